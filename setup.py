@@ -1,0 +1,49 @@
+import runpy
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+HERE = Path(__file__).parent
+
+setup(
+    name="tfagents_lite",
+    version=runpy.run_path(str(HERE / "tfagents_lite" / "version.py"))["__version__"],
+    description="Deep reinforcement learning for TensorFlow 2 and Keras 3.",
+    long_description=(HERE / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    packages=find_packages(include=["tfagents_lite", "tfagents_lite.*"]),
+    package_data={"tfagents_lite": ["py.typed"]},
+    entry_points={"console_scripts": ["tfagents-lite = tfagents_lite.cli.commands:main"]},
+    python_requires=">=3.11",
+    install_requires=[
+        "absl-py>=2.5",
+        "ale-py>=0.12.1",
+        "filelock>=4.7",
+        "gymnasium>=1.4",
+        "keras>=3.16",
+        "numpy>=2.4",
+        "pillow>=13.0",
+        "tensorboard>=2.22",
+        "tensorflow>=2.22",
+        "tensorflow-probability[tf]>=0.25",
+        "tqdm>=4.70",
+    ],
+    extras_require={
+        "box2d": ["gymnasium[box2d]"],
+        "doom": ["vizdoom>=1.3.2"],
+        "minigrid": ["minigrid>=3.3"],
+        "mujoco": ["gymnasium[mujoco]"],
+        "profile": ["xprof"],
+        "render": ["gymnasium[classic-control]"],
+        "dev": [
+            "ai-edge-litert",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "tfagents_lite[box2d,doom,minigrid,mujoco,render]",
+        ],
+    },
+)

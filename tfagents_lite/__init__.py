@@ -1,0 +1,27 @@
+"""Deep reinforcement learning for TensorFlow 2 and Keras 3.
+
+Importing this package registers the `lite/...` envs with Gymnasium. TensorFlow loads on first use.
+"""
+
+from tfagents_lite.api import evaluate, export, load_policy, make_env, train, training
+from tfagents_lite.envs.compiled import CompiledEnv
+from tfagents_lite.envs.registry import register_envs as _register_envs
+from tfagents_lite.errors import TrainingError, UsageError
+from tfagents_lite.experiments.tf1 import import_tf1
+from tfagents_lite.version import __version__
+
+__all__ = [
+    "CompiledEnv",
+    "TrainingError",
+    "UsageError",
+    "__version__",
+    "evaluate",
+    "export",
+    "import_tf1",
+    "load_policy",
+    "make_env",
+    "train",
+    "training",
+]
+
+_register_envs()

@@ -1,0 +1,238 @@
+"""UNREAL (Jaderberg et al. 2016): a recurrent actor-critic with three auxiliary tasks.
+
+Departures from the paper: envs run as one synchronous batch unless `actors` is above 1, and pixel
+control and value replay share one replayed sequence.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from tfagents_lite.agents.parts import actor_critic
+from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, Prediction, weighted_sums
+from tfagents_lite.config import AsyncConfig, ReplayConfig, option, options
+from tfagents_lite.context import Context
+from tfagents_lite.errors import log
+from tfagents_lite.lazy import tf
+from tfagents_lite.networks.distributions import masked
+from tfagents_lite.networks.inputs import as_picture
+from tfagents_lite.ops import auxiliary, keys, value
+from tfagents_lite.ops.control import fuse, take, tree_map, when
+from tfagents_lite.ops.returns import Transitions, lambda_returns
+from tfagents_lite.optimize import Loss
+from tfagents_lite.replay import samplers
+from tfagents_lite.replay.ring import Place
+from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
+
+ACTIONS = actor_critic.ACTIONS
+REWARD_FRAMES = 3
+
+
+# fmt: off
+@options
+class Config(ActorCriticConfig, ReplayConfig, AsyncConfig):
+    """UNREAL: a conv-LSTM actor-critic with pixel control, value replay and reward prediction."""
+
+    env: str = "lite/Maze-v0"
+    total_steps: int = 150_000
+    atari_frames: str = "rgb"
+    unroll_length: int = 20
+    learning_rate: float = 7e-4
+    initializer: str = "fan_in"
+    recurrent: bool = True
+    lstm_size: int = 256
+    shared_torso: bool | None = True
+    replay_capacity: int = 16_000
+
+    pixel_control: bool = option(True, "Learn to change each region of the picture.", fixed=True)
+    pixel_control_weight: float = option(
+        0.005, "Weight of its squared error, summed over 400 cells.", low=0)
+    pixel_control_gamma: float = option(0.9, "Its discount.", low=0, high=1)
+    value_replay: bool = option(True, "Also fit the value to replayed sequences.", fixed=True)
+    value_replay_weight: float = option(0.5, "Weight of its squared error.", low=0)
+    reward_prediction: bool = option(
+        True, "Predict the sign of the next reward from three frames.", fixed=True)
+    reward_prediction_weight: float = option(0.05, "Weight of its cross-entropy.", low=0)
+    sum_over_time: bool = option(False, "Sum losses over an unroll, as TF1 did; else average.")
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "vector": dict(lstm_size=64, normalize_observations=True, normalize_returns=True,
+                   gae_lambda=0.95, learning_rate=1e-3),
+    "grid": dict(lstm_size=128, normalize_observations=True, gae_lambda=0.95),
+    "image": dict(normalize_returns=True),
+    "atari": dict(clip_rewards=True, terminal_on_life_loss=True, pixel_control_weight=0.0005,
+                  total_steps=10_000_000),
+    "Maze-v0": dict(normalize_returns=False),
+    "VizdoomBasic-v1": dict(total_steps=300_000, normalize_returns=False, reward_scale=0.01),
+    "tf1": dict(
+        actors=8, num_envs=8, unroll_length=20, gamma=0.99, replay_capacity=16_000,
+        warmup_steps=16_000, optimizer="rmsprop", rmsprop_decay=0.99, optimizer_epsilon=0.1,
+        learning_rate=7e-4, anneal_learning_rate=True, max_grad_norm=40.0, sum_over_time=True,
+        entropy_weight=0.001, value_weight=0.25, value_replay_weight=0.5,
+        pixel_control_weight=0.05 * 0.5, reward_prediction_weight=1.0),
+}
+# fmt: on
+
+
+class Policy(actor_critic.ActorCritic):
+    """The actor-critic, and the heads of the auxiliary tasks that are on."""
+
+    def __init__(self, config: Config, context: Context) -> None:
+        from tfagents_lite.networks.heads import PixelHead, RewardHead
+
+        super().__init__(config, context, for_images="unreal")
+        spaces, torso = context.spaces, self.network.torso
+        self._inputs = context.inputs
+        self.pixel_head = self.reward_head = None
+        if config.pixel_control and spaces.picture and spaces.actions.kind == "Discrete":
+            self.pixel_head = context.model(
+                "pixel_control",
+                lambda: PixelHead(config, self.network.width, spaces.actions.sizes[0]),
+            )
+            self.parts.append(self.pixel_head)
+        if config.reward_prediction:
+            # Without convolutions the task has only the dense layers to shape.
+            self._encode = torso.encode if torso.convolutions else torso.call
+            width = torso.encoded_width if torso.convolutions else torso.width
+            self.reward_head = context.model("reward_prediction", lambda: RewardHead(config, width))
+            self.parts.append(self.reward_head)
+
+    def reward_logits(self, observation: dict[str, Tensor]) -> Tensor:
+        """[B, 3] from three observations [3, B]."""
+        assert self.reward_head is not None
+        return self.reward_head(self._encode(self._inputs(observation), training=True))
+
+
+class Sequence(NamedTuple):
+    steps: Step  # [T + 1, B]
+    moves: Transitions
+    weight: Tensor  # [T, B]
+
+
+class Agent:
+    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
+        self._config, self._context, self._policy = config, context, policy
+        self.optimizer = context.optimizer(policy.parts)
+        self._replays = config.value_replay or policy.pixel_head is not None
+        self._ring = None
+        if self._replays or config.reward_prediction:
+            self._ring = context.replay(max(config.unroll_length, REWARD_FRAMES) + 1)
+        if config.pixel_control and policy.pixel_head is None:
+            needs = "Discrete actions" if context.spaces.picture else "images"
+            notice = f"Pixel control needs {needs}, so UNREAL runs without it."
+            context.shared("notice", lambda: log.warning(notice))
+
+    def act(self, step: Step, state: Tensor, key: Key) -> Decision:
+        return self._policy.decide(step, state, key)._replace(outputs={})
+
+    def learn(self, unroll: Unroll, key: Key) -> None:
+        def update() -> None:
+            entropy = self._context.annealed(
+                self._config.entropy_weight, self._config.anneal_entropy
+            )
+            self.optimizer.step(lambda batch: self.loss(batch, entropy), self._batch(unroll, key))
+
+        if self._ring is None:
+            update()
+        else:
+            self._ring.add(take(unroll.steps, slice(1, None)), {})
+            when(self._context.warmed_up(), update)
+
+    def _sequence(self, steps: Step) -> Sequence:
+        valid = ~steps.last[:-1]
+        weight = self._context.mean_weights(valid)
+        if self._config.sum_over_time:
+            columns = self._context.num_envs * self._context.replicas.workers
+            weight = tf.cast(valid, tf.float32) / columns
+        return Sequence(steps, self._context.rewards.transitions(steps), weight)
+
+    def _batch(self, unroll: Unroll, key: Key) -> dict[str, Any]:
+        ring, count, length = self._ring, self._context.num_envs, self._config.unroll_length + 1
+        batch = {"fresh": self._sequence(unroll.steps), "state": unroll.states[:1]}
+        if ring and self._replays:
+            start = samplers.uniform(ring, keys.fork(key, 0), count, length)
+            batch["replayed"] = self._sequence(ring.steps(start.window(length)))
+        if ring and self._config.reward_prediction:
+            start, found = samplers.reward_skewed(ring, keys.fork(key, 1), count, REWARD_FRAMES + 1)
+            batch["frames"] = ring.steps(start.window(REWARD_FRAMES)).observation
+            batch["reward"] = ring.signals(start.ahead(REWARD_FRAMES)).reward[None]
+            batch["reward_weight"] = self._context.mean_weights(found[None])
+        return batch
+
+    def loss(self, batch: dict[str, Any], entropy_weight: Tensor) -> Loss:
+        policy, fresh, state = self._policy, batch["fresh"], batch["state"][0]
+        if self._replays:  # One pass for both, side by side. Replay starts from a zero state.
+            replayed = batch["replayed"]
+            steps = tree_map(lambda *xs: tf.concat(xs, 1), fresh.steps, replayed.steps)
+            both, _ = policy.unroll(steps, tf.concat([state, tf.zeros_like(state)], 0), True)
+            halves = [tf.split(x, 2, 1) for x in both]
+            predicted, again = (Prediction(*(half[i] for half in halves)) for i in (0, 1))
+        else:
+            predicted, _ = policy.unroll(fresh.steps, state, True)
+
+        target = lambda_returns(fresh.moves, predicted.value, self._config.gae_lambda)
+        acted = take(predicted, slice(-1))
+        rows = policy.losses(acted, fresh.steps.action[1:], target - acted.value, target)
+        terms = weighted_sums(rows, fresh.weight)
+        if self._config.value_replay:
+            error = value.squared(again.value[:-1], lambda_returns(replayed.moves, again.value))
+            terms |= weighted_sums({"loss/value_replay": error}, replayed.weight)
+        if policy.pixel_head:
+            maps = policy.pixel_head(again.features)
+            error = fuse(lambda: self._pixel_error(maps, replayed))
+            terms |= weighted_sums({"loss/pixel_control": error}, replayed.weight)
+        if policy.reward_head:
+            error = auxiliary.reward_prediction(
+                policy.reward_logits(batch["frames"]), batch["reward"][0]
+            )
+            terms |= weighted_sums({"loss/reward_prediction": error}, batch["reward_weight"][0])
+        return Loss(self.total(terms, entropy_weight), terms)
+
+    def total(self, terms: dict[str, Tensor], entropy_weight: Tensor) -> Tensor:
+        total = actor_critic.combine(terms, self._config.value_weight, entropy_weight)
+        for task in ("pixel_control", "value_replay", "reward_prediction"):
+            total += getattr(self._config, f"{task}_weight") * terms.get(f"loss/{task}", 0.0)
+        return total
+
+    def _pixel_change(self, steps: Step) -> Tensor:
+        field = self._context.spaces.picture
+        assert field is not None
+        frames = as_picture(field, steps.observation[field.name])
+        return auxiliary.pixel_change(tf.reshape(frames, [*steps.first.shape, *frames.shape[1:]]))
+
+    def _pixel_error(self, maps: Tensor, replayed: Sequence) -> Tensor:
+        """n-step Q-learning, in each cell, on how much that cell changes."""
+        assert self._policy.pixel_head is not None
+        steps, q = replayed.steps, self._policy.pixel_head.q_values(maps)
+        mask = self._context.spaces.mask(steps.observation)
+        best = tf.reduce_max(masked(q, None if mask is None else mask[:, :, None, None]), -1)
+        discount = tf.where(steps.terminal[1:], 0.0, self._config.pixel_control_gamma)
+        target = lambda_returns(
+            Transitions(self._pixel_change(steps), discount, steps.last[1:]), best
+        )
+        return auxiliary.pixel_control(q[:-1], steps.action[1:], target)
+
+    def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
+        """The latest frame, how it just changed, and the Q map of the action that changed it."""
+        field, head, ring = self._context.spaces.picture, self._policy.pixel_head, self._ring
+        length = self._config.unroll_length + 1
+        if not (field and head and ring and samplers.starts(ring, length) > 0):
+            return {}
+        steps = ring.steps(
+            Place(ring.written[None] - length, tf.zeros([1], tf.int64)).window(length)
+        )
+        predicted, _ = self._policy.unroll(steps, tf.zeros_like(state[:1]))
+        change = self._pixel_change(steps)[:, 0]
+        t = tf.argmax(tf.reduce_sum(change, [1, 2]) * tf.cast(~steps.last[:-1, 0], tf.float32))
+        q = value.select(head.q_values(head(predicted.features))[t], steps.action[t + 1])[0]
+        frame = as_picture(field, steps.observation[field.name][t + 1])[0]
+        panels = [
+            frame if frame.shape[-1] == 3 else frame[..., -1:],
+            change[t, ..., None],
+            q[..., None],
+        ]
+        panels = [tf.nn.relu(x) / (tf.reduce_max(tf.abs(x)) + 1e-8) * tf.ones([3]) for x in panels]
+        panels = [tf.image.resize(x, (160, 160), "nearest") for x in panels]
+        framed = [tf.pad(x, [[2, 2], [2, 2], [0, 0]], constant_values=0.5) for x in panels]
+        return {"pixel_control/frame_change_q": tf.concat(framed, 1)}

@@ -1,0 +1,224 @@
+"""The Python interface. Every command is a thin layer over one of these functions."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from tfagents_lite import settings
+from tfagents_lite.config import EnvConfig, Options, option, options
+from tfagents_lite.envs.source import EnvSource, make_single
+from tfagents_lite.errors import UsageError, log
+from tfagents_lite.imports import name_of
+from tfagents_lite.runtime import animation, checkpoint as checkpoints, exported, files, trainer
+from tfagents_lite.runtime import export as exporter
+from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
+from tfagents_lite.runtime.folder import RunFolder, checked_path
+from tfagents_lite.runtime.job import Job
+from tfagents_lite.runtime.progress import Progress, display
+from tfagents_lite.types import Array
+
+Location = str | os.PathLike[str]
+EnvLike = str | Callable[..., gym.Env]
+LONGEST_GIF = 2000  # Frames.
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever a run folder's path can."""
+
+    logdir: Path
+    export: Path
+    summary: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.logdir)
+
+
+def finished(logdir: Location) -> Run:
+    folder = RunFolder(logdir)
+    summary = json.loads(folder.summary.read_text())
+    return Run(folder.path, folder.path / summary["export"], summary)
+
+
+def _start(
+    agent: str, env: EnvLike | None, given: dict[str, Any]
+) -> tuple[Job, Generator[Progress, None, None]]:
+    job, source = settings.resolve(agent, given if env is None else given | {"env": env})
+    weights = None
+    if job.config.init_from and not checkpoints.listed(
+        RunFolder(job.config.logdir).checkpoints, "step"
+    ):
+        origin = RunFolder(job.config.init_from, "init_from")
+        origin.read_config()
+        weights = origin.weights("auto").tensors
+    return job, trainer.train(job, source, weights)
+
+
+def training(
+    agent: str, env: EnvLike | None = None, **options: Any
+) -> Generator[Progress, None, None]:
+    """Trains, yielding `Progress` at least every second or so and whenever something is logged.
+
+    Leaving the `for` loop early ends the run there, with a checkpoint and an export.
+    """
+    return _start(agent, env, options)[1]
+
+
+def train(agent: str, env: EnvLike | None = None, *, progress: bool = True, **options: Any) -> Run:
+    """Trains `agent`, or resumes it if `logdir` holds its run, and exports the policy.
+
+    Args:
+        agent: A command's name without `train_`, such as "unreal".
+        env: A Gymnasium id, or a function that makes an env.
+        progress: Whether to show a progress bar.
+        **options: The command's flags. `network` may be a function.
+    """
+    job, reports = _start(agent, env, options)
+    with contextlib.closing(reports):
+        if progress:
+            display(reports)
+        else:
+            collections.deque(reports, maxlen=0)
+    return finished(job.config.logdir)
+
+
+# fmt: off
+@options
+class EvaluateOptions(Options):
+    """Plays a run's policy, and prints its mean return with a 95% interval."""
+
+    logdir: str = option("", "The run folder.")
+    episodes: int = option(100, "Episodes to play.", low=1)
+    checkpoint: str = option(
+        "auto", "Which weights. auto: the newest export, or else the best or latest checkpoint.",
+        choices=("auto", "best", "latest"))
+    env: str = option("", "Another env with the same spaces. Default: the run's own.")
+    env_kwargs: dict[str, Any] | None = option(None, "Arguments for the env, as JSON.")
+    max_episode_steps: int | None = option(None, "Time limit; auto keeps the run's.", low=1)
+    seed: int = option(0, "Seeds the episodes, which are not those of training.", low=0)
+    explore: bool = option(False, "Sample actions rather than act greedily.")
+    gif: str = option("", "Write an animation to this file.")
+    window: bool = option(False, "Show the episodes live.")
+
+
+@options
+class ExportOptions(Options):
+    """Exports a run's policy as a SavedModel, in a new numbered folder."""
+
+    logdir: str = option("", "The run folder.")
+    checkpoint: str = option(
+        "auto", "Which weights. auto: the best, if the run was evaluated.",
+        choices=("auto", "best", "latest"))
+    litert: bool = option(False, "Also write policy.tflite, the greedy policy for LiteRT.")
+    output: str = option("", "Where the numbered folder goes. Default: the run's export/.")
+# fmt: on
+
+
+def _folder(logdir: Location) -> RunFolder:
+    if not os.fspath(logdir):
+        raise UsageError("Say which run with --logdir=FOLDER.")
+    return RunFolder(logdir)
+
+
+def _env_config(job: Job, **changes: Any) -> EnvConfig:
+    values = {
+        field.name: getattr(job.config, field.name) for field in dataclasses.fields(EnvConfig)
+    }
+    return EnvConfig(
+        **values | {name: value for name, value in changes.items() if value is not None}
+    )
+
+
+def evaluate(
+    logdir: Location,
+    env: EnvLike | None = None,
+    *,
+    network: Callable[..., Any] | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Plays a run's policy. The options are the flags of the `evaluate` command.
+
+    Pass `env` or `network` again if the run had a function there that cannot be imported.
+    """
+    name = name_of(env) if callable(env) else env or ""
+    asked = settings.build(EvaluateOptions, {"logdir": logdir, "env": name} | options)
+    folder = _folder(logdir)
+    job = settings.stored_job(folder, network)
+    own_kwargs = {} if name not in ("", job.config.env) else None
+    config = _env_config(
+        job,
+        env=name or None,
+        env_kwargs=own_kwargs if asked.env_kwargs is None else asked.env_kwargs,
+        max_episode_steps=asked.max_episode_steps,
+    )
+    source = EnvSource(config, env if callable(env) else None)
+    settings.check_spaces(job.spaces, source, folder)
+    if asked.gif and Path(asked.gif).expanduser().is_dir():
+        raise UsageError(f"--gif={asked.gif} is a folder. Name a file, such as episode.gif.")
+
+    images: list[Any] = []
+    with contextlib.ExitStack() as stack:
+        window = animation.Window(config.env, source.fps) if asked.window else None
+        if window:
+            stack.callback(window.close)
+
+        def watch(frame: Array) -> bool:
+            recording = bool(asked.gif) and len(images) < LONGEST_GIF
+            if recording:
+                images.append(animation.fitted(frame, 420))
+            return bool(window and window(frame)) or recording
+
+        if asked.checkpoint == "auto" and (path := folder.newest_export()):
+            model, _, state_size = exported.load(path)
+            serve = model.signatures["sample" if asked.explore else "serving_default"]
+        else:
+            serve = exporter.rebuild(job, folder.weights(asked.checkpoint).tensors)
+            state_size = serve.state_size
+        evaluator = Evaluator(
+            serve, state_size, source, asked.episodes, job.config.eval_max_steps,
+            explore=asked.explore, widest=1 if window else None,
+        )  # fmt: skip
+        stack.callback(evaluator.close)
+        result = evaluator(asked.seed, watch if window or asked.gif else None)
+    if images:
+        with files.atomically(Path(asked.gif).expanduser()) as draft:
+            draft.write_bytes(animation.gif(images, source.fps))
+    elif asked.gif:
+        log.warning("No GIF was written: %s draws nothing.", config.env)
+    return result
+
+
+def export(logdir: Location, *, network: Callable[..., Any] | None = None, **options: Any) -> Path:
+    """Exports a run's policy, and returns where. The options are the `export` command's flags."""
+    asked = settings.build(ExportOptions, {"logdir": logdir} | options)
+    folder = _folder(logdir)
+    parent = checked_path(asked.output, "output") if asked.output else folder.exports
+    job = settings.stored_job(folder, network)
+    return exporter.write(job, folder, asked.checkpoint, parent, asked.litert)
+
+
+def load_policy(path: Location, *, explore: bool = False, seed: int = 0) -> exported.LoadedPolicy:
+    """The policy in an export folder, or in a run folder's newest export."""
+    folder = _folder(path)
+    found = folder.path if (folder.path / "saved_model.pb").exists() else folder.newest_export()
+    if found is None:
+        raise UsageError(
+            f"{folder.path} has no export. If it is an unfinished run, export it first."
+        )
+    return exported.LoadedPolicy(found, explore, seed)
+
+
+def make_env(
+    logdir: Location, env: Callable[..., gym.Env] | None = None, *, render: bool = False
+) -> gym.Env:
+    """A run's env with its wrappers, so that it yields what the policy takes."""
+    return make_single(_env_config(settings.stored_job(_folder(logdir))), env, render)

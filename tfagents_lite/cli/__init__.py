@@ -1,0 +1,1 @@
+"""The commands: `tfagents-lite NAME`, or `python -m bin.NAME` in a checkout."""

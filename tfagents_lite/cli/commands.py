@@ -1,0 +1,125 @@
+"""Runs a command, and turns its errors into one line and an exit code."""
+
+from __future__ import annotations
+
+import logging
+import shlex
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tfagents_lite import agents, api
+from tfagents_lite.cli import flags
+from tfagents_lite.errors import TrainingError, UsageError, log, suggest
+from tfagents_lite.experiments import tf1
+from tfagents_lite.runtime.export import LITERT
+from tfagents_lite.runtime.progress import NoticeHandler
+from tfagents_lite.version import __version__
+
+
+class Command(NamedTuple):
+    options: type
+    run: Callable[[dict[str, Any], str], None]  # Takes the flags, and how to spell a command.
+    closing_help: str = ""
+
+
+def _next_steps(run: api.Run, prefix: str) -> str:
+    logdir = shlex.quote(str(run.logdir))
+    return (
+        f"Everything is in {run.logdir}, and the SavedModel is {run.export}. Next:\n"
+        f"  tensorboard --logdir={logdir}\n"
+        f"  {prefix}evaluate --logdir={logdir} --gif=episode.gif"
+    )
+
+
+def _trainer(agent: str) -> Command:
+    def run(given: dict[str, Any], prefix: str) -> None:
+        result = api.train(agent, **given)
+        summary = result.summary
+        score = summary["eval_mean_return"]
+        print(
+            f"Trained {summary['steps']:,} steps in {summary['seconds']:,.0f} s"
+            + ("" if score is None else f"; best evaluation {score:.4g}")
+            + f". {_next_steps(result, prefix)}"
+        )
+
+    module = agents.find(agent)
+    presets = f"A preset overrides these defaults, and a flag overrides both. Presets: {', '.join(module.PRESETS)}."
+    return Command(module.Config, run, presets)
+
+
+def _evaluate(given: dict[str, Any], prefix: str) -> None:
+    print(api.evaluate(given.pop("logdir", ""), **given))
+
+
+def _export(given: dict[str, Any], prefix: str) -> None:
+    path = api.export(given.pop("logdir", ""), **given)
+    also = f", and LiteRT's model is {path / LITERT}" if given.get("litert") else ""
+    print(f"The SavedModel is {path}{also}. Next:")
+    print(f"  saved_model_cli show --dir={shlex.quote(str(path))} --all")
+
+
+def _import_tf1(given: dict[str, Any], prefix: str) -> None:
+    given = {"agent": "unreal", "checkpoint": "", "env": "", "logdir": ""} | given
+    run = tf1.import_tf1(**given)
+    print(f"Imported. {_next_steps(run, prefix)}")
+    print(f"  {prefix}train_{given['agent']} --logdir={shlex.quote(str(run.logdir))}")
+
+
+_TOOLS = {
+    "evaluate": Command(api.EvaluateOptions, _evaluate),
+    "export": Command(api.ExportOptions, _export),
+    "import_tf1": Command(tf1.ImportOptions, _import_tf1),
+}
+
+
+def names() -> list[str]:
+    return [*(f"train_{agent}" for agent in agents.names()), *_TOOLS]
+
+
+def find(name: str) -> Command:
+    if name not in names():
+        raise UsageError(f"There is no command {name!r}.{suggest(name, names())}")
+    return _TOOLS.get(name) or _trainer(name.removeprefix("train_"))
+
+
+def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m bin.") -> int:
+    """Returns 0, 1 after a fault, 2 after a usage error, or 128 plus a signal's number."""
+    argv = sys.argv[1:] if argv is None else argv
+    if not log.handlers:
+        log.addHandler(NoticeHandler())
+        log.setLevel(logging.INFO)
+        log.propagate = False
+    try:
+        command = find(name)
+        if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
+            print(flags.help_text(command.options, prefix + name, command.closing_help))
+        else:
+            command.run(flags.parse(command.options, argv), prefix)
+    except UsageError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except (TrainingError, OSError) as error:
+        if error.__cause__:
+            traceback.print_exception(error.__cause__)
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Stopped.", file=sys.stderr)
+        return 128 + getattr(interrupt, "number", 2)
+    return 0
+
+
+def main() -> int:
+    """The installed command."""
+    name, *argv = sys.argv[1:] or ["--help"]
+    if name == "--version":
+        print(__version__)
+    elif name in ("-h", "--help", "help"):
+        print("Usage: tfagents-lite COMMAND [--flag=value ...]\n")
+        for known in names():
+            print(f"  {known:<14}{(find(known).options.__doc__ or '').splitlines()[0]}")
+    else:
+        return run(name.replace("-", "_"), argv, "tfagents-lite ")
+    return 0

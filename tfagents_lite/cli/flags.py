@@ -1,0 +1,74 @@
+"""absl flags and help text, generated from a dataclass of options."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import json
+import re
+import shutil
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from tfagents_lite.config import option_types
+from tfagents_lite.errors import UsageError, suggest
+
+
+def parse(cls: type, argv: Sequence[str]) -> dict[str, Any]:
+    """The flags that were given, as text or booleans. The options themselves convert them."""
+    values = flags.FlagValues()
+    for field in dataclasses.fields(cls):
+        boolean = option_types(cls)[field.name] in (bool, bool | None)
+        define: Any = flags.DEFINE_boolean if boolean else flags.DEFINE_string
+        define(field.name, None, field.metadata["help"], flag_values=values)
+    try:
+        words = values.read_flags_from_files(list(argv))
+        words = [re.sub(r"(?<=^--)[\w-]+", lambda m: _spelt(m[0], values), word) for word in words]
+        stray = values(["", *words])[1:]
+    except flags.UnrecognizedFlagError as error:
+        hint = suggest(error.flagname, values, "--") or " See --help."
+        raise UsageError(f"This command has no flag --{error.flagname}.{hint}") from None
+    except flags.Error as error:
+        raise UsageError(str(error)) from None
+    if stray:
+        raise UsageError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
+    return {name: values[name].value for name in values if values[name].present}
+
+
+def _spelt(name: str, values: flags.FlagValues) -> str:
+    """Takes hyphens for underscores, and --no-name for --noname."""
+    name = name.replace("-", "_")
+    return name if name in values else re.sub("^no_", "no", name)
+
+
+def default_text(field: dataclasses.Field) -> str:
+    value = {} if field.default is dataclasses.MISSING else field.default
+    if value is None:
+        return "none" if field.name == "stop_at_return" else "auto"
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return value if isinstance(value, str) and value else json.dumps(value)
+
+
+def help_text(cls: type, command: str, closing: str = "") -> str:
+    """The command's own options come first, and those that all agents have last."""
+    width = min(shutil.get_terminal_size().columns, 100)
+    lines = [inspect.getdoc(cls) or "", "", f"Usage: {command} [--flag=value ...]", ""]
+
+    def declared_in(field: dataclasses.Field) -> int:
+        return max(
+            i
+            for i, base in enumerate(cls.__mro__)
+            if field.name in getattr(base, "__annotations__", {})
+        )
+
+    for field in sorted(dataclasses.fields(cls), key=declared_in):
+        choices = f"  ({'|'.join(field.metadata['choices'])})" if field.metadata["choices"] else ""
+        lines.append(f"  --{field.name}={default_text(field)}{choices}")
+        lines += textwrap.wrap(
+            field.metadata["help"], width, initial_indent=" " * 6, subsequent_indent=" " * 6
+        )
+    return "\n".join([*lines, "", *textwrap.wrap(closing, width)]).rstrip()

@@ -1,0 +1,1 @@
+"""Environments: compiled ones, the Gymnasium adapter, Atari, wrappers and spaces."""

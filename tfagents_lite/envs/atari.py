@@ -1,0 +1,164 @@
+"""Atari through ALE's vector env: 84x84 frames, four emulator frames a step, raw scores."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfagents_lite.config import EnvConfig
+from tfagents_lite.envs.spaces import Spaces, describe
+from tfagents_lite.errors import UsageError
+from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.types import Array, Step
+
+ENTRY_POINT = "ale_py.env:AtariEnv"
+FRAME_SKIP, STACK = 4, 4
+SHAPES = {"stack": (STACK, 84, 84), "grey": (84, 84, 1), "rgb": (84, 84, 3)}
+_ARGUMENTS = (
+    "repeat_action_probability",
+    "full_action_space",
+    "max_num_frames_per_episode",
+    "frameskip",
+    "maxpool",
+    "noop_max",
+    "use_fire_reset",
+)
+
+
+class Atari:
+    """A batch of one game, with the interface of a `Group`.
+
+    ALE's own reward clipping hides the score and its `episodic_life` restarts the game, so both
+    stay off. A stack's frames from before its episode are zeros.
+    """
+
+    def __init__(self, spec: Any, config: EnvConfig, size: int, film: bool = False) -> None:
+        import ale_py
+
+        if unknown := set(config.env_kwargs) - set(_ARGUMENTS):
+            raise UsageError(
+                f"--env_kwargs: Atari takes {', '.join(_ARGUMENTS)}, but not {unknown.pop()}."
+            )
+        arguments = spec.kwargs | {"frameskip": FRAME_SKIP} | config.env_kwargs
+        arguments |= {"stack_num": 1, "reward_clipping": False}
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        grey = config.atari_frames != "rgb"
+        self._ale = ale_py.AtariVectorEnv(num_envs=size, grayscale=grey, **arguments)
+        # The vector env cannot render, so a twin of the first env plays along at full size.
+        full = {"grayscale": False, "img_height": 210, "img_width": 160}
+        self._twin = ale_py.AtariVectorEnv(num_envs=1, **full, **arguments) if film else None
+        self._config, self._size = config, size
+        self.observation_space = gym.spaces.Box(0, 255, SHAPES[config.atari_frames], np.uint8)
+        self.action_space = self._ale.single_action_space
+        frames = arguments["max_num_frames_per_episode"]
+        self.time_limit = config.max_episode_steps or frames // arguments["frameskip"]
+        self._lives_seen = [0.0, 0]
+
+    @property
+    def spaces(self) -> Spaces:
+        stack = STACK if self._config.atari_frames == "stack" else 1
+        spaces = describe(self.observation_space, self.action_space, {})
+        return dataclasses.replace(spaces, frame_stack=stack)
+
+    def reset(self, seed: int) -> Step:
+        self._seed, self._steps = seed, 0
+        self._random = np.random.default_rng(seed)
+        self._frames = np.zeros((self._size, *SHAPES[self._config.atari_frames]), np.uint8)
+        self._age = np.zeros(self._size, int)
+        self._last, self._cut = np.ones(self._size, bool), np.zeros(self._size, bool)
+        if self._twin:
+            self._screen = self._twin.reset(seed=seed)[0]
+        frames, info = self._ale.reset(seed=seed)
+        self._lives = info["lives"]
+        return self._arrive(frames, np.zeros(self._size), self._cut, self._cut, info)
+
+    def abandon(self) -> None:
+        self._last, self._cut = np.ones(self._size, bool), np.ones(self._size, bool)
+
+    def step(self, actions: Array) -> Step:
+        self._steps += 1
+        self._ale.send(actions)
+        if self._twin:
+            self._screen = self._twin.step(actions[:1])[0]
+        frames, reward, terminated, truncated, info = self._ale.recv()
+        if self._cut.any():  # ALE resets the games that it ended; these are the ones we ended.
+            frames, info = self._ale.reset(options={"reset_mask": self._cut})
+        return self._arrive(frames, reward, terminated, truncated, info)
+
+    def _arrive(
+        self, frames: Array, reward: Array, terminated: Array, truncated: Array, info: Any
+    ) -> Step:
+        first, frames = self._last, frames[:, 0]
+        if self._config.flicker:
+            frames = frames.copy()
+            frames[self._random.random(self._size) < self._config.flicker] = 0
+        if self._config.atari_frames == "stack":
+            self._frames = np.concatenate([self._frames[:, 1:], frames[:, None]], 1)
+            self._frames[first, :-1] = 0
+        else:
+            self._frames = frames.reshape(self._frames.shape).copy()
+        self._age = np.where(first, 0, self._age + 1)
+        ended = (terminated | truncated) & ~first
+        self._cut = (self._age >= self.time_limit) & ~ended
+        self._last = ended | self._cut
+        lost = (info["lives"] < self._lives) & self._config.terminal_on_life_loss
+        self._lives = info["lives"].copy()
+        self._lives_seen[0] += float(self._lives.sum())
+        self._lives_seen[1] += self._size
+        reward = np.where(first, 0, reward).astype(np.float32)
+        terminal = (terminated | lost) & ~first
+        return Step({"observation": self._frames}, reward, first, self._last, terminal)
+
+    @property
+    def lives(self) -> Array:
+        return self._lives
+
+    def drain_info(self) -> dict[str, list[float]]:
+        seen, self._lives_seen = self._lives_seen, [0.0, 0]
+        return {"lives": seen} if seen[1] else {}
+
+    def snapshot(self) -> dict[str, Array]:
+        return {"seed": np.array(derive_seed(self._seed, self._steps))}
+
+    def replay(self, arrays: Mapping[str, Array]) -> None:
+        """ALE cannot seed one episode of a batch, so this only moves on to a new seed."""
+        self.reset(int(arrays["seed"]))
+
+    def render(self) -> Array | None:
+        return self._screen[0, 0].copy() if self._twin else None
+
+    def close(self) -> None:
+        self._ale.close()
+
+
+class SingleAtari(gym.Env):
+    """One preprocessed game as a Gymnasium env, for wrappers and for playing a policy."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(self, spec: Any, config: EnvConfig, render_mode: str | None = None) -> None:
+        self._game = Atari(spec, config, 1, film=render_mode is not None)
+        self.observation_space = self._game.observation_space
+        self.action_space = self._game.action_space
+        self.render_mode = render_mode
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        step = self._game.reset(int(self.np_random.integers(2**30)))
+        return step.observation["observation"][0], {"lives": int(self._game.lives[0])}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        step = self._game.step(np.array([action], np.int64))
+        last, terminal = bool(step.last[0]), bool(step.terminal[0])
+        observation, info = step.observation["observation"][0], {"lives": int(self._game.lives[0])}
+        return observation, float(step.reward[0]), last and terminal, last and not terminal, info
+
+    def render(self) -> Any:
+        return self._game.render()
+
+    def close(self) -> None:
+        self._game.close()

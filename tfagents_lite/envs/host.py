@@ -1,0 +1,85 @@
+"""Brings envs that run in Python into the compiled loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.envs.spaces import Spaces
+from tfagents_lite.errors import Aborted
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops.control import tree_map
+from tfagents_lite.types import Array, Step, Tensor, Variable
+
+
+class HostEnv:
+    """A `Group`, `Workers` or `Atari` behind `tf.numpy_function`.
+
+    TensorFlow turns an exception in there into an UnknownError, so the original is kept in
+    `failure` for whoever called the loop.
+    """
+
+    compiled = False
+
+    def __init__(self, envs: Any, spaces: Spaces, size: int) -> None:
+        self._envs, self._spaces, self._size = envs, spaces, size
+        self.variables: dict[str, Variable] = {}
+        self.failure: BaseException | None = None
+        self.aborting = False
+        self._replayed: Step | None = None
+
+    def reset(self, seed: int) -> Step:
+        return tree_map(tf.constant, self._envs.reset(seed))
+
+    def step(self, action: Tensor) -> Step:
+        fields = self._spaces.fields
+        dtypes = [tf.float32, tf.bool, tf.bool, tf.bool, *(tf.as_dtype(f.dtype) for f in fields)]
+        shapes = [(), (), (), (), *(f.shape for f in fields)]
+        results = tf.numpy_function(self._step, [action], dtypes, name="env_step")
+        for result, shape in zip(results, shapes, strict=True):
+            result.set_shape([self._size, *shape])
+        observation = {f.name: x for f, x in zip(fields, results[4:], strict=True)}
+        return Step(observation, *results[:4])
+
+    def _step(self, action: Array) -> tuple[Array, ...]:
+        # TensorFlow may alias what is returned, so the envs never write to an array twice.
+        try:
+            if self.aborting:
+                raise Aborted
+            step = self._envs.step(action)
+        except Exception as error:
+            self.failure = error
+            raise
+        return (*step[1:5], *step.observation.values())
+
+    def snapshot(self) -> Iterator[tuple[str, Array]]:
+        yield from self._envs.snapshot().items()
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        self._replayed = self._envs.replay(arrays)
+
+    def rejoin(self, saved: Step) -> bool:
+        """Whether `restore` led back to `saved`. If not, the next step starts new episodes."""
+        again = self._replayed
+        if again is not None and all(
+            np.array_equal(ours, theirs)
+            for ours, theirs in zip(
+                tf.nest.flatten((again.observation, again.last)),
+                tf.nest.flatten((saved.observation, saved.last)),
+                strict=True,
+            )
+        ):
+            return True
+        self._envs.abandon()
+        return False
+
+    def render(self) -> Array | None:
+        return self._envs.render()
+
+    def drain_info(self) -> dict[str, float]:
+        return {name: total / count for name, (total, count) in self._envs.drain_info().items()}
+
+    def close(self) -> None:
+        self._envs.close()

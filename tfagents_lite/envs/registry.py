@@ -1,0 +1,74 @@
+"""Our env ids, and the lookup of everybody's."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from typing import Any
+
+import gymnasium as gym
+
+from tfagents_lite.errors import UsageError, suggest
+from tfagents_lite.imports import import_module, import_object
+
+# id: class, time limit
+_OURS = {
+    "Maze-v0": ("maze:Maze", 500),
+    "Recall-v0": ("recall:Recall", None),
+}
+# How an id starts: the module that registers it, and our extra that installs that.
+_FAMILIES = {
+    "Vizdoom": ("vizdoom.gymnasium_wrapper", "doom"),
+    "MiniGrid": ("minigrid", "minigrid"),
+    "BabyAI": ("minigrid", "minigrid"),
+}
+
+
+def register_envs() -> None:
+    for name, (entry, limit) in _OURS.items():
+        if f"lite/{name}" not in gym.registry:
+            gym.register(f"lite/{name}", f"tfagents_lite.envs.{entry}", max_episode_steps=limit)
+
+
+def install_hint(extra: str) -> str:
+    return f"Install it with: pip install '.[{extra}]' in the tfagents_lite checkout."
+
+
+def find(name: str) -> Any:
+    """The `EnvSpec`, or the function that makes an env, for a value of `--env`."""
+    if name.startswith("<"):
+        raise UsageError(
+            f"This run's env was the Python function {name}. Pass it again as env=, or name an "
+            "importable one with --env=module:function."
+        )
+    module, colon, env_id = name.rpartition(":")
+    if colon:
+        if hasattr(import_module(module, "env"), env_id):
+            return import_object(name, "env")
+    elif env_id not in gym.registry:
+        _import_family(env_id)
+    if env_id in gym.registry:
+        return gym.registry[env_id]
+    raise UsageError(f"--env={name}: there is no such env.{_alternative(env_id)}")
+
+
+def _import_family(env_id: str) -> None:
+    for start, (module, extra) in _FAMILIES.items():
+        if env_id.lower().startswith(start.lower()):
+            try:
+                importlib.import_module(module)
+            except ImportError:
+                raise UsageError(
+                    f"--env={env_id} needs the {extra} extra. {install_hint(extra)}"
+                ) from None
+            return
+    importlib.import_module("ale_py")
+
+
+def _alternative(env_id: str) -> str:
+    stem = re.sub(r"-v\d+$", "", env_id)
+    for start in (stem, stem.replace("Deterministic", "NoFrameskip"), f"ALE/{stem}"):
+        versions = [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == start]
+        if versions:
+            return f" Use {max(versions, key=lambda spec: spec.version or 0).id}."
+    return suggest(env_id, gym.registry) or " For an env of your own, write --env=module:Id."

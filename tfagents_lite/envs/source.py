@@ -1,0 +1,141 @@
+"""Turns env options into envs: one for a person to step, or a batch for the loop."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+
+from tfagents_lite.config import EnvConfig
+from tfagents_lite.envs import atari, registry, wrappers
+from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
+from tfagents_lite.envs.group import Group
+from tfagents_lite.envs.host import HostEnv
+from tfagents_lite.envs.spaces import describe, is_text, leaves
+from tfagents_lite.envs.workers import Workers
+from tfagents_lite.errors import TrainingError, UsageError, log
+from tfagents_lite.types import Env
+
+Maker = Callable[..., gym.Env]
+_NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
+_HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+def _entry_point(target: Any) -> str:
+    return str(getattr(target, "entry_point", ""))
+
+
+def _bare_env(config: EnvConfig, target: Any, render: bool) -> gym.Env:
+    kwargs = dict(config.env_kwargs)
+    if not isinstance(target, gym.envs.registration.EnvSpec):
+        if render and "render_mode" in inspect.signature(target).parameters:
+            kwargs.setdefault("render_mode", "rgb_array")
+        env = target(**kwargs)
+        if not isinstance(env, gym.Env):
+            raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {_NEW_API}")
+        limit = config.max_episode_steps
+        return gym.wrappers.TimeLimit(env, limit) if limit else env
+    if _entry_point(target).startswith("vizdoom"):
+        kwargs.setdefault("frame_skip", 4)
+    make = functools.partial(
+        gym.make, target, max_episode_steps=config.max_episode_steps, disable_env_checker=True
+    )
+    if render:
+        with contextlib.suppress(TypeError, gym.error.Error), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return make(**({"render_mode": "rgb_array"} | kwargs))
+    return make(**kwargs)
+
+
+def make_single(config: EnvConfig, maker: Maker | None = None, render: bool = False) -> gym.Env:
+    """One env with all its wrappers, as the policy sees it."""
+    target = maker or registry.find(config.env)
+    if _entry_point(target) == atari.ENTRY_POINT:
+        game = atari.SingleAtari(target, config, "rgb_array" if render else None)
+        return wrappers.apply(game, config.wrappers)
+    try:
+        env = _bare_env(config, target, render)
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        extra = next((x for x in ("box2d", "mujoco") if x in _entry_point(target)), None)
+        cause = f"the {extra} extra. {registry.install_hint(extra)}" if extra else f"more: {error}"
+        raise UsageError(f"--env={config.env} needs {cause}") from None
+    except TypeError as error:
+        fix = "Check --env_kwargs." if config.env_kwargs or "argument" in str(error) else _NEW_API
+        raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
+    if _entry_point(target).startswith("vizdoom"):
+        env = wrappers.Screen(env)
+    env = wrappers.apply(env, config.wrappers)
+    if wrappers.Resize.needed(env):
+        env = wrappers.Resize(env)
+    return wrappers.Flicker(env, config.flicker) if config.flicker else env
+
+
+def _layers(env: gym.Env) -> list[Any]:
+    """The wrappers around an env, innermost first."""
+    return [*_layers(env.env), env] if isinstance(env, gym.Wrapper) else []
+
+
+class EnvSource:
+    """Looks at an env once, then makes batches of it."""
+
+    def __init__(self, config: EnvConfig, maker: Maker | None = None) -> None:
+        self.config, self._maker = config, maker
+        self._target = maker or registry.find(config.env)
+        self.atari = _entry_point(self._target) == atari.ENTRY_POINT
+        self.name = getattr(self._target, "id", config.env).removeprefix("lite/")
+        self.compiled, self.wrappers, self.fps = False, ["Atari"], 15
+        self.left_out: list[str] = []
+        if self.atari and not config.wrappers:
+            with contextlib.closing(atari.Atari(self._target, config, 1)) as game:
+                self.spaces, self.time_limit = game.spaces, game.time_limit
+            return
+        with contextlib.closing(make_single(config, maker)) as env:
+            layers = _layers(env)
+            limits = [w._max_episode_steps for w in layers if isinstance(w, gym.wrappers.TimeLimit)]
+            self.time_limit = min(limits, default=None)
+            self.wrappers = [type(w).__name__ for w in layers if not isinstance(w, _HARMLESS)]
+            self.compiled = isinstance(env.unwrapped, CompiledEnv) and not self.wrappers
+            self.fps = env.metadata.get("render_fps") or 30
+            # Trying a compiled env would start TensorFlow before its threads are set.
+            info = {} if isinstance(env.unwrapped, CompiledEnv) else self._try(env)
+            self.spaces = describe(env.observation_space, env.action_space, info)
+            entries = leaves(env.observation_space)
+            self.left_out = ["/".join(map(str, path)) for path, s in entries if is_text(s)]
+
+    def _try(self, env: gym.Env) -> dict[str, Any]:
+        """Refuses an env written for the old Gym API. Returns the `info` of a reset."""
+        old = f"--env={self.config.env} follows the old Gym API"
+        bare: Any = env.unwrapped
+        if not {"seed", "kwargs"} & set(inspect.signature(bare.reset).parameters):
+            raise UsageError(f"{old}: its reset() takes no seed. {_NEW_API}")
+        try:
+            start = env.reset(seed=0)
+        except Exception as error:
+            if isinstance(error, TypeError) and "unexpected keyword" in str(error):
+                raise UsageError(f"{old}: {error}. {_NEW_API}") from None
+            raise TrainingError(f"{self.config.env} failed in its first reset: {error}") from error
+        if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
+            raise UsageError(f"{old}: reset() must return (observation, info). {_NEW_API}")
+        return start[1]
+
+    def announce(self) -> None:
+        if self.left_out:
+            log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
+
+    def batch(self, size: int, render: bool = False) -> Env:
+        make = functools.partial(make_single, self.config, self._maker, render)
+        envs: Any
+        if self.compiled:
+            return CompiledBatch(make().unwrapped, self.spaces, size, self.time_limit)  # type: ignore[arg-type]
+        if self.atari and not self.config.wrappers:
+            envs = atari.Atari(self._target, self.config, size, film=render)
+        elif self.config.env_workers:
+            envs = Workers(make, self.spaces, size, self.config.env_workers)
+        else:
+            envs = Group(make, self.spaces, range(size))
+        return HostEnv(envs, self.spaces, size)

@@ -1,0 +1,178 @@
+"""Gymnasium wrappers, and the parser of `--wrappers`."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from tfagents_lite.envs import spaces
+from tfagents_lite.errors import UsageError, suggest
+from tfagents_lite.imports import import_object
+from tfagents_lite.types import Array
+
+SIDE = 84
+
+
+def _map(function: Any, space: gym.Space, value: Any) -> Any:
+    """Applies `function(leaf space, leaf value)` through Dicts and Tuples."""
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _map(function, inner, value[key]) for key, inner in space.items()}
+    if isinstance(space, gym.spaces.Tuple):
+        return tuple(_map(function, inner, value[i]) for i, inner in enumerate(space))
+    return function(space, value)
+
+
+def _large_axes(space: gym.Space) -> tuple[int, int] | None:
+    """The height and width axes of an image that has a side above 84."""
+    if not isinstance(space, gym.spaces.Box):
+        return None
+    kind, channels_first = spaces.layout(space)
+    top = 1 if channels_first or len(space.shape) == 4 else 0
+    return (top, top + 1) if kind == "image" and max(space.shape[top : top + 2]) > SIDE else None
+
+
+class Resize(gym.ObservationWrapper):
+    """Shrinks every large image to 84x84 by averaging over areas."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._axes = {id(s): _large_axes(s) for _, s in spaces.leaves(env.observation_space)}
+        self.observation_space = self._shrink_space(env.observation_space)
+
+    @staticmethod
+    def needed(env: gym.Env) -> bool:
+        return any(_large_axes(space) for _, space in spaces.leaves(env.observation_space))
+
+    def _shrink_space(self, space: Any) -> gym.Space:
+        if isinstance(space, gym.spaces.Dict):
+            return gym.spaces.Dict([(k, self._shrink_space(s)) for k, s in space.items()])
+        if isinstance(space, gym.spaces.Tuple):
+            return gym.spaces.Tuple([self._shrink_space(s) for s in space])
+        if not (axes := self._axes[id(space)]):
+            return space
+        shape = [SIDE if axis in axes else size for axis, size in enumerate(space.shape)]
+        return gym.spaces.Box(space.low.min(), space.high.max(), shape, space.dtype)
+
+    def _shrink(self, space: Any, image: Array) -> Array:
+        def resized(plane: Array) -> Array:
+            return np.asarray(Image.fromarray(plane).resize((SIDE, SIDE), Image.Resampling.BOX))
+
+        if not (axes := self._axes[id(space)]):
+            return image
+        image = np.asarray(image, space.dtype)
+        if image.dtype == np.uint8 and axes == (0, 1) and image.shape[2:] in ((), (3,)):
+            return resized(image)
+        moved = np.moveaxis(image, axes, (-2, -1)).astype(np.float32)
+        small = np.stack([resized(plane) for plane in moved.reshape(-1, *moved.shape[-2:])])
+        small = np.moveaxis(small.reshape(*moved.shape[:-2], SIDE, SIDE), (-2, -1), axes)
+        return (small if image.dtype.kind == "f" else small.round()).astype(image.dtype)
+
+    def observation(self, observation: Any) -> Any:
+        return _map(self._shrink, self.env.observation_space, observation)
+
+
+class Screen(gym.ObservationWrapper):
+    """Keeps only ViZDoom's screen."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.observation_space = env.observation_space["screen"]
+
+    def observation(self, observation: Any) -> Any:
+        return observation["screen"]
+
+
+class Flicker(gym.ObservationWrapper):
+    """Blanks each observation with probability `p` (Hausknecht and Stone 2015)."""
+
+    def __init__(self, env: gym.Env, p: float = 0.5) -> None:
+        super().__init__(env)
+        self._p = p
+        self._random = np.random.default_rng()
+        self._blank = _map(self._zero, env.observation_space, env.observation_space.sample())
+        space = env.observation_space
+        if isinstance(space, gym.spaces.Box):
+            low, high = np.minimum(space.low, 0), np.maximum(space.high, 0)
+            self.observation_space = gym.spaces.Box(low, high, dtype=space.dtype.type)
+
+    @staticmethod
+    def _zero(space: Any, value: Any) -> Any:
+        return value if spaces.is_text(space) else np.zeros_like(value) + getattr(space, "start", 0)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if seed is not None:
+            self._random = np.random.default_rng([seed, 1])
+        return super().reset(seed=seed, options=options)
+
+    def observation(self, observation: Any) -> Any:
+        if self._random.random() >= self._p:
+            return observation
+        blank = copy.deepcopy(self._blank)
+        if isinstance(blank, dict) and spaces.MASK in blank:
+            blank[spaces.MASK] = observation[spaces.MASK]
+        return blank
+
+
+class Keep(gym.ObservationWrapper):
+    """Keeps some entries of a vector: `Keep(0, 2)` hides CartPole's velocities."""
+
+    def __init__(self, env: Any, *indices: int) -> None:
+        super().__init__(env)
+        space, self._indices = env.observation_space, list(indices)
+        low, high = space.low[self._indices], space.high[self._indices]
+        self.observation_space = gym.spaces.Box(low, high, dtype=space.dtype)
+
+    def observation(self, observation: Any) -> Any:
+        return observation[self._indices]
+
+
+class Call(NamedTuple):
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def parse(text: str) -> list[Call]:
+    """Reads `Name(literal, key=literal),module:Name`. Nothing in it is evaluated."""
+    calls, pending = [], ""
+    for piece in text.split(","):  # A call goes on until its arguments parse.
+        pending += piece
+        name, bracket, rest = pending.strip().partition("(")
+        try:
+            call: Any = ast.parse(f"f({rest}" if bracket else "f()", mode="eval").body
+            args = tuple(ast.literal_eval(arg) for arg in call.args)
+            kwargs = {word.arg: ast.literal_eval(word.value) for word in call.keywords}
+        except (SyntaxError, ValueError, AttributeError, TypeError):
+            pending += ","
+            continue
+        if name or bracket:
+            calls.append(Call(name.strip(), args, kwargs))
+        pending = ""
+    if pending:
+        raise UsageError(
+            f"--wrappers: cannot read {pending[:-1]!r}. Write Name(1, key='text') with plain values."
+        )
+    return calls
+
+
+def apply(env: gym.Env, text: str) -> gym.Env:
+    """Wraps `env` as `--wrappers` says. A bare name is one of ours or of `gymnasium.wrappers`."""
+    ours = {wrapper.__name__: wrapper for wrapper in (Resize, Screen, Flicker, Keep)}
+    for name, args, kwargs in parse(text):
+        if ":" in name:
+            wrapper = import_object(name, "wrappers")
+        elif name in ours or name in gym.wrappers.__all__:
+            wrapper = ours.get(name) or getattr(gym.wrappers, name)
+        else:
+            hint = suggest(name, [*ours, *gym.wrappers.__all__]) or " Write yours as module:Name."
+            raise UsageError(f"--wrappers: there is no wrapper {name!r}.{hint}")
+        try:
+            env = wrapper(env, *args, **kwargs)
+        except (TypeError, ValueError, AssertionError, LookupError, AttributeError) as error:
+            raise UsageError(f"--wrappers: {name} does not fit this env: {error}") from None
+    return env

@@ -1,0 +1,1 @@
+"""Work that spans or converts runs."""

@@ -1,0 +1,64 @@
+"""TensorFlow, Keras and TFP, imported quietly on first use.
+
+They take seconds to load. Deferring that keeps `--help`, flag errors and env workers quick.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Discards what native code writes to file descriptor 2, as oneDNN's banner does."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere, warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        sys.stderr.flush()
+        os.dup2(original, 2)
+        os.close(original)
+
+
+def _load(name: str) -> Any:
+    if name in sys.modules:
+        return importlib.import_module(name)
+    # Whoever sets the log level wants to read the logs.
+    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    collecting = gc.isenabled()
+    gc.disable()  # Collections take a third of the import time and find nothing.
+    try:
+        with silenced() if quiet else contextlib.nullcontext():
+            return importlib.import_module(name)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_") and attribute != "__version__":
+            raise AttributeError(attribute)
+        _load("tensorflow")
+        value = getattr(_load(self._name), attribute)
+        setattr(self, attribute, value)
+        return value
+
+
+tf: Any = _LazyModule("tensorflow")
+keras: Any = _LazyModule("keras")
+tfp: Any = _LazyModule("tensorflow_probability")

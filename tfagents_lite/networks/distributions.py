@@ -1,0 +1,83 @@
+"""Action distributions. TFP gives their densities and entropies; `ops.keys` gives the noise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.envs.spaces import Actions
+from tfagents_lite.lazy import tf, tfp
+from tfagents_lite.ops import keys
+from tfagents_lite.types import Key, Tensor
+
+FORBIDDEN = -1e9  # Finite, so that a row with no allowed action gives no NaN.
+
+
+def masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    return values if mask is None else tf.where(mask, values, FORBIDDEN)
+
+
+def parameter_count(actions: Actions) -> int:
+    """How many numbers a policy head gives: logits, or a Gaussian's means."""
+    return sum(actions.sizes) or actions.width
+
+
+class Distribution:
+    """A policy's distribution over one kind of action space.
+
+    `parameters` is [..., parameter_count], followed for a Box by as many log deviations.
+    """
+
+    def __init__(self, actions: Actions, parameters: Tensor) -> None:
+        self._kind, self._location = actions.kind, parameters
+        if self._kind == "Box":
+            self._location, log_deviation = tf.split(parameters, 2, -1)
+            self._deviation = tf.exp(log_deviation)
+        elif self._kind == "MultiDiscrete":  # One row per choice, padded to the widest.
+            sizes = np.array(actions.sizes)[:, None]
+            place = np.arange(sizes.max())
+            index = np.cumsum(sizes)[:, None] - sizes + np.minimum(place, sizes - 1)
+            self._location = masked(tf.gather(parameters, index, axis=-1), place < sizes)
+
+    def _tfp(self) -> Any:
+        tfd = tfp.distributions
+        if self._kind == "Discrete":
+            return tfd.Categorical(logits=self._location)
+        if self._kind == "MultiDiscrete":
+            return tfd.Independent(tfd.Categorical(logits=self._location), 1)
+        if self._kind == "MultiBinary":
+            return tfd.Independent(tfd.Bernoulli(logits=self._location), 1)
+        return tfd.Independent(tfd.Normal(self._location, self._deviation), 1)
+
+    def log_prob(self, action: Tensor) -> Tensor:
+        return self._tfp().log_prob(action)
+
+    def entropy(self) -> Tensor:
+        return self._tfp().entropy()
+
+    def choose(self, key: Key | None) -> Tensor:
+        """A sample, or the mode if there is no key."""
+        x = self._location
+        if self._kind == "Box":
+            return x if key is None else x + self._deviation * keys.normal(key, keys.shape_of(x))
+        if self._kind == "MultiBinary":
+            threshold = 0.5 if key is None else keys.uniform(key, keys.shape_of(x))
+            return tf.cast(tf.sigmoid(x) > threshold, tf.int64)
+        return tf.argmax(x, -1) if key is None else keys.categorical(key, x)
+
+    def outputs(self) -> dict[str, Tensor]:
+        """What an export shows of this distribution."""
+        if self._kind == "Box":
+            return {}
+        squash = tf.sigmoid if self._kind == "MultiBinary" else tf.nn.softmax
+        return {"probabilities": squash(self._location)}
+
+
+def squashed_normal(mean: Tensor, log_deviation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """SAC's reparameterized action, tanh(mean + deviation * noise), and its log density."""
+    raw = mean + tf.exp(log_deviation) * noise
+    normal = -0.5 * tf.square(noise) - log_deviation - 0.5 * math.log(2 * math.pi)
+    log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
+    return tf.tanh(raw), tf.reduce_sum(normal - log_slope, -1)

@@ -1,0 +1,52 @@
+"""The heads of UNREAL's auxiliary tasks."""
+
+from __future__ import annotations
+
+from tfagents_lite.config import Config
+from tfagents_lite.lazy import keras, tf
+from tfagents_lite.networks.torsos import initializers
+from tfagents_lite.ops.auxiliary import CELLS
+from tfagents_lite.types import Tensor
+
+
+class PixelHead(keras.Model):
+    """Dueling Q maps [T, B, 20, 20, A] from features [T, B, F].
+
+    One transposed convolution gives the value map, in channel 0, and the advantage maps.
+    """
+
+    def __init__(self, config: Config, width: int, actions: int) -> None:
+        super().__init__(name="pixel_control")
+        self.spread = keras.layers.Dense(9 * 9 * 32, "relu", **initializers(config, width))
+        self.maps = keras.layers.Conv2DTranspose(
+            1 + actions, 4, 2, activation="relu", **initializers(config, 4 * 4 * 32, 0.1)
+        )
+        self.spread.build((None, width))
+        self.maps.build((None, 9, 9, 32))
+        self.built = True
+
+    def call(self, features: Tensor) -> Tensor:
+        length, batch, width = features.shape
+        x = tf.reshape(self.spread(tf.reshape(features, [-1, width])), [-1, 9, 9, 32])
+        return tf.reshape(self.maps(x), [length, batch, CELLS, CELLS, -1])
+
+    @staticmethod
+    def q_values(maps: Tensor) -> Tensor:
+        value, advantage = maps[..., :1], maps[..., 1:]
+        return value + advantage - tf.reduce_mean(advantage, -1, keepdims=True)
+
+
+class RewardHead(keras.Model):
+    """Logits [B, 3] for a zero, positive or negative reward, from three frames' features."""
+
+    FRAMES = 3
+
+    def __init__(self, config: Config, width: int) -> None:
+        super().__init__(name="reward_prediction")
+        self.logits = keras.layers.Dense(3, **initializers(config, self.FRAMES * width, 0.01))
+        self.logits.build((None, self.FRAMES * width))
+        self.built = True
+
+    def call(self, features: Tensor) -> Tensor:
+        """`features` is [3 * B, F], the oldest frames first."""
+        return self.logits(tf.concat(tf.split(features, self.FRAMES), -1))

@@ -1,0 +1,42 @@
+"""Running mean and variance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tfagents_lite.lazy import tf
+from tfagents_lite.types import Tensor
+
+CLIP = 10.0
+
+
+class Moments:
+    """Statistics of values of `shape`, merged batch by batch (Chan et al. 1979)."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape = shape
+        self.mean = tf.Variable(tf.zeros(shape), trainable=False)
+        self.variance = tf.Variable(tf.ones(shape), trainable=False)
+        self.count = tf.Variable(0.0, dtype=tf.float64, trainable=False)
+        self.variables = {"mean": self.mean, "variance": self.variance, "count": self.count}
+
+    @property
+    def spread(self) -> Tensor:
+        return tf.sqrt(self.variance + 1e-8)
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return tf.clip_by_value((x - self.mean) / self.spread, -CLIP, CLIP)
+
+    def update(self, x: Tensor, weight: Tensor, total: Callable[[Tensor], Tensor]) -> None:
+        """Adds the values in `x` [..., *shape] whose `weight` is 1. `total` sums over workers."""
+        mean, variance = tf.cast(self.mean, tf.float64), tf.cast(self.variance, tf.float64)
+        weight = tf.cast(tf.broadcast_to(weight, x.shape), tf.float64)
+        offset = (tf.cast(x, tf.float64) - mean) * weight
+        axes = list(range(len(x.shape) - len(self._shape)))
+        sums = total(tf.stack([tf.reduce_sum(v, axes) for v in (weight, offset, offset**2)]))
+        count = self.count + tf.reduce_max(sums[0])
+        shift = tf.math.divide_no_nan(sums[1], count)
+        merged = tf.math.divide_no_nan(variance * self.count + sums[2], count) - shift**2
+        self.variance.assign(tf.cast(tf.where(count > 1, tf.nn.relu(merged), variance), tf.float32))
+        self.mean.assign(tf.cast(mean + shift, tf.float32))
+        self.count.assign(count)

@@ -1,0 +1,95 @@
+"""The one shape of network: a torso, an optional LSTM and linear heads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfagents_lite.config import Config
+from tfagents_lite.envs.spaces import Spaces
+from tfagents_lite.lazy import keras, tf
+from tfagents_lite.networks.inputs import Inputs
+from tfagents_lite.networks.lstm import LSTM
+from tfagents_lite.networks.torsos import Torso, initializers
+from tfagents_lite.types import Step, Tensor, Variable
+
+
+class Network(keras.Model):
+    """Maps steps [T, B] and a state [B, S] to outputs [T, B, size] and the next state.
+
+    Acting is an unroll of length one, and without an LSTM the state is empty.
+
+    Args:
+        heads: For each output, its size and the gain of its orthogonal initialization. The output
+            `features` is what the heads read.
+        for_images: The torso that `--torso=auto` gives to images.
+        critic: Whether it also takes an action to judge.
+    """
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        inputs: Inputs,
+        config: Config,
+        custom: Callable[..., Any] | None,
+        heads: Mapping[str, tuple[int, float]],
+        for_images: str = "nature",
+        critic: bool = False,
+    ) -> None:
+        super().__init__(name="network")
+        self._inputs, self._actions = inputs, spaces.actions
+        shapes = {name: tuple(x.shape[1:]) for name, x in inputs(spaces.zeros(1)).items()}
+        action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
+        extra = action_width if critic else 0
+        self.torso = Torso(inputs.fields, shapes, config, for_images, custom, extra)
+        self.width, self.lstm, self.state_size = self.torso.width, None, 0
+        if getattr(config, "recurrent", False):
+            self.lstm = LSTM(config.lstm_size, self.width + action_width + 1)  # type: ignore[attr-defined]
+            self.width, self.state_size = self.lstm.units, 2 * self.lstm.units
+        self.heads = [
+            keras.layers.Dense(size, name=name, **initializers(config, self.width, gain))
+            for name, (size, gain) in heads.items()
+        ]
+        for head in self.heads:
+            head.build((None, self.width))
+        self.built = True
+
+    def named_variables(self) -> dict[str, Variable]:
+        """Names for checkpoints. Keras's own change from one process or version to the next."""
+        parts = [self.torso, *([self.lstm] if self.lstm else []), *self.heads]
+        return {f"{part.name}/{i}": v.value for part in parts for i, v in enumerate(part.variables)}
+
+    def __call__(
+        self, steps: Step, state: Tensor, action: Tensor = None, training: bool = False
+    ) -> Any:
+        # Keras would search and convert the nested arguments at every trace, to no purpose.
+        return self.call(steps, state, action, training)
+
+    def call(
+        self, steps: Step, state: Tensor, action: Tensor = None, training: bool = False
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        length = steps.first.shape[0]
+
+        def by_time(x: Tensor) -> Tensor:
+            return tf.reshape(x, [length, -1, x.shape[-1]])
+
+        extra = None if action is None else tf.reshape(action, [-1, action.shape[-1]])
+        x = self.torso.call(self._inputs(steps.observation), extra, training)
+        if self.lstm:
+            x, state = self.lstm(
+                tf.concat([by_time(x), self._history(steps)], -1), steps.first, state
+            )
+            x = tf.reshape(x, [-1, self.width])
+        outputs = {head.name: by_time(head(x)) for head in self.heads}
+        return outputs | {"features": by_time(x)}, state
+
+    def _history(self, steps: Step) -> Tensor:
+        """The last action and the clipped last reward. An episode starts with zero for both."""
+        first = steps.first[..., None]
+        action = tf.where(
+            first,
+            self._actions.encode(tf.zeros_like(steps.action)),
+            self._actions.encode(steps.action),
+        )
+        reward = tf.where(first, 0.0, tf.clip_by_value(steps.reward, -1.0, 1.0)[..., None])
+        return tf.concat([action, reward], -1)

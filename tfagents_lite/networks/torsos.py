@@ -1,0 +1,163 @@
+"""Convolutions and dense layers that turn coded observations into one vector of features."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfagents_lite.config import Config
+from tfagents_lite.envs.spaces import Field
+from tfagents_lite.errors import UsageError
+from tfagents_lite.lazy import keras, tf
+from tfagents_lite.types import Tensor
+
+# (filters, kernel, stride) of each layer
+_STACKS = {
+    "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "unreal": ((16, 8, 4), (32, 4, 2)),
+    "grid": ((16, 2, 1), (32, 2, 1)),
+    "conv1d": ((32, 5, 2), (32, 3, 2)),
+}
+_HIDDEN = {"nature": (512,), "unreal": (256,), "resnet": (256,), "grid": (128,), "conv1d": (128,)}
+
+
+def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dict[str, Any]:
+    """Keyword arguments for a Keras layer."""
+    if config.initializer == "orthogonal":
+        return {"kernel_initializer": keras.initializers.Orthogonal(gain)}
+    bound = 1 / math.sqrt(fan_in)
+    names = ("kernel_initializer", "bias_initializer")
+    return {name: keras.initializers.RandomUniform(-bound, bound) for name in names}
+
+
+def _architecture(field: Field, config: Config, for_images: str) -> str:
+    """Which convolutions read a field; mlp means none."""
+    if config.torso == "conv1d" and len(field.shape) == 2:
+        return "conv1d"
+    if field.kind not in ("image", "grid"):
+        return "mlp"
+    if config.torso in ("auto", "conv1d"):
+        return for_images if field.kind == "image" else "grid"
+    return "grid" if field.kind == "grid" and config.torso in ("nature", "unreal") else config.torso
+
+
+def _convolutions(name: str, shape: Sequence[int], config: Config, dtype: str) -> Any:
+    def conv(x: Any, filters: int, kernel: int, stride: int = 1, **more: Any) -> Any:
+        rank = len(x.shape) - 2
+        layer = keras.layers.Conv1D if rank == 1 else keras.layers.Conv2D
+        start = initializers(config, kernel**rank * x.shape[-1])
+        return layer(filters, kernel, stride, dtype=dtype, **start, **more)(x)
+
+    x = source = keras.Input(shape)
+    if name == "resnet":  # Espeholt et al. 2018
+        for filters in (16, 32, 32):
+            x = conv(x, filters, 3, padding="same")
+            x = keras.layers.MaxPool2D(3, 2, "same", dtype=dtype)(x)
+            for _ in range(2):
+                inner = conv(keras.ops.relu(x), filters, 3, padding="same", activation="relu")
+                x += conv(inner, filters, 3, padding="same")
+        x = keras.ops.relu(x)
+    else:
+        if name == "conv1d" and len(shape) == 3:  # A window of bytes was coded as a picture.
+            x = keras.layers.Reshape(shape[:2])(x)
+        for layer in _STACKS[name]:
+            x = conv(x, *layer, padding="same" if name == "conv1d" else "valid", activation="relu")
+    return keras.Model(source, x)
+
+
+def _flat(x: Tensor) -> Tensor:
+    return tf.reshape(x, [-1, math.prod(x.shape[1:])])
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return tf.concat([tf.cast(_flat(part), parts[0].dtype) for part in parts], -1)
+
+
+class Torso(keras.Model):
+    """Reads each field with the convolutions that suit it, joins them, and adds dense layers.
+
+    Args:
+        shapes: Of the coded fields, without the batch.
+        custom: Makes the user's own torso, which replaces all of that.
+        extra_width: Of a vector, such as a critic's action, that joins before the dense layers.
+    """
+
+    def __init__(
+        self,
+        fields: Sequence[Field],
+        shapes: dict[str, tuple[int, ...]],
+        config: Config,
+        for_images: str,
+        custom: Callable[..., Any] | None,
+        extra_width: int,
+    ) -> None:
+        super().__init__(name="torso")
+        dtype = "mixed_bfloat16" if config.precision == "bfloat16" else "float32"
+        names = {} if custom else {f.name: _architecture(f, config, for_images) for f in fields}
+        if not custom and config.torso not in ("auto", "mlp") and set(names.values()) == {"mlp"}:
+            needs = "[time, features] windows" if config.torso == "conv1d" else "images"
+            raise UsageError(f"--torso={config.torso} needs {needs}, and this env has none.")
+        self._order = list(shapes)
+        self._convolved = [field for field, name in names.items() if name != "mlp"]
+        self.convolutions = [
+            _convolutions(names[f], shapes[f], config, dtype) for f in self._convolved
+        ]
+        self.custom = _build_custom(custom, shapes) if custom else None
+
+        sizes = config.hidden_sizes
+        if sizes is None:
+            sizes = max((_HIDDEN[names[f]] for f in self._convolved), default=(64, 64))
+        automatic = "relu" if self.convolutions else "tanh"
+        activation = automatic if config.activation == "auto" else config.activation
+        self.resolved = {"hidden_sizes": tuple(sizes), "activation": activation}
+        if custom and not extra_width:
+            sizes = ()
+        self.encoded_width = self.encode({k: tf.zeros([1, *s]) for k, s in shapes.items()}).shape[
+            -1
+        ]
+        widths = [self.encoded_width + extra_width, *sizes]
+        self.hidden = [
+            keras.layers.Dense(size, activation, dtype=dtype, **initializers(config, fan_in))
+            for fan_in, size in zip(widths, sizes, strict=False)
+        ]
+        for layer, fan_in in zip(self.hidden, widths, strict=False):
+            layer.build((None, fan_in))
+        self.width = widths[-1]
+        self.built = True
+
+    def encode(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
+        """The features from before the dense layers."""
+        if self.custom is not None:
+            given = coded if len(coded) > 1 else coded[self._order[0]]
+            return _flat(self.custom(given, training=training))
+        seen = {f: m(coded[f]) for f, m in zip(self._convolved, self.convolutions, strict=True)}
+        return _joined([seen.get(field, coded[field]) for field in self._order])
+
+    def call(
+        self, coded: dict[str, Tensor], extra: Tensor | None = None, training: bool = False
+    ) -> Tensor:
+        x = self.encode(coded, training)
+        if extra is not None:
+            x = _joined([x, extra])
+        for layer in self.hidden:
+            x = layer(x)
+        return tf.cast(x, tf.float32)
+
+
+def _build_custom(make: Callable[..., Any], shapes: dict[str, tuple[int, ...]]) -> Any:
+    shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
+    parameters = inspect.signature(make).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    torso = make(shape) if required else make()
+    if not isinstance(torso, keras.layers.Layer):
+        raise UsageError(f"--network must return a Keras 3 layer or model, not {type(torso)}.")
+    zeros = {name: tf.zeros([2, *s]) for name, s in shapes.items()}
+    try:
+        features = torso(zeros if len(shapes) > 1 else next(iter(zeros.values())))
+    except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
+        raise UsageError(f"--network cannot read a batch of shape {shape}: {error}") from None
+    if not tf.is_tensor(features) or len(features.shape) < 2 or features.shape[0] != 2:
+        raise UsageError("--network's model must give one tensor of features, [batch, size].")
+    return torso

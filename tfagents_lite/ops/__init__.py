@@ -1,0 +1,1 @@
+"""Pure tensor maths. Losses are unreduced, and their targets carry no gradient."""

@@ -1,0 +1,35 @@
+"""Targets and losses of UNREAL's auxiliary tasks (Jaderberg et al. 2016)."""
+
+from __future__ import annotations
+
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops import value
+from tfagents_lite.types import Tensor
+
+CELLS = 20
+
+
+def pixel_change(frames: Tensor) -> Tensor:
+    """Mean absolute change [T, B, 20, 20] per cell of `frames` [T + 1, B, H, W, C].
+
+    84x84 frames lose a border of 2 pixels. Other sizes are resized to 80x80.
+    """
+    change = tf.reduce_mean(tf.abs(frames[1:] - frames[:-1]), -1)
+    length, batch, height, width = change.shape
+    if (height, width) == (84, 84):
+        change = change[..., 2:-2, 2:-2]
+    else:
+        change = tf.image.resize(tf.reshape(change, [-1, height, width, 1]), (80, 80))
+    rows = tf.reduce_mean(tf.reshape(change, [-1, 4, 80]), 1)
+    return tf.reduce_mean(tf.reshape(rows, [length, batch, CELLS, CELLS, 4]), -1)
+
+
+def pixel_control(q: Tensor, action: Tensor, target: Tensor) -> Tensor:
+    """Squared error of the taken action's map in `q` [T, B, 20, 20, A], summed over cells."""
+    return tf.reduce_sum(value.squared(value.select(q, action), target), [-2, -1])
+
+
+def reward_prediction(logits: Tensor, reward: Tensor) -> Tensor:
+    """Cross-entropy against the classes zero, positive and negative."""
+    label = tf.where(reward == 0, 0, tf.where(reward > 0, 1, 2))
+    return -value.select(tf.nn.log_softmax(logits), label)

@@ -1,0 +1,115 @@
+"""Loops and XLA boundaries that behave alike in eager mode, in a graph and under XLA."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from tfagents_lite.lazy import tf
+from tfagents_lite.types import Tensor
+
+T = TypeVar("T")
+_tracing = threading.local()
+
+
+def fusing() -> bool:
+    return getattr(_tracing, "fusing", False)
+
+
+@contextlib.contextmanager
+def allow_fusing(allowed: bool) -> Iterator[None]:
+    """Sets whether `fuse` compiles what this thread traces. It is off by default."""
+    before, _tracing.fusing = fusing(), allowed
+    try:
+        yield
+    finally:
+        _tracing.fusing = before
+
+
+def fuse(function: Callable[[], T], wanted: bool = True) -> T:
+    """Runs `function` as one XLA program, unless XLA is off or we are inside one already."""
+    if not (wanted and fusing()):
+        return function()
+
+    def fused() -> T:
+        with allow_fusing(False):
+            return function()
+
+    return tf.function(fused, jit_compile=True, autograph=False)()
+
+
+def tree_map(function: Callable[..., Any], *trees: T) -> T:
+    return tf.nest.map_structure(function, *trees)
+
+
+def take(tree: T, index: Any) -> T:
+    """`x[index]` of every tensor in a nest."""
+    return tree_map(lambda x: x[index], tree)
+
+
+def widen(x: Tensor, like: Tensor) -> Tensor:
+    """Appends unit axes to `x` so that it broadcasts over the trailing axes of `like`."""
+    missing = len(like.shape) - len(x.shape)
+    return x[(..., *[None] * missing)] if missing else x
+
+
+def loop(condition: Callable[..., Tensor], body: Callable[..., Any], start: tuple) -> Any:
+    """A `tf.while_loop` whose iterations never overlap."""
+    return tf.while_loop(condition, body, start, parallel_iterations=1)
+
+
+def repeat(count: Any, body: Callable[[Tensor], Any]) -> None:
+    """Calls `body(i)` for its effects on variables, `count` times."""
+    if isinstance(count, int) and count == 1:
+        body(tf.constant(0))
+        return
+
+    def once(i: Tensor) -> tuple[Tensor]:
+        body(i)
+        return (i + 1,)
+
+    limit = tf.cast(count, tf.int32)
+    loop(lambda i: i < limit, once, (tf.constant(0),))
+
+
+def when(condition: Tensor, body: Callable[[], Any]) -> None:
+    """Calls `body` for its effects. Unlike `tf.cond`, XLA copies no variable to do so."""
+    repeat(tf.cast(condition, tf.int32), lambda _: body())
+
+
+def scan(
+    body: Callable[[Any, Tensor], tuple[Any, Any]], carry: Any, length: int, reverse: bool = False
+) -> tuple[Any, Any]:
+    """Runs `carry, row = body(carry, t)` for each t. Returns the last carry and the stacked rows."""
+    if length == 1:
+        carry, row = body(carry, tf.constant(0))
+        return carry, take(row, None)
+    if tf.executing_eagerly():
+        rows = {}
+        for t in reversed(range(length)) if reverse else range(length):
+            carry, rows[t] = body(carry, tf.constant(t))
+        return carry, tree_map(lambda *xs: tf.stack(xs), *(rows[t] for t in range(length)))
+
+    # Traced once, ahead of the loop, because the arrays need the rows' shapes.
+    allowed = fusing()
+
+    def scan_body(carry: Any, t: Tensor) -> Any:
+        with allow_fusing(allowed):
+            return body(carry, t)
+
+    specs = tree_map(lambda x: tf.TensorSpec(x.shape, x.dtype), (carry, tf.constant(0)))
+    traced = tf.function(scan_body, autograph=False).get_concrete_function(*specs)
+    like = traced.structured_outputs[1]
+
+    def advance(i: Tensor, carry: Any, arrays: list[Any]) -> Any:
+        t = length - 1 - i if reverse else i
+        carry, row = traced(carry, t)
+        written = [a.write(t, x) for a, x in zip(arrays, tf.nest.flatten(row), strict=True)]
+        return i + 1, carry, written
+
+    arrays = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in tf.nest.flatten(like)]
+    _, carry, arrays = loop(lambda i, *_: i < length, advance, (tf.constant(0), carry, arrays))
+    stacked = [tf.ensure_shape(a.stack(), [length, *a.element_shape]) for a in arrays]
+    return carry, tf.nest.pack_sequence_as(like, stacked)

@@ -1,0 +1,37 @@
+"""Losses on distributions of returns. The last axis holds atoms or quantiles."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops.value import huber
+from tfagents_lite.types import Array, Tensor
+
+
+def project(points: Tensor, mass: Tensor, support: Array) -> Tensor:
+    """Splits the `mass` at each of `points` between its neighbours on an even `support`."""
+    place = (tf.clip_by_value(points, support[0], support[-1]) - support[0]) * (
+        (len(support) - 1) / (support[-1] - support[0])
+    )
+    atoms = np.arange(len(support), dtype=np.float32)[:, None]
+    share = tf.nn.relu(1.0 - tf.abs(place[..., None, :] - atoms))
+    return tf.reduce_sum(share * mass[..., None, :], -1)
+
+
+def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    """C51's loss (Bellemare et al. 2017) against a projected `target`."""
+    return -tf.reduce_sum(tf.stop_gradient(target) * tf.nn.log_softmax(logits), -1)
+
+
+def quantile_loss(quantiles: Tensor, targets: Tensor, kappa: float) -> Tensor:
+    """QR-DQN's loss (Dabney et al. 2018): summed over `quantiles`, averaged over `targets`.
+
+    The Huber term is divided by `kappa`, so that it tends to the plain quantile loss at 0.
+    """
+    count = quantiles.shape[-1]
+    midpoints = ((np.arange(count, dtype=np.float32) + 0.5) / count)[:, None]
+    quantiles, targets = quantiles[..., :, None], tf.stop_gradient(targets)[..., None, :]
+    size = huber(quantiles, targets, kappa) / kappa if kappa else tf.abs(quantiles - targets)
+    weight = tf.where(targets < quantiles, 1.0 - midpoints, midpoints)
+    return tf.reduce_sum(tf.reduce_mean(weight * size, -1), -1)

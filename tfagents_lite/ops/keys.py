@@ -1,0 +1,85 @@
+"""Stateless randomness from SplitMix64 (Steele, Lea and Flood 2014).
+
+TensorFlow's own float draws differ between XLA and eager mode. These are made from integer
+arithmetic, so every mode sees the same noise, and each draw fuses into one XLA kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.lazy import tf
+from tfagents_lite.types import Key, Tensor
+
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_FORK = np.uint64(0xD1342543DE82EF95)
+
+
+def _mix(x: Tensor) -> Tensor:
+    def fold(x: Tensor, shift: int) -> Tensor:
+        return tf.bitwise.bitwise_xor(x, tf.bitwise.right_shift(x, np.uint64(shift)))
+
+    x = fold(x, 30) * np.uint64(0xBF58476D1CE4E5B9)
+    x = fold(x, 27) * np.uint64(0x94D049BB133111EB)
+    return fold(x, 31)
+
+
+def derive_seed(*numbers: int) -> int:
+    """An independent 31-bit seed for each tuple of non-negative integers."""
+    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0] >> 1)
+
+
+def new(seed: Any) -> Key:
+    return _mix(tf.cast(seed, tf.uint64) + _INCREMENT)
+
+
+def fork(key: Key, number: Any) -> Key:
+    """An independent key for each non-negative `number`."""
+    return _mix(key + tf.cast(number + 1, tf.uint64) * _FORK)
+
+
+def _bits(key: Key, shape: Sequence[Any], count: int) -> Tensor:
+    """Non-negative int64s of `count` random bits."""
+    places = tf.cast(tf.range(1, math.prod(shape) + 1, dtype=tf.int64), tf.uint64)
+    bits = tf.bitwise.right_shift(_mix(key + places * _INCREMENT), np.uint64(64 - count))
+    return tf.reshape(tf.cast(bits, tf.int64), shape)
+
+
+def uniform(key: Key, shape: Sequence[Any], low: Any = 0.0, high: Any = 1.0) -> Tensor:
+    """float32 draws. By default they lie strictly between 0 and 1."""
+    return low + (high - low) * ((tf.cast(_bits(key, shape, 23), tf.float32) + 0.5) * 2.0**-23)
+
+
+def integers(key: Key, shape: Sequence[Any], high: Any) -> Tensor:
+    """int64 draws in [0, high)."""
+    return _bits(key, shape, 62) % tf.cast(high, tf.int64)
+
+
+def normal(key: Key, shape: Sequence[Any]) -> Tensor:
+    return math.sqrt(2) * tf.math.erfinv(uniform(key, shape, -1.0, 1.0))
+
+
+def categorical(key: Key, logits: Tensor) -> Tensor:
+    """One index along the last axis, by the Gumbel-max trick."""
+    return tf.argmax(logits - tf.math.log(-tf.math.log(uniform(key, shape_of(logits)))), -1)
+
+
+def permutation(key: Key, size: int) -> Tensor:
+    # The low bits hold the index, so no two sort keys tie and one plain sort is enough.
+    return tf.sort(_bits(key, [size], 31) * size + tf.range(size, dtype=tf.int64)) % size
+
+
+def poisson(key: Key, mean: float) -> Tensor:
+    """One draw, by inverting the distribution function."""
+    counts = range(int(mean + 10 * math.sqrt(mean) + 10))
+    mass = [math.exp(k * math.log(max(mean, 1e-30)) - mean - math.lgamma(k + 1)) for k in counts]
+    return tf.reduce_sum(tf.cast(uniform(key, []) > np.cumsum(mass, dtype="f4"), tf.int32))
+
+
+def shape_of(x: Tensor) -> list[Any]:
+    """Static dimensions where they are known, and tensors for an export's batch size."""
+    return [tf.shape(x, tf.int64)[i] if n is None else n for i, n in enumerate(x.shape)]

@@ -1,0 +1,1 @@
+"""One ring of steps in variables, and the samplers that draw from it."""

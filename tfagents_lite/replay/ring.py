@@ -1,0 +1,155 @@
+"""The replay store: each env's stream of steps, in order, overwriting the oldest."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import pathlib
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tfagents_lite.envs.spaces import Spaces
+from tfagents_lite.errors import UsageError
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops.control import fuse, widen
+from tfagents_lite.types import Array, Step, Tensor
+
+_CHUNK_BYTES = 2**26  # A checkpoint moves this much at a time, so replay is never held twice.
+
+
+class Place(NamedTuple):
+    """Where steps are. `row` counts every row ever written, so it never wraps."""
+
+    row: Tensor
+    env: Tensor
+
+    def ahead(self, rows: Tensor | int) -> Place:
+        row = self.row + rows
+        return Place(row, tf.broadcast_to(self.env, row.shape))
+
+    def window(self, length: int) -> Place:
+        """[length, ...] consecutive places that start here."""
+        return self.ahead(np.arange(length, dtype=np.int64).reshape(-1, *[1] * len(self.row.shape)))
+
+
+def available_memory() -> float:
+    """Bytes of RAM, or a container's limit if that is lower."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(pathlib.Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+class Ring:
+    """[rows, envs] steps, with observations in their own dtype and each stacked frame once.
+
+    Args:
+        extras: The width of each float32 vector that is kept beside a step.
+        sharers: How many rings of this size the machine has to hold.
+    """
+
+    def __init__(
+        self, spaces: Spaces, rows: int, envs: int, extras: Mapping[str, int], sharers: int = 1
+    ) -> None:
+        self.rows, self.envs = rows, envs
+        self._spaces = spaces
+        self.history = spaces.frame_stack - 1  # Older rows that an observation is made from.
+        action = spaces.actions.zeros(1)
+        columns = {f.name: (f.shape[bool(self.history) :], f.dtype) for f in spaces.fields}
+        columns |= {name: ((width,), "float32") for name, width in extras.items() if width}
+        columns["action"] = (tuple(action.shape[1:]), action.dtype.name)
+        columns["signals"] = ((4,), "float32")  # Reward, first, last and terminal.
+        row_bytes = sum(envs * math.prod(s) * np.dtype(d).itemsize for s, d in columns.values())
+        self.bytes = rows * row_bytes
+        if self.bytes * sharers > 0.9 * available_memory():
+            raise UsageError(
+                f"Replay would take {self.bytes * sharers / 1e9:,.1f} GB, and this machine has "
+                f"{available_memory() / 1e9:,.1f} GB. Lower --replay_capacity."
+            )
+        self._chunk = max(1, _CHUNK_BYTES // row_bytes)
+        self.on_host = spaces.kind == "image" or self.bytes > 2**30
+        with tf.device("CPU:0") if self.on_host else contextlib.nullcontext():
+            self._columns = {
+                name: tf.Variable(tf.zeros([rows, envs, *shape], dtype), trainable=False)
+                for name, (shape, dtype) in columns.items()
+            }
+        self.written = tf.Variable(0, dtype=tf.int64, trainable=False)
+
+    @property
+    def oldest(self) -> Tensor:
+        """The first row whose observation is whole."""
+        return tf.maximum(self.written - self.rows, 0) + self.history
+
+    def add(self, steps: Step, extras: Mapping[str, Tensor]) -> None:
+        """Appends [T, envs] steps."""
+        length = steps.reward.shape[0]
+        flags = (tf.cast(flag, tf.float32) for flag in (steps.first, steps.last, steps.terminal))
+        values = {k: x[:, :, -1] if self.history else x for k, x in steps.observation.items()}
+        values |= {
+            **extras,
+            "action": steps.action,
+            "signals": tf.stack([steps.reward, *flags], -1),
+        }
+        rows = (self.written + tf.range(length, dtype=tf.int64)) % self.rows
+        for name, column in self._columns.items():
+            column.scatter_nd_update(rows[:, None], values[name])
+        self.written.assign_add(length)
+
+    def _read(self, name: str, place: Place) -> Tensor:
+        return self._columns[name].gather_nd(tf.stack([place.row % self.rows, place.env], -1))
+
+    def signals(self, place: Place) -> Step:
+        """Steps without their observations or actions."""
+        reward, *flags = tf.unstack(self._read("signals", place), axis=-1)
+        return Step({}, reward, *(flag > 0 for flag in flags))
+
+    def actions(self, place: Place) -> Tensor:
+        return self._read("action", place)
+
+    def extra(self, name: str, place: Place) -> Tensor:
+        if name not in self._columns:  # The state of a feed-forward network.
+            return tf.zeros([*place.row.shape, 0])
+        return self._read(name, place)
+
+    def steps(self, place: Place) -> Step:
+        observation = {f.name: self._observation(f.name, place) for f in self._spaces.fields}
+        return self.signals(place)._replace(observation=observation, action=self.actions(place))
+
+    def _observation(self, name: str, place: Place) -> Tensor:
+        if not self.history:
+            return self._read(name, place)
+        back = np.arange(-self.history, 1, dtype=np.int64)
+        stack = Place(place.row[..., None], place.env[..., None]).ahead(back)
+        frames, first = self._read(name, stack), self.signals(stack).first
+
+        def blank_earlier_episodes() -> Tensor:
+            later_starts = tf.cumsum(tf.cast(first, tf.int32), -1, exclusive=True, reverse=True)
+            return tf.where(widen(later_starts == 0, frames), frames, tf.zeros([], frames.dtype))
+
+        return fuse(blank_earlier_episodes)
+
+    def _chunks(self) -> Iterator[tuple[int, Tensor]]:
+        filled = min(int(self.written), self.rows)
+        for start in range(0, filled, self._chunk):
+            yield start, tf.range(start, min(start + self._chunk, filled), dtype=tf.int64)[:, None]
+
+    def snapshot(self) -> Iterator[tuple[str, Array]]:
+        yield "written", self.written.numpy()
+        for start, rows in self._chunks():
+            for name, column in self._columns.items():
+                yield f"{name}/{start}", column.gather_nd(rows).numpy()
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        self.written.assign(arrays["written"])
+        for key in arrays:
+            name, _, start = key.rpartition("/")
+            if name:
+                chunk = arrays[key]
+                rows = int(start) + np.arange(len(chunk), dtype=np.int64)
+                self._columns[name].scatter_nd_update(rows[:, None], chunk)

@@ -1,0 +1,78 @@
+"""The devices and processes that share a gradient step: the one seam to `tf.distribute`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from tfagents_lite.errors import UsageError
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops.control import allow_fusing, fusing, tree_map
+from tfagents_lite.types import Tensor, Variable
+
+
+class Replicas:
+    """Wraps a strategy, or none. Call its methods outside `strategy.run`, on every worker alike."""
+
+    def __init__(self, strategy: Any = None, worker: int = 0, workers: int = 1) -> None:
+        self.strategy, self.worker, self.workers = strategy, worker, workers
+        self.local = len(strategy.extended.worker_devices) if strategy else 1
+
+    @property
+    def chief(self) -> bool:
+        return self.worker == 0
+
+    def scope(self) -> Any:
+        """Where networks are built. With one device per process, plain variables do."""
+        return self.strategy.scope() if self.local > 1 else contextlib.nullcontext()
+
+    def copies(self, variable: Variable) -> tuple[Variable, ...]:
+        """A variable's copy on each local device."""
+        return self.strategy.experimental_local_results(variable) if self.local > 1 else (variable,)
+
+    def total(self, x: Tensor) -> Tensor:
+        """The sum of `x` over workers."""
+        if self.workers == 1:
+            return x
+        once = self.strategy.experimental_distribute_values_from_function(
+            lambda c: x if c.replica_id_in_sync_group % self.local == 0 else tf.zeros_like(x)
+        )
+        return tf.ensure_shape(self.strategy.reduce("SUM", once, axis=None), x.shape)
+
+    def chiefs(self, x: Tensor) -> Tensor:
+        """The chief's `x`, on every worker."""
+        return self.total(x if self.chief else tf.zeros_like(x))
+
+    def sum_over_batch(
+        self, function: Callable[[Any], tuple[list[Tensor], Tensor]], batch: Any
+    ) -> tuple[list[Tensor], Tensor]:
+        """Splits axis 1 of `batch` over the local devices and calls `function` on each share.
+
+        It returns a list of vectors, summed here over all replicas, and a vector with one entry
+        per column of its share, joined here in this process's order.
+        """
+        if self.strategy is None:
+            return function(batch)
+        allowed, columns = fusing(), min(x.shape[1] for x in tf.nest.flatten(batch))
+        if columns < self.local:
+            raise UsageError(
+                f"A batch of {columns} cannot be split over {self.local} devices. Raise "
+                "--num_envs or --batch_size."
+            )
+
+        def on_replica(share: Any) -> tuple[Tensor, Tensor]:
+            with allow_fusing(allowed):  # Each replica is traced in a thread of its own.
+                vectors, columns = function(share)
+            sizes[:] = [vector.shape[0] for vector in vectors]
+            return tf.concat(vectors, 0), columns
+
+        def share(context: Any) -> Any:
+            i, n = context.replica_id_in_sync_group % self.local, self.local
+            return tree_map(lambda x: x[:, x.shape[1] * i // n : x.shape[1] * (i + 1) // n], batch)
+
+        sizes: list[int] = []
+        shares = self.strategy.experimental_distribute_values_from_function(share)
+        packed, columns = self.strategy.run(on_replica, (shares,))
+        summed = tf.split(self.strategy.reduce("SUM", packed, axis=None), sizes)
+        return summed, tf.concat(self.strategy.experimental_local_results(columns), 0)

@@ -1,0 +1,1 @@
+"""What runs an agent: the loop, checkpoints, evaluation, export, summaries and strategies."""

@@ -1,0 +1,61 @@
+"""Writes that a crash leaves either whole or absent."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+PARTIAL = ".partial-"
+
+
+def sync(path: Path) -> None:
+    with contextlib.suppress(PermissionError):  # Windows opens no folders.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    """Renames first, so that a folder is never seen half deleted."""
+    if path.is_dir():
+        doomed = path.with_name(f"{PARTIAL}old-{path.name}")
+        shutil.rmtree(doomed, ignore_errors=True)
+        shutil.rmtree(path.rename(doomed))
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Gives a place to write a file or folder, which then takes the name `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    try:
+        yield draft
+        for written in (*draft.rglob("*"), draft):
+            sync(written)
+        if path.is_dir():
+            remove(path)
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        if draft.exists():
+            remove(draft)
+
+
+def write_json(path: Path, data: Any) -> None:
+    with atomically(path) as draft:
+        draft.write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
+
+
+def numbered(parent: Path) -> list[int]:
+    """The names in a folder that are whole numbers, in order."""
+    paths = parent.iterdir() if parent.is_dir() else ()
+    return sorted(int(path.name) for path in paths if path.name.isdecimal())

@@ -1,0 +1,153 @@
+"""The run folder: where each thing is, its settings, and who may write to it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tfagents_lite.errors import UsageError, log
+from tfagents_lite.runtime import checkpoint, files
+from tfagents_lite.runtime.job import Job
+from tfagents_lite.version import __version__
+
+FORMAT_VERSION = 1
+_LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "numpy")
+
+
+def checked_path(path: str | os.PathLike[str], flag: str) -> Path:
+    """A path that TensorFlow can read back from."""
+    if "://" in str(path):
+        raise UsageError(f"--{flag}={path}: only local folders work. Mount it, or copy afterwards.")
+    full = Path(path).expanduser()
+    if set("[]") & set(str(full.absolute())):
+        raise UsageError(
+            f"--{flag}={full.absolute()}: TensorFlow cannot read from a path with square "
+            "brackets. Choose another name."
+        )
+    return full
+
+
+def _versions() -> dict[str, str]:
+    versions = {"tfagents_lite": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str], flag: str = "logdir") -> None:
+        self.path, self._flag = checked_path(path, flag), flag
+        self.config = self.path / "config.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.summary = self.path / "summary.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.exports = self.path / "export"
+
+    def read_config(self) -> dict[str, Any]:
+        try:
+            stored = json.loads(self.config.read_text(encoding="utf-8-sig"))
+            version, _ = stored["format_version"], stored["agent"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise UsageError(
+                f"--{self._flag}={self.path} is no run folder: it has no config.json."
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UsageError(
+                f"{self.config} is not a run's config ({error}). Restore it, or use another folder."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise UsageError(f"{self.path} is from a newer tfagents_lite. Upgrade to open it.")
+        return stored
+
+    def write_config(
+        self, job: Job, resolved: Mapping[str, Any], wrappers: list[str]
+    ) -> dict[str, Any]:
+        """Returns the settings that it wrote."""
+        settings = {"agent": job.agent} | dataclasses.asdict(job.config) | dict(resolved)
+        about = {"applied_wrappers": wrappers, "spaces": dataclasses.asdict(job.spaces)}
+        whole = {"format_version": FORMAT_VERSION, **settings, **about, "versions": _versions()}
+        files.write_json(self.config, whole)
+        return settings
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Holds the folder for one live run. The lock dies with its process."""
+        lock = filelock.FileLock(self.path / ".lock", thread_local=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(
+                f"--logdir={self.path} is in use by a live run. Stop it, or use another folder."
+            ) from None
+        except OSError as error:
+            raise UsageError(f"--logdir={self.path} cannot be written: {error.strerror}.") from None
+        try:
+            ours = (self.metrics, self.summary, self.exports, *self.path.glob("events.out.*"))
+            taken = [
+                p
+                for p in (*ours, *checkpoint.listed(self.checkpoints, "step").values())
+                if p.exists()
+            ]
+            if taken and not self.config.exists():
+                raise UsageError(
+                    f"--logdir={self.path} already holds {taken[0].name} but is not a run folder. "
+                    "Use another."
+                )
+            yield
+        finally:
+            unused = [p.name for p in self.path.iterdir()] == [".lock"]
+            lock.release()
+            if unused:
+                shutil.rmtree(self.path)
+
+    def clear_partial_writes(self) -> None:
+        for parent in (self.path, self.checkpoints, self.exports):
+            for path in parent.glob(f"{files.PARTIAL}*"):
+                files.remove(path)
+
+    def _logs(self) -> list[Path]:
+        return [*self.path.glob(self.metrics.name), *self.path.glob("events.out.tfevents.*")]
+
+    def log_sizes(self) -> dict[str, int]:
+        for path in self._logs():
+            files.sync(path)
+        return {path.name: path.stat().st_size for path in self._logs()}
+
+    def rewind_logs(self, sizes: Mapping[str, int]) -> None:
+        """Drops what was logged after a checkpoint, since those steps are about to be run again."""
+        for path in self._logs():
+            if path.name not in sizes:
+                path.unlink()
+            elif path.stat().st_size > sizes[path.name]:
+                os.truncate(path, sizes[path.name])
+
+    def newest_export(self) -> Path | None:
+        versions = files.numbered(self.exports)
+        return self.exports / str(versions[-1]) if versions else None
+
+    def weights(self, which: str) -> checkpoint.Contents:
+        """The `best` or `latest` checkpoint that can be read. `auto` is the best, if there is one."""
+        kinds = {"best": ["best"], "latest": ["step"], "auto": ["best", "step"]}[which]
+        for path in (
+            p for kind in kinds for p in checkpoint.listed(self.checkpoints, kind).values()
+        ):
+            try:
+                return checkpoint.read(path)
+            except checkpoint.Damaged as error:
+                log.warning("Skipping %s, which is damaged (%s).", path, error)
+        fix = " It was never evaluated: use --checkpoint=latest." if which == "best" else ""
+        raise UsageError(
+            f"{self.path} has no {'readable' if which == 'auto' else which} checkpoint.{fix}"
+        )

@@ -1,0 +1,153 @@
+"""The one compiled loop: collect an unroll, learn from it, and go round again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tfagents_lite.context import Context
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import allow_fusing, fuse, loop, scan, take, tree_map
+from tfagents_lite.types import Agent, Env, Key, Step, Tensor, Unroll
+
+
+def _assign(variables: Any, values: Any) -> None:
+    tree_map(lambda variable, value: variable.assign(value), variables, values)
+
+
+class Loop:
+    """Joins one agent to one batch of envs. Everything it carries between calls is a variable.
+
+    XLA takes as much as it can at once. From the largest program to the smallest, that is the
+    whole loop, collecting and learning apart, or only acting and the optimizer's arithmetic.
+    """
+
+    def __init__(
+        self, agent: Agent, state_size: int, env: Env, context: Context, seed: int
+    ) -> None:
+        self.agent, self.env, self._context = agent, env, context
+        size = context.num_envs
+        first = env.reset(seed)._replace(action=context.spaces.actions.zeros(size))
+        observation = {k: context.variable(f"step/{k}", x) for k, x in first.observation.items()}
+        rest = (context.variable(f"step/{k}", getattr(first, k)) for k in Step._fields[1:])
+        self._step = Step(observation, *rest)
+        self._state = context.variable("state", tf.zeros([size, state_size]))
+        self._key = context.variable("key", keys.fork(keys.new(seed), 2))
+        self._episode = context.variable("episode", tf.zeros([2, size]))  # Return and length.
+        self._discounted = context.variable("discounted_return", tf.zeros([size]))
+        self.fault = tf.Variable([-1, -1], dtype=tf.int64)  # Step and env of a non-finite value.
+        context.keep("local/env", env.variables)
+
+        ring, single = context.ring, context.replicas.strategy is None and context.actors == 1
+        self._fuse_learning = single and context.xla_gradients and not (ring and ring.on_host)
+
+    @property
+    def current(self) -> tuple[Step, Tensor]:
+        return tree_map(tf.convert_to_tensor, (self._step, self._state))
+
+    def cut_episodes(self) -> None:
+        """Ends the running episodes as a time limit would, without logging them."""
+        self._step.last.assign(tf.ones_like(self._step.last))
+        self._episode.assign(tf.zeros_like(self._episode))
+
+    def compile(self) -> Callable[[Tensor, Tensor], Any]:
+        """Traces `run`, once and for all."""
+        config = self._context.config
+        if config.eager:
+            return self.run
+
+        def run(unrolls: Tensor, until: Tensor) -> None:
+            with allow_fusing(config.compile != "graph"):
+                fuse(lambda: self.run(unrolls, until), self._fuse_learning and self.env.compiled)
+
+        count = tf.TensorSpec([], tf.int64)
+        return tf.function(run, autograph=False).get_concrete_function(count, count)
+
+    def run(self, unrolls: Tensor, until: Tensor) -> None:
+        """Runs so many unrolls, or fewer if the step counter reaches `until`.
+
+        It also returns after the first update, since unrolls then become much slower.
+        """
+        context = self._context
+        learning = context.updates > 0
+
+        def once(i: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+            unroll = fuse(self._collect, self.env.compiled)
+
+            def learn() -> Tensor:
+                self._learn(unroll)
+                going = (context.steps < until) & ((context.updates > 0) == learning)
+                return going & (self.fault[0] < 0) if self.env.compiled else going
+
+            return i + 1, fuse(learn, self._fuse_learning)
+
+        loop(
+            lambda i, going: going & (i < unrolls),
+            once,
+            (tf.constant(0, tf.int64), tf.constant(True)),
+        )
+
+    def _collect(self) -> Unroll:
+        actions, base = self._context.spaces.actions, self._key.value()
+
+        def move(carry: tuple[Step, Tensor], t: Tensor) -> Any:
+            def decide() -> Any:
+                decision = self.agent.act(*carry, keys.fork(base, t + 2))
+                return decision, actions.to_env(decision.action)
+
+            decision, action = fuse(decide)
+            arrival = self.env.step(action)._replace(action=decision.action), decision.state
+            return arrival, (arrival, decision.outputs)
+
+        start = self.current
+        _, (arrivals, outputs) = scan(move, start, self._context.config.unroll_length)
+        steps, states = tree_map(lambda x, xs: tf.concat([x[None], xs], 0), start, arrivals)
+        return Unroll(steps, outputs, states)
+
+    def _learn(self, unroll: Unroll) -> None:
+        context, total = self._context, self._context.replicas.total
+        alone = context.replicas.strategy is None
+        key: Key = self._key.value()
+        if context.config.normalize_returns:
+            fuse(lambda: context.rewards.update(unroll, self._discounted, total), alone)
+        self.agent.learn(unroll, keys.fork(key, 1))
+        if context.inputs.variables:  # After learning, which must see what the policy saw.
+            seen = take(unroll.steps.observation, slice(1, None))
+            fuse(lambda: context.inputs.update(seen, total), alone)
+
+        def account() -> Tensor:
+            _assign((self._step, self._state), take((unroll.steps, unroll.states), -1))
+            self._key.assign(keys.fork(key, 0))
+            self._count_episodes(unroll)
+            if self.env.compiled:
+                self._look_for_faults(unroll)
+            return tf.reduce_sum(tf.cast(unroll.valid, tf.int64))
+
+        context.steps.assign_add(total(fuse(account)))
+
+    def _count_episodes(self, unroll: Unroll) -> None:
+        ends = tf.cast(unroll.steps.last[1:], tf.float32)
+        gains = tf.stack([unroll.steps.reward[1:], tf.cast(unroll.valid, tf.float32)])
+        times = tf.range(1.0, ends.shape[0] + 1)[:, None]
+        last_end = tf.reduce_max(ends * times, 0)
+        finished = tf.where(last_end > 0, self._episode, 0.0)
+        closed = tf.reduce_sum(tf.where(times <= last_end, gains, 0.0), 1)
+        still_open = tf.reduce_sum(tf.where(times > last_end, gains, 0.0), 1)
+        self._episode.assign(self._episode - finished + still_open)
+        returns, lengths = tf.unstack(tf.reduce_sum(finished + closed, 1))
+        sums = {"episode/return": returns, "episode/length": lengths}
+        self._context.metrics.add(sums, tf.reduce_sum(ends))
+
+    def _look_for_faults(self, unroll: Unroll) -> None:
+        """The Gymnasium adapter checks its own values; a compiled env's are checked here."""
+        steps = take(unroll.steps, slice(1, None))
+        bad = ~tf.math.is_finite(steps.reward)
+        for x in steps.observation.values():
+            if x.dtype.is_floating:
+                bad |= ~tf.reduce_all(tf.math.is_finite(x), list(range(2, len(x.shape))))
+        size = bad.shape.num_elements()
+        places = tf.reshape(tf.range(size, dtype=tf.int64), bad.shape)
+        first = tf.reduce_min(tf.where(bad, places, tf.constant(size, tf.int64)))
+        found = tf.stack([self._context.steps + first + 1, first % bad.shape[1]])
+        self.fault.assign(tf.where(first < size, found, self.fault))

@@ -1,0 +1,271 @@
+"""A run from start to export: between calls of the loop it logs, evaluates and saves."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import signal
+import time
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any
+
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.errors import Aborted, TrainingError, log
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.runtime import export, files, strategies
+from tfagents_lite.runtime.evaluation import Evaluator
+from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.runtime.job import Job
+from tfagents_lite.runtime.learner import Learner
+from tfagents_lite.runtime.pace import Pace
+from tfagents_lite.runtime.progress import Progress
+from tfagents_lite.runtime.saving import Saver
+from tfagents_lite.runtime.serving import Served
+from tfagents_lite.runtime.signals import Interrupted, StopRequest
+from tfagents_lite.runtime.strategies import anyone, chiefs_number
+from tfagents_lite.runtime.summaries import Summaries
+from tfagents_lite.types import Array
+
+SECONDS_BETWEEN_PICTURES = 60
+ANIMATION_FRAMES = 150
+PROFILED_UNROLLS = 3
+
+
+def train(
+    job: Job,
+    source: EnvSource,
+    weights: Mapping[str, Array] | None = None,
+    until: int | None = None,
+) -> Generator[Progress, None, None]:
+    """Trains up to step `until`, by default the total. Closing the generator ends the run there."""
+    folder = RunFolder(job.config.logdir)
+    with contextlib.ExitStack() as stack:
+        if strategies.is_chief(job.config):
+            stack.enter_context(folder.claimed())
+        config = dataclasses.replace(job.config, threads=strategies.set_threads(job.config))
+        replicas = strategies.make_replicas(config)
+        job = dataclasses.replace(job, config=config)
+        stop = stack.enter_context(StopRequest())  # After the strategy, which takes SIGTERM.
+        if replicas.chief:
+            source.announce()
+        learner = stack.enter_context(contextlib.closing(Learner(job, source, replicas, weights)))
+        with _disk_errors(folder):
+            trainer = _Trainer(job, source, folder, learner, stop, stack)
+            with contextlib.suppress(GeneratorExit):
+                yield from trainer.run(config.total_steps if until is None else until)
+            trainer.finish()
+
+
+@contextlib.contextmanager
+def _disk_errors(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, tf.errors.OpError) as error:
+        if not isinstance(error, OSError) and str(folder.path) not in str(error):
+            raise
+        raise TrainingError(
+            f"Cannot write to {folder.path} ({str(error)[-200:]}). Earlier checkpoints are intact: "
+            "make room, then run the same command to resume."
+        ) from None
+
+
+class _Trainer:
+    def __init__(
+        self,
+        job: Job,
+        source: EnvSource,
+        folder: RunFolder,
+        learner: Learner,
+        stop: StopRequest,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self._job, self._config, self._source = job, job.config, source
+        self._folder, self._learner, self._stop, self._stack = folder, learner, stop, stack
+        self._replicas = learner.context.replicas
+        self._saver, self._pace = Saver(folder, learner), Pace()
+        self._served = Served(learner.policy, learner.context)
+        self._evaluator: Evaluator | None = None
+        self._returns: dict[str, float | None] = {"episode/return": None, "eval/return": None}
+        self._profile_due = self._config.profile
+
+        restored = self._saver.restore()
+        state = restored or {}
+        self._resumed_from = self._logged = learner.steps
+        self._saved = -1 if restored is None else learner.steps
+        self._evaluated = int(chiefs_number(self._replicas, state.get("evaluated", -1)))
+        self._pictured = time.monotonic()
+        self._started = time.monotonic() - state.get("seconds", 0.0)
+        self._best = self._saver.best_return()
+        self._summaries = self._open_logs(state.get("logs", {})) if self._replicas.chief else None
+        if restored is None and self._config.checkpoint_every:
+            self._save()
+        elif learner.steps and self._replicas.chief:
+            log.info("Resuming %s from step %s.", folder.path, f"{learner.steps:,}")
+
+    def _open_logs(self, sizes: Mapping[str, int]) -> Summaries:
+        folder = self._folder
+        folder.clear_partial_writes()
+        folder.rewind_logs(sizes)
+        settings = folder.write_config(
+            self._job, self._learner.context.resolved, self._source.wrappers
+        )
+        summaries = self._stack.enter_context(contextlib.closing(Summaries(folder)))
+        summaries.settings(self._learner.steps, settings)
+        if not sizes:
+            summaries.graph(self._served.concrete())
+        return summaries
+
+    def run(self, total: int) -> Iterator[Progress]:
+        config, learner = self._config, self._learner
+        periods = [
+            config.log_every,
+            config.checkpoint_every,
+            config.eval_episodes and config.eval_every,
+        ]
+        while learner.steps < total and not anyone(self._replicas, self._good_enough()):
+            if anyone(self._replicas, self._stop.made()):
+                self._interrupt()
+            steps = learner.steps
+            self._advance(min([total, *((steps // p + 1) * p for p in periods if p)]))
+            ended, row = learner.steps >= total, {}
+            if self._due(config.eval_every, self._evaluated) or ended:
+                row = self._evaluate()
+            saving = self._due(config.checkpoint_every, self._saved)
+            if row or saving or ended or self._due(config.log_every, self._logged):
+                row = self._log(row)
+            if saving:
+                self._save()
+            self._returns |= {
+                k: v for k, v in (learner.metrics() | row).items() if k in self._returns
+            }
+            speed, returns = self._pace.recent, self._returns.values()
+            yield Progress(learner.steps, total, learner.updates, speed, *returns, row)  # type: ignore[call-arg]
+
+    def _due(self, period: int | None, last: int) -> bool:
+        return bool(period) and self._learner.steps // period > max(last, 0) // period  # type: ignore[operator]
+
+    def _good_enough(self) -> bool:
+        target = self._config.stop_at_return
+        return target is not None and self._best is not None and self._best >= target
+
+    def _advance(self, until: int) -> None:
+        learner, config = self._learner, self._config
+        steps, learning = learner.steps, learner.updates > 0
+        unrolls = int(chiefs_number(self._replicas, self._pace.unrolls))
+        # Workers must all finish the unroll that they are in.
+        impatient = self._stop.overdue if self._replicas.workers == 1 else lambda: False
+        if self._profile_due and learning and steps > self._resumed_from:
+            self._profile_due = False
+            tracing = self._replicas.chief
+            with (
+                tf.profiler.experimental.Profile(str(self._folder.path))
+                if tracing
+                else contextlib.nullcontext()
+            ):
+                learner.advance(PROFILED_UNROLLS, until, impatient)
+            return
+        start = time.perf_counter()
+        learner.advance(unrolls, until, impatient)
+        per_unroll = config.num_envs * config.unroll_length * self._replicas.workers
+        seconds = time.perf_counter() - start
+        self._pace.note(learner.steps - steps, seconds, per_unroll, learning, learner.updates > 0)
+
+    def _evaluate(self) -> dict[str, float]:
+        """Evaluates on the chief, and keeps the weights if none have done better."""
+        config, steps, row = self._config, self._learner.steps, {}
+        if config.eval_episodes and self._replicas.chief:
+            if self._evaluator is None:
+                served, episodes = self._served, config.eval_episodes
+                self._evaluator = Evaluator(
+                    served, served.state_size, self._source, episodes, config.eval_max_steps
+                )
+                self._stack.callback(self._evaluator.close)
+            try:
+                result = self._evaluator(derive_seed(config.seed, steps), stop=self._stop.made)
+                row = {"eval/return": result.mean_return, "eval/length": result.mean_length}
+            except Aborted:
+                pass
+            if row and (self._best is None or result.mean_return >= self._best):
+                self._saver.save_best(result.mean_return)
+                self._best = result.mean_return
+        if anyone(self._replicas, bool(config.eval_episodes and self._replicas.chief and not row)):
+            self._interrupt()
+        self._evaluated = steps
+        return row
+
+    def _log(self, row: Mapping[str, float]) -> dict[str, float]:
+        learner = self._learner
+        row = learner.drain_metrics() | dict(row)
+        row |= {"updates": learner.updates, "seconds": round(time.monotonic() - self._started, 3)}
+        if self._pace.recent:
+            row["speed/steps_per_second"] = self._pace.recent
+        self._logged = learner.steps
+        if self._summaries:
+            self._summaries.scalars(learner.steps, row)
+            drawing = "eval/return" in row or not self._config.eval_episodes
+            if drawing and time.monotonic() > self._pictured + SECONDS_BETWEEN_PICTURES:
+                self._draw(self._summaries)
+        return row
+
+    def _draw(self, summaries: Summaries) -> None:
+        steps = self._learner.steps
+        summaries.pictures(steps, self._learner.pictures())
+        if self._evaluator and (
+            frames := self._evaluator.film(self._config.seed % 2**31, ANIMATION_FRAMES)
+        ):
+            summaries.animation(steps, frames, self._source.fps)
+        self._pictured = time.monotonic()
+
+    def _save(self) -> None:
+        logs = self._folder.log_sizes() if self._replicas.chief else {}
+        seconds = time.monotonic() - self._started
+        self._saver.save({"evaluated": self._evaluated, "seconds": seconds, "logs": logs})
+        self._saved = self._learner.steps
+
+    def _interrupt(self) -> None:
+        if self._saved != self._learner.steps:
+            self._save()
+        raise Interrupted(
+            f"Stopped, and saved at step {self._learner.steps:,} in {self._folder.path}. "
+            "The same command resumes it.",
+            self._stop.number or signal.SIGTERM,
+        )
+
+    def finish(self) -> None:
+        learner, folder = self._learner, self._folder
+        trained = learner.steps > self._resumed_from
+        unevaluated = self._evaluated != learner.steps and learner.steps > 0
+        row = self._evaluate() if unevaluated else {}
+        if self._logged != learner.steps:
+            self._log(row)
+        if self._summaries and trained:
+            self._draw(self._summaries)
+        if trained or unevaluated or self._saved != learner.steps:
+            self._save()
+        if not self._replicas.chief or self._already_finished():
+            return
+        which = "latest" if self._best is None or not self._config.eval_episodes else "best"
+        path = export.write(self._job, folder, which, folder.exports)
+        summary: dict[str, Any] = {
+            "steps": learner.steps,
+            "updates": learner.updates,
+            "seconds": round(time.monotonic() - self._started, 3),
+            "steps_per_second": self._pace.overall,
+            "eval_mean_return": self._best if which == "best" else None,
+            "resumed_from_step": self._resumed_from,
+            "export": str(path.relative_to(folder.path)),
+            "exported_weights": which,
+        }
+        files.write_json(folder.summary, summary)
+
+    def _already_finished(self) -> bool:
+        try:
+            summary = json.loads(self._folder.summary.read_text())
+            return (
+                summary["steps"] == self._learner.steps
+                and (self._folder.path / summary["export"]).is_dir()
+            )
+        except (OSError, ValueError, KeyError):
+            return False

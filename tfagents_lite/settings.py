@@ -1,0 +1,176 @@
+"""Resolves options: defaults, then a preset or a run's saved settings, then what the user gave."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from tfagents_lite import agents
+from tfagents_lite.config import Config, EnvConfig, parse_option
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.envs.spaces import Spaces
+from tfagents_lite.errors import UsageError, log, suggest
+from tfagents_lite.imports import name_of
+from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.runtime.job import Job
+from tfagents_lite.runtime.strategies import cores
+
+T = TypeVar("T")
+
+# These describe one launch, so a resumed run does not inherit them.
+_PER_LAUNCH = ("logdir", "eager", "profile", "stop_at_return", "strategy", "num_workers")
+
+
+def _names(cls: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(cls)]
+
+
+def _only(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[name] for name in _names(cls) if name in values}
+
+
+def _parsed(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    for name in given.keys() - _names(cls):
+        raise UsageError(f"There is no option --{name} here.{suggest(name, _names(cls), '--')}")
+    return {name: parse_option(cls, name, value) for name, value in given.items()}
+
+
+def build(cls: type[T], given: Mapping[str, Any]) -> T:
+    """A command's options, from keyword arguments."""
+    return cls(**_parsed(cls, given))
+
+
+def resolve(agent: str, options: Mapping[str, Any]) -> tuple[Job, EnvSource]:
+    """`env` and `network` may be functions. Everything else is as on the command line."""
+    module, given = agents.find(agent), dict(options)
+    functions = {name: given[name] for name in ("env", "network") if callable(given.get(name))}
+    given |= {name: name_of(function) for name, function in functions.items()}
+    given = _parsed(module.Config, given)
+    if not given.get("logdir"):
+        asked = module.Config(**given)
+        name = re.sub(r"[^\w.-]+", "-", asked.env).strip("-")
+        given["logdir"] = f"runs/{agent}-{name}-seed{asked.seed}"
+
+    def probe(values: Mapping[str, Any]) -> EnvSource:
+        whole = dataclasses.asdict(module.Config(**values))
+        return EnvSource(EnvConfig(**_only(EnvConfig, whole)), functions.get("env"))
+
+    folder = RunFolder(given["logdir"])
+    if folder.config.exists():
+        stored = folder.read_config()
+        values = _resumed(agent, module, folder, stored, given)
+        source = probe(values)
+        check_spaces(Spaces.from_json(stored["spaces"]), source, folder)
+    else:
+        source = probe(given)
+        values = _preset(agent, module, given.get("preset", "auto"), source) | given
+        if not dataclasses.asdict(source.config).items() >= _only(EnvConfig, values).items():
+            source = probe(values)
+    _check_actions(agent, module, source.spaces)
+    config = _completed(module.Config(**values), source)
+    return Job(agent, module, config, source.spaces, functions.get("network")), source
+
+
+def stored_job(folder: RunFolder, network: Any = None) -> Job:
+    """The job of a run, from its folder alone."""
+    stored = folder.read_config()
+    module = agents.find(stored["agent"])
+    config = module.Config(**_only(module.Config, stored))
+    return Job(stored["agent"], module, config, Spaces.from_json(stored["spaces"]), network)
+
+
+def _preset(agent: str, module: Any, name: str, source: EnvSource) -> dict[str, Any]:
+    """`auto` lays the presets for the kind of observation, of action and the env over each other."""
+    if name == "auto":
+        actions = "continuous" if source.spaces.actions.kind == "Box" else "discrete"
+        layers = ["atari" if source.atari else source.spaces.kind, actions, source.name]
+        return {k: v for layer in layers for k, v in module.PRESETS.get(layer, {}).items()}
+    if name != "none" and name not in module.PRESETS:
+        choices = ", ".join(["auto", "none", *module.PRESETS])
+        raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")
+    return dict(module.PRESETS.get(name, {}))
+
+
+def _resumed(
+    agent: str, module: Any, folder: RunFolder, stored: Mapping[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    way_out = "Use another --logdir; --init_from starts it from this run's weights."
+    if stored["agent"] != agent:
+        raise UsageError(f"{folder.path} holds a run of {stored['agent']}, not {agent}. {way_out}")
+    saved = dataclasses.asdict(module.Config(**_only(module.Config, stored)))
+    values = {name: value for name, value in saved.items() if name not in _PER_LAUNCH}
+    changed = {k: v for k, v in given.items() if k in values and v != values[k]}
+    for field in dataclasses.fields(module.Config):
+        if field.name in changed and field.metadata["fixed"]:
+            if changed.pop(field.name) in (None, "auto") and field.name != "preset":
+                continue
+            old, new = (json.dumps(side[field.name]) for side in (saved, given))
+            raise UsageError(
+                f"{folder.path} holds a run with --{field.name}={old}, not {new}. {way_out}"
+            )
+    for name in changed.keys() - {"total_steps"}:
+        log.warning("--%s changes from %s to %s.", name, saved[name], changed[name])
+    return dict(given) | values | changed
+
+
+def check_spaces(saved: Spaces, source: EnvSource, folder: RunFolder) -> None:
+    for part, old, new in (
+        ("observations", saved.fields, source.spaces.fields),
+        ("actions", saved.actions, source.spaces.actions),
+    ):
+        if old != new:
+            raise UsageError(
+                f"{source.config.env} has other {part} than the run in {folder.path} was trained "
+                f"on: {new}, not {old}. Use the same env, or another --logdir."
+            )
+
+
+def _check_actions(agent: str, module: Any, spaces: Spaces) -> None:
+    kind = spaces.actions.kind
+    needs_bounds = getattr(module, "NEEDS_BOUNDS", False) and not spaces.actions.bounded
+    if kind in module.ACTIONS and not needs_bounds:
+        return
+    others = {name: agents.find(name) for name in agents.names()}
+    able = [
+        name
+        for name, other in others.items()
+        if kind in other.ACTIONS
+        and (spaces.actions.bounded or not getattr(other, "NEEDS_BOUNDS", False))
+    ]
+    why = (
+        "scales its actions to their bounds, and this Box is unbounded"
+        if kind in module.ACTIONS
+        else f"cannot take {kind} actions"
+    )
+    raise UsageError(f"{agent} {why}. These agents can serve this env: {', '.join(able)}.")
+
+
+def _completed(config: Config, source: EnvSource) -> Config:
+    """Fills in what is left at auto, and refuses options that contradict each other."""
+    if getattr(config, "actors", 1) > 1 and config.strategy != "single":
+        raise UsageError(
+            f"--actors above 1 does not work with --strategy={config.strategy}. Use --actors=1 "
+            "and more --num_envs, or train_a2c, to train synchronously."
+        )
+    if config.stop_at_return is not None and not config.eval_episodes:
+        raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")
+    if config.num_workers and config.strategy == "single":
+        raise UsageError("--num_workers needs --strategy=mirrored or multi_worker.")
+    if config.eager and config.precision != "float32":
+        raise UsageError("--eager runs in float32. Drop --precision.")
+    widest = max(config.hidden_sizes or (64,))
+    small = source.spaces.kind == "vector" and not config.network
+    small = small and widest**2 * getattr(config, "batch_size", 64) < 2**23
+    tenth = max(config.total_steps // 10, 1000)
+    automatic = {
+        "eval_every": min(tenth, 250_000),
+        "checkpoint_every": min(tenth, 500_000),
+        "log_every": min(max(config.total_steps // 100, 100), 50_000),
+        "threads": 1 if small else max(1, cores() // getattr(config, "actors", 1)),
+    }
+    return dataclasses.replace(
+        config, **{k: v for k, v in automatic.items() if getattr(config, k) is None}
+    )

@@ -18,7 +18,8 @@ from tfagents_lite.config import EnvConfig, Options, option, options
 from tfagents_lite.envs.source import EnvSource, make_single
 from tfagents_lite.errors import UsageError, log
 from tfagents_lite.imports import name_of
-from tfagents_lite.runtime import animation, checkpoint as checkpoints, exported, files, trainer
+from tfagents_lite.runtime import animation, exported, files, trainer
+from tfagents_lite.runtime import checkpoint as checkpoints
 from tfagents_lite.runtime import export as exporter
 from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
 from tfagents_lite.runtime.folder import RunFolder, checked_path

@@ -33,6 +33,10 @@ class Loss(NamedTuple):
     columns: Tensor | None = None  # [B]: one number per column, such as a new priority.
 
 
+def weighted_sums(terms: dict[str, Tensor], weight: Tensor) -> dict[str, Tensor]:
+    return {name: tf.reduce_sum(weight * term) for name, term in terms.items()}
+
+
 class Rule:
     """Adam or RMSProp over packs of `weights`. Asynchronous actors share one."""
 

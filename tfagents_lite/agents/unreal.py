@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from tfagents_lite.agents.parts import actor_critic
-from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, Prediction, weighted_sums
+from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, Prediction
 from tfagents_lite.config import AsyncConfig, ReplayConfig, option, options
 from tfagents_lite.context import Context
 from tfagents_lite.errors import log
@@ -19,7 +19,7 @@ from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops import auxiliary, keys, value
 from tfagents_lite.ops.control import fuse, take, tree_map, when
 from tfagents_lite.ops.returns import Transitions, lambda_returns
-from tfagents_lite.optimize import Loss
+from tfagents_lite.optimize import Loss, weighted_sums
 from tfagents_lite.replay import samplers
 from tfagents_lite.replay.ring import Place
 from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll

@@ -15,6 +15,10 @@ from tfagents_lite.imports import import_module, import_object
 _OURS = {
     "Maze-v0": ("maze:Maze", 500),
     "Recall-v0": ("recall:Recall", None),
+    "CartPole-v1": ("classic:CartPole", 500),
+    "Pendulum-v1": ("classic:Pendulum", 200),
+    "Acrobot-v1": ("classic:Acrobot", 500),
+    "MountainCar-v0": ("classic:MountainCar", 200),
 }
 # How an id starts: the module that registers it, and our extra that installs that.
 _FAMILIES = {

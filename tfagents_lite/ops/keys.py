@@ -68,9 +68,9 @@ def categorical(key: Key, logits: Tensor) -> Tensor:
     return tf.argmax(logits - tf.math.log(-tf.math.log(uniform(key, shape_of(logits)))), -1)
 
 
-def permutation(key: Key, size: int) -> Tensor:
-    # The low bits hold the index, so no two sort keys tie and one plain sort is enough.
-    return tf.sort(_bits(key, [size], 31) * size + tf.range(size, dtype=tf.int64)) % size
+def permutations(key: Key, count: int, size: int) -> Tensor:
+    """[count, size] orders of range(size)."""
+    return tf.argsort(tf.cast(_bits(key, [count, size], 31), tf.int32), stable=True)
 
 
 def poisson(key: Key, mean: float) -> Tensor:

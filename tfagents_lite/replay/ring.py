@@ -98,7 +98,7 @@ class Ring:
         }
         rows = (self.written + tf.range(length, dtype=tf.int64)) % self.rows
         for name, column in self._columns.items():
-            column.scatter_nd_update(rows[:, None], values[name])
+            column.scatter_update(tf.IndexedSlices(values[name], rows))
         self.written.assign_add(length)
 
     def _read(self, name: str, place: Place) -> Tensor:

@@ -124,7 +124,7 @@ class Learner:
     def _raise_env_failure(self) -> None:
         failure = next((host.failure for host in self._hosts if host.failure), None)
         if failure is None:
-            raise  # noqa: PLE0704 - called while handling TensorFlow's own error
+            raise
         if isinstance(failure, UsageError):
             raise failure from None
         if not isinstance(failure, Aborted):

@@ -7,7 +7,6 @@ import os
 from typing import Any
 
 from tfagents_lite.config import Config
-from tfagents_lite.errors import UsageError, log
 from tfagents_lite.lazy import tf
 from tfagents_lite.replicas import Replicas
 

@@ -11,7 +11,8 @@ from tfagents_lite.networks.distributions import Distribution, masked, parameter
 from tfagents_lite.ops import policy as policy_ops
 from tfagents_lite.ops import value as value_ops
 from tfagents_lite.ops.control import take
-from tfagents_lite.types import Decision, Key, Step, Tensor
+from tfagents_lite.ops.returns import lambda_returns
+from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
 
 ACTIONS = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
 
@@ -40,6 +41,7 @@ class Prediction(NamedTuple):
 class ActorCritic:
     def __init__(self, config: ActorCriticConfig, context: Context, **torso: Any) -> None:
         self._spaces = spaces = context.spaces
+        self._rewards, self._lambda = context.rewards, config.gae_lambda
         policy, value = {"policy": (parameter_count(spaces.actions), 0.01)}, {"value": (1, 1.0)}
         shared = spaces.kind != "vector" if config.shared_torso is None else config.shared_torso
         context.resolved["shared_torso"] = shared
@@ -82,6 +84,13 @@ class ActorCritic:
         shown = self.distribution(outputs["parameters"]).outputs()
         return Decision(action, shown | {"value": outputs["value"]}, state)
 
+    def targets(self, unroll: Unroll) -> tuple[Tensor, Tensor]:
+        """Value targets and advantages [T, B], from the values that acting produced."""
+        final, _ = self.unroll(take(unroll.steps, slice(-1, None)), unroll.states[-1])
+        values = tf.concat([unroll.outputs["value"], final.value], 0)
+        target = lambda_returns(self._rewards.transitions(unroll.steps), values, self._lambda)
+        return target, target - values[:-1]
+
     def losses(
         self, predicted: Prediction, action: Tensor, advantage: Tensor, target: Tensor
     ) -> dict[str, Tensor]:
@@ -92,10 +101,6 @@ class ActorCritic:
             "loss/value": value_ops.squared(predicted.value, target),
             "train/entropy": distribution.entropy(),
         }
-
-
-def weighted_sums(terms: dict[str, Tensor], weight: Tensor) -> dict[str, Tensor]:
-    return {name: tf.reduce_sum(weight * term) for name, term in terms.items()}
 
 
 def combine(terms: dict[str, Tensor], value_weight: float, entropy_weight: Tensor) -> Tensor:

@@ -163,7 +163,7 @@ def _completed(config: Config, source: EnvSource) -> Config:
         raise UsageError("--eager runs in float32. Drop --precision.")
     widest = max(config.hidden_sizes or (64,))
     small = source.spaces.kind == "vector" and not config.network
-    small = small and widest**2 * getattr(config, "batch_size", 64) < 2**23
+    small = small and widest**2 * (getattr(config, "batch_size", None) or 64) < 2**23
     tenth = max(config.total_steps // 10, 1000)
     automatic = {
         "eval_every": min(tenth, 250_000),

@@ -24,7 +24,7 @@ class Prioritized:
 
     def __init__(self, ring: Ring, length: int, alpha: float, by_rank: bool) -> None:
         self._ring, self._length, self._alpha, self._by_rank = ring, length, alpha, by_rank
-        self._size = ring.rows * ring.envs
+        self._size = ring.size
         self._tree = SumTree(self._size)
         self._top = tf.Variable(1.0, trainable=False)  # The highest loss so far.
         self.variables = {"top": self._top} | self._tree.variables
@@ -37,7 +37,7 @@ class Prioritized:
             self.variables |= {"ranked": self._ranked, "due": self._due}
 
     def _index(self, place: Place) -> Tensor:
-        return tf.reshape(place.row % self._ring.rows * self._ring.envs + place.env, [-1])
+        return tf.reshape(self._ring.slot(place), [-1])
 
     def _set(self, place: Place, loss: Tensor, usable: Tensor) -> None:
         index, loss = self._index(place), tf.reshape(loss, [-1])

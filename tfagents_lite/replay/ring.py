@@ -57,7 +57,7 @@ class Ring:
     def __init__(
         self, spaces: Spaces, rows: int, envs: int, extras: Mapping[str, int], sharers: int = 1
     ) -> None:
-        self.rows, self.envs = rows, envs
+        self.rows, self.envs, self.size = rows, envs, rows * envs
         self._spaces = spaces
         self.history = spaces.frame_stack - 1  # Older rows that an observation is made from.
         action = spaces.actions.zeros(1)
@@ -72,11 +72,11 @@ class Ring:
                 f"Replay would take {self.bytes * sharers / 1e9:,.1f} GB, and this machine has "
                 f"{available_memory() / 1e9:,.1f} GB. Lower --replay_capacity."
             )
-        self._chunk = max(1, _CHUNK_BYTES // row_bytes)
+        self._chunk = max(1, _CHUNK_BYTES * envs // row_bytes)
         self.on_host = spaces.kind == "image" or self.bytes > 2**30
         with tf.device("CPU:0") if self.on_host else contextlib.nullcontext():
             self._columns = {
-                name: tf.Variable(tf.zeros([rows, envs, *shape], dtype), trainable=False)
+                name: tf.Variable(tf.zeros([rows * envs, *shape], dtype), trainable=False)
                 for name, (shape, dtype) in columns.items()
             }
         self.written = tf.Variable(0, dtype=tf.int64, trainable=False)
@@ -96,13 +96,18 @@ class Ring:
             "action": steps.action,
             "signals": tf.stack([steps.reward, *flags], -1),
         }
-        rows = (self.written + tf.range(length, dtype=tf.int64)) % self.rows
+        count = length * self.envs
+        slots = (self.written * self.envs + tf.range(count, dtype=tf.int64)) % self.size
         for name, column in self._columns.items():
-            column.scatter_update(tf.IndexedSlices(values[name], rows))
+            flat = tf.reshape(values[name], [count, *column.shape[1:]])
+            column.scatter_update(tf.IndexedSlices(flat, slots))
         self.written.assign_add(length)
 
+    def slot(self, place: Place) -> Tensor:
+        return place.row % self.rows * self.envs + place.env
+
     def _read(self, name: str, place: Place) -> Tensor:
-        return self._columns[name].gather_nd(tf.stack([place.row % self.rows, place.env], -1))
+        return self._columns[name].sparse_read(self.slot(place))
 
     def signals(self, place: Place) -> Step:
         """Steps without their observations or actions."""
@@ -134,16 +139,13 @@ class Ring:
 
         return fuse(blank_earlier_episodes)
 
-    def _chunks(self) -> Iterator[tuple[int, Tensor]]:
-        filled = min(int(self.written), self.rows)
-        for start in range(0, filled, self._chunk):
-            yield start, tf.range(start, min(start + self._chunk, filled), dtype=tf.int64)[:, None]
-
     def snapshot(self) -> Iterator[tuple[str, Array]]:
         yield "written", self.written.numpy()
-        for start, rows in self._chunks():
+        filled = min(int(self.written) * self.envs, self.size)
+        for start in range(0, filled, self._chunk):
+            slots = np.arange(start, min(start + self._chunk, filled))
             for name, column in self._columns.items():
-                yield f"{name}/{start}", column.gather_nd(rows).numpy()
+                yield f"{name}/{start}", column.sparse_read(slots).numpy()
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         self.written.assign(arrays["written"])
@@ -151,5 +153,5 @@ class Ring:
             name, _, start = key.rpartition("/")
             if name:
                 chunk = arrays[key]
-                rows = int(start) + np.arange(len(chunk), dtype=np.int64)
-                self._columns[name].scatter_nd_update(rows[:, None], chunk)
+                slots = int(start) + np.arange(len(chunk))
+                self._columns[name].scatter_update(tf.IndexedSlices(chunk, slots))

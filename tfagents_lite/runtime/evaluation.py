@@ -11,7 +11,7 @@ import numpy as np
 
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.errors import Aborted, TrainingError, log
-from tfagents_lite.lazy import tf
+from tfagents_lite.lazy import silenced, tf
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.control import tree_map
 from tfagents_lite.ops.keys import derive_seed
@@ -173,7 +173,8 @@ class Evaluator:
         frame = None
         if not self._cannot_render:
             try:
-                frame = self._env.render()
+                with silenced():  # SDL complains when there is no display.
+                    frame = self._env.render()
             except Exception as error:  # A missing animation must not end a run.
                 self._cannot_render = True
                 log.warning("The env cannot be drawn for an animation: %s", error)

@@ -180,7 +180,7 @@ class Agent:
             terms |= weighted_sums({"loss/value_replay": error}, replayed.weight)
         if policy.pixel_head:
             maps = policy.pixel_head(again.features)
-            error = fuse(lambda: self._pixel_error(maps, replayed))
+            error = fuse(lambda: self.pixel_error(maps, replayed.steps))
             terms |= weighted_sums({"loss/pixel_control": error}, replayed.weight)
         if policy.reward_head:
             error = auxiliary.reward_prediction(
@@ -201,10 +201,10 @@ class Agent:
         frames = as_picture(field, steps.observation[field.name])
         return auxiliary.pixel_change(tf.reshape(frames, [*steps.first.shape, *frames.shape[1:]]))
 
-    def _pixel_error(self, maps: Tensor, replayed: Sequence) -> Tensor:
+    def pixel_error(self, maps: Tensor, steps: Step) -> Tensor:
         """n-step Q-learning, in each cell, on how much that cell changes."""
         assert self._policy.pixel_head is not None
-        steps, q = replayed.steps, self._policy.pixel_head.q_values(maps)
+        q = self._policy.pixel_head.q_values(maps)
         mask = self._context.spaces.mask(steps.observation)
         best = tf.reduce_max(masked(q, None if mask is None else mask[:, :, None, None]), -1)
         discount = tf.where(steps.terminal[1:], 0.0, self._config.pixel_control_gamma)

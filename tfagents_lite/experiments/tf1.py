@@ -117,6 +117,10 @@ def _dqn(saved: _Checkpoint) -> Converted:
     return weights, {"hidden_sizes": [len(bias) for bias in hidden[1::2]]}
 
 
+def convert(agent: str, checkpoint: str) -> Converted:
+    return {"unreal": _unreal, "dqn": _dqn}[agent](_Checkpoint(checkpoint))
+
+
 def import_tf1(
     agent: str, checkpoint: api.Location, env: api.EnvLike, logdir: api.Location, **options: Any
 ) -> api.Run:
@@ -130,7 +134,7 @@ def import_tf1(
             raise UsageError(f"--{flag} is required.")
     if RunFolder(logdir).config.exists():
         raise UsageError(f"--logdir={asked.logdir} already holds a run. Use a new folder.")
-    weights, implied = {"unreal": _unreal, "dqn": _dqn}[agent](_Checkpoint(asked.checkpoint))
+    weights, implied = convert(agent, asked.checkpoint)
     job, source = settings.resolve(
         agent, {"preset": "tf1", **implied, **options, "env": env, "logdir": logdir}
     )

@@ -73,7 +73,7 @@ class Loop:
         learning = context.updates > 0
 
         def once(i: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-            unroll = fuse(self._collect, self.env.compiled)
+            unroll = fuse(self.collect, self.env.compiled)
 
             def learn() -> Tensor:
                 self._learn(unroll)
@@ -88,7 +88,7 @@ class Loop:
             (tf.constant(0, tf.int64), tf.constant(True)),
         )
 
-    def _collect(self) -> Unroll:
+    def collect(self) -> Unroll:
         actions, base = self._context.spaces.actions, self._key.value()
 
         def move(carry: tuple[Step, Tensor], t: Tensor) -> Any:

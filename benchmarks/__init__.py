@@ -1,0 +1,1 @@
+"""Long learning runs and timings. Nothing here is part of the tests."""

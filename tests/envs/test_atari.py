@@ -1,0 +1,84 @@
+import ale_py
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from tests.helpers import resolve
+from tfagents_lite.config import EnvConfig
+from tfagents_lite.envs.atari import Atari
+from tfagents_lite.envs.source import make_single
+
+
+def game(name, size=1, **options):
+    return Atari(gym.spec(name), EnvConfig(**options), size)
+
+
+@pytest.mark.parametrize(("name", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0)])
+def test_four_frames_a_step_and_the_ids_stickiness(name, sticky, monkeypatch):
+    made, real = [], ale_py.AtariVectorEnv
+    monkeypatch.setattr(
+        ale_py, "AtariVectorEnv", lambda **kw: made.append((kw, real(**kw))) or made[-1][1]
+    )
+    game(name).reset(0)
+    ((arguments, ale),) = made
+    frames = [ale.step(np.zeros(1, int))[4]["episode_frame_number"][0] for _ in range(3)]
+    assert np.diff(frames).tolist() == [4, 4]
+    assert arguments["repeat_action_probability"] == sticky
+
+
+@pytest.mark.parametrize(
+    ("agent", "shape"), [("unreal", (84, 84, 3)), ("dqn", (4, 84, 84)), ("drqn", (84, 84, 1))]
+)
+def test_each_agent_gets_its_frames(agent, shape):
+    (field,) = resolve(agent, "ALE/Pong-v5")[1].spaces.fields
+    assert (field.shape, field.dtype) == (shape, "uint8")
+
+
+def test_a_lost_life_is_terminal_and_the_game_goes_on():
+    breakout = game("ALE/Breakout-v5", terminal_on_life_loss=True)
+    step, lives = breakout.reset(0), []
+    while not step.last[0]:
+        step = breakout.step(np.array([1]))
+        if step.terminal[0]:
+            lives.append(breakout.lives[0])
+    assert lives == [4, 3, 2, 1, 0]
+    assert breakout.step(np.array([1])).first[0]
+    assert breakout.lives[0] == 5
+
+
+def test_scores_are_not_clipped():
+    invaders = game("ALE/SpaceInvaders-v5")
+    invaders.reset(0)
+    assert max(invaders.step(np.array([1])).reward[0] for _ in range(200)) >= 5
+
+
+def test_a_time_limit_restarts_the_game_and_its_stack():
+    pong = game("ALE/Pong-v5", 2, max_episode_steps=5)
+    pong.reset(0)
+    steps = [pong.step(np.array([2, 3])) for _ in range(12)]
+    assert [t for t, step in enumerate(steps) if step.last.all()] == [4, 10]
+    assert not any(step.terminal.any() for step in steps)
+    stacks = [step.observation["observation"][0] for step in steps]
+    np.testing.assert_array_equal(stacks[4][:-1], stacks[3][1:])
+    assert stacks[5].any((1, 2)).tolist() == [False, False, False, True]
+
+
+def test_flicker_blanks_frames():
+    pong = game("ALE/Pong-v5", atari_frames="grey", flicker=0.5)
+    pong.reset(0)
+    shown = [pong.step(np.array([0])).observation["observation"].any() for _ in range(200)]
+    assert np.mean(shown) == pytest.approx(0.5, abs=0.1)
+
+
+def test_the_rendering_shows_the_game_that_is_played():
+    env = make_single(EnvConfig(env="ALE/Pong-v5", atari_frames="rgb"), render=True)
+    env.reset(seed=3)
+    for action in np.random.default_rng(0).integers(6, size=150):
+        seen = env.step(action)[0]
+    paddle = [
+        np.nonzero(p[len(p) // 5 : -len(p) // 10, int(0.885 * p.shape[1]), 1] > 150)[0].mean()
+        / len(p)
+        for p in (seen, env.render())
+    ]
+    assert env.render().shape == (210, 160, 3)
+    assert paddle[0] == pytest.approx(paddle[1], abs=0.015)

@@ -1,0 +1,182 @@
+import contextlib
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import toys
+from tests.helpers import build, key, resolve
+from tfagents_lite import TrainingError, UsageError
+from tfagents_lite.envs import wrappers
+from tfagents_lite.envs.spaces import describe
+from tfagents_lite.lazy import tf
+
+
+@contextlib.contextmanager
+def batch(env, size=1, agent="ppo", **options):
+    with contextlib.closing(resolve(agent, env, **options)[1].batch(size)) as envs:
+        yield envs
+
+
+def play(envs, actions):
+    return [envs.step(tf.constant(action, tf.int64)) for action in actions]
+
+
+@pytest.mark.parametrize("terminates", [False, True])
+def test_the_last_observation_stays_and_only_termination_stops_bootstrapping(terminates):
+    parts = build(
+        "a2c",
+        "tests.toys:Counter",
+        env_kwargs={"terminates": terminates},
+        num_envs=1,
+        preset="none",
+        gamma=0.9,
+    )
+    unroll = parts.collect()
+    moves = parts.context.rewards.transitions(unroll.steps)
+    assert unroll.steps.observation["observation"].numpy().ravel().tolist() == [0, 1, 2, 3, 0, 1]
+    assert unroll.valid.numpy().ravel().tolist() == [True, True, True, False, True]
+    assert moves.reward.numpy().ravel().tolist() == [1, 2, 3, 0, 1]
+    assert moves.discount[2, 0].numpy() == pytest.approx(0 if terminates else 0.9)
+
+
+def test_numbers_in_info_are_averaged():
+    with batch("tests.toys:Counter") as envs:
+        envs.reset(0)
+        play(envs, [[0]] * 3)
+        assert envs.drain_info() == {"depth": 1.5, "nested/flag": 1}
+        assert envs.drain_info() == {}
+
+
+def test_workers_step_and_resume_as_one_process_does():
+    actions = np.random.default_rng(0).integers(2, size=(40, 3))
+    with batch("CartPole-v1", 3) as here, batch("CartPole-v1", 3, env_workers=2) as there:
+        here.reset(5), there.reset(5)
+        now = play(here, actions)[-1]
+        there.restore(dict(here.snapshot()))
+        assert there.rejoin(now)
+        for ours, theirs in zip(play(here, actions), play(there, actions), strict=True):
+            tf.nest.map_structure(np.testing.assert_array_equal, ours, theirs)
+
+
+def test_a_workers_exception_arrives_with_its_traceback():
+    with batch("tests.toys:Faulty", env_kwargs={"fault": "raise"}, env_workers=1) as envs:
+        envs.reset(0)
+        with pytest.raises(TrainingError, match="env 0, at step 50") as caught:
+            play(envs, [[0]] * 50)
+    assert "in pay" in str(caught.value.__cause__)
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "message"),
+    [
+        ("CartPol-v1", {}, "Did you mean CartPole-v1"),
+        ("Pendulum-v0", {}, "Use Pendulum-v1"),
+        ("LunarLander-v2", {}, "Use LunarLander-v3"),
+        ("PongDeterministic-v4", {}, "Use PongNoFrameskip-v4"),
+        ("no_such_module:Env-v0", {}, "no module 'no_such_module'"),
+        ("tests.toys:OldReset", {}, "old Gym API"),
+        ("CartPole-v1", {"env_kwargs": {"size": 3}}, "Check --env_kwargs"),
+        ("ALE/Pong-v5", {"env_kwargs": {"mode": 3}}, "but not mode"),
+        ("CartPole-v1", {"wrappers": "Flickr"}, "Did you mean Flicker"),
+        ("CartPole-v1", {"wrappers": "Keep(9)"}, "does not fit"),
+        ("CartPole-v1", {"wrappers": "Keep(__import__('os'))"}, "cannot read"),
+    ],
+)
+def test_a_bad_env_gets_one_line_with_the_fix(env, options, message):
+    with pytest.raises(UsageError, match=message) as caught:
+        resolve("ppo", env, **options)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "vizdoom.gymnasium_wrapper", None)
+    with pytest.raises(UsageError, match=r"doom extra.*\[doom\]"):
+        resolve("unreal", "VizdoomNothing-v1")
+
+
+def test_a_module_in_the_current_folder_is_found(tmp_path, monkeypatch):
+    code = "import gymnasium\ngymnasium.register('Local-v0', 'tests.toys:Counter')\n"
+    (tmp_path / "my_local_env.py").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [p for p in sys.path if p])
+    assert resolve("ppo", "my_local_env:Local-v0")[1].name == "Local-v0"
+
+
+literals = (
+    st.integers() | st.text(max_size=6) | st.tuples(st.booleans(), st.text(",():'", max_size=3))
+)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["A", "pkg.mod:B"]), literals, literals), max_size=3))
+def test_wrapper_lists_parse_back(calls):
+    text = " , ".join(f"{name}({a!r}, key={b!r})" for name, a, b in calls)
+    assert wrappers.parse(text) == [(name, (a,), {"key": b}) for name, a, b in calls]
+
+
+def test_wrappers_apply_in_order():
+    source = resolve(
+        "ppo", "CartPole-v1", wrappers="Keep(0,2),FrameStackObservation(stack_size=3)"
+    )[1]
+    assert source.spaces.fields[0].shape == (3, 2)
+    assert source.wrappers == ["Keep", "FrameStackObservation"]
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((168, 252, 3), "uint8"), ((2, 168, 252), "float32")])
+def test_large_images_are_averaged_down(shape, dtype):
+    env = wrappers.Resize(toys.Shaped(shape, dtype))
+    image = env.env.observation_space.sample()
+    blocks = (84, 2, 84, 3, 3) if shape[-1] == 3 else (2, 84, 2, 84, 3)
+    expected = image.reshape(blocks).mean((1, 3) if shape[-1] == 3 else (2, 4))
+    assert env.observation(image) in env.observation_space
+    np.testing.assert_allclose(env.observation(image), expected, atol=1.01)
+
+
+def test_flicker_blanks_its_share_of_observations():
+    env = wrappers.Flicker(toys.Endless(), 0.3)
+    env.reset(seed=0)
+    assert np.mean([env.step(0)[0] for _ in range(2000)]) == pytest.approx(0.7, abs=0.03)
+
+
+def test_nested_names_and_left_out_text(caplog):
+    source = resolve("ppo", "tests.toys:Everything")[1]
+    source.announce()
+    assert {f.name.removeprefix("observation_"): f.kind for f in source.spaces.fields} == {
+        "far": "vector", "grid": "grid", "image": "image", "action_mask": "mask",
+        "pair_dice": "category", "pair_inner_0": "category", "pair_inner_1": "vector",
+    }  # fmt: skip
+    assert [record.message for record in caplog.records] == [
+        "Text in the observation is left out: mission."
+    ]
+
+
+@given(st.floats(-1e6, 1e6), st.sampled_from([np.float32, np.float64, np.int32]))
+def test_box_actions_are_always_in_bounds(number, dtype):
+    low, high = np.array([0.1, -3]).astype(dtype), np.array([5.3, 7.7]).astype(dtype)
+    space = gym.spaces.Box(low, high, dtype=dtype)
+    action = describe(gym.spaces.Discrete(2), space, {}).actions.to_env(tf.fill([1, 2], number))
+    assert action.numpy()[0] in space
+    assert action.dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("env", "kind"),
+    [
+        ("MiniGrid-DoorKey-5x5-v0", "grid"),
+        ("LunarLander-v3", "vector"),
+        ("Hopper-v5", "vector"),
+        ("VizdoomBasic-v1", "image"),
+        ("Taxi-v4", "vector"),
+    ],
+)
+def test_the_extras_envs_give_a_finite_update(env, kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # ViZDoom writes its settings to the current folder.
+    parts = build("unreal", env, num_envs=1, unroll_length=5, warmup_steps=0, lstm_size=8)
+    unroll = parts.collect()
+    parts.agent.learn(unroll, key())
+    parts.agent.learn(unroll, key())
+    assert (parts.context.spaces.kind, parts.context.updates.numpy()) == (kind, 1)
+    assert all(np.isfinite(weight).all() for weight in parts.weights().values())

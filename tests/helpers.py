@@ -1,0 +1,89 @@
+"""Builds the parts of a run without running one."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import tfagents_lite
+from tfagents_lite import settings
+from tfagents_lite.lazy import tf
+from tfagents_lite.ops import keys
+from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.runtime.loop import Loop
+
+ROOT = Path(__file__).parent.parent
+
+
+class Parts(NamedTuple):
+    context: object
+    policy: object
+    agent: object
+    source: object
+
+    def collect(self):
+        """One unroll from fresh envs, eagerly."""
+        with contextlib.closing(self.source.batch(self.context.num_envs)) as env:
+            return Loop(self.agent, self.policy.state_size, env, self.context, 0).collect()
+
+    def weights(self):
+        return {k: v.numpy() for k, v in self.context.variables.items() if k.startswith("weights")}
+
+
+def resolve(agent, env, **options):
+    return settings.resolve(agent, {"logdir": "no-such-run", "env": env, **options})
+
+
+def build(agent, env, replicas=None, **options):
+    job, source = resolve(agent, env, **options)
+    context = job.context(replicas)
+    policy = job.module.Policy(job.config, context)
+    return Parts(context, policy, job.module.Agent(job.config, context, policy), source)
+
+
+def key(seed=0):
+    return keys.new(seed)
+
+
+def train(agent, env, logdir, **options):
+    return tfagents_lite.train(agent, env, logdir=logdir, progress=False, **options)
+
+
+def saved(logdir):
+    """The latest checkpoint's tensors."""
+    return RunFolder(logdir).weights("latest").tensors
+
+
+def logged(logdir):
+    return [json.loads(line) for line in (Path(logdir) / "metrics.jsonl").read_text().splitlines()]
+
+
+def assert_same(ours, theirs, **tolerance):
+    assert ours.keys() == theirs.keys()
+    for name in ours:
+        if tolerance:
+            np.testing.assert_allclose(ours[name], theirs[name], err_msg=name, **tolerance)
+        else:
+            np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
+
+
+def gradients(function, *arguments):
+    """Of the summed result, with zeros where none flows."""
+    arguments = [tf.constant(x, tf.float32) for x in arguments]
+    with tf.GradientTape() as tape:
+        tape.watch(arguments)
+        result = tf.reduce_sum(function(*arguments))
+    return [g.numpy() for g in tape.gradient(result, arguments, unconnected_gradients="zero")]
+
+
+def launch(command, *flags, **more):
+    """Starts `python -m bin.COMMAND` with its output captured."""
+    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    words = [sys.executable, "-m", f"bin.{command}", *map(str, flags)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(words, cwd=ROOT, env=environment, **pipes, **more)

@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose
+
+from tests.helpers import build, key
+from tfagents_lite import UsageError
+from tfagents_lite.envs.spaces import describe
+from tfagents_lite.lazy import keras, tf, tfp
+from tfagents_lite.networks.distributions import Distribution, squashed_normal
+from tfagents_lite.networks.inputs import as_picture
+from tfagents_lite.networks.lstm import LSTM
+from tfagents_lite.networks.moments import Moments
+
+
+def test_lstm_and_its_gradient_match_a_keras_cell():
+    random = np.random.default_rng(0)
+    x, state = (tf.constant(random.normal(size=s), tf.float32) for s in ((5, 3, 2), (3, 8)))
+    first = tf.constant(random.random((5, 3)) < 0.3)
+    ours, cell = LSTM(4, 2), keras.layers.LSTMCell(4)
+    cell.build((None, 2))
+
+    def reordered(weight):  # Keras has the forget gate before the candidate.
+        return np.asarray(weight)[..., [*range(4), *range(8, 12), *range(4, 8), *range(12, 16)]]
+
+    cell.set_weights(
+        [reordered(ours.kernel), reordered(ours.recurrent_kernel), np.repeat([0, 1, 0, 0], 4)]
+    )
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([x, state])
+        outputs, final = ours(x, first, state)
+        (c, h), steps = tf.split(state, 2, -1), []
+        for t in range(5):
+            keep = 1 - tf.cast(first[t], tf.float32)[:, None]
+            _, (h, c) = cell(x[t], [h * keep, c * keep])
+            steps.append(h)
+        found = tf.reduce_sum(outputs**2) + tf.reduce_sum(final)
+        expected = tf.reduce_sum(tf.stack(steps) ** 2) + tf.reduce_sum(c + h)
+    assert_allclose(outputs, steps, atol=1e-6)
+    mine, theirs = (
+        tape.gradient(found, [x, state, *ours.weights]),
+        tape.gradient(expected, [x, state, *cell.weights]),
+    )
+    for a, b in zip([*mine[:2], *map(reordered, mine[2:])], theirs, strict=True):
+        assert_allclose(a, b, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "torso", "first_kernel"),
+    [
+        ((4, 84, 84), "auto", (8, 8, 4, 32)),
+        ((84, 84, 4), "auto", (8, 8, 4, 32)),
+        ((84, 84), "auto", (8, 8, 1, 32)),
+        ((2, 120, 160, 3), "auto", (8, 8, 6, 32)),
+        ((7, 7, 3), "auto", (2, 2, 3, 16)),
+        ((8, 8, 12), "auto", (2, 2, 12, 16)),
+        ((40, 40, 3), "resnet", (3, 3, 3, 16)),
+        ((30, 5), "conv1d", (5, 5, 32)),
+        ((7, 7, 3), "mlp", (147, 64)),
+    ],
+)
+def test_each_shape_is_convolved_over_the_right_axes(shape, torso, first_kernel):
+    options = {
+        "torso": torso,
+        "preset": "none",
+        "num_envs": 2,
+        "unroll_length": 2,
+        "initializer": "fan_in",
+    }
+    parts = build("a2c", "tests.toys:Shaped", env_kwargs={"shape": shape}, **options)
+    before = parts.weights()["weights/network/torso/0"]
+    assert before.shape == first_kernel
+    parts.agent.learn(parts.collect(), key())
+    assert 0 < np.abs(parts.weights()["weights/network/torso/0"] - before).max() < 1
+
+
+def test_channels_first_pixels_stay_where_they_are():
+    field = describe(spaces.Box(0, 255, (2, 40, 50), np.uint8), spaces.Discrete(2), {}).fields[0]
+    image = np.zeros((1, 2, 40, 50), np.uint8)
+    image[0, 1, 3, 7] = 255
+    picture = as_picture(field, image).numpy()
+    assert picture[0, 3, 7, 1] == pytest.approx(1) == picture.sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"torso": "resnet"}, "needs images"),
+        ({"network": lambda: "model"}, "must return a Keras"),
+        ({"network": lambda: keras.layers.Conv2D(1, 3)}, "cannot read a batch of shape"),
+        ({"network": "tests.toys:dropout_tors"}, "Did you mean dropout_torso"),
+    ],
+)
+def test_a_network_that_does_not_fit_is_refused(options, message):
+    with pytest.raises(UsageError, match=message):
+        build("ppo", "tests.toys:Toy", **options)
+
+
+def test_moments_stay_accurate_far_from_zero():
+    data = (1000 + 0.1 * np.random.default_rng(0).normal(size=(300, 2))).astype("f4")
+    moments = Moments((2,))
+    for batch in np.split(data, [1, 2, 100]):
+        moments.update(tf.constant(batch), 1.0, lambda x: x)
+    assert_allclose(moments.mean, data.mean(0, np.float64), rtol=1e-6)
+    assert_allclose(moments.variance, data.var(0, np.float64), rtol=0.05)
+
+
+def test_returns_are_normalized_by_their_spread_within_episodes():
+    parts = build("a2c", "tests.toys:Counter", gamma=0.5, num_envs=1, unroll_length=8)
+    unroll, rewards = parts.collect(), parts.context.rewards
+    rewards.update(unroll, tf.Variable([0.0]), lambda x: x)
+    spread = np.std([1, 2.5, 4.25])
+    assert_allclose(
+        rewards.transitions(unroll.steps).reward[:3, 0], np.array([1, 2, 3]) / spread, rtol=1e-5
+    )
+    assert_allclose(rewards.to_env(tf.ones([])), spread, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("space", "parameters", "action", "probability", "entropy"),
+    [
+        (spaces.Discrete(2), np.log([0.25, 0.75]), 1, 0.75, 0.5623),
+        (spaces.MultiDiscrete([2, 3]), np.log([1, 3, 1, 1, 1]), [1, 2], 0.25, 0.5623 + np.log(3)),
+        (spaces.MultiBinary(2), [np.log(3), 0], [1, 0], 0.375, 0.5623 + np.log(2)),
+        (spaces.Box(-1, 1, (1,)), [1, np.log(2)], [3.0], 0.24197 / 2, 1.41894 + np.log(2)),
+    ],
+)
+def test_distributions_by_hand(space, parameters, action, probability, entropy):
+    actions = describe(spaces.Discrete(2), space, {}).actions
+    distribution = Distribution(actions, tf.constant([parameters] * 20_000, tf.float32))
+    assert np.exp(distribution.log_prob(tf.constant(action))[0]) == pytest.approx(
+        probability, abs=1e-4
+    )
+    assert distribution.entropy()[0].numpy() == pytest.approx(entropy, abs=1e-4)
+    sampled = distribution.log_prob(distribution.choose(key()))
+    assert -np.mean(sampled) == pytest.approx(entropy, abs=0.02)
+
+
+def test_squashed_normal_matches_tfp():
+    mean, log_deviation, noise = tf.constant([[0.3, -1.0], [-0.5, 0.2], [1.0, 0.4]])
+    action, log_prob = squashed_normal(mean, log_deviation, noise)
+    reference = tfp.bijectors.Tanh()(tfp.distributions.Normal(mean, tf.exp(log_deviation)))
+    assert_allclose(log_prob, np.sum(reference.log_prob(action)), rtol=1e-5)

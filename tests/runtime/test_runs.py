@@ -1,0 +1,241 @@
+"""A run's folder, and what happens to it when things go wrong."""
+
+import errno
+import json
+import shutil
+
+import numpy as np
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import tfagents_lite
+from tests import toys
+from tests.helpers import assert_same, logged, saved, train
+from tfagents_lite import TrainingError, UsageError
+from tfagents_lite.runtime import checkpoint
+from tfagents_lite.runtime.folder import RunFolder
+
+QUICK = dict(num_envs=2, unroll_length=4, hidden_sizes=(4,), eval_episodes=0, compile="graph")
+DQN = dict(
+    QUICK,
+    total_steps=300,
+    warmup_steps=20,
+    batch_size=4,
+    checkpoint_every=100,
+    log_every=50,
+    eval_episodes=2,
+    eval_every=100,
+)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return train("dqn", "tests.toys:Counter", tmp_path_factory.mktemp("dqn"), **DQN)
+
+
+@pytest.fixture
+def copy(original, tmp_path):
+    return shutil.copytree(original.logdir, tmp_path / "copy")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_run_folder(original):
+    config = json.loads((original.logdir / "config.json").read_text())
+    assert (config["format_version"], config["agent"], config["n_step"]) == (1, "dqn", 3)
+    assert "tensorflow" in config["versions"]
+    assert original.summary.keys() >= {"steps", "updates", "seconds", "steps_per_second"}
+    assert (original.summary["eval_mean_return"], original.summary["resumed_from_step"]) == (6, 0)
+    rows = logged(original)
+    assert {(row["episode/return"], row["episode/length"]) for row in rows} == {(6, 3)}
+    assert rows[-1].keys() >= {"info/depth", "train/q", "train/td_error", "train/epsilon"}
+    assert rows[-1]["step"] == 300, "joining rows are not steps"
+    assert rows[0]["train/epsilon"] > rows[-1]["train/epsilon"]
+    assert sorted(path.name for path in (original.logdir / "checkpoints").iterdir()) == [
+        "best-300",
+        "step-204",
+        "step-300",
+    ]
+
+
+def test_tensorboard_has_everything(maze_run):
+    events = EventAccumulator(str(maze_run.logdir)).Reload()
+    tags = events.Tags()
+    losses = ("total", "policy", "value", "pixel_control", "value_replay", "reward_prediction")
+    assert set(tags["scalars"]) >= {
+        *(f"loss/{name}" for name in losses), "episode/return", "episode/length", "eval/return",
+        "train/entropy", "train/gradient_norm", "train/learning_rate", "speed/steps_per_second",
+    }  # fmt: skip
+    assert set(tags["images"]) == {"eval/episode", "pixel_control/frame_change_q"}
+    assert events.Images("eval/episode")[0].encoded_image_string.startswith(b"GIF")
+    assert b'    env = "lite/Maze-v0"' in events.Tensors("settings")[0].tensor_proto.string_val[0]
+    assert tags["graph"]
+    assert list(maze_run.logdir.glob("plugins/profile/*/*.xplane.pb"))
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "message"),
+    [
+        ("c51", {}, "a run of dqn, not c51"),
+        ("dqn", {"env": "CartPole-v1"}, '--env="tests.toys:Counter", not "CartPole-v1"'),
+        ("dqn", {"hidden_sizes": "8,8"}, r"--hidden_sizes=\[4\], not \[8, 8\]"),
+        ("dqn", {"network": "tests.toys:dropout_torso"}, "--network"),
+    ],
+)
+def test_another_run_cannot_take_the_folder(original, agent, options, message):
+    before = contents(original.logdir)
+    with pytest.raises(UsageError, match=message):
+        tfagents_lite.train(agent, logdir=original, **options)
+    assert contents(original.logdir) == before
+
+
+def test_a_live_run_keeps_others_out(copy):
+    with RunFolder(copy).claimed(), pytest.raises(UsageError, match="in use by a live run"):
+        train("dqn", None, copy)
+
+
+def test_a_finished_run_stays_finished_and_a_larger_total_continues(original, copy):
+    assert train("dqn", None, copy).summary == original.summary
+    longer = train("dqn", None, copy, total_steps=400)
+    assert (longer.summary["resumed_from_step"], longer.export.name) == (300, "2")
+    assert logged(copy)[-1]["step"] >= 400
+    assert logged(copy)[-1]["train/learning_rate"] > 0, "schedules are worked out for the new total"
+
+
+@pytest.mark.parametrize("victim", ["variables.data-00000-of-00001", "arrays.npz"])
+def test_a_truncated_checkpoint_falls_back_to_the_one_before(original, copy, victim, caplog):
+    path = copy / "checkpoints" / "step-300" / victim
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    (copy / "checkpoints" / ".partial-1-step-400").mkdir()
+    train("dqn", None, copy)
+    assert "step-300 is damaged" in caplog.text
+    assert_same(saved(copy), saved(original))
+    assert [row["step"] for row in logged(copy)] == [row["step"] for row in logged(original)]
+    charted = [
+        event.step
+        for event in EventAccumulator(str(copy), purge_orphaned_data=False)
+        .Reload()
+        .Scalars("episode/return")
+    ]
+    assert charted == [row["step"] for row in logged(original)]
+    assert not list(copy.rglob(".partial*"))
+
+
+def test_a_run_with_no_readable_checkpoint_is_not_started_over(copy):
+    for path in copy.glob("checkpoints/step-*/state.json"):
+        path.write_text("")
+    before = contents(copy)
+    with pytest.raises(UsageError, match="No checkpoint"):
+        train("dqn", None, copy)
+    assert contents(copy) == before
+
+
+def test_a_full_disk_loses_nothing(original, copy, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np.lib.format, "write_array", full)
+        with pytest.raises(TrainingError, match=r"No space left.*same command"):
+            train("dqn", None, copy, total_steps=500)
+    assert_same(saved(copy), saved(original))
+    assert train("dqn", None, copy, total_steps=500).summary["resumed_from_step"] == 300
+    assert len({row["step"] for row in logged(copy)}) == len(logged(copy))
+
+
+def test_replay_can_be_left_out_and_unseedable_envs_start_afresh(tmp_path, caplog):
+    options = DQN | dict(checkpoint_replay=False, prioritized=True, eval_episodes=0)
+    first = train("dqn", "tests.toys:Unseedable", tmp_path, **options)
+    assert not any(
+        "replay" in name for path in tmp_path.rglob("*.npz") for name in np.load(path).files
+    )
+    second = train("dqn", None, tmp_path, total_steps=600)
+    assert second.summary["updates"] > first.summary["updates"]
+    assert "fills up again" in caplog.text
+    assert "new episodes start" in caplog.text
+    assert {row["episode/length"] for row in logged(tmp_path) if "episode/length" in row} == {50}
+
+
+def test_init_from_takes_the_weights_and_nothing_else(original, tmp_path):
+    run = train(
+        "dqn",
+        "tests.toys:Counter",
+        tmp_path,
+        init_from=original,
+        seed=9,
+        **DQN | {"total_steps": 0},
+    )
+    ours, theirs = saved(run), saved(original)
+    assert (ours["weights/network/q/0"] == theirs["weights/network/q/0"]).all()
+    assert (ours["weights/target/q/0"] == theirs["weights/network/q/0"]).all()
+    assert ours["steps"] == ours["optimizer/main/count"] == 0
+
+
+@pytest.mark.parametrize(
+    ("env", "fault", "message"),
+    [
+        (
+            "Faulty",
+            "nan",
+            "Faulty stopped the run after step 96: env 0, at step 50 .* NaN or infinite reward",
+        ),
+        ("Faulty", "raise", "env 0, at step 50 .* KeyError"),
+        ("Faulty", "shape", r"at step 50 .* shape \(2,\); its space says \(1,\)"),
+        ("Faulty", "huge", "Faulty diverged by step 104"),
+        ("CompiledFault", None, "near step 99: env 0 gave a NaN"),
+    ],
+)
+def test_a_fault_stops_the_run_and_leaves_a_finite_checkpoint(env, fault, message, tmp_path):
+    options = QUICK | dict(
+        env_kwargs={"fault": fault} if fault else {}, preset="none", checkpoint_every=40
+    )
+    with pytest.raises(TrainingError, match=message) as caught:
+        train("a2c", f"tests.toys:{env}", tmp_path, **options)
+    assert saved(tmp_path)["steps"] == 80
+    assert all(np.isfinite(tensor).all() for tensor in saved(tmp_path).values())
+    assert fault != "raise" or isinstance(caught.value.__cause__, KeyError)
+
+
+def test_an_old_style_step_is_named(tmp_path):
+    with pytest.raises(UsageError, match="old Gym API"):
+        train("a2c", "tests.toys:OldStep", tmp_path, **QUICK)
+
+
+def test_leaving_the_generator_ends_the_run_with_an_export(tmp_path):
+    options = dict(QUICK, logdir=tmp_path, log_every=16, eager=True)
+    for progress in tfagents_lite.training("a2c", lambda: toys.Counter(), **options):
+        if progress.steps > 20:
+            break
+    assert json.loads((tmp_path / "summary.json").read_text())["steps"] == progress.steps
+    assert tfagents_lite.evaluate(tmp_path, lambda: toys.Counter(), episodes=1).returns == (6,)
+    with pytest.raises(UsageError, match="Pass it again as env="):
+        tfagents_lite.evaluate(tmp_path)
+
+
+def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path, monkeypatch):
+    scores = iter([1.0, 5.0, 2.0, 9.0])
+    result = tfagents_lite.api.Evaluation
+    monkeypatch.setattr(
+        "tfagents_lite.runtime.evaluation.Evaluator.__call__",
+        lambda *_, **__: result((next(scores),), (1,)),
+    )
+    options = QUICK | dict(eval_episodes=1, eval_every=60, total_steps=180)
+    run = train("a2c", "tests.toys:Counter", tmp_path, **options)
+    assert run.summary["eval_mean_return"] == 5
+    assert json.loads((run.export / "assets.extra/tfagents_lite.json").read_text())["step"] == 120
+    assert list(checkpoint.listed(tmp_path / "checkpoints", "best")) == [120]
+    assert (
+        train("a2c", None, tmp_path, total_steps=10_000, stop_at_return=8).summary["steps"] == 240
+    )
+
+
+def test_a_users_torso_with_dropout_resumes_exactly(tmp_path):
+    options = QUICK | dict(
+        network="tests.toys:dropout_torso", anneal_learning_rate=False, compile="auto"
+    )
+    whole = train("a2c", "CartPole-v1", tmp_path / "whole", total_steps=200, **options)
+    train("a2c", "CartPole-v1", tmp_path / "halves", total_steps=100, **options)
+    assert_same(saved(train("a2c", None, tmp_path / "halves", total_steps=200)), saved(whole))
+    assert saved(whole)["weights/network/torso/0"].shape == (4, 7)

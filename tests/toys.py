@@ -1,0 +1,218 @@
+"""Tiny envs with known answers. Tests name them as `tests.toys:Name`."""
+
+import os
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+import tfagents_lite
+from tfagents_lite.lazy import keras, tf
+
+
+class Toy(gym.Env):
+    """Counts its steps, and is cut off after `limit` of them."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+    limit = 5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), self.info()
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        reward = self.pay(action)
+        self.t += 1
+        return self.observe(), reward, self.ended(), self.t >= self.limit, self.info()
+
+    def observe(self):
+        return np.ones(1, np.float32)
+
+    def pay(self, action):
+        return 1
+
+    def ended(self):
+        return False
+
+    def info(self):
+        return {}
+
+
+class Counter(Toy):
+    """Shows 0, 1, 2, 3, and pays what it then shows."""
+
+    limit = 3
+
+    def __init__(self, terminates=False, box=False):
+        self.terminates = terminates
+        if box:
+            self.action_space = spaces.Box(-1, 1, (1,))
+
+    def observe(self):
+        return np.array([self.t], np.float64)
+
+    def pay(self, action):
+        return np.float64(self.t + 1)
+
+    def ended(self):
+        return np.bool_(self.terminates and self.t == 3)
+
+    def info(self):
+        return {"depth": self.t, "nested": {"flag": True}, "word": "skipped"}
+
+
+class PaysForMinusOne(Toy):
+    """Action 1 would pay most, and is masked. The best return, at gamma 0.9, is 10."""
+
+    action_space = spaces.Discrete(3, start=-1)
+
+    def pay(self, action):
+        assert action != 1, "a masked action was taken"
+        return float(action == -1)
+
+    def info(self):
+        return {"action_mask": np.array([1, 1, 0], np.int8)}
+
+
+class BestAtFourTwo(Toy):
+    action_space = spaces.Box(np.array([0.0, -1]), np.array([5.0, 3]), dtype=np.float64)
+
+    def pay(self, action):
+        assert action.dtype == np.float64
+        return 1 - 0.25 * np.sum((action - [4, 2]) ** 2)
+
+
+class Choices(Toy):
+    """Pays for one particular action of any space."""
+
+    def __init__(self, kind):
+        self.action_space, self.best = {
+            "MultiDiscrete": (spaces.MultiDiscrete([2, 4], start=[1, -2]), [2, -1]),
+            "MultiBinary": (spaces.MultiBinary(3), [1, 0, 1]),
+            "Unbounded": (spaces.Box(-np.inf, np.inf, (2,)), [1.5, -2]),
+        }[kind]
+
+    def pay(self, action):
+        return -np.abs(action - self.best).sum()
+
+
+class Everything(Toy):
+    """Every kind of observation at once, drawn at random, in episodes of random length."""
+
+    limit = 9
+
+    def __init__(self, box=False):
+        inner = spaces.Tuple([spaces.Discrete(3, start=5), spaces.MultiBinary(2)])
+        self.observation_space = spaces.Dict(
+            far=spaces.Box(990, 1010, (2,), np.float64),
+            grid=spaces.Box(0, 9, (5, 5, 2), np.uint8),
+            image=spaces.Box(0, 255, (2, 36, 36), np.uint8),
+            pair=spaces.Dict(inner=inner, dice=spaces.MultiDiscrete([2, 6])),
+            mission=spaces.Text(5),
+            action_mask=spaces.MultiBinary(3),
+        )
+        self.action_space = spaces.Box(0, 5, (2, 1)) if box else spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        return super().reset(seed=seed)
+
+    def observe(self):
+        self.seen = self.observation_space.sample()
+        self.seen["action_mask"][self.np_random.integers(3)] = 1
+        return self.seen
+
+    def pay(self, action):
+        assert np.ndim(action) or self.seen["action_mask"][action + 1], "a masked action was taken"
+        return float(np.sum(action)) * self.np_random.integers(2)
+
+    def ended(self):
+        return self.np_random.random() < 0.1
+
+
+class TwoPeaks(Toy):
+    """One step that pays -4 with probability 0.3, and else 4."""
+
+    def pay(self, action):
+        return -4 if self.np_random.random() < 0.3 else 4
+
+    def ended(self):
+        return True
+
+
+class Shaped(Toy):
+    def __init__(self, shape, dtype="uint8", high=255):
+        self.observation_space = spaces.Box(0, high, shape, dtype)
+
+    def observe(self):
+        return self.observation_space.sample()
+
+
+class Faulty(Toy):
+    """Goes wrong at step 50 of an episode."""
+
+    limit = 100
+
+    def __init__(self, fault):
+        self.fault = fault
+
+    def pay(self, action):
+        if self.t == 49 and self.fault == "raise":
+            raise KeyError("the env's own bug")
+        if self.t >= 49 and self.fault == "slow":
+            time.sleep(0.5)
+        return {"nan": np.nan, "huge": 1e30}.get(self.fault, 1) if self.t == 49 else 1
+
+    def observe(self):
+        return np.ones(2 if self.t == 50 and self.fault == "shape" else 1, np.float32)
+
+
+class CompiledFault(tfagents_lite.CompiledEnv):
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def initial(self, batch, random):
+        return tf.zeros([batch, 1])
+
+    def transition(self, state, action, random):
+        return state + 1, tf.where(state[:, 0] == 49, np.nan, 1.0), state[:, 0] < 0
+
+
+class Endless(Toy):
+    limit = np.inf
+
+
+class ShortOrLong(Toy):
+    """Every other instance has episodes of 1 step, and the rest of 100."""
+
+    made = 0
+
+    def __init__(self):
+        ShortOrLong.made += 1
+        self.limit = 1 if ShortOrLong.made % 2 else 100
+
+
+class Unseedable(Toy):
+    limit = 50
+
+    def observe(self):
+        return np.frombuffer(os.urandom(4), np.uint32).astype(np.float32) / 2**32
+
+
+class OldReset(Toy):
+    def reset(self):
+        return np.ones(1)
+
+
+class OldStep(Toy):
+    def step(self, action):
+        return np.ones(1), 0.0, False, {}
+
+
+def dropout_torso(shape):
+    layers = [keras.layers.Dense(7), keras.layers.Dropout(0.3), keras.layers.BatchNormalization()]
+    return keras.Sequential([keras.Input(shape), *layers])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Callable, Generator
@@ -18,7 +19,7 @@ from tfagents_lite.config import EnvConfig, Options, option, options
 from tfagents_lite.envs.source import EnvSource, make_single
 from tfagents_lite.errors import UsageError, log
 from tfagents_lite.imports import name_of
-from tfagents_lite.runtime import animation, exported, files, trainer
+from tfagents_lite.runtime import animation, exported, files, launcher, strategies, trainer
 from tfagents_lite.runtime import checkpoint as checkpoints
 from tfagents_lite.runtime import export as exporter
 from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
@@ -34,7 +35,10 @@ LONGEST_GIF = 2000  # Frames.
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A finished run. It can stand wherever a run folder's path can."""
+    """A finished run. It can stand wherever a run folder's path can.
+
+    On a worker that is not the chief, the summary is empty.
+    """
 
     logdir: Path
     export: Path
@@ -61,7 +65,10 @@ def _start(
         origin = RunFolder(job.config.init_from, "init_from")
         origin.read_config()
         weights = origin.weights("auto").tensors
-    return job, trainer.train(job, source, weights)
+    start = functools.partial(trainer.train, job, source, weights)
+    if job.config.strategy == "multi_worker":
+        return job, launcher.supervise(job.config, start)
+    return job, start()
 
 
 def training(
@@ -89,6 +96,8 @@ def train(agent: str, env: EnvLike | None = None, *, progress: bool = True, **op
             display(reports)
         else:
             collections.deque(reports, maxlen=0)
+    if strategies.place(job.config)[0]:
+        return Run(Path(job.config.logdir), RunFolder(job.config.logdir).exports, {})
     return finished(job.config.logdir)
 
 

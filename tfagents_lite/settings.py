@@ -16,7 +16,7 @@ from tfagents_lite.errors import UsageError, log, suggest
 from tfagents_lite.imports import name_of
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.job import Job
-from tfagents_lite.runtime.strategies import cores
+from tfagents_lite.runtime.strategies import DEFAULT_WORKERS, cores, needs_launcher
 
 T = TypeVar("T")
 
@@ -159,17 +159,22 @@ def _completed(config: Config, source: EnvSource) -> Config:
         raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")
     if config.num_workers and config.strategy == "single":
         raise UsageError("--num_workers needs --strategy=mirrored or multi_worker.")
+    if config.eager and config.strategy != "single":
+        raise UsageError("--eager runs on one device. Drop --strategy.")
     if config.eager and config.precision != "float32":
         raise UsageError("--eager runs in float32. Drop --precision.")
     widest = max(config.hidden_sizes or (64,))
     small = source.spaces.kind == "vector" and not config.network
     small = small and widest**2 * (getattr(config, "batch_size", None) or 64) < 2**23
+    sharing = getattr(config, "actors", 1)
+    if needs_launcher(config):
+        sharing = config.num_workers or DEFAULT_WORKERS
     tenth = max(config.total_steps // 10, 1000)
     automatic = {
         "eval_every": min(tenth, 250_000),
         "checkpoint_every": min(tenth, 500_000),
         "log_every": min(max(config.total_steps // 100, 100), 50_000),
-        "threads": 1 if small else max(1, cores() // getattr(config, "actors", 1)),
+        "threads": 1 if small else max(1, cores() // sharing),
     }
     return dataclasses.replace(
         config, **{k: v for k, v in automatic.items() if getattr(config, k) is None}

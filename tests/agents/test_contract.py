@@ -70,7 +70,9 @@ def learned(name, compiled=False, poisoned=False):
         steps = unroll.steps._replace(
             reward=arrivals(unroll.steps.reward), action=arrivals(unroll.steps.action)
         )
-        unroll = unroll._replace(steps=steps, outputs=tree_map(poison, unroll.outputs))
+        # The value in that row is the last observation's, which a time limit bootstraps from.
+        outputs = {k: x if k == "value" else poison(x) for k, x in unroll.outputs.items()}
+        unroll = unroll._replace(steps=steps, outputs=outputs)
 
     def learn(k):
         with allow_fusing(compiled):

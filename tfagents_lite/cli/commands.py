@@ -37,6 +37,9 @@ def _trainer(agent: str) -> Command:
     def run(given: dict[str, Any], prefix: str) -> None:
         result = api.train(agent, **given)
         summary = result.summary
+        if not summary:
+            print("This worker has finished. The chief has the export.")
+            return
         score = summary["eval_mean_return"]
         print(
             f"Trained {summary['steps']:,} steps in {summary['seconds']:,.0f} s"

@@ -37,7 +37,10 @@ class HostEnv:
         fields = self._spaces.fields
         dtypes = [tf.float32, tf.bool, tf.bool, tf.bool, *(tf.as_dtype(f.dtype) for f in fields)]
         shapes = [(), (), (), (), *(f.shape for f in fields)]
-        results = tf.numpy_function(self._step, [action], dtypes, name="env_step")
+        if tf.executing_eagerly():  # A debugger can step straight into the env.
+            results = [tf.constant(x) for x in self._step(action.numpy())]
+        else:
+            results = tf.numpy_function(self._step, [action], dtypes, name="env_step")
         for result, shape in zip(results, shapes, strict=True):
             result.set_shape([self._size, *shape])
         observation = {f.name: x for f, x in zip(fields, results[4:], strict=True)}

@@ -36,7 +36,9 @@ class Moments:
         sums = total(tf.stack([tf.reduce_sum(v, axes) for v in (weight, offset, offset**2)]))
         count = self.count + tf.reduce_max(sums[0])
         shift = tf.math.divide_no_nan(sums[1], count)
-        merged = tf.math.divide_no_nan(variance * self.count + sums[2], count) - shift**2
+        squares = tf.where(self.count > 1, variance * self.count, 0) + sums[2]
+        merged = tf.math.divide_no_nan(squares, count) - shift**2
+        # One value has no spread, so until the second the variance stays at 1.
         self.variance.assign(tf.cast(tf.where(count > 1, tf.nn.relu(merged), variance), tf.float32))
         self.mean.assign(tf.cast(mean + shift, tf.float32))
         self.count.assign(count)

@@ -3,31 +3,97 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import json
 import os
+import zlib
 from typing import Any
 
 from tfagents_lite.config import Config
+from tfagents_lite.errors import UsageError, log
 from tfagents_lite.lazy import tf
 from tfagents_lite.replicas import Replicas
+
+DEFAULT_WORKERS = 2
+_MAY_DIFFER = ("logdir", "init_from", "threads", "env_workers", "profile", "num_workers")
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def needs_launcher(config: Config) -> bool:
+    return config.strategy == "multi_worker" and not os.environ.get("TF_CONFIG")
+
+
+def place(config: Config) -> tuple[int, int]:
+    """This process's rank, where 0 is the chief, and the number of workers."""
+    if config.strategy != "multi_worker" or needs_launcher(config):
+        return 0, 1
+    try:
+        described = json.loads(os.environ["TF_CONFIG"])
+        cluster, task = described["cluster"], described["task"]
+        tasks = [(job, i) for job in ("chief", "worker") for i in range(len(cluster.get(job, [])))]
+        rank = tasks.index((task["type"], int(task["index"])))
+        if set(cluster) - {"chief", "worker"}:
+            raise ValueError("only chief and worker tasks are supported")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UsageError(
+            f"TF_CONFIG cannot be used ({error}). Write it like "
+            '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}.'
+        ) from None
+    if config.num_workers not in (None, len(tasks)):
+        raise UsageError(f"--num_workers={config.num_workers}, but TF_CONFIG lists {len(tasks)}.")
+    return rank, len(tasks)
+
+
 def set_threads(config: Config) -> int:
     """Returns the threads per op that are in force: they cannot change once TensorFlow runs."""
     threading = tf.config.threading
+    # One loop is a chain of ops, and a second thread only adds hand-overs to it.
+    chains = getattr(config, "actors", 1)
+    if config.strategy == "mirrored":
+        chains = len(tf.config.get_visible_devices("GPU")) or config.num_workers or DEFAULT_WORKERS
     with contextlib.suppress(RuntimeError):
         threading.set_intra_op_parallelism_threads(config.threads)
-        # The loop is a chain of ops, and a second thread only adds hand-overs to it.
-        several = (config.num_workers or 1) if config.strategy == "mirrored" else 1
-        threading.set_inter_op_parallelism_threads(max(getattr(config, "actors", 1), several))
+        threading.set_inter_op_parallelism_threads(chains)
     return threading.get_intra_op_parallelism_threads() or cores()
 
 
 def make_replicas(config: Config) -> Replicas:
-    return Replicas()
+    if config.strategy == "single":
+        return Replicas()
+    if config.strategy == "mirrored":
+        return Replicas(_mirrored(config.num_workers or DEFAULT_WORKERS))
+    rank, workers = place(config)
+    if rank == 0:
+        log.info("Waiting for %d workers to join.", workers)
+    try:
+        replicas = Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers)
+    except RuntimeError as error:
+        raise UsageError(
+            f"--strategy=multi_worker must be the first use of TensorFlow in a process: {error}"
+        ) from None
+    settings = {k: v for k, v in dataclasses.asdict(config).items() if k not in _MAY_DIFFER}
+    checksum = zlib.crc32(json.dumps(settings, sort_keys=True).encode())
+    if not everyone(replicas, chiefs_number(replicas, checksum) == checksum):
+        raise UsageError("The workers have different settings. Give each the same command.")
+    return replicas
+
+
+def _mirrored(cpus: int) -> Any:
+    if tf.config.get_visible_devices("GPU"):
+        return tf.distribute.MirroredStrategy()
+    with contextlib.suppress(RuntimeError):
+        split = [tf.config.LogicalDeviceConfiguration()] * cpus
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], split)
+    devices = tf.config.list_logical_devices("CPU")[:cpus]
+    if len(devices) < cpus:
+        raise UsageError(
+            f"The CPU cannot be split into {cpus} devices once TensorFlow is running. Train with "
+            "--strategy=mirrored before any other use of TensorFlow in this process."
+        )
+    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
 
 
 def _total(replicas: Replicas, number: Any) -> float:
@@ -46,7 +112,3 @@ def anyone(replicas: Replicas, condition: bool) -> bool:
 
 def everyone(replicas: Replicas, condition: bool) -> bool:
     return not anyone(replicas, not condition)
-
-
-def is_chief(config: Config) -> bool:
-    return True

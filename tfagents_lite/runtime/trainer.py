@@ -42,7 +42,7 @@ def train(
     """Trains up to step `until`, by default the total. Closing the generator ends the run there."""
     folder = RunFolder(job.config.logdir)
     with contextlib.ExitStack() as stack:
-        if strategies.is_chief(job.config):
+        if strategies.place(job.config)[0] == 0:
             stack.enter_context(folder.claimed())
         config = dataclasses.replace(job.config, threads=strategies.set_threads(job.config))
         replicas = strategies.make_replicas(config)
@@ -56,6 +56,7 @@ def train(
             with contextlib.suppress(GeneratorExit):
                 yield from trainer.run(config.total_steps if until is None else until)
             trainer.finish()
+        anyone(replicas, False)  # A worker that left before the chief's export would count as lost.
 
 
 @contextlib.contextmanager
@@ -87,7 +88,7 @@ class _Trainer:
         self._saver, self._pace = Saver(folder, learner), Pace()
         self._served = Served(learner.policy, learner.context)
         self._evaluator: Evaluator | None = None
-        self._returns: dict[str, float | None] = {"episode/return": None, "eval/return": None}
+        self._latest: dict[str, float] = {}
         self._profile_due = self._config.profile
 
         restored = self._saver.restore()
@@ -124,7 +125,8 @@ class _Trainer:
             config.checkpoint_every,
             config.eval_episodes and config.eval_every,
         ]
-        while learner.steps < total and not anyone(self._replicas, self._good_enough()):
+        leaving = False
+        while learner.steps < total and not anyone(self._replicas, leaving or self._good_enough()):
             if anyone(self._replicas, self._stop.made()):
                 self._interrupt()
             steps = learner.steps
@@ -137,14 +139,17 @@ class _Trainer:
                 row = self._log(row)
             if saving:
                 self._save()
-            self._returns |= {
-                k: v for k, v in (learner.metrics() | row).items() if k in self._returns
-            }
-            speed, returns = self._pace.recent, self._returns.values()
-            yield Progress(learner.steps, total, learner.updates, speed, *returns, row)  # type: ignore[call-arg]
+            self._latest |= learner.metrics() | row
+            returns = self._latest.get("episode/return"), self._latest.get("eval/return")
+            try:
+                yield Progress(
+                    learner.steps, total, learner.updates, self._pace.recent, *returns, row
+                )
+            except GeneratorExit:  # The other workers must hear of it.
+                leaving = True
 
     def _due(self, period: int | None, last: int) -> bool:
-        return bool(period) and self._learner.steps // period > max(last, 0) // period  # type: ignore[operator]
+        return self._learner.steps // period > max(last, 0) // period if period else False
 
     def _good_enough(self) -> bool:
         target = self._config.stop_at_return

@@ -1,0 +1,67 @@
+"""What is timed. Each library is given these same sizes. Only the standard library is imported."""
+
+import json
+import time
+from typing import Any
+
+PONG = "PongNoFrameskip-v4"
+_PPO = dict(agent="ppo", num_envs=8, unroll_length=128, epochs=4, batch_size=256)
+_DQN = dict(agent="dqn", num_envs=1, updates_per_unroll=1, replay_capacity=50_000, warmup_steps=200)
+WORKLOADS: dict[str, dict[str, Any]] = {
+    "ppo": dict(_PPO, env="CartPole-v1", hidden_sizes=(64, 64)),
+    "dqn": dict(_DQN, env="CartPole-v1", unroll_length=1, batch_size=64, hidden_sizes=(64, 64)),
+    "ddpg": dict(
+        _DQN,
+        agent="ddpg",
+        env="Pendulum-v1",
+        unroll_length=1,
+        batch_size=256,
+        hidden_sizes=(256, 256),
+    ),
+    "a2c-pong": dict(agent="a2c", env=PONG, num_envs=16, unroll_length=5),
+    "ppo-pong": dict(_PPO, env=PONG),
+    "dqn-pong": dict(_DQN, env=PONG, unroll_length=4, batch_size=32, replay_capacity=20_000),
+    "unreal": dict(agent="unreal", env="lite/Maze-v0", num_envs=8, unroll_length=20),
+}
+WORKLOADS |= {
+    f"{name}-lite": WORKLOADS[name] | {"env": "lite/CartPole-v1"} for name in ("ppo", "dqn")
+}
+
+# Agent: env, the mean return over 20 greedy episodes that solves it, and steps between checks.
+SOLVING = {
+    "ppo": ("CartPole-v1", 475, 5_000),
+    "dqn": ("CartPole-v1", 475, 5_000),
+    "sac": ("Pendulum-v1", -200, 1_000),
+}
+SOLVING_EPISODES = 20
+
+
+class Stopwatch:
+    """Is told the step count between unrolls, and measures from a second after learning began."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._learning_since: float | None = None
+        self._start: tuple[float, int] | None = None
+        self.first_step: float | None = None
+
+    def stepped(self) -> None:
+        self.first_step = self.first_step or time.time()
+
+    def done(self, steps: int, learning: bool) -> bool:
+        """Prints the result, once there is one."""
+        now = time.time()
+        if learning and self._learning_since is None:
+            self._learning_since = now
+        elif self._learning_since and self._start is None and now > self._learning_since + 1:
+            self._start = now, steps
+        elif self._start and now > self._start[0] + self._seconds:
+            report(
+                speed=(steps - self._start[1]) / (now - self._start[0]), first_step=self.first_step
+            )
+            return True
+        return False
+
+
+def report(**result: Any) -> None:
+    print("RESULT", json.dumps(result), flush=True)

@@ -40,6 +40,7 @@ setup(
             "hypothesis",
             "import-linter",
             "mypy",
+            "psutil",
             "pytest",
             "pytest-xdist",
             "ruff",

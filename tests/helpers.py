@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Parts(NamedTuple):
     def collect(self):
         """One unroll from fresh envs, eagerly."""
         with contextlib.closing(self.source.batch(self.context.num_envs)) as env:
-            return Loop(self.agent, self.policy.state_size, env, self.context, 0).collect()
+            return Loop(self.agent, self.policy.state_size, env, self.context, 0).collect()()
 
     def weights(self):
         return {k: v.numpy() for k, v in self.context.variables.items() if k.startswith("weights")}
@@ -87,3 +88,11 @@ def launch(command, *flags, **more):
     words = [sys.executable, "-m", f"bin.{command}", *map(str, flags)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(words, cwd=ROOT, env=environment, **pipes, **more)
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

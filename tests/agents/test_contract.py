@@ -9,7 +9,7 @@ import tfagents_lite
 from tests.helpers import assert_same, build, key, logged, saved, train
 from tfagents_lite import agents
 from tfagents_lite.lazy import tf
-from tfagents_lite.ops.control import allow_fusing, fuse, take, tree_map, widen
+from tfagents_lite.ops.control import allow_fusing, fuse, take, widen
 from tfagents_lite.runtime.learner import Learner
 from tfagents_lite.runtime.serving import Served
 

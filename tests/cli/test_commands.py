@@ -2,21 +2,12 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
-from tests.helpers import ROOT, assert_same, launch, logged, saved, train
+from tests.helpers import ROOT, assert_same, launch, logged, saved, train, wait_for
 from tfagents_lite.agents import ppo
 from tfagents_lite.cli import commands, flags
-
-
-def wait_for(condition, process):
-    deadline = time.monotonic() + 240
-    while not condition():
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_every_command_has_its_entry_point():

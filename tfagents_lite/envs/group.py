@@ -85,7 +85,7 @@ class Group:
                     step.terminal[i], step.last[i], episode.over = bool(terminated), True, True
             for field in self._spaces.fields:
                 value = field.read(observation, info)
-                if np.shape(value) != field.shape:
+                if getattr(value, "shape", None) != field.shape != np.shape(value):
                     raise ValueError(
                         f"{field.name} has shape {np.shape(value)}; its space says {field.shape}"
                     )

@@ -77,7 +77,7 @@ def _work(pipe: Any, cluster: str, start: Callable[[], Reports], reporting: bool
             pipe.send(("failed", str(error), cause and "".join(traceback.format_exception(cause))))
 
 
-def _local_cluster(size: int) -> list[str]:
+def local_cluster(size: int) -> list[str]:
     """TF_CONFIG for each of `size` workers on free loopback ports."""
     with contextlib.ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(size)]
@@ -91,7 +91,7 @@ def _local_cluster(size: int) -> list[str]:
 def supervise(config: Config, start: Callable[[], Reports]) -> Reports:
     """Calls `start` in each worker, and passes on the first one's reports."""
     if strategies.needs_launcher(config):
-        clusters = _local_cluster(config.num_workers or strategies.DEFAULT_WORKERS)
+        clusters = local_cluster(config.num_workers or strategies.DEFAULT_WORKERS)
     else:
         strategies.place(config)
         clusters = [os.environ["TF_CONFIG"]]

@@ -13,7 +13,7 @@ from tfagents_lite.types import Agent, Env, Key, Step, Tensor, Unroll
 
 
 def _assign(variables: Any, values: Any) -> None:
-    tree_map(lambda variable, value: variable.assign(value), variables, values)
+    tree_map(lambda variable, value: variable.assign(value, read_value=False), variables, values)
 
 
 class Loop:
@@ -73,10 +73,13 @@ class Loop:
         learning = context.updates > 0
 
         def once(i: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-            unroll = fuse(self.collect, self.env.compiled)
+            if self.env.compiled:
+                collected = fuse(lambda: self.collect()())
+            else:
+                assemble = self.collect()
 
             def learn() -> Tensor:
-                self._learn(unroll)
+                self._learn(collected if self.env.compiled else assemble())
                 going = (context.steps < until) & ((context.updates > 0) == learning)
                 return going & (self.fault[0] < 0) if self.env.compiled else going
 
@@ -88,22 +91,34 @@ class Loop:
             (tf.constant(0, tf.int64), tf.constant(True)),
         )
 
-    def collect(self) -> Unroll:
-        actions, base = self._context.spaces.actions, self._key.value()
+    def collect(self) -> Callable[[], Unroll]:
+        """Steps the envs, and returns a function that puts the unroll together.
 
-        def move(carry: tuple[Step, Tensor], t: Tensor) -> Any:
+        Around a Python env every op costs microseconds, so all that can wait is left to that
+        function, which XLA may then compile along with learning.
+        """
+        actions, length = self._context.spaces.actions, self._context.config.unroll_length
+
+        def move(carry: tuple[Step, Tensor] | None, t: Any) -> Any:
             def decide() -> Any:
-                decision = self.agent.act(*carry, keys.fork(base, t + 2))
+                key = keys.fork(self._key.value(), t + 2)
+                decision = self.agent.act(*(carry or self.current), key)
                 return decision, actions.to_env(decision.action)
 
             decision, action = fuse(decide)
             arrival = self.env.step(action)._replace(action=decision.action), decision.state
             return arrival, (arrival, decision.outputs)
 
-        start = self.current
-        _, (arrivals, outputs) = scan(move, start, self._context.config.unroll_length)
-        steps, states = tree_map(lambda x, xs: tf.concat([x[None], xs], 0), start, arrivals)
-        return Unroll(steps, outputs, states)
+        _, rows = move(None, 0) if length == 1 else scan(move, self.current, length)
+
+        def assemble() -> Unroll:
+            arrivals, outputs = take(rows, None) if length == 1 else rows
+            steps, states = tree_map(
+                lambda x, xs: tf.concat([x[None], xs], 0), self.current, arrivals
+            )
+            return Unroll(steps, outputs, states)
+
+        return assemble
 
     def _learn(self, unroll: Unroll) -> None:
         context, total = self._context, self._context.replicas.total

@@ -42,6 +42,7 @@ def _load(name: str) -> Any:
         with silenced() if quiet else contextlib.nullcontext():
             return importlib.import_module(name)
     finally:
+        gc.freeze()  # Nor need later ones, which tracing sets off often, look through it all.
         if collecting:
             gc.enable()
 

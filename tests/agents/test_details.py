@@ -227,6 +227,13 @@ def test_exploration(options, halfway, share):
     assert (draws[0] != draws[1]).any()
 
 
+def test_random_actions_can_come_in_runs_and_stay_masked():
+    options = PLAIN | {"num_envs": 500, "unroll_length": 4, "epsilon_repeat": 0.8}
+    action = build("dqn", "tests.toys:PaysForMinusOne", **options).collect().steps.action.numpy()
+    assert action[1].mean() == pytest.approx(0.5, abs=0.07)
+    assert np.mean(action[2:] == action[1:-1]) == pytest.approx(0.9, abs=0.03)
+
+
 def test_drqn_advances_its_state_while_exploring_and_burns_in_without_gradient():
     parts = filled(
         "drqn", sequence_length=2, burn_in=2, n_step=2, lstm_size=3, batch_size=1, loss="squared"

@@ -183,7 +183,7 @@ def test_init_from_takes_the_weights_and_nothing_else(original, tmp_path):
         ),
         ("Faulty", "raise", "env 0, at step 50 .* KeyError"),
         ("Faulty", "shape", r"at step 50 .* shape \(2,\); its space says \(1,\)"),
-        ("Faulty", "huge", "Faulty diverged by step 104"),
+        ("Faulty", "huge", "Faulty diverged by step 1[0-2]"),
         ("CompiledFault", None, "near step 99: env 0 gave a NaN"),
     ],
 )

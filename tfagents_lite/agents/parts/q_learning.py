@@ -33,6 +33,8 @@ class QConfig(OffPolicyConfig):
     exploration_fraction: float = option(0.1, "Share of the run over which it falls.", low=0, high=1)
     epsilon_start: float = option(1.0, "First chance of a random action.", low=0, high=1)
     epsilon_end: float = option(0.05, "Last chance of one.", low=0, high=1)
+    epsilon_repeat: float = option(
+        0.0, "Chance that a random action in training is the last one again.", low=0, high=1)
     temperature_start: float = option(1.0, "First Boltzmann temperature.", above=0)
     temperature_end: float = option(0.05, "Last Boltzmann temperature.", above=0)
 # fmt: on
@@ -90,7 +92,13 @@ class QPolicy:
         return tf.where(done < 1, start * (max(end, 1e-3) / max(start, 1e-3)) ** done, end)
 
     def decide(
-        self, step: Step, state: Tensor, key: Key | None, amount: Tensor, random: Any = False
+        self,
+        step: Step,
+        state: Tensor,
+        key: Key | None,
+        amount: Tensor,
+        random: Any = False,
+        repeat: float = 0.0,
     ) -> Decision:
         """The network runs on exploring steps too, so that its state follows the episode."""
         prediction, state = self.predict(self.network, take(step, None), state)
@@ -101,6 +109,11 @@ class QPolicy:
             if self._config.exploration == "boltzmann":
                 action = keys.categorical(key, tf.where(random, 0.0, q / amount) + allowed)
             else:
+                if repeat:  # Runs of one action get further than dithering (Dabney et al. 2021).
+                    again = (keys.uniform(keys.fork(key, 1), action.shape) < repeat) & ~step.first
+                    allowed += tf.where(
+                        again[:, None], 100 * tf.one_hot(step.action, self._actions), 0.0
+                    )
                 chance = keys.uniform(keys.fork(key, 0), keys.shape_of(action))
                 action = tf.where(
                     (chance < amount) | random, keys.categorical(key, allowed), action
@@ -121,9 +134,9 @@ class QLearner:
         self._optimizer = context.optimizer([policy.network])
 
     def act(self, step: Step, state: Tensor, key: Key) -> Decision:
-        context = self._context
-        amount = self._policy.exploration(context.progress())
-        return self._policy.decide(step, state, key, amount, context.updates == 0)._replace(
+        amount = self._policy.exploration(self._context.progress())
+        warming_up, repeat = self._context.updates == 0, self._config.epsilon_repeat
+        return self._policy.decide(step, state, key, amount, warming_up, repeat)._replace(
             outputs={}
         )
 

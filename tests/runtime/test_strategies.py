@@ -16,7 +16,7 @@ from tfagents_lite.runtime import checkpoint, launcher, strategies
 
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
 def test_two_replicas_match_one_device_with_the_doubled_batch(strategy, tmp_path):
-    clusters = launcher.local_cluster(2) if strategy == "multi_worker" else [""]
+    clusters = launcher.local_cluster(2) if strategy == "multi_worker" else ["{}"]
     script = [sys.executable, "-m", "tests.runtime.replica_script", strategy]
     processes = [
         subprocess.Popen(

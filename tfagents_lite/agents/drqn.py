@@ -46,13 +46,14 @@ _PIXELS = dict(_SWITCHES, num_envs=8, lstm_size=256, learning_rate=2.5e-4, targe
                total_steps=2_000_000)
 PRESETS: dict[str, dict[str, Any]] = {
     "vector": dict(_SWITCHES, hidden_sizes=(64,), lstm_size=64, num_envs=4, unroll_length=4,
-                   learning_rate=1e-3, anneal_learning_rate=True, target_period=50,
-                   normalize_observations=True, exploration_fraction=0.15),
+                   learning_rate=2e-3, anneal_learning_rate=True, target_period=25, n_step=5,
+                   loss="squared", normalize_observations=True, epsilon_end=0.02),
     "grid": dict(_SWITCHES, num_envs=8, learning_rate=5e-4, normalize_observations=True,
                  exploration_fraction=0.3),
     "image": dict(_PIXELS, normalize_returns=True),
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, replay_capacity=400_000),
-    "CartPole-v1": dict(eval_episodes=30, eval_every=10_000),
+    "CartPole-v1": dict(reward_scale=0.1, stored_state=False, burn_in=8, exploration_fraction=0.05,
+                        eval_episodes=30, eval_every=10_000),
 }
 # fmt: on
 

@@ -163,7 +163,7 @@ def evaluate(
     asked = settings.build(EvaluateOptions, {"logdir": logdir, "env": name} | options)
     folder = _folder(logdir)
     job = settings.stored_job(folder, network)
-    own_kwargs = {} if name not in ("", job.config.env) else None
+    own_kwargs: dict[str, Any] | None = {} if name not in ("", job.config.env) else None
     config = _env_config(
         job,
         env=name or None,

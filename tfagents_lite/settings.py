@@ -83,7 +83,7 @@ def stored_job(folder: RunFolder, network: Any = None) -> Job:
 
 
 def _preset(agent: str, module: Any, name: str, source: EnvSource) -> dict[str, Any]:
-    """`auto` lays the presets for the kind of observation, of action and the env over each other."""
+    """`auto` stacks the presets for the kind of observation, the kind of action and the env."""
     if name == "auto":
         actions = "continuous" if source.spaces.actions.kind == "Box" else "discrete"
         layers = ["atari" if source.atari else source.spaces.kind, actions, source.name]
@@ -170,7 +170,7 @@ def _completed(config: Config, source: EnvSource) -> Config:
     if needs_launcher(config):
         sharing = config.num_workers or DEFAULT_WORKERS
     tenth = max(config.total_steps // 10, 1000)
-    automatic = {
+    automatic: dict[str, Any] = {
         "eval_every": min(tenth, 250_000),
         "checkpoint_every": min(tenth, 500_000),
         "log_every": min(max(config.total_steps // 100, 100), 50_000),

@@ -80,7 +80,7 @@ def test_distributional_losses_by_hand():
     assert_allclose(found, [0.3, 0.5, 0.2], atol=1e-6)
     entropy = distributional.cross_entropy(f(np.log([0.25, 0.75])), f([0.5, 0.5]))
     assert_allclose(entropy, -0.5 * np.log(0.25 * 0.75), rtol=1e-6)
-    # Midpoints 0.25 and 0.75. The errors are 0.5 and 3 for the first, and -0.5 and 2 for the second.
+    # Midpoints 0.25 and 0.75. The errors are 0.5 and 3 for the first, then -0.5 and 2.
     quantiles, targets = f([0, 1]), f([0.5, 3])
     plain = (0.25 * 0.5 + 0.25 * 3 + 0.25 * 0.5 + 0.75 * 2) / 2
     huber = (0.25 * 0.125 + 0.25 * 2.5 + 0.25 * 0.125 + 0.75 * 1.5) / 2

@@ -123,9 +123,12 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(original, copy, vic
     assert not list(copy.rglob(".partial*"))
 
 
-def test_a_run_with_no_readable_checkpoint_is_not_started_over(copy):
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_run_with_no_readable_checkpoint_is_not_started_over(copy, deleted):
     for path in copy.glob("checkpoints/step-*/state.json"):
         path.write_text("")
+    if deleted:
+        shutil.rmtree(copy / "checkpoints")
     before = contents(copy)
     with pytest.raises(UsageError, match="No checkpoint"):
         train("dqn", None, copy)

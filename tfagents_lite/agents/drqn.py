@@ -34,7 +34,7 @@ class Config(dqn.Config, RecurrentConfig):
     unroll_length: int = 8
     batch_size: int = 16
 
-    sequence_length: int = option(16, "Steps of a sequence that are learned from.", low=1, fixed=True)
+    sequence_length: int = option(16, "Steps of a sequence to learn from.", low=1, fixed=True)
     burn_in: int = option(4, "Steps before those, which only set the state.", low=0, fixed=True)
     stored_state: bool = option(
         True, "Start a sequence from the state it was acted with; else from zero.", fixed=True)

@@ -48,7 +48,8 @@ def _trainer(agent: str) -> Command:
         )
 
     module = agents.find(agent)
-    presets = f"A preset overrides these defaults, and a flag overrides both. Presets: {', '.join(module.PRESETS)}."
+    presets = "A preset overrides these defaults, and a flag overrides both. Presets: "
+    presets += ", ".join(["auto", "none", *module.PRESETS])
     return Command(module.Config, run, presets)
 
 

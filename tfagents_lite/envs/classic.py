@@ -83,7 +83,7 @@ class Pendulum(_Twin):
 
 
 class Acrobot(_Twin):
-    """Sutton and Barto's two links of unit mass, length and inertia; a Runge-Kutta step of 0.2 s."""
+    """Sutton and Barto's two links of unit mass, length and inertia, by RK4 steps of 0.2 s."""
 
     twin = "Acrobot-v1"
 

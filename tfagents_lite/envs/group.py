@@ -145,7 +145,10 @@ class Group:
 
     def render(self) -> Array | None:
         env = self._envs[0]
-        return env.render() if env.render_mode == "rgb_array" else None
+        able = env.render_mode == "rgb_array" and "rgb_array" in env.metadata.get(
+            "render_modes", ()
+        )
+        return env.render() if able else None
 
     def close(self) -> None:
         for env in self._envs:

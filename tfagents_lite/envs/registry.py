@@ -47,7 +47,7 @@ def find(name: str) -> Any:
         )
     module, colon, env_id = name.rpartition(":")
     if colon:
-        if hasattr(import_module(module, "env"), env_id):
+        if hasattr(import_module(module, "env"), env_id) and env_id not in gym.registry:
             return import_object(name, "env")
     elif env_id not in gym.registry:
         _import_family(env_id)

@@ -42,7 +42,7 @@ def _bare_env(config: EnvConfig, target: Any, render: bool) -> gym.Env:
         return gym.wrappers.TimeLimit(env, limit) if limit else env
     if _entry_point(target).startswith("vizdoom"):
         kwargs.setdefault("frame_skip", 4)
-    make = functools.partial(
+    make: Maker = functools.partial(
         gym.make, target, max_episode_steps=config.max_episode_steps, disable_env_checker=True
     )
     if render:

@@ -32,7 +32,7 @@ def _serve(pipe: Any, make: Callable[[], gym.Env], spaces: Spaces, indices: rang
         while True:
             method, args = pipe.recv()
             try:
-                answer = (getattr(group, method)(*args), None)
+                answer: tuple[Any, str | None] = (getattr(group, method)(*args), None)
             except Exception as error:
                 answer = (str(error), "".join(traceback.format_exception(error.__cause__ or error)))
             pipe.send(answer)

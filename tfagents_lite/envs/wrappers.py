@@ -155,7 +155,7 @@ def parse(text: str) -> list[Call]:
         pending = ""
     if pending:
         raise UsageError(
-            f"--wrappers: cannot read {pending[:-1]!r}. Write Name(1, key='text') with plain values."
+            f"--wrappers: cannot read {pending[:-1]!r}. Write Name(1, key='text'), with literals."
         )
     return calls
 

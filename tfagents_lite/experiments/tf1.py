@@ -36,7 +36,7 @@ class ImportOptions(Options):
 
 
 class _Checkpoint:
-    """Finds variables by how their names end, since scopes differ between the originals' versions."""
+    """Finds variables by how their names end, since the originals' scopes vary."""
 
     def __init__(self, location: str) -> None:
         self.prefix = _find_prefix(checked_path(location, "checkpoint"))

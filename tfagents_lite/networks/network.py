@@ -56,7 +56,7 @@ class Network(keras.Model):
 
     def named_variables(self) -> dict[str, Variable]:
         """Names for checkpoints. Keras's own change from one process or version to the next."""
-        parts = [self.torso, *([self.lstm] if self.lstm else []), *self.heads]
+        parts: list[Any] = [self.torso, *([self.lstm] if self.lstm else []), *self.heads]
         return {f"{part.name}/{i}": v.value for part in parts for i, v in enumerate(part.variables)}
 
     def __call__(

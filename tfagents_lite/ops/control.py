@@ -82,7 +82,7 @@ def when(condition: Tensor, body: Callable[[], Any]) -> None:
 def scan(
     body: Callable[[Any, Tensor], tuple[Any, Any]], carry: Any, length: int, reverse: bool = False
 ) -> tuple[Any, Any]:
-    """Runs `carry, row = body(carry, t)` for each t. Returns the last carry and the stacked rows."""
+    """Runs `carry, row = body(carry, t)` for each t. Returns the last carry and all the rows."""
     if length == 1:
         carry, row = body(carry, tf.constant(0))
         return carry, take(row, None)

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tfagents_lite.lazy import tf
-from tfagents_lite.types import Tensor
+from tfagents_lite.types import Tensor, Variable
 
 FAN_OUT = 32  # Wide nodes make few levels, and a node is one vector operation.
 
@@ -21,7 +21,7 @@ class SumTree:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._levels = []
+        self._levels: list[Variable] = []
         while not self._levels or size > 1:
             size = math.ceil(size / FAN_OUT)
             self._levels.append(tf.Variable(tf.zeros([size, FAN_OUT]), trainable=False))

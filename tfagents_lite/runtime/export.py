@@ -29,7 +29,7 @@ def rebuild(job: Job, tensors: Mapping[str, Array]) -> Served:
 
 
 def write(job: Job, folder: RunFolder, which: str, parent: Path, litert: bool = False) -> Path:
-    """Exports a checkpoint into the next numbered folder of `parent`, which is what Serving loads."""
+    """Exports a checkpoint into the next numbered folder of `parent`: the one Serving loads."""
     contents = folder.weights(which)
     served = rebuild(job, contents.tensors)
     signatures = {"serving_default": served.concrete(), "sample": served.concrete(sampling=True)}

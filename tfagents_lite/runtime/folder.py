@@ -21,6 +21,7 @@ from tfagents_lite.runtime.job import Job
 from tfagents_lite.version import __version__
 
 FORMAT_VERSION = 1
+EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "numpy")
 
 
@@ -94,7 +95,7 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"--logdir={self.path} cannot be written: {error.strerror}.") from None
         try:
-            ours = (self.metrics, self.summary, self.exports, *self.path.glob("events.out.*"))
+            ours = (self.metrics, self.summary, self.exports)
             taken = [
                 p
                 for p in (*ours, *checkpoint.listed(self.checkpoints, "step").values())
@@ -118,7 +119,7 @@ class RunFolder:
                 files.remove(path)
 
     def _logs(self) -> list[Path]:
-        return [*self.path.glob(self.metrics.name), *self.path.glob("events.out.tfevents.*")]
+        return [*self.path.glob(self.metrics.name), *self.path.glob(f"events.out.*{EVENTS}")]
 
     def log_sizes(self) -> dict[str, int]:
         for path in self._logs():
@@ -138,7 +139,7 @@ class RunFolder:
         return self.exports / str(versions[-1]) if versions else None
 
     def weights(self, which: str) -> checkpoint.Contents:
-        """The `best` or `latest` checkpoint that can be read. `auto` is the best, if there is one."""
+        """The `best` or `latest` checkpoint that can be read. `auto` prefers the best."""
         kinds = {"best": ["best"], "latest": ["step"], "auto": ["best", "step"]}[which]
         for path in (
             p for kind in kinds for p in checkpoint.listed(self.checkpoints, kind).values()

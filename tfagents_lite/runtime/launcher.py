@@ -95,7 +95,8 @@ def supervise(config: Config, start: Callable[[], Reports]) -> Reports:
     else:
         strategies.place(config)
         clusters = [os.environ["TF_CONFIG"]]
-    context, workers = multiprocessing.get_context("spawn"), {}
+    context = multiprocessing.get_context("spawn")
+    workers: dict[Any, Any] = {}
     with StopRequest() as stop, contextlib.ExitStack() as stack:
         for cluster in clusters:
             ours, theirs = context.Pipe()
@@ -124,7 +125,8 @@ def _listen(workers: dict[Any, Any], stop: StopRequest) -> Reports:
             forwarded = True
             for pipe in running:
                 workers[pipe].terminate()
-        for pipe in multiprocessing.connection.wait(running, 0.25):
+        ready: list[Any] = multiprocessing.connection.wait(running, 0.25)
+        for pipe in ready:
             try:
                 kind, *details = pipe.recv()
             except (EOFError, ConnectionError):

@@ -141,13 +141,12 @@ class Learner:
                     "or infinite reward or observation."
                 )
         for name, value in self.metrics().items():
-            if name.startswith("loss/") or name.endswith("gradient_norm"):
-                if not math.isfinite(value):
-                    raise TrainingError(
-                        f"Training on {self._config.env} diverged by step {self.steps:,}: {name} is "
-                        f"{value}. Lower --learning_rate, or try --normalize_returns and "
-                        "--normalize_observations in a new run."
-                    )
+            if name.startswith(("loss/", "train/")) and not math.isfinite(value):
+                raise TrainingError(
+                    f"Training on {self._config.env} diverged by step {self.steps:,}: {name} is "
+                    f"{value}. Lower --learning_rate, or try --normalize_returns and "
+                    "--normalize_observations in a new run."
+                )
 
     def metrics(self) -> dict[str, float]:
         """Means since the last `drain_metrics`."""

@@ -53,9 +53,10 @@ class Saver:
             return None
 
     def restore(self) -> dict[str, Any] | None:
-        """Loads the newest checkpoint that all workers have whole, and returns the chief's state."""
+        """Loads the newest checkpoint that all workers have whole. Returns its state."""
         replicas, found = self._replicas, checkpoint.listed(self._root, "step")
-        steps, damaged = list(found), []
+        steps = list(found)
+        damaged: list[Path] = []
         fallback: tuple[int, checkpoint.Contents | None] | None = None
         for i in range(int(chiefs_number(replicas, len(steps)))):
             step = int(chiefs_number(replicas, steps[i] if replicas.chief else 0))
@@ -76,7 +77,7 @@ class Saver:
         if fallback and replicas.workers + chiefs_number(replicas, _workers(fallback[1])) > 2:
             self._set_aside(found, fallback[0], damaged)
             return self._restore_common(fallback[1])
-        if chiefs_number(replicas, len(steps)):
+        if chiefs_number(replicas, bool(steps) or self._folder.summary.exists()):
             raise UsageError(
                 f"No checkpoint in {self._folder.checkpoints} can be read. Restore one from a "
                 "backup, or start in another --logdir. Nothing was changed."

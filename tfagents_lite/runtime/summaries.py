@@ -13,14 +13,14 @@ from PIL import Image
 
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime import animation
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.runtime.folder import EVENTS, RunFolder
 from tfagents_lite.types import Array, Histogram
 
 
 class Summaries:
     def __init__(self, folder: RunFolder) -> None:
         self._metrics = folder.metrics
-        self._writer = tf.summary.create_file_writer(str(folder.path))
+        self._writer = tf.summary.create_file_writer(str(folder.path), filename_suffix=EVENTS)
         self._metrics.touch()
 
     def _write(self, step: int, values: Sequence[Mapping[str, Any]]) -> None:

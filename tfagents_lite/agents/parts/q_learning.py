@@ -30,7 +30,7 @@ class QConfig(OffPolicyConfig):
         "epsilon", "Epsilon-greedy, or a softmax over Q.", choices=("epsilon", "boltzmann"))
     exploration_decay: str = option(
         "linear", "How epsilon or the temperature falls.", choices=("linear", "exponential"))
-    exploration_fraction: float = option(0.1, "Share of the run over which it falls.", low=0, high=1)
+    exploration_fraction: float = option(0.1, "Share of the run in which it falls.", low=0, high=1)
     epsilon_start: float = option(1.0, "First chance of a random action.", low=0, high=1)
     epsilon_end: float = option(0.05, "Last chance of one.", low=0, high=1)
     epsilon_repeat: float = option(

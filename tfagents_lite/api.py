@@ -63,7 +63,10 @@ def _start(
         RunFolder(job.config.logdir).checkpoints, "step"
     ):
         origin = RunFolder(job.config.init_from, "init_from")
-        origin.read_config()
+        theirs = origin.read_config()["activation"]
+        if job.config.activation not in ("auto", theirs):
+            raise UsageError(f"--init_from={origin.path} needs --activation={theirs}.")
+        job = dataclasses.replace(job, config=dataclasses.replace(job.config, activation=theirs))
         weights = origin.weights("auto").tensors
     start = functools.partial(trainer.train, job, source, weights)
     if job.config.strategy == "multi_worker":
@@ -76,7 +79,8 @@ def training(
 ) -> Generator[Progress, None, None]:
     """Trains, yielding `Progress` at least every second or so and whenever something is logged.
 
-    Leaving the `for` loop early ends the run there, with a checkpoint and an export.
+    Closing the generator ends the run there, with a checkpoint and an export. `break` closes it
+    unless a variable still holds it; then call its `close()`.
     """
     return _start(agent, env, options)[1]
 

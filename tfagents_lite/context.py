@@ -157,7 +157,8 @@ class Context:
                 f"--replay_capacity={config.replay_capacity} is too small for {envs} envs and "
                 f"these sequence lengths. It must be at least {needed * envs}."
             )
-        self.ring = Ring(self.spaces, rows, self.num_envs, extras or {}, self.actors)
+        sharers = self.actors * self.replicas.here
+        self.ring = Ring(self.spaces, rows, self.num_envs, extras or {}, sharers)
         self._warmup_rows = max(math.ceil(config.warmup_steps / envs), window + self.ring.history)
         return self.ring
 

@@ -15,7 +15,10 @@ from tfagents_lite.types import Tensor, Variable
 class Replicas:
     """Wraps a strategy, or none. Call its methods outside `strategy.run`, on every worker alike."""
 
-    def __init__(self, strategy: Any = None, worker: int = 0, workers: int = 1) -> None:
+    def __init__(
+        self, strategy: Any = None, worker: int = 0, workers: int = 1, here: int = 1
+    ) -> None:
+        self.here = here  # Workers known to be on this machine.
         self.strategy, self.worker, self.workers = strategy, worker, workers
         self.local = len(strategy.extended.worker_devices) if strategy else 1
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -53,6 +55,9 @@ def resolve(agent: str, options: Mapping[str, Any]) -> tuple[Job, EnvSource]:
         asked = module.Config(**given)
         name = re.sub(r"[^\w.-]+", "-", asked.env).strip("-")
         given["logdir"] = f"runs/{agent}-{name}-seed{asked.seed}"
+        if "<" in asked.env + asked.network:  # Nameless functions cannot be told apart.
+            folders = (f"{given['logdir']}-{i}" for i in itertools.count(1))
+            given["logdir"] = next(path for path in folders if not os.path.exists(path))
 
     def probe(values: Mapping[str, Any]) -> EnvSource:
         whole = dataclasses.asdict(module.Config(**values))
@@ -113,6 +118,8 @@ def _resumed(
             )
     for name in changed.keys() - {"total_steps"}:
         log.warning("--%s changes from %s to %s.", name, saved[name], changed[name])
+    if given.get("strategy", "single") != saved["strategy"]:
+        log.warning("This run last trained with --strategy=%s.", saved["strategy"])
     return dict(given) | values | changed
 
 
@@ -167,6 +174,8 @@ def _completed(config: Config, source: EnvSource) -> Config:
     small = source.spaces.kind == "vector" and not config.network
     small = small and widest**2 * (getattr(config, "batch_size", None) or 64) < 2**23
     sharing = getattr(config, "actors", 1)
+    if config.num_envs % sharing:
+        log.warning("Each of the %d actors gets %d envs.", sharing, config.num_envs // sharing + 1)
     if needs_launcher(config):
         sharing = config.num_workers or DEFAULT_WORKERS
     tenth = max(config.total_steps // 10, 1000)

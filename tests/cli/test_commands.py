@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, assert_same, launch, logged, saved, train, wait_for
+from tests.helpers import ROOT, assert_same, launch, logged, saved, wait_for
 from tfagents_lite.agents import ppo
 from tfagents_lite.cli import commands, flags
 
@@ -124,7 +124,8 @@ def test_a_run_killed_outright_ends_with_identical_weights(agent, options, tmp_p
     ]
     assert "steps/s" in output
     assert "python -m bin.evaluate" in output
-    whole = train(agent, options.pop("env", None), tmp_path / "whole", **options)
+    whole = tmp_path / "whole"
+    assert launch(*words, f"--logdir={whole}").communicate()[1] == "", "the start is quiet"
     assert_same(saved(tmp_path / "killed"), saved(whole))
     assert [row["step"] for row in logged(tmp_path / "killed")] == [
         row["step"] for row in logged(whole)

@@ -136,6 +136,13 @@ def test_distributions_by_hand(space, parameters, action, probability, entropy):
     assert -np.mean(sampled) == pytest.approx(entropy, abs=0.02)
 
 
+def test_normalizing_steady_returns_does_not_clip_them():
+    parts = build("a2c", "tests.toys:Toy", max_episode_steps=1, num_envs=1)
+    unroll, rewards = parts.collect(), parts.context.rewards
+    rewards.update(unroll, tf.Variable([0.0]), lambda x: x)
+    assert_allclose(rewards.to_env(rewards.transitions(unroll.steps).reward[0]), [1])
+
+
 def test_squashed_normal_matches_tfp():
     mean, log_deviation, noise = tf.constant([[0.3, -1.0], [-0.5, 0.2], [1.0, 0.4]])
     action, log_prob = squashed_normal(mean, log_deviation, noise)

@@ -12,7 +12,9 @@ import tfagents_lite
 from tests import toys
 from tests.helpers import assert_same, logged, saved, train
 from tfagents_lite import TrainingError, UsageError
+from tfagents_lite.errors import Aborted
 from tfagents_lite.runtime import checkpoint
+from tfagents_lite.runtime.evaluation import Evaluator
 from tfagents_lite.runtime.folder import RunFolder
 
 QUICK = dict(num_envs=2, unroll_length=4, hidden_sizes=(4,), eval_episodes=0, compile="graph")
@@ -97,7 +99,8 @@ def test_a_live_run_keeps_others_out(copy):
 
 
 def test_a_finished_run_stays_finished_and_a_larger_total_continues(original, copy):
-    assert train("dqn", None, copy).summary == original.summary
+    assert train("dqn", None, copy, gamma=0.5).summary == original.summary
+    assert (copy / "config.json").read_text() == (original.logdir / "config.json").read_text()
     longer = train("dqn", None, copy, total_steps=400)
     assert (longer.summary["resumed_from_step"], longer.export.name) == (300, "2")
     assert logged(copy)[-1]["step"] >= 400
@@ -174,6 +177,46 @@ def test_init_from_takes_the_weights_and_nothing_else(original, tmp_path):
     assert (ours["weights/network/q/0"] == theirs["weights/network/q/0"]).all()
     assert (ours["weights/target/q/0"] == theirs["weights/network/q/0"]).all()
     assert ours["steps"] == ours["optimizer/main/count"] == 0
+    for change, message in [({"dueling": False}, "also have"), ({"activation": "elu"}, "=relu")]:
+        with pytest.raises(UsageError, match=message):
+            train(
+                "dqn", "tests.toys:Counter", tmp_path / "other", init_from=original, **DQN | change
+            )
+
+
+def test_replay_never_joins_an_abandoned_episode_to_the_next(tmp_path):
+    options = DQN | dict(total_steps=40, eval_episodes=0, eager=True, warmup_steps=999)
+    train("dqn", "tests.toys:Unseedable", tmp_path, **options)
+    train("dqn", None, tmp_path, total_steps=41, eager=True)
+    signals = np.load(tmp_path / "checkpoints/step-46/arrays.npz")["replay@0/signals/0"]
+    _, first, last, _ = signals.reshape(-1, 2, 4).T
+    assert first.sum() == 2
+    assert (first[:, 1:] == last[:, :-1]).all()
+
+
+def test_training_leaves_the_callers_random_numbers_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options, runs, draws = QUICK | dict(total_steps=0, eager=True, progress=False), set(), set()
+    for _ in range(2):
+        runs.add(tfagents_lite.train("a2c", lambda: toys.Toy(), **options).logdir)
+        draws.add(np.random.random())
+    assert len(draws) == len(runs) == 2
+
+
+def test_an_interrupted_evaluation_is_made_up_for(original, tmp_path, monkeypatch):
+    def interrupted(*_, **__):
+        raise Aborted
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Evaluator, "__call__", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            train("dqn", "tests.toys:Counter", tmp_path, **DQN)
+    train("dqn", None, tmp_path)
+    assert_same(saved(tmp_path), saved(original))
+    ours, theirs = (
+        [r["step"] for r in logged(run) if "eval/return" in r] for run in (tmp_path, original)
+    )
+    assert ours == theirs
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import logging
+import random
 import shlex
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfagents_lite import agents, api
 from tfagents_lite.cli import flags
+from tfagents_lite.config import parse_option
 from tfagents_lite.errors import TrainingError, UsageError, log, suggest
 from tfagents_lite.experiments import tf1
 from tfagents_lite.runtime.export import LITERT
@@ -35,6 +39,9 @@ def _next_steps(run: api.Run, prefix: str) -> str:
 
 def _trainer(agent: str) -> Command:
     def run(given: dict[str, Any], prefix: str) -> None:
+        seed = parse_option(module.Config, "seed", given.get("seed", 0)) % 2**32
+        random.seed(seed)  # For envs that draw from the global generators.
+        np.random.seed(seed)
         result = api.train(agent, **given)
         summary = result.summary
         if not summary:

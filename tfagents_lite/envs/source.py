@@ -110,9 +110,6 @@ class EnvSource:
     def _try(self, env: gym.Env) -> dict[str, Any]:
         """Refuses an env written for the old Gym API. Returns the `info` of a reset."""
         old = f"--env={self.config.env} follows the old Gym API"
-        bare: Any = env.unwrapped
-        if not {"seed", "kwargs"} & set(inspect.signature(bare.reset).parameters):
-            raise UsageError(f"{old}: its reset() takes no seed. {_NEW_API}")
         try:
             start = env.reset(seed=0)
         except Exception as error:
@@ -124,6 +121,8 @@ class EnvSource:
         return start[1]
 
     def announce(self) -> None:
+        if self.atari and self.config.wrappers:
+            log.warning("With --wrappers, lost lives are not terminal and stacks are stored whole.")
         if self.left_out:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
 

@@ -164,7 +164,7 @@ def layout(space: gym.spaces.Box) -> tuple[str, bool]:
     shape, first = space.shape, False
     if len(shape) == 2:
         pixels = space.low.min() == 0 and space.high.max() in (1, 255)
-        if not (space.dtype == np.uint8 or (pixels and min(shape) >= SMALLEST_IMAGE)):
+        if not (space.dtype == np.uint8 or (pixels and shape[0] == shape[1] >= SMALLEST_IMAGE)):
             return "vector", False
         sides = shape
     elif len(shape) == 3:
@@ -252,6 +252,6 @@ def describe(observations: gym.Space, action_space: gym.Space, info: Mapping[str
                     f"The action mask has shape {field.shape}; it needs one entry for each of "
                     f"the {actions.sizes[0]} actions."
                 )
-    elif MASK in info:
-        raise UsageError(f"Action masks work with Discrete actions, not {actions.kind}.")
+    elif MASK in info or any(field.path[-1:] == (MASK,) for field in fields):
+        raise UsageError(f"Action masks work with Discrete actions, not {actions.kind}. Rename it.")
     return Spaces(tuple(fields), actions)

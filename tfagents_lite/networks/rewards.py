@@ -22,17 +22,23 @@ class Rewards:
         reward = tf.clip_by_value(reward, -1.0, 1.0) if self._config.clip_rewards else reward
         return reward * self._config.reward_scale
 
-    def transitions(self, steps: Step, gamma: float | None = None) -> Transitions:
+    def _divisor(self) -> Tensor:
+        """The spread, unless that is so small beside the mean that rewards would all be clipped."""
+        if not self._moments:
+            return 1.0
+        return tf.maximum(self._moments.spread, tf.abs(self._moments.mean) / (CLIP / 2))
+
+    def transitions(self, steps: Step) -> Transitions:
         """The T transitions between T + 1 steps."""
         reward = self._scaled(steps.reward[1:])
         if self._moments:
-            reward = tf.clip_by_value(reward / self._moments.spread, -CLIP, CLIP)
-        discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma if gamma is None else gamma)
+            reward = tf.clip_by_value(reward / self._divisor(), -CLIP, CLIP)
+        discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)
         return Transitions(reward, discount, steps.last[1:])
 
     def to_env(self, value: Tensor) -> Tensor:
         """A predicted value in the env's own units."""
-        return value * (self._moments.spread if self._moments else 1.0) / self._config.reward_scale
+        return value * self._divisor() / self._config.reward_scale
 
     def update(self, unroll: Unroll, running: Variable, total: Callable[[Tensor], Tensor]) -> None:
         """Follows the spread of each env's discounted return, which `running` [B] carries."""

@@ -103,6 +103,14 @@ class Ring:
             column.scatter_update(tf.IndexedSlices(flat, slots))
         self.written.assign_add(length)
 
+    def cut_episodes(self) -> None:
+        """Marks the newest steps as their episodes' last. Call it from Python."""
+        if self.written > 0:
+            slots = (self.written - 1) % self.rows * self.envs + np.arange(self.envs)
+            signals = self._columns["signals"].sparse_read(slots).numpy()
+            signals[:, 2] = 1
+            self._columns["signals"].scatter_update(tf.IndexedSlices(signals, slots))
+
     def slot(self, place: Place) -> Tensor:
         return place.row % self.rows * self.envs + place.env
 

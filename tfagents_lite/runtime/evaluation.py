@@ -180,9 +180,12 @@ class Evaluator:
                 log.warning("The env cannot be drawn for an animation: %s", error)
         if frame is None and (field := self._source.spaces.picture):
             picture = as_picture(field, self._inputs[field.name][0]).numpy()[0]
-            picture = picture if picture.shape[-1] == 3 else picture[..., -1:].repeat(3, -1)
+            picture = picture if picture.shape[-1] == 3 else picture[..., -1:]
             frame = 255 * picture.clip(0) / max(picture.max(), 1e-8)
-        return None if frame is None else np.array(frame, np.uint8)
+        if frame is None:
+            return None
+        frame = np.atleast_3d(np.array(frame, np.uint8))
+        return frame if frame.shape[-1] > 2 else frame[..., :1].repeat(3, -1)
 
     def close(self) -> None:
         self._env.close()

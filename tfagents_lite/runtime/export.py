@@ -11,7 +11,7 @@ from tfagents_lite.errors import UsageError
 from tfagents_lite.lazy import silenced, tf
 from tfagents_lite.runtime import checkpoint, files
 from tfagents_lite.runtime.folder import FORMAT_VERSION, RunFolder
-from tfagents_lite.runtime.job import Job
+from tfagents_lite.runtime.job import Job, keeping_global_randomness
 from tfagents_lite.runtime.serving import Served
 from tfagents_lite.types import Array
 
@@ -19,6 +19,7 @@ ABOUT = "assets.extra/tfagents_lite.json"
 LITERT = "policy.tflite"
 
 
+@keeping_global_randomness()
 def rebuild(job: Job, tensors: Mapping[str, Array]) -> Served:
     """A float32 policy on one device, with no optimizer or replay."""
     job = dataclasses.replace(job, config=dataclasses.replace(job.config, precision="float32"))

@@ -2,14 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import numpy as np
 
 from tfagents_lite.config import Config
 from tfagents_lite.context import Context
 from tfagents_lite.envs.spaces import Spaces
 from tfagents_lite.replicas import Replicas
+
+
+@contextlib.contextmanager
+def keeping_global_randomness() -> Iterator[None]:
+    """Keras draws first weights from the global generators, so a `Context` has to seed those."""
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,9 +15,21 @@ from tfagents_lite.lazy import tf
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.replicas import Replicas
 from tfagents_lite.runtime import checkpoint
-from tfagents_lite.runtime.job import Job
+from tfagents_lite.runtime.job import Job, keeping_global_randomness
 from tfagents_lite.runtime.loop import Loop
 from tfagents_lite.types import Array, Resumable, Variable
+
+
+def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array]) -> None:
+    """Another run may have had more networks, such as targets, but no more in any that we share."""
+    parts = {"inputs", "rewards", *(name.split("/")[1] for name in variables)}
+    for name in sorted(weights.keys() - variables.keys()):
+        if name.startswith("weights/") and name.split("/")[1] in parts:
+            raise UsageError(
+                f"The saved weights are for another network: they also have {name}. Use the same "
+                "network and normalization options."
+            )
+    checkpoint.assign(variables, weights)
 
 
 class Learner:
@@ -27,6 +39,7 @@ class Learner:
         weights: What the policy starts from, by checkpoint name, in place of random weights.
     """
 
+    @keeping_global_randomness()
     def __init__(
         self,
         job: Job,
@@ -45,9 +58,7 @@ class Learner:
                 if actor == 0:
                     self.policy, self.policy_variables = policy, dict(context.variables)
                 if weights is not None:
-                    checkpoint.assign(
-                        {k: context.variables[k] for k in self.policy_variables}, weights
-                    )
+                    _start_from({k: context.variables[k] for k in self.policy_variables}, weights)
                 agent = job.module.Agent(job.config, context, policy)
                 env = stack.enter_context(contextlib.closing(source.batch(context.num_envs)))
                 seed = derive_seed(job.config.seed, replicas.worker, actor)

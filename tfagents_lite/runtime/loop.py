@@ -50,6 +50,8 @@ class Loop:
         """Ends the running episodes as a time limit would, without logging them."""
         self._step.last.assign(tf.ones_like(self._step.last))
         self._episode.assign(tf.zeros_like(self._episode))
+        if self._context.ring:
+            self._context.ring.cut_episodes()
 
     def compile(self) -> Callable[[Tensor, Tensor], Any]:
         """Traces `run`, once and for all."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,13 +45,13 @@ class Saver:
             if other != path:
                 files.remove(other)
 
-    def best_return(self) -> float | None:
-        if not checkpoint.listed(self._root, "best"):
-            return None
-        try:
-            return self._folder.weights("best").state["mean_return"]
-        except UsageError:
-            return None
+    def best(self) -> tuple[int, float | None]:
+        """The step and mean return of the best evaluation so far."""
+        if checkpoint.listed(self._root, "best"):
+            with contextlib.suppress(UsageError):
+                state = self._folder.weights("best").state
+                return state["step"], state["mean_return"]
+        return 0, None
 
     def restore(self) -> dict[str, Any] | None:
         """Loads the newest checkpoint that all workers have whole. Returns its state."""

@@ -68,8 +68,9 @@ def make_replicas(config: Config) -> Replicas:
     rank, workers = place(config)
     if rank == 0:
         log.info("Waiting for %d workers to join.", workers)
+    here = max(os.environ["TF_CONFIG"].count("127.0.0.1:"), 1)
     try:
-        replicas = Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers)
+        replicas = Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers, here)
     except RuntimeError as error:
         raise UsageError(
             f"--strategy=multi_worker must be the first use of TensorFlow in a process: {error}"

@@ -45,6 +45,12 @@ def train(
         if strategies.place(job.config)[0] == 0:
             stack.enter_context(folder.claimed())
         config = dataclasses.replace(job.config, threads=strategies.set_threads(job.config))
+        if config.threads != job.config.threads:
+            log.warning(
+                "TensorFlow already runs with %d threads per op; using %d needs a new process.",
+                config.threads,
+                job.config.threads,
+            )
         replicas = strategies.make_replicas(config)
         job = dataclasses.replace(job, config=config)
         stop = stack.enter_context(StopRequest())  # After the strategy, which takes SIGTERM.
@@ -93,17 +99,26 @@ class _Trainer:
 
         restored = self._saver.restore()
         state = restored or {}
-        self._resumed_from = self._logged = learner.steps
+        self._resumed_from, self._logged = learner.steps, state.get("logged", learner.steps)
         self._saved = -1 if restored is None else learner.steps
         self._evaluated = int(chiefs_number(self._replicas, state.get("evaluated", -1)))
         self._pictured = time.monotonic()
         self._started = time.monotonic() - state.get("seconds", 0.0)
-        self._best = self._saver.best_return()
-        self._summaries = self._open_logs(state.get("logs", {})) if self._replicas.chief else None
+        self._best_step, self._best = self._saver.best()
+        self._summaries = None
+        complete = learner.steps >= self._config.total_steps or self._good_enough()
+        if self._replicas.chief and complete and self._already_finished():
+            log.warning(
+                "%s finished at step %s and stays as it is. A larger --total_steps continues it.",
+                folder.path,
+                f"{learner.steps:,}",
+            )
+        elif self._replicas.chief:
+            self._summaries = self._open_logs(state.get("logs", {}))
+            if learner.steps:
+                log.info("Resuming %s from step %s.", folder.path, f"{learner.steps:,}")
         if restored is None and self._config.checkpoint_every:
             self._save()
-        elif learner.steps and self._replicas.chief:
-            log.info("Resuming %s from step %s.", folder.path, f"{learner.steps:,}")
 
     def _open_logs(self, sizes: Mapping[str, int]) -> Summaries:
         folder = self._folder
@@ -125,6 +140,8 @@ class _Trainer:
             config.checkpoint_every,
             config.eval_episodes and config.eval_every,
         ]
+        if self._due(config.eval_every, self._evaluated) and (row := self._evaluate()):
+            self._log(row)  # A signal cut this evaluation short.
         leaving = False
         while learner.steps < total and not anyone(self._replicas, leaving or self._good_enough()):
             if anyone(self._replicas, self._stop.made()):
@@ -152,8 +169,11 @@ class _Trainer:
         return self._learner.steps // period > max(last, 0) // period if period else False
 
     def _good_enough(self) -> bool:
-        target = self._config.stop_at_return
-        return target is not None and self._best is not None and self._best >= target
+        """After a kill the best may be from past the checkpoint, and has to be reached again."""
+        target, best = self._config.stop_at_return, self._best
+        if target is None or best is None:
+            return False
+        return best >= target and self._best_step <= self._learner.steps
 
     def _advance(self, until: int) -> None:
         learner, config = self._learner, self._config
@@ -194,7 +214,7 @@ class _Trainer:
                 pass
             if row and (self._best is None or result.mean_return >= self._best):
                 self._saver.save_best(result.mean_return)
-                self._best = result.mean_return
+                self._best_step, self._best = steps, result.mean_return
         if anyone(self._replicas, bool(config.eval_episodes and self._replicas.chief and not row)):
             self._interrupt()
         self._evaluated = steps
@@ -216,17 +236,21 @@ class _Trainer:
 
     def _draw(self, summaries: Summaries) -> None:
         steps = self._learner.steps
-        summaries.pictures(steps, self._learner.pictures())
-        if self._evaluator and (
-            frames := self._evaluator.film(self._config.seed % 2**31, ANIMATION_FRAMES)
-        ):
-            summaries.animation(steps, frames, self._source.fps)
+        try:
+            summaries.pictures(steps, self._learner.pictures())
+            seed = self._config.seed % 2**31
+            if self._evaluator and (frames := self._evaluator.film(seed, ANIMATION_FRAMES)):
+                summaries.animation(steps, frames, self._source.fps)
+        except (TrainingError, ValueError, TypeError) as error:
+            log.warning("No animation was drawn: %s", error)
         self._pictured = time.monotonic()
 
     def _save(self) -> None:
         logs = self._folder.log_sizes() if self._replicas.chief else {}
         seconds = time.monotonic() - self._started
-        self._saver.save({"evaluated": self._evaluated, "seconds": seconds, "logs": logs})
+        self._saver.save(
+            {"evaluated": self._evaluated, "logged": self._logged, "seconds": seconds, "logs": logs}
+        )
         self._saved = self._learner.steps
 
     def _interrupt(self) -> None:
@@ -251,6 +275,10 @@ class _Trainer:
             self._save()
         if not self._replicas.chief or self._already_finished():
             return
+        if trained and not learner.updates:
+            log.warning(
+                "The run ended during warm-up, so nothing was learned. Raise --total_steps."
+            )
         which = "latest" if self._best is None or not self._config.eval_episodes else "best"
         path = export.write(self._job, folder, which, folder.exports)
         summary: dict[str, Any] = {

@@ -45,11 +45,12 @@ def train(
         if strategies.place(job.config)[0] == 0:
             stack.enter_context(folder.claimed())
         config = dataclasses.replace(job.config, threads=strategies.set_threads(job.config))
-        if config.threads != job.config.threads:
+        running, wanted = config.threads or 0, job.config.threads or 0
+        if running < wanted or (running != wanted and folder.config.exists()):
             log.warning(
                 "TensorFlow already runs with %d threads per op; using %d needs a new process.",
-                config.threads,
-                job.config.threads,
+                running,
+                wanted,
             )
         replicas = strategies.make_replicas(config)
         job = dataclasses.replace(job, config=config)

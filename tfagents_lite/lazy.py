@@ -5,6 +5,7 @@ They take seconds to load. Deferring that keeps `--help`, flag errors and env wo
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -45,6 +46,9 @@ def _load(name: str) -> Any:
         gc.freeze()  # Nor need later ones, which tracing sets off often, look through it all.
         if collecting:
             gc.enable()
+
+
+atexit.register(gc.unfreeze)  # Or ALE's bindings report what was frozen as leaked.
 
 
 class _LazyModule:

@@ -133,6 +133,8 @@ class Atari:
 
     def close(self) -> None:
         self._ale.close()
+        # A traced graph may outlive the run, and ALE reports at exit whatever it still holds.
+        self._ale.ale = self._twin = None
 
 
 class SingleAtari(gym.Env):

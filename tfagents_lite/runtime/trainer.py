@@ -7,7 +7,7 @@ import dataclasses
 import json
 import signal
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
 from tfagents_lite.envs.source import EnvSource
@@ -184,19 +184,21 @@ class _Trainer:
         impatient = self._stop.overdue if self._replicas.workers == 1 else lambda: False
         if self._profile_due and learning and steps > self._resumed_from:
             self._profile_due = False
-            tracing = self._replicas.chief
-            with (
-                tf.profiler.experimental.Profile(str(self._folder.path))
-                if tracing
-                else contextlib.nullcontext()
-            ):
-                learner.advance(PROFILED_UNROLLS, until, impatient)
+            self._profile(until, impatient)
             return
         start = time.perf_counter()
         learner.advance(unrolls, until, impatient)
         per_unroll = config.num_envs * config.unroll_length * self._replicas.workers
         seconds = time.perf_counter() - start
         self._pace.note(learner.steps - steps, seconds, per_unroll, learning, learner.updates > 0)
+
+    def _profile(self, until: int, impatient: Callable[[], bool]) -> None:
+        profiler, chief = tf.profiler.experimental, self._replicas.chief
+        with profiler.Profile(str(self._folder.path)) if chief else contextlib.nullcontext():
+            for number in range(PROFILED_UNROLLS):
+                if self._learner.steps < until:
+                    with profiler.Trace("unroll", step_num=number, _r=1):
+                        self._learner.advance(1, until, impatient)
 
     def _evaluate(self) -> dict[str, float]:
         """Evaluates on the chief, and keeps the weights if none have done better."""

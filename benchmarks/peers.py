@@ -72,29 +72,14 @@ def rejax_speed(w: dict[str, Any], seconds: float) -> None:
     import jax
     import rejax
 
-    options = dict(env="CartPole-v1", num_envs=w["num_envs"], skip_initial_evaluation=True)
-    layers = {"hidden_layer_sizes": w["hidden_sizes"]}
-    if w["agent"] == "ppo":
-        steps, rollout = 200 * 1024, w["num_envs"] * w["unroll_length"]
-        options |= dict(
-            num_steps=w["unroll_length"],
-            num_epochs=w["epochs"],
-            num_minibatches=rollout // w["batch_size"],
-        )
-        options |= dict(agent_kwargs=layers | {"activation": "tanh"})
-    else:
-        steps = 20_000
-        options |= dict(
-            batch_size=w["batch_size"],
-            buffer_size=w["replay_capacity"],
-            fill_buffer=w["warmup_steps"],
-        )
-        options |= dict(
-            num_epochs=1, ddqn=False, agent="QNetwork", agent_kwargs=layers | {"activation": "relu"}
-        )
-    algorithm = getattr(rejax, w["agent"].upper()).create(
-        total_timesteps=steps, eval_freq=steps, **options
-    )
+    rollout = w["num_envs"] * w["unroll_length"]
+    steps = 100 * rollout
+    algorithm = rejax.PPO.create(
+        env="CartPole-v1", total_timesteps=steps, eval_freq=steps, skip_initial_evaluation=True,
+        num_envs=w["num_envs"], num_steps=w["unroll_length"], num_epochs=w["epochs"],
+        num_minibatches=rollout // w["batch_size"],
+        agent_kwargs={"hidden_layer_sizes": w["hidden_sizes"], "activation": "tanh"},
+    )  # fmt: skip
     train = (
         jax.jit(algorithm.replace(eval_callback=lambda *_: ()).train)
         .lower(jax.random.PRNGKey(0))

@@ -13,12 +13,14 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import venv
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.workloads import SOLVING
+from tfagents_lite.hardware import native_bfloat16
 
 _BASELINES = ["stable-baselines3", "sbx-rl", "ale-py", "opencv-python-headless"]
 # Peer: its environment, and what goes in it. Rejax needs an older JAX than SBX does.
@@ -45,7 +47,6 @@ ROWS = {
     "ppo-lite, compiled peer": _row("ppo-lite", "rejax"),
     "dqn": _row("dqn", "sb3", "sbx"),
     "dqn-lite": _row("dqn-lite", "sb3", "sbx", against="dqn"),
-    "dqn-lite, compiled peer": _row("dqn-lite", "rejax"),
     "ddpg": _row("ddpg", "sb3", "sbx"),
     **{name: _row(name, "sb3") for name in ("a2c-pong", "ppo-pong", "dqn-pong")},
     "unreal": _row("unreal", "sb3", against="a2c-pong"),
@@ -69,33 +70,45 @@ def _python(library: str, root: Path) -> str:
     return str(python)
 
 
-def measure(entry: Entry, task: str, number: float, peers: Path) -> dict[str, Any]:
-    """Runs one process until it prints its result. Times are made relative to its launch."""
-    module, last = ("ours", entry.options) if entry.library == "ours" else ("peers", entry.library)
-    command = [
-        _python(entry.library, peers),
-        "-m",
-        f"benchmarks.{module}",
-        task,
-        entry.workload,
-        str(number),
-        last,
-    ]
-    launched = time.time()
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as process:
-        assert process.stdout is not None
-        output = process.stdout.read()
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-    if "RESULT" not in output:
-        raise SystemExit(f"{entry} failed:\n{output[-3000:]}")
-    result = json.loads(output.partition("RESULT")[2].splitlines()[0])
-    result |= {
-        k: (result[k] or math.inf) - launched for k in ("first_step", "solved") if k in result
-    }
-    print(*entry, result, file=sys.stderr, flush=True)
-    return result | {"gigabytes": peak}
+class Contender:
+    """One library's process, which has warmed up or solved its task when this is built."""
+
+    def __init__(self, entry: Entry, task: str, number: float, peers: Path) -> None:
+        ours = entry.library == "ours"
+        module, last = ("ours", entry.options) if ours else ("peers", entry.library)
+        words = ["-m", f"benchmarks.{module}", task, entry.workload, str(number), last]
+        command, launched = [_python(entry.library, peers), *words], time.time()
+        self._entry = entry
+        self._process: Any = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.seconds = (
+            self._result("solved" if task == "solve" else "first_step") or math.inf
+        ) - launched
+
+    def _result(self, name: str) -> Any:
+        seen = ""
+        for line in self._process.stdout:
+            if line.startswith("RESULT"):
+                print(*self._entry, line.strip(), file=sys.stderr, flush=True)
+                return json.loads(line.removeprefix("RESULT"))[name]
+            seen += line
+        raise SystemExit(f"{self._entry} failed:\n{seen[-3000:]}")
+
+    def turn(self) -> float:
+        print(file=self._process.stdin, flush=True)
+        return self._result("speed")
+
+    def finish(self) -> float:
+        """Returns its peak memory in GB."""
+        self._process.kill()
+        return os.wait4(self._process.pid, 0)[2].ru_maxrss / (
+            1e9 if sys.platform == "darwin" else 1e6
+        )
 
 
 def print_table(header: str, rows: list[list[str]]) -> None:
@@ -103,16 +116,31 @@ def print_table(header: str, rows: list[list[str]]) -> None:
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
 
 
+def _heats(rows: dict[str, tuple[Entry, list[Entry]]]) -> list[list[Entry]]:
+    """Entries that are compared with each other take turns, so that they meet the same noise."""
+    heats: list[dict[Entry, None]] = []
+    for ours, peers in rows.values():
+        heat = next((h for h in heats if h.keys() & {ours, *peers}), None)
+        if heat is None:
+            heats.append(heat := {})
+        heat |= dict.fromkeys([ours, *peers])
+    return [list(heat) for heat in heats]
+
+
 def speeds(args: argparse.Namespace) -> None:
     rows = {name: row for name, row in ROWS.items() if not args.only or name in args.only}
-    results = collections.defaultdict(list)
-    for _ in range(args.rounds):
-        for entry in dict.fromkeys(e for ours, peers in rows.values() for e in (ours, *peers)):
-            results[entry].append(measure(entry, "speed", args.seconds, args.peers))
-    median = {
-        e: {k: statistics.median(r[k] for r in runs) for k in runs[0]}
-        for e, runs in results.items()
-    }
+    if not native_bfloat16():
+        print("This CPU has no bfloat16 arithmetic, so those rows are left out.")
+        rows = {name: row for name, row in rows.items() if "bfloat16" not in name}
+    results: dict[Entry, Any] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for heat in _heats(rows) * args.rounds:
+        running = {entry: Contender(entry, "speed", args.seconds, args.peers) for entry in heat}
+        for entry in heat * args.turns:
+            results[entry]["speed"].append(running[entry].turn())
+        for entry, contender in running.items():
+            results[entry]["first_step"].append(contender.seconds)
+            results[entry]["gigabytes"].append(contender.finish())
+    median = {e: {k: statistics.median(x) for k, x in seen.items()} for e, seen in results.items()}
     table = []
     for name, (entry, peers) in rows.items():
         ours, best = median[entry], max((median[peer] for peer in peers), key=lambda r: r["speed"])
@@ -129,14 +157,12 @@ def speeds(args: argparse.Namespace) -> None:
 def solving(args: argparse.Namespace) -> None:
     table = []
     for agent in args.only or SOLVING:
-        runs = [
-            [
-                measure(Entry(library, agent), "solve", seed, args.peers)
-                for library in ("ours", "sb3")
-            ]
-            for seed in range(args.rounds)
-        ]
-        seconds = [[run["solved"] for run in side] for side in zip(*runs, strict=True)]
+        seconds: list[list[float]] = [[], []]
+        for seed in range(args.rounds):
+            for side, library in zip(seconds, ("ours", "sb3"), strict=True):
+                contender = Contender(Entry(library, agent), "solve", seed, args.peers)
+                contender.finish()
+                side.append(contender.seconds)
         cells = [
             f"{statistics.median(s):.1f} ({', '.join(f'{x:.0f}' for x in s)})" for s in seconds
         ]
@@ -148,11 +174,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", help=f"One of {list(ROWS)}; repeatable.")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=4, help="Least time that is measured.")
+    parser.add_argument("--turns", type=int, default=3, help="Of each library in a round.")
+    parser.add_argument("--seconds", type=float, default=1, help="Least length of a turn.")
     parser.add_argument("--solve", action="store_true", help="Time from launch to a solved task.")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     args = parser.parse_args()
-    (solving if args.solve else speeds)(args)
+    with tempfile.TemporaryDirectory() as scratch:  # For what the killed processes leave.
+        os.environ["TMPDIR"] = scratch
+        (solving if args.solve else speeds)(args)
 
 
 if __name__ == "__main__":

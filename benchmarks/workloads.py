@@ -1,6 +1,7 @@
 """What is timed. Each library is given these same sizes. Only the standard library is imported."""
 
 import json
+import sys
 import time
 from typing import Any
 
@@ -37,30 +38,32 @@ SOLVING_EPISODES = 20
 
 
 class Stopwatch:
-    """Is told the step count between unrolls, and measures from a second after learning began."""
+    """Is told the step count between unrolls. Once learning is under way, it times a turn for each
+    line on standard input, and holds the process still in between."""
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
         self._learning_since: float | None = None
         self._start: tuple[float, int] | None = None
-        self.first_step: float | None = None
+        self._first_step: float | None = None
 
     def stepped(self) -> None:
-        self.first_step = self.first_step or time.time()
+        self._first_step = self._first_step or time.time()
 
     def done(self, steps: int, learning: bool) -> bool:
-        """Prints the result, once there is one."""
         now = time.time()
-        if learning and self._learning_since is None:
-            self._learning_since = now
-        elif self._learning_since and self._start is None and now > self._learning_since + 1:
-            self._start = now, steps
-        elif self._start and now > self._start[0] + self._seconds:
-            report(
-                speed=(steps - self._start[1]) / (now - self._start[0]), first_step=self.first_step
-            )
-            return True
-        return False
+        if self._start:
+            if now < self._start[0] + self._seconds:
+                return False
+            report(speed=(steps - self._start[1]) / (now - self._start[0]))
+        elif self._learning_since and now > self._learning_since + 1:
+            report(first_step=self._first_step)
+        else:
+            self._learning_since = self._learning_since or (now if learning else None)
+            return False
+        finished = not sys.stdin.readline()
+        self._start = time.time(), steps
+        return finished
 
 
 def report(**result: Any) -> None:

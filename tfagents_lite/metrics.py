@@ -5,33 +5,34 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tfagents_lite.lazy import tf
-from tfagents_lite.types import Array, Tensor, Variable
+from tfagents_lite.types import Tensor
+
+_SLOTS = 64
 
 
 class Metrics:
-    """One vector of sums for each set of names, so that adding is a single variable update."""
+    """Sums in one vector, made beforehand: a function that makes a variable is traced twice."""
 
     def __init__(self) -> None:
-        self._sums: dict[tuple[str, ...], Variable] = {}
+        self._sums = tf.Variable(tf.zeros([_SLOTS]), trainable=False)
+        self._starts: dict[tuple[str, ...], int] = {}  # Each set of names is followed by its count.
 
     def add(self, sums: Mapping[str, Tensor], count: Tensor = 1.0) -> None:
         """Adds `count` cases at once, given the sum of their values."""
-        names = tuple(sums)
-        if names not in self._sums:
-            with tf.init_scope():
-                self._sums[names] = tf.Variable(tf.zeros([len(names) + 1]), trainable=False)
-        self._sums[names].assign_add([tf.cast(x, tf.float32) for x in (*sums.values(), count)])
+        start = self._starts.setdefault(tuple(sums), sum(len(names) + 1 for names in self._starts))
+        values = tf.stack([tf.cast(x, tf.float32) for x in (*sums.values(), count)])
+        padded = tf.pad(values, [[start, _SLOTS - start - len(sums) - 1]])
+        self._sums.assign_add(padded, read_value=False)
 
     def peek(self) -> dict[str, tuple[float, float]]:
         """Each name's sum and count, if it has any."""
-        rows: dict[tuple[str, ...], Array] = {k: v.numpy() for k, v in self._sums.items()}
+        sums = self._sums.numpy().tolist()
         return {
-            name: (float(total), float(row[-1]))
-            for names, row in rows.items()
-            for name, total in zip(names, row, strict=False)
-            if row[-1]
+            name: (sums[start + i], count)
+            for names, start in self._starts.items()
+            for i, name in enumerate(names)
+            if (count := sums[start + len(names)])
         }
 
     def clear(self) -> None:
-        for variable in self._sums.values():
-            variable.assign(tf.zeros_like(variable))
+        self._sums.assign(tf.zeros_like(self._sums))

@@ -15,10 +15,12 @@ from tfagents_lite.config import Config, EnvConfig, parse_option
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.spaces import Spaces
 from tfagents_lite.errors import UsageError, log, suggest
+from tfagents_lite.hardware import cores, native_bfloat16
 from tfagents_lite.imports import name_of
+from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.job import Job
-from tfagents_lite.runtime.strategies import DEFAULT_WORKERS, cores, needs_launcher
+from tfagents_lite.runtime.strategies import DEFAULT_WORKERS, needs_launcher
 
 T = TypeVar("T")
 
@@ -170,6 +172,11 @@ def _completed(config: Config, source: EnvSource) -> Config:
         raise UsageError("--eager runs on one device. Drop --strategy.")
     if config.eager and config.precision != "float32":
         raise UsageError("--eager runs in float32. Drop --precision.")
+    slow = config.precision == "bfloat16" and not native_bfloat16()
+    if slow and not tf.config.list_physical_devices("GPU"):
+        # TensorFlow's stand-in makes convolutions over a hundred times slower.
+        log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")
+        config = dataclasses.replace(config, precision="float32")
     widest = max(config.hidden_sizes or (64,))
     small = source.spaces.kind == "vector" and not config.network
     small = small and widest**2 * (getattr(config, "batch_size", None) or 64) < 2**23

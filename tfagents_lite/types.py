@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from tfagents_lite.lazy import tf
+
 Tensor: TypeAlias = Any
 Variable: TypeAlias = Any
 Array: TypeAlias = Any
@@ -24,6 +26,20 @@ class Step(NamedTuple):
     last: Tensor  # An episode ends here, so the next action is ignored.
     terminal: Tensor  # Nothing is bootstrapped from here. False at a time limit.
     action: Tensor = ()  # The action that led here, in the agent's units. The loop fills it in.
+
+    def packed(self) -> Packed:
+        return Packed(self.observation, tf.stack([tf.cast(x, tf.float32) for x in self[1:5]], -2))
+
+
+class Packed(NamedTuple):
+    """A `Step` in as few tensors as can be, since each costs time on every turn of a loop."""
+
+    observation: dict[str, Tensor]
+    signals: Tensor  # [..., 4, B]: reward, first, last and terminal.
+
+    def unpacked(self, action: Tensor = ()) -> Step:
+        reward, first, last, terminal = tf.unstack(self.signals, axis=-2)
+        return Step(self.observation, reward, first > 0, last > 0, terminal > 0, action)
 
 
 class Decision(NamedTuple):
@@ -64,6 +80,8 @@ class Env(Protocol):
     def reset(self, seed: int) -> Step: ...
 
     def step(self, action: Tensor) -> Step: ...
+
+    def packed_step(self, action: Tensor) -> Packed: ...
 
     def render(self) -> Array | None:
         """An RGB picture of the first env."""

@@ -52,8 +52,9 @@ class Agent:
         self._optimizer = context.optimizer(policy.parts)
 
     def act(self, step: Step, state: Tensor, key: Key) -> Decision:
-        action, outputs, state = self._policy.decide(step, state, key)
-        return Decision(action, {"value": outputs["value"]}, state)
+        decision = self._policy.decide(step, state, key)
+        del decision.outputs["parameters"]
+        return decision
 
     def learn(self, unroll: Unroll, key: Key) -> None:
         config, context = self._config, self._context

@@ -39,7 +39,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "grid": dict(_SWITCHES, num_envs=8, learning_rate=5e-4, target_period=200,
                  normalize_observations=True, exploration_fraction=0.3, total_steps=300_000),
     "image": dict(_PIXELS, normalize_returns=True),
-    "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True,
+    "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
                   replay_capacity=1_000_000, checkpoint_every=250_000),
     "CartPole-v1": dict(eval_episodes=30, eval_every=5_000),
     "Acrobot-v1": dict(eval_episodes=30),

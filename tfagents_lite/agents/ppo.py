@@ -112,6 +112,7 @@ class Agent:
         """Everything that the loss needs, as [length, sequences, ...]."""
         policy, action = self._policy, unroll.steps.action[1:]
         target, advantage = fuse(lambda: policy.targets(unroll))
+        old_value = target - advantage
         if self._config.normalize_advantages:
             advantage = actor_critic.standardize(advantage, unroll.valid, self._context)
         data = {
@@ -119,7 +120,7 @@ class Agent:
             "state": unroll.states[:-1],
             "action": action,
             "log_prob": policy.distribution(unroll.outputs["parameters"]).log_prob(action),
-            "value": unroll.outputs["value"],
+            "value": old_value,
             "target": target,
             "advantage": advantage,
             "valid": unroll.valid,

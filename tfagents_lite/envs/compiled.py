@@ -14,7 +14,7 @@ from tfagents_lite.envs.spaces import Spaces
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, tree_map, widen
-from tfagents_lite.types import Array, Key, Step, Tensor
+from tfagents_lite.types import Array, Key, Packed, Step, Tensor
 
 
 class Random:
@@ -129,6 +129,9 @@ class CompiledBatch:
         state = tree_map(lambda new, old: tf.where(widen(first, new), new, old), fresh, moved)
         reward = tf.where(first, 0.0, tf.cast(reward, tf.float32))
         return self._arrive(state, reward, terminated & ~first, age)
+
+    def packed_step(self, action: Tensor) -> Packed:
+        return self.step(action).packed()
 
     def _arrive(self, state: Any, reward: Tensor, terminal: Tensor, age: Tensor) -> Step:
         last = terminal | (age >= self._time_limit)

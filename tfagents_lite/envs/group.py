@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import collections
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.envs.spaces import Spaces
+from tfagents_lite.envs.checks import FieldCheck
+from tfagents_lite.envs.spaces import MASK, Spaces, leaves
 from tfagents_lite.errors import TrainingError, UsageError
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.types import Array, Step
 
 LONGEST_REPLAYED_EPISODE = 200_000  # Steps. A longer one starts afresh when its run resumes.
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class _Episode:
@@ -28,6 +30,14 @@ class _Episode:
         self.over = False
 
 
+def _number(reward: Any) -> float:
+    if isinstance(reward, int | np.number):
+        return float(reward)
+    if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
+        raise ValueError(f"the reward is {reward!r:.60}, and must be one number")
+    return float(np.asarray(reward).item())
+
+
 class Group:
     """Gymnasium envs that reset on the step after their last, each episode with its own seed."""
 
@@ -37,6 +47,11 @@ class Group:
         self._episodes = [_Episode(-1) for _ in indices]
         self._seed = 0
         self._discrete = spaces.actions.kind == "Discrete"
+        declared = dict(leaves(self._envs[0].observation_space))
+        self._checks = [
+            FieldCheck(f, None if f.name == MASK else declared[f.path], len(indices))
+            for f in spaces.fields
+        ]
         self._info: dict[str, list[float]] = collections.defaultdict(lambda: [0.0, 0])
 
     def reset(self, seed: int) -> Step:
@@ -52,44 +67,49 @@ class Group:
 
     def step(self, actions: Array) -> Step:
         step = self._blank()
-        for i, action in enumerate(actions.tolist() if self._discrete else actions):
-            self._advance(i, action, step)
-        for name, values in (("reward", step.reward), *step.observation.items()):
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
-                i = int(np.argwhere(~np.isfinite(values))[0, 0])
-                raise TrainingError(f"{self._where(i)} gave a NaN or infinite {name}.")
+        self._advance(enumerate(actions.tolist() if self._discrete else actions.copy()), step)
+        for check in self._checks:
+            check.check(step.observation[check.field.name], step.last, self._where)
         return step
 
     def _blank(self) -> Step:
         size = len(self._envs)
-        flags = (np.zeros(size, bool) for _ in range(3))
+        flags = np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, bool)
         return Step(self._spaces.zeros(size), np.zeros(size, np.float32), *flags)
 
-    def _advance(self, i: int, action: Any, step: Step) -> None:
-        episode = self._episodes[i]
+    def _advance(self, moves: Iterable[tuple[int, Any]], step: Step) -> None:
+        """Fills in `step`. For a quick env this loop is half of a run's time, so it calls little."""
+        slots = [(check, step.observation[check.field.name]) for check in self._checks]
+        rewards, discrete = step.reward, self._discrete
         try:
-            if episode.over:
-                self._episodes[i] = _Episode(episode.number + 1)
-                seed = derive_seed(self._seed, self._indices[i], episode.number + 1)
-                observation, info = self._envs[i].reset(seed=seed)
-                step.first[i] = True
-            else:
-                episode.length += 1
-                if episode.length <= LONGEST_REPLAYED_EPISODE:
-                    episode.actions.append(action if self._discrete else np.array(action))
-                # The env gets its own copy, which it may change.
-                result = self._envs[i].step(action if self._discrete else np.array(action))
-                observation, reward, terminated, truncated, info = result
-                step.reward[i] = reward.item() if isinstance(reward, np.ndarray) else reward
-                if terminated or truncated:
-                    step.terminal[i], step.last[i], episode.over = bool(terminated), True, True
-            for field in self._spaces.fields:
-                value = field.read(observation, info)
-                if getattr(value, "shape", None) != field.shape != np.shape(value):
-                    raise ValueError(
-                        f"{field.name} has shape {np.shape(value)}; its space says {field.shape}"
-                    )
-                step.observation[field.name][i] = value
+            for i, action in moves:
+                episode = self._episodes[i]
+                if episode.over:
+                    self._episodes[i] = _Episode(episode.number + 1)
+                    seed = derive_seed(self._seed, self._indices[i], episode.number + 1)
+                    observation, info = self._envs[i].reset(seed=seed)
+                    step.first[i] = True
+                else:
+                    episode.length += 1
+                    if episode.length <= LONGEST_REPLAYED_EPISODE:
+                        episode.actions.append(action)
+                    # The env gets its own copy, which it may change.
+                    result = self._envs[i].step(action if discrete else np.array(action))
+                    observation, reward, terminated, truncated, info = result
+                    reward = reward if type(reward) is float else _number(reward)
+                    if not -_LARGEST < reward < _LARGEST:
+                        raise TrainingError(f"{self._where(i)} gave a NaN or infinite reward.")
+                    rewards[i] = reward
+                    if terminated or truncated:
+                        step.terminal[i], step.last[i], episode.over = bool(terminated), True, True
+                for check, batch in slots:
+                    value = observation if check.whole else check.field.read(observation, info)
+                    plain = type(value) is np.ndarray and value.dtype is check.dtype
+                    batch[i] = value if plain and value.shape == check.shape else check.fit(value)
+                if info:
+                    self._note(info)
+        except TrainingError:
+            raise
         except Exception as error:
             if "expected 5, got 4" in str(error):
                 raise UsageError(
@@ -99,8 +119,6 @@ class Group:
             raise TrainingError(
                 f"{self._where(i)} failed with {type(error).__name__}: {error}"
             ) from error
-        if info:
-            self._note(info)
 
     def _where(self, i: int) -> str:
         episode = self._episodes[i]
@@ -134,12 +152,12 @@ class Group:
         for i, index in enumerate(self._indices):
             self._episodes[i] = _Episode(int(arrays[f"{index}/number"]) - 1)
             self._episodes[i].over = True
-            self._advance(i, None, step)
+            self._advance([(i, None)], step)
             actions = arrays[f"{index}/actions"]
             for action in actions.tolist() if self._discrete else actions:
                 if step.last[i]:
                     break
-                self._advance(i, action, step)
+                self._advance([(i, action)], step)
         self._info.clear()
         return step
 

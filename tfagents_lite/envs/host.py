@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,7 +13,9 @@ from tfagents_lite.envs.spaces import Spaces
 from tfagents_lite.errors import Aborted
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops.control import tree_map
-from tfagents_lite.types import Array, Step, Tensor, Variable
+from tfagents_lite.types import Array, Packed, Step, Tensor, Variable
+
+_thread = threading.local()
 
 
 class HostEnv:
@@ -34,19 +38,25 @@ class HostEnv:
         return tree_map(tf.constant, self._envs.reset(seed))
 
     def step(self, action: Tensor) -> Step:
+        return self.packed_step(action).unpacked()
+
+    def packed_step(self, action: Tensor) -> Packed:
         fields = self._spaces.fields
-        dtypes = [tf.float32, tf.bool, tf.bool, tf.bool, *(tf.as_dtype(f.dtype) for f in fields)]
-        shapes = [(), (), (), (), *(f.shape for f in fields)]
         if tf.executing_eagerly():  # A debugger can step straight into the env.
-            results = [tf.constant(x) for x in self._step(action.numpy())]
+            signals, *arrays = (tf.constant(x) for x in self._step(action.numpy()))
         else:
-            results = tf.numpy_function(self._step, [action], dtypes, name="env_step")
-        for result, shape in zip(results, shapes, strict=True):
-            result.set_shape([self._size, *shape])
-        observation = {f.name: x for f, x in zip(fields, results[4:], strict=True)}
-        return Step(observation, *results[:4])
+            dtypes = [tf.float32, *(tf.as_dtype(field.dtype) for field in fields)]
+            signals, *arrays = tf.numpy_function(self._step, [action], dtypes, name="env_step")
+        signals.set_shape([4, self._size])
+        for field, array in zip(fields, arrays, strict=True):
+            array.set_shape([self._size, *field.shape])
+        return Packed({f.name: x for f, x in zip(fields, arrays, strict=True)}, signals)
 
     def _step(self, action: Array) -> tuple[Array, ...]:
+        if not hasattr(_thread, "kept"):
+            # Python would build and free a state for TensorFlow's thread at every step, which
+            # maps memory each time and empties an env's thread-local variables.
+            _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
         # TensorFlow may alias what is returned, so the envs never write to an array twice.
         try:
             if self.aborting:
@@ -55,7 +65,7 @@ class HostEnv:
         except Exception as error:
             self.failure = error
             raise
-        return (*step[1:5], *step.observation.values())
+        return (np.array(step[1:5], np.float32), *step.observation.values())
 
     def snapshot(self) -> Iterator[tuple[str, Array]]:
         yield from self._envs.snapshot().items()

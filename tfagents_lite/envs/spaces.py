@@ -36,10 +36,13 @@ class Field:
     starts: tuple[int, ...] = ()
 
     def read(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        if self.name == MASK:
-            return info[MASK]
-        for key in self.path:
-            observation = observation[key]
+        try:
+            if self.name == MASK:
+                return info[MASK]
+            for key in self.path:
+                observation = observation[key]
+        except (LookupError, TypeError):
+            raise UsageError(f"{self.name} is missing from what the env gave") from None
         return observation
 
 

@@ -101,15 +101,28 @@ def scan(
 
     specs = tree_map(lambda x: tf.TensorSpec(x.shape, x.dtype), (carry, tf.constant(0)))
     traced = tf.function(scan_body, autograph=False).get_concrete_function(*specs)
-    like = traced.structured_outputs[1]
+    like = tf.nest.flatten(traced.structured_outputs[1])
 
-    def advance(i: Tensor, carry: Any, arrays: list[Any]) -> Any:
-        t = length - 1 - i if reverse else i
-        carry, row = traced(carry, t)
-        written = [a.write(t, x) for a, x in zip(arrays, tf.nest.flatten(row), strict=True)]
-        return i + 1, carry, written
+    def advance(i: Tensor, carry: Any, arrays: dict[int, Any]) -> Any:
+        for _ in range(stride):
+            t = length - 1 - i if reverse else i
+            carry, row = traced(carry, t)
+            i, arrays = i + 1, {n: a.write(t, tf.nest.flatten(row)[n]) for n, a in arrays.items()}
+        return i, carry, arrays
 
-    arrays = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in tf.nest.flatten(like)]
+    # Outside XLA each turn of a loop costs several ops for every tensor that it carries.
+    stride = 4 if allowed and length % 4 == 0 and length >= 32 else 1
+
+    arrays = {
+        n: tf.TensorArray(x.dtype, length, element_shape=x.shape)
+        for n, x in enumerate(like)
+        if 0 not in x.shape  # Such as a feed-forward network's state.
+    }
     _, carry, arrays = loop(lambda i, *_: i < length, advance, (tf.constant(0), carry, arrays))
-    stacked = [tf.ensure_shape(a.stack(), [length, *a.element_shape]) for a in arrays]
-    return carry, tf.nest.pack_sequence_as(like, stacked)
+    stacked = [
+        tf.ensure_shape(arrays[n].stack(), [length, *x.shape])
+        if n in arrays
+        else tf.zeros([length, *x.shape], x.dtype)
+        for n, x in enumerate(like)
+    ]
+    return carry, tf.nest.pack_sequence_as(traced.structured_outputs[1], stacked)

@@ -6,6 +6,7 @@ arithmetic, so every mode sees the same noise, and each draw fuses into one XLA 
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +31,8 @@ def _mix(x: Tensor) -> Tensor:
 
 def derive_seed(*numbers: int) -> int:
     """An independent 31-bit seed for each tuple of non-negative integers."""
-    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0] >> 1)
+    text = b"%d " * len(numbers) % numbers
+    return int.from_bytes(hashlib.blake2b(text, digest_size=4).digest()) >> 1
 
 
 def new(seed: Any) -> Key:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-import pathlib
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -13,6 +11,7 @@ import numpy as np
 
 from tfagents_lite.envs.spaces import Spaces
 from tfagents_lite.errors import UsageError
+from tfagents_lite.hardware import available_memory
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops.control import fuse, widen
 from tfagents_lite.types import Array, Step, Tensor
@@ -33,17 +32,6 @@ class Place(NamedTuple):
     def window(self, length: int) -> Place:
         """[length, ...] consecutive places that start here."""
         return self.ahead(np.arange(length, dtype=np.int64).reshape(-1, *[1] * len(self.row.shape)))
-
-
-def available_memory() -> float:
-    """Bytes of RAM, or a container's limit if that is lower."""
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(pathlib.Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
 
 
 class Ring:

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfagents_lite.context import Context
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import allow_fusing, fuse, loop, scan, take, tree_map
-from tfagents_lite.types import Agent, Env, Key, Step, Tensor, Unroll
+from tfagents_lite.types import Agent, Env, Key, Packed, Step, Tensor, Unroll
 
 
 def _assign(variables: Any, values: Any) -> None:
     tree_map(lambda variable, value: variable.assign(value, read_value=False), variables, values)
+
+
+class _Arrival(NamedTuple):
+    step: Packed
+    action: Tensor
+    state: Tensor
+
+    def unpacked(self) -> tuple[Step, Tensor]:
+        return self.step.unpacked(self.action), self.state
 
 
 class Loop:
@@ -101,22 +110,26 @@ class Loop:
         """
         actions, length = self._context.spaces.actions, self._context.config.unroll_length
 
-        def move(carry: tuple[Step, Tensor] | None, t: Any) -> Any:
+        def move(carry: _Arrival | None, t: Any) -> Any:
             def decide() -> Any:
                 key = keys.fork(self._key.value(), t + 2)
-                decision = self.agent.act(*(carry or self.current), key)
+                decision = self.agent.act(*(carry.unpacked() if carry else self.current), key)
                 return decision, actions.to_env(decision.action)
 
             decision, action = fuse(decide)
-            arrival = self.env.step(action)._replace(action=decision.action), decision.state
+            arrival = _Arrival(self.env.packed_step(action), decision.action, decision.state)
             return arrival, (arrival, decision.outputs)
 
-        _, rows = move(None, 0) if length == 1 else scan(move, self.current, length)
+        if length == 1:
+            _, rows = move(None, 0)
+        else:
+            step, state = self.current
+            _, rows = scan(move, _Arrival(step.packed(), step.action, state), length)
 
         def assemble() -> Unroll:
             arrivals, outputs = take(rows, None) if length == 1 else rows
             steps, states = tree_map(
-                lambda x, xs: tf.concat([x[None], xs], 0), self.current, arrivals
+                lambda x, xs: tf.concat([x[None], xs], 0), self.current, arrivals.unpacked()
             )
             return Unroll(steps, outputs, states)
 

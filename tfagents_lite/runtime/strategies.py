@@ -11,15 +11,12 @@ from typing import Any
 
 from tfagents_lite.config import Config
 from tfagents_lite.errors import UsageError, log
+from tfagents_lite.hardware import cores
 from tfagents_lite.lazy import tf
 from tfagents_lite.replicas import Replicas
 
 DEFAULT_WORKERS = 2
 _MAY_DIFFER = ("logdir", "init_from", "threads", "env_workers", "profile", "num_workers")
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def needs_launcher(config: Config) -> bool:

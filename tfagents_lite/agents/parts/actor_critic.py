@@ -56,38 +56,47 @@ class ActorCritic:
             self.parts.append(self._log_deviation)
 
     def unroll(
-        self, steps: Step, state: Tensor, training: bool = False
+        self, steps: Step, state: Tensor, training: bool = False, judged: bool = True
     ) -> tuple[Prediction, Tensor]:
         split = self.network.state_size
         outputs, new_state = self.network(steps, state[:, :split], training=training)
-        if self._critic:
-            judged, critic_state = self._critic(steps, state[:, split:], training=training)
-            outputs, new_state = judged | outputs, tf.concat([new_state, critic_state], -1)
+        if self._critic and judged:
+            critics, critic_state = self._critic(steps, state[:, split:], training=training)
+            outputs, new_state = critics | outputs, tf.concat([new_state, critic_state], -1)
         parameters = masked(outputs["policy"], self._spaces.mask(steps.observation))
         if self._log_deviation is not None:
             spread = tf.zeros_like(parameters) + self._log_deviation
             parameters = tf.concat([parameters, spread], -1)
-        return Prediction(parameters, outputs["value"][..., 0], outputs["features"]), new_state
+        value = outputs["value"][..., 0] if judged else None
+        return Prediction(parameters, value, outputs["features"]), new_state
 
     def distribution(self, parameters: Tensor) -> Distribution:
         return Distribution(self._spaces.actions, parameters)
 
-    def decide(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        """Acts. The outputs are the distribution's `parameters` and the `value`."""
-        predicted, state = self.unroll(take(step, None), state)
-        parameters, value = predicted.parameters[0], predicted.value[0]
-        action = self.distribution(parameters).choose(key)
-        return Decision(action, {"parameters": parameters, "value": value}, state)
+    def decide(self, step: Step, state: Tensor, key: Key | None, judged: bool = False) -> Decision:
+        """Acts. The outputs are the distribution's `parameters` and, if it is at hand, the `value`.
+
+        A separate critic with no state to advance is left for `targets` to run in one batch.
+        """
+        judged = judged or not self._critic or bool(self.state_size)
+        predicted, state = self.unroll(take(step, None), state, judged=judged)
+        outputs = {"parameters": predicted.parameters[0]}
+        if judged:
+            outputs["value"] = predicted.value[0]
+        return Decision(self.distribution(outputs["parameters"]).choose(key), outputs, state)
 
     def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        action, outputs, state = self.decide(step, state, key)
+        action, outputs, state = self.decide(step, state, key, judged=True)
         shown = self.distribution(outputs["parameters"]).outputs()
         return Decision(action, shown | {"value": outputs["value"]}, state)
 
     def targets(self, unroll: Unroll) -> tuple[Tensor, Tensor]:
-        """Value targets and advantages [T, B], from the values that acting produced."""
-        final, _ = self.unroll(take(unroll.steps, slice(-1, None)), unroll.states[-1])
-        values = tf.concat([unroll.outputs["value"], final.value], 0)
+        """Value targets and advantages [T, B], from the weights that acted."""
+        if self._critic and not self.state_size:
+            values = self._critic(unroll.steps, None)[0]["value"][..., 0]
+        else:
+            final, _ = self.unroll(take(unroll.steps, slice(-1, None)), unroll.states[-1])
+            values = tf.concat([unroll.outputs["value"], final.value], 0)
         target = lambda_returns(self._rewards.transitions(unroll.steps), values, self._lambda)
         return target, target - values[:-1]
 

@@ -1,0 +1,78 @@
+"""Holds what a Python env yields to the spaces that it declared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfagents_lite.envs.spaces import Field
+from tfagents_lite.errors import TrainingError, log
+from tfagents_lite.types import Array
+
+
+def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:
+    """The lowest and highest batch, if any batch could lie outside. They are finite, so that NaN
+    and infinity do."""
+    dtype = np.dtype(field.dtype)
+    if dtype.kind == "b":
+        return []
+    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    if field.kind == "category":
+        low = np.reshape(field.starts, field.shape)
+        high = low + np.reshape(field.sizes, field.shape) - 1
+    else:
+        low = np.maximum(getattr(space, "low", limits.min), limits.min)
+        high = np.minimum(getattr(space, "high", limits.max), limits.max)
+    if dtype.kind != "f" and low.max() == limits.min and high.min() == limits.max:
+        return []
+    return [np.full((size, *field.shape), side, dtype) for side in (low, high)]
+
+
+class FieldCheck:
+    """What a network would misread is an error. Leaving a Box's bounds only gets a notice, since
+    well-known envs do it and nothing here depends on them."""
+
+    def __init__(self, field: Field, space: gym.Space | None, size: int) -> None:
+        self.field, self.shape = field, field.shape
+        self.whole = not field.path and field.kind != "mask"  # The observation has no other part.
+        self.dtype = np.dtype(getattr(space, "dtype", field.dtype))  # Needs no conversion.
+        self._bounds = _bounds(field, space, size)
+
+    def fit(self, value: Any) -> Array:
+        field, given = self.field, np.asarray(value)
+        if given.shape != field.shape:
+            raise ValueError(f"{field.name} has shape {given.shape}; its space says {field.shape}")
+        if given.dtype.kind not in "biuf":
+            raise ValueError(f"{field.name} is {value!r:.60}; its space says {self.dtype} numbers")
+        if self.dtype.kind != "f":
+            with np.errstate(invalid="ignore"):
+                lost = given[given.astype(field.dtype) != given]
+            if lost.size:
+                raise ValueError(f"{field.name} holds {lost[0]}; its space says {self.dtype}")
+        return given
+
+    def check(self, batch: Array, last: Array, where: Callable[[int], str]) -> None:
+        field = self.field
+        if field.kind == "mask" and not (able := (batch > 0).any(-1) | last).all():
+            raise TrainingError(
+                f"{where(able.argmin())} allows no action, yet its episode goes on."
+            )
+        if not self._bounds:
+            return
+        inside = (self._bounds[0] <= batch) & (batch <= self._bounds[1])
+        if np.count_nonzero(inside) == inside.size:
+            return
+        if (broken := np.argwhere(~np.isfinite(batch))).size:
+            raise TrainingError(f"{where(broken[0, 0])} gave a NaN or infinite {field.name}.")
+        place = tuple(np.argwhere(~inside)[0])
+        value, low, high = (x[place] for x in (batch, *self._bounds))
+        found = (
+            f"{where(place[0])} gave {value:g} in {field.name}; its space says {low:g} to {high:g}."
+        )
+        if field.kind == "category":
+            raise TrainingError(found)
+        log.warning("%s The value is used as it is.", found[0].upper() + found[1:])
+        self._bounds = _bounds(field, None, len(batch))

@@ -5,10 +5,19 @@ python -m benchmarks.peers speed|solve NAME NUMBER sb3|sbx|rejax
 
 import importlib
 import sys
+import threading
 import time
 from typing import Any
 
-from benchmarks.workloads import PONG, SOLVING, SOLVING_EPISODES, WORKLOADS, Stopwatch, report
+from benchmarks.workloads import (
+    PATIENCE,
+    PONG,
+    SOLVING,
+    SOLVING_EPISODES,
+    WORKLOADS,
+    Stopwatch,
+    report,
+)
 
 # The RL Baselines3 Zoo's tuned settings, and how many steps it gives each.
 ZOO: dict[str, dict[str, Any]] = {
@@ -115,6 +124,7 @@ def solve(agent: str, seed: int) -> None:
 if __name__ == "__main__":
     task, name, number, peer = sys.argv[1:]
     if task == "solve":
+        threading.Timer(PATIENCE, lambda: report(solved=None)).start()
         solve(name, int(number))
     elif peer == "rejax":
         rejax_speed(WORKLOADS[name], float(number))

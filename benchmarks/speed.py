@@ -19,7 +19,7 @@ import venv
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.workloads import SOLVING
+from benchmarks.workloads import PATIENCE, SOLVING
 from tfagents_lite.hardware import native_bfloat16
 
 _BASELINES = ["stable-baselines3", "sbx-rl", "ale-py", "opencv-python-headless"]
@@ -155,6 +155,9 @@ def speeds(args: argparse.Namespace) -> None:
 
 
 def solving(args: argparse.Namespace) -> None:
+    def shown(seconds: float) -> str:
+        return f"{seconds:.1f}" if seconds < math.inf else f"over {PATIENCE}"
+
     table = []
     for agent in args.only or SOLVING:
         seconds: list[list[float]] = [[], []]
@@ -163,9 +166,7 @@ def solving(args: argparse.Namespace) -> None:
                 contender = Contender(Entry(library, agent), "solve", seed, args.peers)
                 contender.finish()
                 side.append(contender.seconds)
-        cells = [
-            f"{statistics.median(s):.1f} ({', '.join(f'{x:.0f}' for x in s)})" for s in seconds
-        ]
+        cells = [f"{shown(statistics.median(s))} ({', '.join(map(shown, s))})" for s in seconds]
         table.append([f"{agent} on {SOLVING[agent][0]}", *cells])
     print_table("Task | Seconds, median (each seed) | sb3", table)
 

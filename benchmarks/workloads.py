@@ -35,6 +35,7 @@ SOLVING = {
     "sac": ("Pendulum-v1", -200, 1_000),
 }
 SOLVING_EPISODES = 20
+PATIENCE = 30  # Seconds after which a peer is given up on.
 
 
 class Stopwatch:

@@ -30,9 +30,11 @@ setup(
     ],
     extras_require={
         "box2d": ["gymnasium[box2d]"],
+        "denoise": ["imagecodecs", "scikit-image>=0.26", "tifffile"],
         "doom": ["vizdoom>=1.3.2"],
         "minigrid": ["minigrid>=3.3"],
         "mujoco": ["gymnasium[mujoco]"],
+        "pettingzoo": ["pettingzoo>=1.28", "pygame-ce"],
         "profile": ["xprof"],
         "render": ["gymnasium[classic-control]"],
         "dev": [
@@ -40,11 +42,12 @@ setup(
             "hypothesis",
             "import-linter",
             "mypy",
+            "opencv-python-headless",
             "psutil",
             "pytest",
             "pytest-xdist",
             "ruff",
-            "tfagents_lite[box2d,doom,minigrid,mujoco,render]",
+            "tfagents_lite[box2d,denoise,doom,minigrid,mujoco,pettingzoo,render]",
         ],
     },
 )

@@ -36,22 +36,24 @@ class Parts(NamedTuple):
         return {k: v.numpy() for k, v in self.context.variables.items() if k.startswith("weights")}
 
 
-def resolve(agent, env, **options):
-    return settings.resolve(agent, {"logdir": "no-such-run", "env": env, **options})
+def resolve(agent, env=None, **options):
+    return settings.resolve(
+        agent, {"logdir": "no-such-run", **({"env": env} if env else {}), **options}
+    )
 
 
-def build(agent, env, replicas=None, **options):
+def build(agent, env=None, replicas=None, **options):
     job, source = resolve(agent, env, **options)
     context = job.context(replicas)
-    policy = job.module.Policy(job.config, context)
-    return Parts(context, policy, job.module.Agent(job.config, context, policy), source)
+    policy = job.make_policy(context)
+    return Parts(context, policy, job.make_agent(context, policy), source)
 
 
 def key(seed=0):
     return keys.new(seed)
 
 
-def train(agent, env, logdir, **options):
+def train(agent, env=None, logdir=None, **options):
     return tfagents_lite.train(agent, env, logdir=logdir, progress=False, **options)
 
 

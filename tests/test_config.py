@@ -1,10 +1,14 @@
+import dataclasses
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import resolve
-from tfagents_lite import UsageError, agents
+from tfagents_lite import UsageError, agents, settings
 from tfagents_lite.config import Config
+from tfagents_lite.lazy import keras
+from tfagents_lite.runtime.folder import RunFolder
 
 
 @given(st.integers(0, 10**12))
@@ -50,6 +54,8 @@ def test_every_preset_is_a_valid_config(name):
 @pytest.mark.parametrize(
     ("agent", "env", "options", "message"),
     [
+        ("ppo", "lite/Maze-v0", {"unroll_length": 10**8}, "Lower --num_envs or --unroll_length"),
+        ("pixel_a3c", "CartPole-v1", {}, "no option --env"),
         ("dqn", "Pendulum-v1", {}, "cannot take Box.*a2c, a3c, ddpg, ppo, sac, td3, unreal"),
         ("sac", "CartPole-v1", {}, "cannot take Discrete.*dqn"),
         (
@@ -75,3 +81,35 @@ def test_every_preset_is_a_valid_config(name):
 def test_impossible_requests_are_refused_with_a_way_out(agent, env, options, message):
     with pytest.raises(UsageError, match=message):
         resolve(agent, env, **options)
+
+
+def test_a_runs_config_starts_a_new_run(maze_run, tmp_path):
+    old = settings.stored_job(RunFolder(maze_run)).config
+    for path in (maze_run.logdir, maze_run.logdir / "config.json"):
+        new = resolve("unreal", config=path, seed=7)[0].config
+        assert new == dataclasses.replace(
+            old, logdir=new.logdir, config=str(path), seed=7, profile=False
+        )
+    with pytest.raises(UsageError, match="Use train_unreal"):
+        resolve("ppo", config=maze_run)
+    (tmp_path / "edited.json").write_text('{"format_version": 1, "agent": "ppo", "gama": 0.5}')
+    with pytest.raises(UsageError, match="Did you mean --gamma"):
+        resolve("ppo", config=tmp_path / "edited.json")
+
+
+def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert resolve("ppo", logdir="~/run")[0].config.logdir == str(tmp_path / "run")
+
+
+def test_bfloat16_gives_way_on_a_cpu_without_it(monkeypatch, caplog):
+    monkeypatch.setattr(settings, "native_bfloat16", lambda: False)
+    monkeypatch.setattr(settings.tf.config, "list_physical_devices", lambda kind: [])
+    assert resolve("ppo", precision="bfloat16")[0].config.precision == "float32"
+    assert "no bfloat16" in caplog.text
+
+
+def test_keras_settings_that_would_change_the_networks_are_refused(monkeypatch):
+    monkeypatch.setattr(keras.config, "image_data_format", lambda: "channels_first")
+    with pytest.raises(UsageError, match="image_data_format is channels_first"):
+        resolve("ppo")[0].context()

@@ -7,6 +7,8 @@ from tfagents_lite.api import evaluate, export, load_policy, make_env, train, tr
 from tfagents_lite.envs.compiled import CompiledEnv
 from tfagents_lite.envs.registry import register_envs as _register_envs
 from tfagents_lite.errors import TrainingError, UsageError
+from tfagents_lite.experiments.denoising import denoise
+from tfagents_lite.experiments.recording import record
 from tfagents_lite.experiments.tf1 import import_tf1
 from tfagents_lite.version import __version__
 
@@ -15,11 +17,13 @@ __all__ = [
     "TrainingError",
     "UsageError",
     "__version__",
+    "denoise",
     "evaluate",
     "export",
     "import_tf1",
     "load_policy",
     "make_env",
+    "record",
     "train",
     "training",
 ]

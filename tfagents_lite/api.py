@@ -12,10 +12,8 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-
 from tfagents_lite import settings
-from tfagents_lite.config import EnvConfig, Options, option, options
+from tfagents_lite.config import Options, option, options
 from tfagents_lite.envs.source import EnvSource, make_single
 from tfagents_lite.errors import UsageError, log
 from tfagents_lite.imports import name_of
@@ -29,7 +27,7 @@ from tfagents_lite.runtime.progress import Progress, display
 from tfagents_lite.types import Array
 
 Location = str | os.PathLike[str]
-EnvLike = str | Callable[..., gym.Env]
+EnvLike = str | Callable[..., Any]
 LONGEST_GIF = 2000  # Frames.
 
 
@@ -137,19 +135,10 @@ class ExportOptions(Options):
 # fmt: on
 
 
-def _folder(logdir: Location) -> RunFolder:
+def run_folder(logdir: Location) -> RunFolder:
     if not os.fspath(logdir):
         raise UsageError("Say which run with --logdir=FOLDER.")
     return RunFolder(logdir)
-
-
-def _env_config(job: Job, **changes: Any) -> EnvConfig:
-    values = {
-        field.name: getattr(job.config, field.name) for field in dataclasses.fields(EnvConfig)
-    }
-    return EnvConfig(
-        **values | {name: value for name, value in changes.items() if value is not None}
-    )
 
 
 def evaluate(
@@ -165,11 +154,15 @@ def evaluate(
     """
     name = name_of(env) if callable(env) else env or ""
     asked = settings.build(EvaluateOptions, {"logdir": logdir, "env": name} | options)
-    folder = _folder(logdir)
+    folder = run_folder(logdir)
     job = settings.stored_job(folder, network)
+    if "eval_episodes" in getattr(job.config, "UNUSED", ()):
+        raise UsageError(
+            f"{job.agent} has no policy to evaluate. TensorBoard shows its held-out error."
+        )
     own_kwargs: dict[str, Any] | None = {} if name not in ("", job.config.env) else None
-    config = _env_config(
-        job,
+    config = settings.env_config(
+        job.config,
         env=name or None,
         env_kwargs=own_kwargs if asked.env_kwargs is None else asked.env_kwargs,
         max_episode_steps=asked.max_episode_steps,
@@ -191,7 +184,11 @@ def evaluate(
                 images.append(animation.fitted(frame, 420))
             return bool(window and window(frame)) or recording
 
-        if asked.checkpoint == "auto" and (path := folder.newest_export()):
+        if (
+            asked.checkpoint == "auto"
+            and not job.spaces.players
+            and (path := folder.newest_export())
+        ):
             model, _, state_size = exported.load(path)
             serve = model.signatures["sample" if asked.explore else "serving_default"]
         else:
@@ -214,25 +211,26 @@ def evaluate(
 def export(logdir: Location, *, network: Callable[..., Any] | None = None, **options: Any) -> Path:
     """Exports a run's policy, and returns where. The options are the `export` command's flags."""
     asked = settings.build(ExportOptions, {"logdir": logdir} | options)
-    folder = _folder(logdir)
+    folder = run_folder(logdir)
     parent = checked_path(asked.output, "output") if asked.output else folder.exports
     job = settings.stored_job(folder, network)
     return exporter.write(job, folder, asked.checkpoint, parent, asked.litert)
 
 
-def load_policy(path: Location, *, explore: bool = False, seed: int = 0) -> exported.LoadedPolicy:
-    """The policy in an export folder, or in a run folder's newest export."""
-    folder = _folder(path)
-    found = folder.path if (folder.path / "saved_model.pb").exists() else folder.newest_export()
-    if found is None:
-        raise UsageError(
-            f"{folder.path} has no export. If it is an unfinished run, export it first."
-        )
-    return exported.LoadedPolicy(found, explore, seed)
+def load_policy(
+    path: Location, *, explore: bool = False, seed: int = 0, player: str = ""
+) -> exported.LoadedPolicy:
+    """The policy in an export folder, or in a run folder's newest export.
+
+    `player` chooses among a game's independent learners.
+    """
+    return exported.LoadedPolicy(run_folder(path).find_export(player), explore, seed)
 
 
 def make_env(
-    logdir: Location, env: Callable[..., gym.Env] | None = None, *, render: bool = False
-) -> gym.Env:
+    logdir: Location, env: Callable[..., Any] | None = None, *, render: bool = False
+) -> Any:
     """A run's env with its wrappers, so that it yields what the policy takes."""
-    return make_single(_env_config(settings.stored_job(_folder(logdir))), env, render)
+    job = settings.stored_job(run_folder(logdir))
+    made: Any = make_single(settings.env_config(job.config), env, render)
+    return made.unwrapped.game if job.spaces.players else made

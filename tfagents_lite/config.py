@@ -45,6 +45,11 @@ def options(cls: type[T]) -> type[T]:
     return dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
 
+def offered(cls: type) -> list[dataclasses.Field]:
+    """The options that a user may set: all but the inherited ones that the class has no use for."""
+    return [f for f in dataclasses.fields(cls) if f.name not in getattr(cls, "UNUSED", ())]
+
+
 @functools.cache
 def option_types(cls: type) -> dict[str, Any]:
     return typing.get_type_hints(cls)
@@ -89,7 +94,7 @@ def _convert(kind: Any, value: Any) -> Any:
     if kind is str:
         if not isinstance(value, str | os.PathLike):
             raise ValueError("expected text")
-        return os.fspath(value)
+        return os.path.expanduser(value)  # A shell leaves the ~ in --flag=~/path alone.
     return _number(kind, value)
 
 
@@ -163,6 +168,9 @@ class RunConfig(EnvConfig):
     total_steps: int = option(100_000, "Agent steps, summed over all envs and workers.", low=0)
     preset: str = option(
         "auto", "auto (tuned for the env or its kind), none, or a preset's name.", fixed=True)
+    config: str = option(
+        "", "Take the settings in this config.json, or in this run's, in place of a preset.",
+        fixed=True)
     init_from: str = option("", "Start from the weights of this run folder.", fixed=True)
     eval_every: int | None = option(
         None, "Steps between evaluations; 0 evaluates only at the end. auto: a tenth of the run.",
@@ -205,6 +213,9 @@ class Config(RunConfig):
         False, "Divide rewards by the running spread of discounted returns.", fixed=True)
     normalize_observations: bool = option(
         False, "Standardize vectors and grids by running statistics.", fixed=True)
+    center_images: bool = option(
+        False, "Subtract each pixel's running mean from images, which removes a still background.",
+        fixed=True)
 
     optimizer: str = option("adam", "The update rule.", choices=("adam", "rmsprop"), fixed=True)
     learning_rate: float = option(3e-4, "Step size.", low=0)
@@ -228,6 +239,9 @@ class Config(RunConfig):
         choices=("orthogonal", "fan_in"), fixed=True)
 
 
+NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "initializer")
+
+
 @options
 class RecurrentConfig(Config):
     """For agents that can have an LSTM."""
@@ -245,6 +259,24 @@ class ReplayConfig(Config):
     warmup_steps: int = option(1_000, "Steps stored before replay is used, per process.", low=0)
     checkpoint_replay: bool = option(
         True, "Save replay in checkpoints. Without it a resumed run refills it and is not exact.")
+
+
+@options
+class PrefillConfig(ReplayConfig):
+    """For agents that can learn from another policy's steps."""
+
+    prefill: str = option(
+        "", "Start replay with the episodes in this .npz or CSV file. They count as warm-up.",
+        fixed=True)
+
+
+@options
+class TeamConfig(Config):
+    """For agents that can play a PettingZoo game."""
+
+    players: str = option(
+        "auto", "In a PettingZoo game: one policy for all, or a learner for each. auto shares one "
+        "if all have the same spaces.", choices=("auto", "shared", "independent"), fixed=True)
 
 
 @options

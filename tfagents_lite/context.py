@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from tfagents_lite.config import Config, ReplayConfig
 from tfagents_lite.envs.spaces import Spaces
@@ -14,16 +16,41 @@ from tfagents_lite.lazy import keras, tf
 from tfagents_lite.metrics import Metrics
 from tfagents_lite.networks.inputs import Inputs
 from tfagents_lite.networks.rewards import Rewards
-from tfagents_lite.ops.control import fuse
+from tfagents_lite.ops.control import fuse, take
 from tfagents_lite.optimize import Optimizer, Rule
 from tfagents_lite.replay.ring import Ring
 from tfagents_lite.replicas import Replicas
-from tfagents_lite.types import Tensor, Variable
+from tfagents_lite.types import Step, Tensor, Unroll, Variable
 
 if TYPE_CHECKING:
     from tfagents_lite.networks.network import Network
 
 T = TypeVar("T")
+
+
+def _check_keras() -> None:
+    """Keras's global settings would change our networks, and a run would not record them."""
+    found = {
+        "backend": (keras.config.backend(), "tensorflow"),
+        "image_data_format": (keras.config.image_data_format(), "channels_last"),
+        "floatx": (keras.config.floatx(), "float32"),
+        "dtype policy": (keras.config.dtype_policy().name, "float32"),
+    }
+    for name, (value, needed) in found.items():
+        if value != needed:
+            raise UsageError(
+                f"Keras's {name} is {value}, and must be {needed}. Change it in your program, in "
+                "KERAS_BACKEND or in ~/.keras/keras.json."
+            )
+
+
+class Behaviour(Protocol):
+    """Another run's policy."""
+
+    state_size: int
+
+    def __call__(self, step: Step, state: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+        """An exploring action in the env's units, and the next state."""
 
 
 class Context:
@@ -52,21 +79,48 @@ class Context:
         self.optimizers: list[Optimizer] = []
         self.ring: Ring | None = None
         self.resolved: dict[str, Any] = {}  # What options left at auto came to.
-        self._custom_torso = custom_torso
+        self.behaviour: Behaviour | None = None  # For an agent with `--policy`.
+        self._custom_torso, self._player = custom_torso, ""
         self._shared: dict[str, Any] = first._shared if first else {}
         if first is None:
+            _check_keras()
             keras.utils.set_random_seed(config.seed % 2**32)
         self.steps = self.shared("steps", lambda: tf.Variable(0, dtype=tf.int64, trainable=False))
+        self._add_normalizers()
+
+    def _add_normalizers(self) -> None:
+        config, whole_game = self.config, bool(self.spaces.players)  # Its players have their own.
+        if whole_game:
+            config = dataclasses.replace(
+                config, normalize_observations=False, center_images=False, normalize_returns=False
+            )
         with self.replicas.scope():
             self.inputs = self.shared(
-                "inputs", lambda: Inputs(spaces, config.normalize_observations)
+                "inputs",
+                lambda: Inputs(self.spaces, config.normalize_observations, config.center_images),
             )
             self.rewards = self.shared("rewards", lambda: Rewards(config))
         self.keep("weights/inputs", self.inputs.variables)
         self.keep("weights/rewards", self.rewards.variables)
+        self._discounted = (
+            None if whole_game else self.variable("discounted_return", tf.zeros([self.num_envs]))
+        )
 
     def for_actor(self) -> Context:
         return Context(self.config, self.spaces, self.replicas, self._custom_torso, first=self)
+
+    def for_players(self, name: str, spaces: Spaces, count: int) -> Context:
+        """For one policy in a game. What is made there is recorded here, under `name`."""
+        own = copy.copy(self)
+        own.spaces, own.num_envs = spaces, self.num_envs * count
+        own._player, own._shared = name, {}
+        own.metrics = self.metrics.labelled(name)
+        own._add_normalizers()
+        return own
+
+    def policy_variables(self) -> dict[str, Variable]:
+        """Call it once the policy is built, and before the agent is."""
+        return {k: v for k, v in self.variables.items() if k.startswith("weights/")}
 
     def shared(self, name: str, build: Callable[[], T]) -> T:
         """The one object of this name that all asynchronous actors use."""
@@ -75,17 +129,22 @@ class Context:
         return self._shared[name]
 
     def keep(self, prefix: str, variables: Mapping[str, Variable]) -> None:
+        if self._player:
+            kind, slash, rest = prefix.partition("/")
+            prefix = f"{kind}/{self._player}{slash}{rest}"
         self.variables |= {f"{prefix}/{name}": variable for name, variable in variables.items()}
 
     def variable(self, name: str, initial: Tensor) -> Variable:
         """State of this actor's own, such as its exploration noise."""
-        self.variables[f"local/{name}"] = variable = tf.Variable(initial, trainable=False)
+        variable = tf.Variable(initial, trainable=False)
+        self.keep("local", {name: variable})
         return variable
 
     def weight(self, name: str, initial: Tensor) -> Variable:
         """A trainable variable outside any network."""
         with self.replicas.scope():
-            self.variables[f"weights/{name}"] = variable = tf.Variable(initial)
+            variable = tf.Variable(initial)
+        self.keep("weights", {name: variable})
         return variable
 
     def model(self, name: str, build: Callable[[], Any]) -> Any:
@@ -117,13 +176,10 @@ class Context:
         self, parts: Sequence[Any], label: str = "", rate: float | None = None
     ) -> Optimizer:
         """An optimizer for models and weights. The first one's steps count as the run's updates."""
-        variables = [
-            v
-            for part in parts
-            for v in (
-                [w.value for w in part.trainable_weights] if hasattr(part, "layers") else [part]
-            )
-        ]
+        variables: list[Variable] = []
+        for part in parts:
+            layer = isinstance(part, keras.layers.Layer)
+            variables += [w.value for w in part.trainable_weights] if layer else [part]
         name = f"optimizer/{label or 'main'}"
         if self.actors > 1:  # Each actor trains a local copy of the shared weights.
             weights = self.shared(f"{name}/weights", lambda: [tf.Variable(v) for v in variables])
@@ -161,6 +217,16 @@ class Context:
         self.ring = Ring(self.spaces, rows, self.num_envs, extras or {}, sharers)
         self._warmup_rows = max(math.ceil(config.warmup_steps / envs), window + self.ring.history)
         return self.ring
+
+    def learn(self, unroll: Unroll, use: Callable[[], None]) -> None:
+        """Calls `use`, and lets the normalizers follow `unroll`."""
+        total, alone = self.replicas.total, self.replicas.strategy is None
+        if self.rewards.variables:
+            fuse(lambda: self.rewards.update(unroll, self._discounted, total), alone)
+        use()
+        if self.inputs.variables:  # Afterwards, since learning must see what the policy saw.
+            seen = take(unroll.steps.observation, slice(1, None))
+            fuse(lambda: self.inputs.update(seen, total), alone)
 
     def warmed_up(self) -> Tensor:
         """Whether replay holds enough to learn from. Workers write in step, so they agree."""

@@ -37,6 +37,7 @@ def _load(name: str) -> Any:
         return importlib.import_module(name)
     # Whoever sets the log level wants to read the logs.
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")  # Whatever keras.json prefers.
     collecting = gc.isenabled()
     gc.disable()  # Collections take a third of the import time and find nothing.
     try:

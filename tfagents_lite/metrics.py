@@ -16,6 +16,11 @@ class Metrics:
     def __init__(self) -> None:
         self._sums = tf.Variable(tf.zeros([_SLOTS]), trainable=False)
         self._starts: dict[tuple[str, ...], int] = {}  # Each set of names is followed by its count.
+        self._labelled: dict[str, Metrics] = {}
+
+    def labelled(self, label: str) -> Metrics:
+        """More of them, whose names end in `/label`."""
+        return self._labelled.setdefault(label, Metrics()) if label else self
 
     def add(self, sums: Mapping[str, Tensor], count: Tensor = 1.0) -> None:
         """Adds `count` cases at once, given the sum of their values."""
@@ -28,6 +33,10 @@ class Metrics:
         """Each name's sum and count, if it has any."""
         sums = self._sums.numpy().tolist()
         return {
+            f"{name}/{label}": tally
+            for label, more in self._labelled.items()
+            for name, tally in more.peek().items()
+        } | {
             name: (sums[start + i], count)
             for names, start in self._starts.items()
             for i, name in enumerate(names)
@@ -36,3 +45,5 @@ class Metrics:
 
     def clear(self) -> None:
         self._sums.assign(tf.zeros_like(self._sums))
+        for more in self._labelled.values():
+            more.clear()

@@ -5,17 +5,18 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
+import math
 import os
 import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tfagents_lite import agents
-from tfagents_lite.config import Config, EnvConfig, parse_option
+from tfagents_lite.config import Config, EnvConfig, TeamConfig, offered, parse_option
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.spaces import Spaces
 from tfagents_lite.errors import UsageError, log, suggest
-from tfagents_lite.hardware import cores, native_bfloat16
+from tfagents_lite.hardware import available_memory, cores, native_bfloat16
 from tfagents_lite.imports import name_of
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.folder import RunFolder
@@ -37,8 +38,9 @@ def _only(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _parsed(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    for name in given.keys() - _names(cls):
-        raise UsageError(f"There is no option --{name} here.{suggest(name, _names(cls), '--')}")
+    known = [field.name for field in offered(cls)]
+    for name in given.keys() - known:
+        raise UsageError(f"There is no option --{name} here.{suggest(name, known, '--')}")
     return {name: parse_option(cls, name, value) for name, value in given.items()}
 
 
@@ -47,12 +49,23 @@ def build(cls: type[T], given: Mapping[str, Any]) -> T:
     return cls(**_parsed(cls, given))
 
 
+def env_config(config: Config, **changes: Any) -> EnvConfig:
+    """The env's own options. A change to None is no change."""
+    values = _only(EnvConfig, dataclasses.asdict(config))
+    return EnvConfig(**values | {k: v for k, v in changes.items() if v is not None})
+
+
 def resolve(agent: str, options: Mapping[str, Any]) -> tuple[Job, EnvSource]:
     """`env` and `network` may be functions. Everything else is as on the command line."""
     module, given = agents.find(agent), dict(options)
     functions = {name: given[name] for name in ("env", "network") if callable(given.get(name))}
     given |= {name: name_of(function) for name, function in functions.items()}
     given = _parsed(module.Config, given)
+    copying = given.get("config") and not (
+        given.get("logdir") and RunFolder(given["logdir"]).config.exists()
+    )
+    if copying:
+        given = _copied(agent, module, given["config"]) | given
     if not given.get("logdir"):
         asked = module.Config(**given)
         name = re.sub(r"[^\w.-]+", "-", asked.env).strip("-")
@@ -62,8 +75,7 @@ def resolve(agent: str, options: Mapping[str, Any]) -> tuple[Job, EnvSource]:
             given["logdir"] = next(path for path in folders if not os.path.exists(path))
 
     def probe(values: Mapping[str, Any]) -> EnvSource:
-        whole = dataclasses.asdict(module.Config(**values))
-        return EnvSource(EnvConfig(**_only(EnvConfig, whole)), functions.get("env"))
+        return EnvSource(env_config(module.Config(**values)), functions.get("env"))
 
     folder = RunFolder(given["logdir"])
     if folder.config.exists():
@@ -74,7 +86,7 @@ def resolve(agent: str, options: Mapping[str, Any]) -> tuple[Job, EnvSource]:
     else:
         source = probe(given)
         values = _preset(agent, module, given.get("preset", "auto"), source) | given
-        if not dataclasses.asdict(source.config).items() >= _only(EnvConfig, values).items():
+        if env_config(module.Config(**values)) != source.config:
             source = probe(values)
     _check_actions(agent, module, source.spaces)
     config = _completed(module.Config(**values), source)
@@ -89,10 +101,25 @@ def stored_job(folder: RunFolder, network: Any = None) -> Job:
     return Job(stored["agent"], module, config, Spaces.from_json(stored["spaces"]), network)
 
 
+def _copied(agent: str, module: Any, path: str) -> dict[str, Any]:
+    folder = RunFolder(path, "config")
+    if folder.path.is_file():
+        folder.config = folder.path
+    stored = folder.read_config()
+    if stored["agent"] != agent:
+        raise UsageError(f"--config={path} is for {stored['agent']}. Use train_{stored['agent']}.")
+    unused = {*getattr(module.Config, "UNUSED", ()), *_PER_LAUNCH} - {"stop_at_return"}
+    bookkeeping = {"format_version", "agent", "applied_wrappers", "spaces", "versions"}
+    return _parsed(
+        module.Config, {k: v for k, v in stored.items() if k not in unused | bookkeeping}
+    )
+
+
 def _preset(agent: str, module: Any, name: str, source: EnvSource) -> dict[str, Any]:
     """`auto` stacks the presets for the kind of observation, the kind of action and the env."""
     if name == "auto":
-        actions = "continuous" if source.spaces.actions.kind == "Box" else "discrete"
+        seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
+        actions = "continuous" if seen.actions.kind == "Box" else "discrete"
         layers = ["atari" if source.atari else source.spaces.kind, actions, source.name]
         return {k: v for layer in layers for k, v in module.PRESETS.get(layer, {}).items()}
     if name != "none" and name not in module.PRESETS:
@@ -138,6 +165,10 @@ def check_spaces(saved: Spaces, source: EnvSource, folder: RunFolder) -> None:
 
 
 def _check_actions(agent: str, module: Any, spaces: Spaces) -> None:
+    if spaces.players:
+        if "players" not in (field.name for field in offered(module.Config)):
+            raise UsageError(f"{agent} plays alone. For a PettingZoo game, use a2c or ppo.")
+        return
     kind = spaces.actions.kind
     needs_bounds = getattr(module, "NEEDS_BOUNDS", False) and not spaces.actions.bounded
     if kind in module.ACTIONS and not needs_bounds:
@@ -147,6 +178,7 @@ def _check_actions(agent: str, module: Any, spaces: Spaces) -> None:
         name
         for name, other in others.items()
         if kind in other.ACTIONS
+        and not getattr(other, "SPECIALIST", False)
         and (spaces.actions.bounded or not getattr(other, "NEEDS_BOUNDS", False))
     ]
     why = (
@@ -155,6 +187,17 @@ def _check_actions(agent: str, module: Any, spaces: Spaces) -> None:
         else f"cannot take {kind} actions"
     )
     raise UsageError(f"{agent} {why}. These agents can serve this env: {', '.join(able)}.")
+
+
+def _players(asked: str, spaces: Spaces) -> str:
+    kinds = len({player.spaces for player in spaces.players})
+    if asked == "shared" and kinds > 1:
+        raise UsageError("These players have different spaces. Use --players=independent.")
+    if asked != "auto" and not kinds:
+        raise UsageError(
+            f"--players={asked} needs a PettingZoo parallel env, as --env=module:parallel_env."
+        )
+    return asked if asked != "auto" or not kinds else "shared" if kinds == 1 else "independent"
 
 
 def _completed(config: Config, source: EnvSource) -> Config:
@@ -172,11 +215,22 @@ def _completed(config: Config, source: EnvSource) -> Config:
         raise UsageError("--eager runs on one device. Drop --strategy.")
     if config.eager and config.precision != "float32":
         raise UsageError("--eager runs in float32. Drop --precision.")
+    if getattr(config, "prefill", "") and getattr(config, "on_policy_only", False):
+        raise UsageError("--prefill needs a replay. Drop --on_policy_only.")
+    if isinstance(config, TeamConfig):
+        config = dataclasses.replace(config, players=_players(config.players, source.spaces))
     slow = config.precision == "bfloat16" and not native_bfloat16()
     if slow and not tf.config.list_physical_devices("GPU"):
         # TensorFlow's stand-in makes convolutions over a hundred times slower.
         log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")
         config = dataclasses.replace(config, precision="float32")
+    step_bytes = sum(4 * math.prod(field.shape) for field in source.spaces.fields)
+    unroll_bytes = config.num_envs * (config.unroll_length + 1) * step_bytes
+    if unroll_bytes > available_memory():
+        raise UsageError(
+            f"An unroll would take {unroll_bytes / 1e9:,.0f} GB, and this machine has "
+            f"{available_memory() / 1e9:,.0f} GB. Lower --num_envs or --unroll_length."
+        )
     widest = max(config.hidden_sizes or (64,))
     small = source.spaces.kind == "vector" and not config.network
     small = small and widest**2 * (getattr(config, "batch_size", None) or 64) < 2**23

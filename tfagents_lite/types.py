@@ -93,7 +93,10 @@ class Env(Protocol):
 
 
 class Policy(Protocol):
-    """What is evaluated and exported. Built as `Policy(config, context)`."""
+    """What is evaluated and exported. Built as `Policy(config, context)`.
+
+    It may also have `signatures()`: more functions to export, with their inputs' specs, by name.
+    """
 
     state_size: int
 
@@ -104,7 +107,8 @@ class Policy(Protocol):
 class Agent(Protocol):
     """What trains a policy. Built as `Agent(config, context, policy)`.
 
-    It may also have `pictures(step, state)`, which returns images and `Histogram`s by name.
+    It may also have `pictures(step, state)`, which returns images and `Histogram`s by name, and
+    `ACTS_IN_XLA = False` if acting is mostly large convolutions.
     """
 
     def act(self, step: Step, state: Tensor, key: Key) -> Decision: ...

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tfagents_lite
-from tests.helpers import assert_same, build, key, logged, saved, train
+from tests.helpers import assert_same, build, key, logged, saved
 from tfagents_lite import agents
+from tfagents_lite.config import offered
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops.control import allow_fusing, fuse, take, widen
 from tfagents_lite.runtime.learner import Learner
@@ -43,12 +44,20 @@ ROWS = {
     "ddpg": dict(OFF_POLICY, prioritized=True),
     "td3": dict(OFF_POLICY, n_step=2),
     "sac": OFF_POLICY,
+    "vae": dict(OFF_POLICY, latent_size=3, decoder_size=4, updates_per_unroll=2),
+    "pixel_a3c": dict(crop=8, channels=2, reward_map_size=3, average_reward=True),
 }
 every_agent = pytest.mark.parametrize("name", ROWS)
 
 
-def options(name):
-    return SMALL | ROWS[name] | {"env_kwargs": {"box": "Discrete" not in agents.find(name).ACTIONS}}
+def options(name, env):
+    module = agents.find(name)
+    given = (
+        SMALL | ROWS[name] | {"env": env, "env_kwargs": {"box": "Discrete" not in module.ACTIONS}}
+    )
+    return {
+        field.name: given[field.name] for field in offered(module.Config) if field.name in given
+    }
 
 
 def test_every_agent_has_a_row():
@@ -56,7 +65,7 @@ def test_every_agent_has_a_row():
 
 
 def learned(name, compiled=False, poisoned=False):
-    parts = build(name, "tests.toys:Counter", **options(name))
+    parts = build(name, **options(name, "tests.toys:Counter"))
     unroll = parts.collect()
     if poisoned:
 
@@ -95,9 +104,10 @@ def test_learning_is_the_same_compiled_and_ignores_joining_rows(name):
 
 @every_agent
 def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp_path, monkeypatch):
-    given = options(name) | dict(
-        total_steps=150, checkpoint_every=70, log_every=30, eval_episodes=0
-    )
+    given = options(name, "tests.toys:Everything")
+    given |= dict(total_steps=150, checkpoint_every=70, log_every=30)
+    given["compile"] = "graph"  # It starts sooner. The commands' tests kill runs that use XLA.
+    given |= {} if name == "vae" else {"eval_episodes": 0}
     learners, traces, advance = [], [], Learner.advance
     agent = agents.find(name).Agent
     monkeypatch.setattr(
@@ -105,30 +115,29 @@ def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp
     )
     monkeypatch.setattr(agent, "learn", lambda *a, real=agent.learn: traces.append(1) or real(*a))
     whole, broken = tmp_path / "whole", tmp_path / "broken"
-    for progress in tfagents_lite.training(name, "tests.toys:Everything", logdir=whole, **given):
+    for progress in tfagents_lite.training(name, logdir=whole, **given):
         if progress.steps >= 90 and not broken.exists():
-            shutil.copytree(
-                whole, broken
-            )  # As a kill would leave it, with logs past the checkpoint.
+            shutil.copytree(whole, broken)  # As a kill leaves it, with logs past the checkpoint.
     assert len(traces) == given.get("actors", 1)
     assert progress.updates > 0
 
     live = learners[-1]
-    serve, state = Served(live.policy, live.context), live.loops[0].current
-    inputs = take(state[0].observation, slice(1))
+    serve, (step, _) = Served(live.policy, live.context), live.loops[0].current
+    known = take(step.observation, slice(1)) | {"reward": tf.ones([1]), "seed": tf.constant([3, 4])}
+    known["action"] = live.context.spaces.actions.to_env(step.action[:1])
+    known["image"] = tf.random.stateless_uniform([1, 7, 11, 1], [0, 0])
+    known["state"] = tf.zeros([1, serve.state_size])
     model = tf.saved_model.load(str(whole / "export" / "1"))
-    if serve.state_size:
-        inputs |= {"reward": tf.ones([1]), "state": tf.zeros([1, serve.state_size])}
-        inputs["state"] = serve(**inputs)["state"]
-    assert_same(model.signatures["serving_default"](**inputs), serve(**inputs), atol=1e-5)
-    inputs["seed"] = tf.constant([3, 4])
-    assert_same(model.signatures["sample"](**inputs), serve(**inputs), atol=1e-5)
+    for signature, (function, specs) in serve.signatures().items():
+        inputs = {key: known[key] for key in specs}
+        outputs = model.signatures[signature](**inputs)
+        assert_same(outputs, function(**inputs), atol=1e-5)
+        known["state"] = outputs.get("state")
 
-    resumed = train(name, "tests.toys:Everything", broken, **given)
+    resumed = tfagents_lite.train(name, logdir=broken, progress=False, **given)
     steps = [row["step"] for row in logged(broken)]
     assert 0 < resumed.summary["resumed_from_step"] < 150 <= resumed.summary["steps"]
     assert steps == sorted(set(steps))
     if given.get("actors", 1) == 1:
         assert_same(saved(broken), saved(whole))
         assert steps == [row["step"] for row in logged(whole)]
-    assert np.isfinite(tfagents_lite.evaluate(resumed, episodes=4, explore=True).mean_return)

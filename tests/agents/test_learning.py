@@ -58,7 +58,8 @@ CONTINUOUS = {
 
 
 def test_every_agent_has_a_learning_test():
-    assert sorted(DISCRETE | CONTINUOUS) == agents.names()
+    elsewhere = ("pixel_a3c", "vae")  # In test_denoising.py and test_vae.py.
+    assert sorted({*DISCRETE, *CONTINUOUS, *elsewhere}) == agents.names()
 
 
 @pytest.mark.parametrize("name", DISCRETE)

@@ -77,6 +77,8 @@ def test_a_workers_exception_arrives_with_its_traceback():
         ("Pendulum-v0", {}, "Use Pendulum-v1"),
         ("LunarLander-v2", {}, "Use LunarLander-v3"),
         ("PongDeterministic-v4", {}, "Use PongNoFrameskip-v4"),
+        ("BreakoutDeterministic-v4", {}, "Use BreakoutNoFrameskip-v4"),
+        ("Frostbite-v0", {}, "Use ALE/Frostbite-v5"),
         ("no_such_module:Env-v0", {}, "no module 'no_such_module'"),
         ("tests.toys:OldReset", {}, "old Gym API"),
         ("CartPole-v1", {"env_kwargs": {"size": 3}}, "Check --env_kwargs"),

@@ -47,7 +47,7 @@ def test_an_old_run_serves_exports_and_resumes(archive, agent, tmp_path):
     assert_same(outputs(run), expected, atol=1e-5)
     assert tfagents_lite.export(run).name == "2"
     assert_same(outputs(run), expected, atol=1e-5)
-    resumed = train(agent, None, run, eager=True, total_steps=int(before["steps"]) + 1)
+    resumed = train(agent, logdir=run, eager=True, total_steps=int(before["steps"]) + 1)
     assert resumed.summary["resumed_from_step"] == before["steps"]
     assert saved(run).keys() == before.keys()
 
@@ -58,7 +58,7 @@ if __name__ == "__main__":
         for name in ("unreal", "a3c", "ppo", "acer", "c51", "drqn", "td3", "sac"):
             env = "tests.toys:" + ("Everything" if name == "unreal" else "Counter")
             options = dict(total_steps=30, eval_episodes=0, checkpoint_every=0, eager=True)
-            train(name, env, name, **test_contract.options(name) | options)
+            train(name, logdir=name, **test_contract.options(name, env) | options)
             listed = {k: np.asarray(x).tolist() for k, x in outputs(name).items()}
             Path(name, "outputs.json").write_text(json.dumps(listed))
             for events in Path(name).glob("events.*"):  # Their names hold the host's.

@@ -129,7 +129,6 @@ def prioritized(rows, filled, by_rank=False, stack=1):
     priorities = Prioritized(ring, 2, 1.0, by_rank)
     for _ in range(filled):
         add(ring, np.zeros((stack, 2) if stack > 1 else 2))
-        priorities.added(1)
     return priorities
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfagents_lite.agents.parts import actor_critic
 from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, combine
-from tfagents_lite.config import option, options
+from tfagents_lite.config import TeamConfig, option, options
 from tfagents_lite.context import Context
 from tfagents_lite.ops.control import fuse, take
 from tfagents_lite.optimize import Loss, weighted_sums
@@ -18,7 +18,7 @@ Policy = actor_critic.ActorCritic
 
 # fmt: off
 @options
-class Config(ActorCriticConfig):
+class Config(ActorCriticConfig, TeamConfig):
     """A2C: a synchronous advantage actor-critic."""
 
     total_steps: int = 300_000

@@ -19,6 +19,8 @@ ACTIONS, Policy, Agent = a2c.ACTIONS, a2c.Policy, a2c.Agent
 class Config(a2c.Config, AsyncConfig):
     """A3C: an advantage actor-critic trained by asynchronous threads."""
 
+    UNUSED = ("players",)
+
     actors: int = 4
 
 

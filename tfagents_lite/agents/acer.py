@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents.parts.actor_critic import combine
-from tfagents_lite.config import AsyncConfig, RecurrentConfig, ReplayConfig, option, options
+from tfagents_lite.config import AsyncConfig, PrefillConfig, RecurrentConfig, option, options
 from tfagents_lite.context import Context
 from tfagents_lite.lazy import tf
 from tfagents_lite.networks.distributions import Distribution, masked
@@ -26,7 +26,7 @@ ACTIONS = ("Discrete",)
 
 # fmt: off
 @options
-class Config(RecurrentConfig, ReplayConfig, AsyncConfig):
+class Config(RecurrentConfig, PrefillConfig, AsyncConfig):
     """ACER: an actor-critic with experience replay."""
 
     total_steps: int = 200_000
@@ -152,6 +152,8 @@ class Agent:
         values = tf.reduce_sum(tf.nn.softmax(logits) * q, -1)
         logits, q = logits[:-1], q[:-1]
         probs, q_taken = tf.nn.softmax(logits), value.select(q, action)
+        logged_without = tf.reduce_sum(behaviour, -1, keepdims=True) == 0  # From --prefill.
+        behaviour = tf.where(logged_without, tf.stop_gradient(probs), behaviour)
         ratio = value.select(probs, action) / (value.select(behaviour, action) + 1e-8)
         target = retrace(batch["moves"], q_taken, values, ratio)
 

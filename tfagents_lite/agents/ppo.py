@@ -11,7 +11,7 @@ from typing import Any
 
 from tfagents_lite.agents.parts import actor_critic
 from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, combine
-from tfagents_lite.config import option, options
+from tfagents_lite.config import TeamConfig, option, options
 from tfagents_lite.context import Context
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops import keys, value
@@ -26,7 +26,7 @@ Policy = actor_critic.ActorCritic
 
 # fmt: off
 @options
-class Config(ActorCriticConfig):
+class Config(ActorCriticConfig, TeamConfig):
     """PPO: proximal policy optimization."""
 
     total_steps: int = 300_000
@@ -60,8 +60,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(unroll_length=32, epochs=10, gamma=0.98, gae_lambda=0.9, anneal_clip=True,
                         entropy_weight=0.0, total_steps=100_000, eval_episodes=30),
     "Acrobot-v1": dict(total_steps=200_000, eval_episodes=30),
-    "Pendulum-v1": dict(unroll_length=128, gamma=0.95, learning_rate=2e-3, total_steps=200_000,
-                        eval_episodes=50),
+    "Pendulum-v1": dict(unroll_length=128, gamma=0.95, learning_rate=1e-3, entropy_weight=0.01,
+                        activation="relu", total_steps=200_000, eval_episodes=50),
     "LunarLander-v3": dict(num_envs=16, unroll_length=256, gamma=0.999, gae_lambda=0.98,
                            total_steps=1_000_000, eval_episodes=30),
     "Recall-v0": dict(num_envs=32, unroll_length=24, total_steps=200_000, eval_episodes=100),

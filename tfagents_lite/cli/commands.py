@@ -16,7 +16,7 @@ from tfagents_lite import agents, api
 from tfagents_lite.cli import flags
 from tfagents_lite.config import parse_option
 from tfagents_lite.errors import TrainingError, UsageError, log, suggest
-from tfagents_lite.experiments import tf1
+from tfagents_lite.experiments import denoising, recording, tf1
 from tfagents_lite.runtime.export import LITERT
 from tfagents_lite.runtime.progress import NoticeHandler
 from tfagents_lite.version import __version__
@@ -28,12 +28,15 @@ class Command(NamedTuple):
     closing_help: str = ""
 
 
-def _next_steps(run: api.Run, prefix: str) -> str:
+def _next_steps(run: api.Run, prefix: str, agent: str = "") -> str:
     logdir = shlex.quote(str(run.logdir))
+    use = {
+        "pixel_a3c": f"{prefix}denoise --logdir={logdir} --input=noisy.png --output=denoised",
+        "vae": f"saved_model_cli show --dir={shlex.quote(str(run.export))} --all",
+    }.get(agent, f"{prefix}evaluate --logdir={logdir} --gif=episode.gif")
     return (
-        f"Everything is in {run.logdir}, and the SavedModel is {run.export}. Next:\n"
-        f"  tensorboard --logdir={logdir}\n"
-        f"  {prefix}evaluate --logdir={logdir} --gif=episode.gif"
+        f"Everything is in {run.logdir}, and the SavedModel is in {run.export}. Next:\n"
+        f"  tensorboard --logdir={logdir}\n  {use}"
     )
 
 
@@ -51,7 +54,7 @@ def _trainer(agent: str) -> Command:
         print(
             f"Trained {summary['steps']:,} steps in {summary['seconds']:,.0f} s"
             + ("" if score is None else f"; best evaluation {score:.4g}")
-            + f". {_next_steps(result, prefix)}"
+            + f". {_next_steps(result, prefix, agent)}"
         )
 
     module = agents.find(agent)
@@ -78,7 +81,19 @@ def _import_tf1(given: dict[str, Any], prefix: str) -> None:
     print(f"  {prefix}train_{given['agent']} --logdir={shlex.quote(str(run.logdir))}")
 
 
+def _denoise(given: dict[str, Any], prefix: str) -> None:
+    paths = denoising.denoise(**{"logdir": "", "input": "", "output": ""} | given)
+    print(f"Wrote {paths[0]}" + (f" and {len(paths) - 1} more." if len(paths) > 1 else "."))
+
+
+def _record(given: dict[str, Any], prefix: str) -> None:
+    path = recording.record(**{"logdir": "", "output": ""} | given)
+    print(f"Wrote {path}. Train from it with --prefill={shlex.quote(str(path))}")
+
+
 _TOOLS = {
+    "denoise": Command(denoising.DenoiseOptions, _denoise),
+    "record": Command(recording.RecordOptions, _record),
     "evaluate": Command(api.EvaluateOptions, _evaluate),
     "export": Command(api.ExportOptions, _export),
     "import_tf1": Command(tf1.ImportOptions, _import_tf1),
@@ -130,7 +145,7 @@ def main() -> int:
     elif name in ("-h", "--help", "help"):
         print("Usage: tfagents-lite COMMAND [--flag=value ...]\n")
         for known in names():
-            print(f"  {known:<14}{(find(known).options.__doc__ or '').splitlines()[0]}")
+            print(f"  {known:<17}{(find(known).options.__doc__ or '').splitlines()[0]}")
     else:
         return run(name.replace("-", "_"), argv, "tfagents-lite ")
     return 0

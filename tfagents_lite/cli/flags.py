@@ -13,14 +13,14 @@ from typing import Any
 
 from absl import flags
 
-from tfagents_lite.config import option_types
+from tfagents_lite.config import offered, option_types
 from tfagents_lite.errors import UsageError, suggest
 
 
 def parse(cls: type, argv: Sequence[str]) -> dict[str, Any]:
     """The flags that were given, as text or booleans. The options themselves convert them."""
     values = flags.FlagValues()
-    for field in dataclasses.fields(cls):
+    for field in offered(cls):
         boolean = option_types(cls)[field.name] in (bool, bool | None)
         define: Any = flags.DEFINE_boolean if boolean else flags.DEFINE_string
         define(field.name, None, field.metadata["help"], flag_values=values)
@@ -65,7 +65,7 @@ def help_text(cls: type, command: str, closing: str = "") -> str:
             if field.name in getattr(base, "__annotations__", {})
         )
 
-    for field in sorted(dataclasses.fields(cls), key=declared_in):
+    for field in sorted(offered(cls), key=declared_in):
         choices = f"  ({'|'.join(field.metadata['choices'])})" if field.metadata["choices"] else ""
         lines.append(f"  --{field.name}={default_text(field)}{choices}")
         lines += textwrap.wrap(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.types import Array, Step
 
 LONGEST_REPLAYED_EPISODE = 200_000  # Steps. A longer one starts afresh when its run resumes.
+MOST_INFO = 200  # Names in one logged line, since some envs make up new ones at every step.
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -78,7 +80,7 @@ class Group:
         return Step(self._spaces.zeros(size), np.zeros(size, np.float32), *flags)
 
     def _advance(self, moves: Iterable[tuple[int, Any]], step: Step) -> None:
-        """Fills in `step`. For a quick env this loop is half of a run's time, so it calls little."""
+        """Fills in `step`. With a quick env this is half of a run's time, so it calls little."""
         slots = [(check, step.observation[check.field.name]) for check in self._checks]
         rewards, discrete = step.reward, self._discrete
         try:
@@ -128,7 +130,9 @@ class Group:
         for name, value in info.items():
             if isinstance(value, Mapping):
                 self._note(value, f"{prefix}{name}/")
-            elif isinstance(value, numbers.Real | np.bool_) and np.isfinite(float(value)):
+            elif isinstance(value, numbers.Real | np.bool_) and math.isfinite(value):
+                if len(self._info) >= MOST_INFO and f"{prefix}{name}" not in self._info:
+                    continue
                 tally = self._info[f"{prefix}{name}"]
                 tally[0] += float(value)
                 tally[1] += 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import importlib.util
 import re
 from typing import Any
 
@@ -14,6 +14,7 @@ from tfagents_lite.imports import import_module, import_object
 # id: class, time limit
 _OURS = {
     "Maze-v0": ("maze:Maze", 500),
+    "Denoise-v0": ("denoise:Denoise", None),
     "Recall-v0": ("recall:Recall", None),
     "CartPole-v1": ("classic:CartPole", 500),
     "Pendulum-v1": ("classic:Pendulum", 200),
@@ -46,6 +47,8 @@ def find(name: str) -> Any:
             "importable one with --env=module:function."
         )
     module, colon, env_id = name.rpartition(":")
+    if module.startswith("pettingzoo") and not importlib.util.find_spec("pettingzoo"):
+        raise UsageError(f"--env={name} needs the pettingzoo extra. {install_hint('pettingzoo')}")
     if colon:
         if hasattr(import_module(module, "env"), env_id) and env_id not in gym.registry:
             return import_object(name, "env")
@@ -71,7 +74,7 @@ def _import_family(env_id: str) -> None:
 
 def _alternative(env_id: str) -> str:
     stem = re.sub(r"-v\d+$", "", env_id)
-    for start in (stem, stem.replace("Deterministic", "NoFrameskip"), f"ALE/{stem}"):
+    for start in (f"ALE/{stem}", stem, stem.replace("Deterministic", "NoFrameskip")):
         versions = [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == start]
         if versions:
             return f" Use {max(versions, key=lambda spec: spec.version or 0).id}."

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 from tfagents_lite.config import EnvConfig
-from tfagents_lite.envs import atari, registry, wrappers
+from tfagents_lite.envs import atari, games, registry, wrappers
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import Group
 from tfagents_lite.envs.host import HostEnv
@@ -33,9 +33,13 @@ def _entry_point(target: Any) -> str:
 def _bare_env(config: EnvConfig, target: Any, render: bool) -> gym.Env:
     kwargs = dict(config.env_kwargs)
     if not isinstance(target, gym.envs.registration.EnvSpec):
-        if render and "render_mode" in inspect.signature(target).parameters:
+        # PettingZoo's makers hide their arguments, and all take this one.
+        pettingzoo = getattr(target, "__module__", "").startswith("pettingzoo")
+        if render and (pettingzoo or "render_mode" in inspect.signature(target).parameters):
             kwargs.setdefault("render_mode", "rgb_array")
         env = target(**kwargs)
+        if games.is_game(env):
+            env = games.Table(games.shrunk(wrappers.apply(env, config.wrappers)))
         if not isinstance(env, gym.Env):
             raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {_NEW_API}")
         limit = config.max_episode_steps
@@ -69,8 +73,12 @@ def make_single(config: EnvConfig, maker: Maker | None = None, render: bool = Fa
         raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
     if _entry_point(target).startswith("vizdoom"):
         env = wrappers.Screen(env)
+    if isinstance(env.unwrapped, games.Table):
+        if config.flicker:
+            raise UsageError("--flicker does not work with several players.")
+        return env
     env = wrappers.apply(env, config.wrappers)
-    if wrappers.Resize.needed(env):
+    if wrappers.Shrinker(env.observation_space).needed:
         env = wrappers.Resize(env)
     return wrappers.Flicker(env, config.flicker) if config.flicker else env
 
@@ -101,6 +109,9 @@ class EnvSource:
             self.wrappers = [type(w).__name__ for w in layers if not isinstance(w, _HARMLESS)]
             self.compiled = isinstance(env.unwrapped, CompiledEnv) and not self.wrappers
             self.fps = env.metadata.get("render_fps") or 30
+            if isinstance(env.unwrapped, games.Table):
+                self.spaces, self.wrappers = env.unwrapped.spaces, env.unwrapped.wrappers
+                return
             # Trying a compiled env would start TensorFlow before its threads are set.
             info = {} if isinstance(env.unwrapped, CompiledEnv) else self._try(env)
             self.spaces = describe(env.observation_space, env.action_space, info)
@@ -123,6 +134,15 @@ class EnvSource:
     def announce(self) -> None:
         if self.atari and self.config.wrappers:
             log.warning("With --wrappers, lost lives are not terminal and stacks are stored whole.")
+        for name, flag in (
+            ("NormalizeObservation", "observations"),
+            ("NormalizeReward", "returns"),
+        ):
+            if name in self.wrappers:
+                log.warning(
+                    "%s's statistics reach neither checkpoints, evaluation nor the export. Use "
+                    "--normalize_%s instead.", name, flag,
+                )  # fmt: skip
         if self.left_out:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
 

@@ -17,6 +17,8 @@ from tfagents_lite.types import Array, Tensor
 
 MASK = "action_mask"
 SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side. Anything smaller is a grid.
+DEEPEST, MOST_ENTRIES = 32, 1000  # Of nested Dicts and Tuples.
+MOST_NUMBERS = 2**20  # In one entry of an observation, or in an action, once one-hot coded.
 
 Path = tuple[str | int, ...]
 
@@ -88,12 +90,35 @@ class Actions:
             action += np.array(self.starts, np.int64)
         return tf.reshape(tf.cast(action, self.dtype), [-1, *self.shape])
 
-    def _rescale(self, action: Tensor) -> Tensor:
+    def from_env(self, action: Tensor) -> Tensor:
+        """The inverse of `to_env`."""
+        if self.kind != "Box":
+            shape = [-1] if self.kind == "Discrete" else [-1, self.width]
+            return tf.reshape(tf.cast(action, tf.int64), shape) - np.array(
+                self.starts or 0, np.int64
+            )
+        *_, middle, half = self._ranges()
+        return tf.math.divide_no_nan(self.to_floats(action) - middle, half)
+
+    def to_floats(self, action: Tensor) -> Tensor:
+        """A batch of actions as [B, width], to travel in a state."""
+        return tf.reshape(tf.cast(action, tf.float32), [-1, self.width])
+
+    def from_floats(self, flat: Tensor) -> Tensor:
+        flat = flat[..., 0] if self.kind == "Discrete" else flat
+        return flat if self.kind == "Box" else tf.cast(flat, tf.int64)
+
+    def _ranges(self) -> tuple[Array, Array, Array, Array]:
+        """A Box's bounds, and the middle and half width of what [-1, 1] stands for."""
         low = np.array([-np.inf if x is None else x for x in self.low])
         high = np.array([np.inf if x is None else x for x in self.high])
         closed = np.isfinite(low) & np.isfinite(high)
         start, end = np.where(closed, low, -1.0), np.where(closed, high, 1.0)
-        action = action * ((end - start) / 2).astype("f4") + ((end + start) / 2).astype("f4")
+        return low, high, ((end + start) / 2).astype("f4"), ((end - start) / 2).astype("f4")
+
+    def _rescale(self, action: Tensor) -> Tensor:
+        low, high, middle, half = self._ranges()
+        action = action * half + middle
         if not self.dtype.startswith("float"):
             action = tf.round(action)
         # A float64 bound such as 0.1 is not a float32, so the clip is made at full width.
@@ -108,6 +133,7 @@ class Spaces:
     fields: tuple[Field, ...]
     actions: Actions
     frame_stack: int = 1  # Above 1, each observation shares all but its last frame with the last.
+    players: tuple[Player, ...] = ()  # Of a game for several; see `envs.games`.
 
     @property
     def kind(self) -> str:
@@ -136,7 +162,16 @@ class Spaces:
             return {k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()}
 
         fields = tuple(Field(**tupled(field)) for field in data["fields"])
-        return cls(fields, Actions(**tupled(data["actions"])), data["frame_stack"])
+        players = tuple(
+            Player(p["name"], cls.from_json(p["spaces"])) for p in data.get("players", ())
+        )
+        return cls(fields, Actions(**tupled(data["actions"])), data["frame_stack"], players)
+
+
+@dataclasses.dataclass(frozen=True)
+class Player:
+    name: str
+    spaces: Spaces
 
 
 def one_hots(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
@@ -147,8 +182,12 @@ def one_hots(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
 
 
 def leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space]]:
+    if len(path) > DEEPEST:
+        raise UsageError(f"The observation nests over {DEEPEST} deep. Flatten it with --wrappers.")
     if isinstance(space, gym.spaces.Dict):
         for key, inner in space.spaces.items():
+            if not isinstance(key, str | int):
+                raise UsageError(f"The observation has the key {key!r}. Use text for its keys.")
             yield from leaves(inner, (*path, key))
     elif isinstance(space, gym.spaces.Tuple):
         for index, inner in enumerate(space.spaces):
@@ -165,6 +204,8 @@ def is_text(space: gym.Space) -> bool:
 def layout(space: gym.spaces.Box) -> tuple[str, bool]:
     """Whether a Box is a vector, a grid or an image, and whether its channels come first."""
     shape, first = space.shape, False
+    if 0 in shape:
+        return "vector", False
     if len(shape) == 2:
         pixels = space.low.min() == 0 and space.high.max() in (1, 255)
         if not (space.dtype == np.uint8 or (pixels and shape[0] == shape[1] >= SMALLEST_IMAGE)):
@@ -239,6 +280,16 @@ def describe(observations: gym.Space, action_space: gym.Space, info: Mapping[str
     fields = [_field(path, space) for path, space in leaves(observations) if not is_text(space)]
     if not fields:
         raise UsageError("The observation holds no numbers. Encode its text with --wrappers.")
+    if len(fields) > MOST_ENTRIES:
+        raise UsageError(f"The observation has over {MOST_ENTRIES:,} entries. Join them in a Box.")
+    parts: dict[str, Any] = {"The action": actions} | {field.name: field for field in fields}
+    for name, part in parts.items():
+        numbers = sum(part.sizes) or math.prod(part.shape)
+        if not 0 < numbers <= MOST_NUMBERS:
+            raise UsageError(
+                f"{name} comes to {numbers:,} numbers, and must be 1 to {MOST_NUMBERS:,}. Change "
+                "the space, or reshape it with --wrappers."
+            )
     names = [field.name for field in fields]
     if twice := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"Two observation entries would both be {twice.pop()}. Rename one.")

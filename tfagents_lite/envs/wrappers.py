@@ -36,17 +36,14 @@ def _large_axes(space: gym.Space) -> tuple[int, int] | None:
     return (top, top + 1) if kind == "image" and max(space.shape[top : top + 2]) > SIDE else None
 
 
-class Resize(gym.ObservationWrapper):
-    """Shrinks every large image to 84x84 by averaging over areas."""
+class Shrinker:
+    """Takes observations of `original` to `space`, where every large image is averaged to 84x84."""
 
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self._axes = {id(s): _large_axes(s) for _, s in spaces.leaves(env.observation_space)}
-        self.observation_space = self._shrink_space(env.observation_space)
-
-    @staticmethod
-    def needed(env: gym.Env) -> bool:
-        return any(_large_axes(space) for _, space in spaces.leaves(env.observation_space))
+    def __init__(self, original: gym.Space) -> None:
+        self._original = original
+        self._axes = {id(s): _large_axes(s) for _, s in spaces.leaves(original)}
+        self.needed = any(self._axes.values())
+        self.space = self._shrink_space(original)
 
     def _shrink_space(self, space: Any) -> gym.Space:
         if isinstance(space, gym.spaces.Dict):
@@ -72,8 +69,18 @@ class Resize(gym.ObservationWrapper):
         small = np.moveaxis(small.reshape(*moved.shape[:-2], SIDE, SIDE), (-2, -1), axes)
         return (small if image.dtype.kind == "f" else small.round()).astype(image.dtype)
 
+    def __call__(self, observation: Any) -> Any:
+        return _map(self._shrink, self._original, observation)
+
+
+class Resize(gym.ObservationWrapper):
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._shrink = Shrinker(env.observation_space)
+        self.observation_space = self._shrink.space
+
     def observation(self, observation: Any) -> Any:
-        return _map(self._shrink, self.env.observation_space, observation)
+        return self._shrink(observation)
 
 
 class Screen(gym.ObservationWrapper):

@@ -12,6 +12,8 @@ from tfagents_lite.networks.moments import Moments
 from tfagents_lite.ops.control import fuse
 from tfagents_lite.types import Tensor
 
+_CENTERED_GAIN = 4.0
+
 
 def as_picture(field: Field, x: Tensor) -> Tensor:
     """[N, H, W, C] floats, in [0, 1] if the space is bounded, from a batch [..., *field.shape]."""
@@ -26,7 +28,8 @@ def as_picture(field: Field, x: Tensor) -> Tensor:
     return tf.cast(x, tf.float32) * (1 / field.scale)
 
 
-def _code(field: Field, x: Tensor) -> Tensor:
+def code(field: Field, x: Tensor) -> Tensor:
+    """float32, with all leading axes merged: a picture, one-hot codes or the numbers themselves."""
     if field.kind in ("image", "grid"):
         return fuse(lambda: as_picture(field, x))
     if field.kind == "category":
@@ -35,15 +38,36 @@ def _code(field: Field, x: Tensor) -> Tensor:
     return tf.cast(tf.reshape(x, [-1, *(field.shape or (1,))]), tf.float32)
 
 
-class Inputs:
-    """Scales pictures, one-hot codes categories and, if asked, standardizes vectors and grids."""
+def decode(field: Field, x: Tensor) -> Tensor:
+    """The observation nearest to `x`, which is laid out as `code` gives it."""
+    if field.kind == "category":
+        choices = [tf.argmax(part, -1) for part in tf.split(x, field.sizes, -1)]
+        return tf.reshape(
+            tf.cast(tf.stack(choices, -1) + field.starts, field.dtype), [-1, *field.shape]
+        )
+    if field.kind in ("image", "grid"):
+        x = x if field.scale == 1 else tf.minimum(x, 1.0) * field.scale
+        if len(field.shape) == 4:
+            frames, height, width, channels = field.shape
+            x = tf.transpose(tf.reshape(x, [-1, height, width, frames, channels]), [0, 3, 1, 2, 4])
+        elif field.channels_first:
+            x = tf.transpose(x, [0, 3, 1, 2])
+    x, dtype = tf.reshape(x, [-1, *field.shape]), tf.as_dtype(field.dtype)
+    if dtype.is_integer:
+        return tf.saturate_cast(tf.round(x), dtype)
+    return x > 0.5 if dtype.is_bool else tf.cast(x, dtype)
 
-    def __init__(self, spaces: Spaces, normalize: bool) -> None:
+
+class Inputs:
+    """Scales pictures and one-hot codes categories. If asked, it standardizes vectors and grids,
+    and centres images."""
+
+    def __init__(self, spaces: Spaces, normalize: bool, center: bool = False) -> None:
         self.fields = [field for field in spaces.fields if field.name != MASK]
         self._moments: dict[str, Moments] = {}
-        for field in self.fields if normalize else ():
-            if field.kind in ("vector", "grid"):
-                shape = tuple(_code(field, np.zeros(field.shape, field.dtype)).shape[1:])
+        for field in self.fields:
+            if {"vector": normalize, "grid": normalize, "image": center}.get(field.kind):
+                shape = tuple(code(field, np.zeros(field.shape, field.dtype)).shape[1:])
                 self._moments[field.name] = Moments(shape[-1:] if field.kind == "grid" else shape)
         self.variables = {
             f"{name}/{key}": variable
@@ -53,10 +77,17 @@ class Inputs:
 
     def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """float32 tensors, with all leading axes merged into one."""
-        coded = {field.name: _code(field, observation[field.name]) for field in self.fields}
-        return coded | {name: m.standardize(coded[name]) for name, m in self._moments.items()}
+        return {field.name: self._code(field, observation[field.name]) for field in self.fields}
+
+    def _code(self, field: Field, x: Tensor) -> Tensor:
+        if (moments := self._moments.get(field.name)) is None:
+            return code(field, x)
+        if field.kind == "image":  # Most pixels never change, so their spread is no divisor.
+            mean = tf.stop_gradient(moments.mean)
+            return fuse(lambda: _CENTERED_GAIN * (code(field, x) - mean))
+        return moments.standardize(code(field, x))
 
     def update(self, observation: Mapping[str, Tensor], total: Callable[[Tensor], Tensor]) -> None:
         for field in self.fields:
             if field.name in self._moments:
-                self._moments[field.name].update(_code(field, observation[field.name]), 1.0, total)
+                self._moments[field.name].update(code(field, observation[field.name]), 1.0, total)

@@ -44,6 +44,11 @@ def fork(key: Key, number: Any) -> Key:
     return _mix(key + tf.cast(number + 1, tf.uint64) * _FORK)
 
 
+def from_pair(seed: Tensor) -> Key:
+    """From an export's `seed` input."""
+    return fork(new(seed[0]), tf.cast(seed[1], tf.int64))
+
+
 def _bits(key: Key, shape: Sequence[Any], count: int) -> Tensor:
     """Non-negative int64s of `count` random bits."""
     places = tf.cast(tf.range(1, math.prod(shape) + 1, dtype=tf.int64), tf.uint64)

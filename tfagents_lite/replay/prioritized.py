@@ -24,7 +24,7 @@ class Prioritized:
 
     def __init__(self, ring: Ring, length: int, alpha: float, by_rank: bool) -> None:
         self._ring, self._length, self._alpha, self._by_rank = ring, length, alpha, by_rank
-        self._size = ring.size
+        self._size, ring.after_adding = ring.size, self._added
         self._tree = SumTree(self._size)
         self._top = tf.Variable(1.0, trainable=False)  # The highest loss so far.
         self.variables = {"top": self._top} | self._tree.variables
@@ -48,8 +48,7 @@ class Prioritized:
             size = 1 / (1 + above * self._ranked)
         self._tree.set(index, tf.where(tf.reshape(usable, [-1]), size**self._alpha, 0.0))
 
-    def added(self, rows: int) -> None:
-        """Call after `rows` rows were added to the ring."""
+    def _added(self, rows: int) -> None:
         ring = self._ring
         # From the windows that have just become whole, through the new rows, to the oldest
         # ones, whose stacks have just lost a frame.

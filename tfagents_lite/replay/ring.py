@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +68,10 @@ class Ring:
                 for name, (shape, dtype) in columns.items()
             }
         self.written = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.after_adding: Callable[[int], None] = lambda rows: None
+
+    def keeps(self, name: str) -> bool:
+        return name in self._columns
 
     @property
     def oldest(self) -> Tensor:
@@ -75,7 +79,7 @@ class Ring:
         return tf.maximum(self.written - self.rows, 0) + self.history
 
     def add(self, steps: Step, extras: Mapping[str, Tensor]) -> None:
-        """Appends [T, envs] steps."""
+        """Appends [T, envs] steps. An extra that is not given is zeros."""
         length = steps.reward.shape[0]
         flags = (tf.cast(flag, tf.float32) for flag in (steps.first, steps.last, steps.terminal))
         values = {k: x[:, :, -1] if self.history else x for k, x in steps.observation.items()}
@@ -87,9 +91,11 @@ class Ring:
         count = length * self.envs
         slots = (self.written * self.envs + tf.range(count, dtype=tf.int64)) % self.size
         for name, column in self._columns.items():
-            flat = tf.reshape(values[name], [count, *column.shape[1:]])
+            shape = [count, *column.shape[1:]]
+            flat = tf.reshape(values[name], shape) if name in values else tf.zeros(shape)
             column.scatter_update(tf.IndexedSlices(flat, slots))
         self.written.assign_add(length)
+        self.after_adding(length)
 
     def cut_episodes(self) -> None:
         """Marks the newest steps as their episodes' last. Call it from Python."""

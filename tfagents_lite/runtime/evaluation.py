@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -73,7 +73,7 @@ class Evaluator:
         widest: int | None = None,
     ) -> None:
         self._source, self._episodes, self._cap = source, episodes, source.time_limit or cap
-        rounds = math.ceil(episodes / (widest or (128 if source.compiled else 16)))
+        rounds = math.ceil(episodes / (widest or (128 if source.compiled else 32)))
         self._size = size = math.ceil(episodes / rounds)
         self._env = source.batch(size, render=True)
         inputs = source.spaces.zeros(size)
@@ -84,13 +84,15 @@ class Evaluator:
         self._inputs = tree_map(tf.Variable, inputs)
         self._warned = self._cannot_render = False
 
-        def move() -> Tensor:
+        def move() -> tuple[Tensor, dict[str, Tensor]]:
             outputs = serve(**tree_map(tf.convert_to_tensor, self._inputs))
-            step = self._env.step(outputs["action"])
-            self._set(**step.observation, reward=step.reward, state=outputs.get("state"))
+            step = self._env.packed_step(outputs["action"])
+            self._set(**step.observation, reward=step.signals[0], state=outputs.get("state"))
             if explore:
                 self._inputs["seed"].assign_add([0, 1])
-            return tf.stack([step.reward, tf.cast(step.last, tf.float32)])
+            return step.signals, {
+                k: outputs[k] for k in ("action", "probabilities") if k in outputs
+            }
 
         self._move = tf.function(move, autograph=False).get_concrete_function()
 
@@ -127,8 +129,30 @@ class Evaluator:
             seen.append(frame)
             if ended:
                 break
-            ended = self._step()[1, 0] > 0
+            ended = self._step()[2, 0] > 0
         return seen
+
+    def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
+        """One episode: each observation with what followed it, and last that with a NaN reward."""
+
+        def seen() -> dict[str, Array]:
+            return {f.name: self._inputs[f.name].numpy()[0] for f in self._source.spaces.fields}
+
+        self._start(seed)
+        for age in range(1, self._cap + 1):
+            row = seen()
+            reward, _, last, terminal = self._step()[:, 0]
+            ended, terminated = bool(last) or age == self._cap, bool(last and terminal)
+            row |= {name: x.numpy()[0] for name, x in self._chosen.items()}
+            row |= {
+                "reward": reward,
+                "terminated": terminated,
+                "truncated": ended and not terminated,
+            }
+            yield row
+            if ended:
+                break
+        yield row | seen() | {"reward": np.float32("nan")}
 
     def _start(self, seed: int) -> None:
         step = self._env.reset(seed)
@@ -136,8 +160,10 @@ class Evaluator:
         self._set(**step.observation, reward=step.reward, state=state, seed=[seed, 0])
 
     def _step(self) -> Array:
+        """The signals [4, B] that the next move brings."""
         try:
-            return self._move().numpy()
+            signals, self._chosen = self._move()
+            return signals.numpy()
         except tf.errors.OpError:
             if (failure := getattr(self._env, "failure", None)) is None:
                 raise
@@ -155,7 +181,7 @@ class Evaluator:
         for _ in range(self._cap):
             if stop():
                 raise Aborted
-            reward, last = self._step()
+            reward, _, last, _ = self._step()
             watching = watching and playing[0] and self._show(watch)
             returns += np.where(playing, reward, 0)
             lengths += playing

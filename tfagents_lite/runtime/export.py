@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tfagents_lite.errors import UsageError
 from tfagents_lite.lazy import silenced, tf
@@ -24,28 +24,38 @@ def rebuild(job: Job, tensors: Mapping[str, Array]) -> Served:
     """A float32 policy on one device, with no optimizer or replay."""
     job = dataclasses.replace(job, config=dataclasses.replace(job.config, precision="float32"))
     context = job.context()
-    policy = job.module.Policy(job.config, context)
-    checkpoint.assign(context.variables, tensors)
+    policy = job.make_policy(context)
+    checkpoint.assign(context.policy_variables(), tensors)
     return Served(policy, context)
 
 
 def write(job: Job, folder: RunFolder, which: str, parent: Path, litert: bool = False) -> Path:
-    """Exports a checkpoint into the next numbered folder of `parent`: the one Serving loads."""
+    """Exports a checkpoint into the next numbered folder of `parent`: the one Serving loads.
+
+    Independent players each get theirs in `parent/PLAYER`, and then `parent` is returned.
+    """
     contents = folder.weights(which)
-    served = rebuild(job, contents.tensors)
-    signatures = {"serving_default": served.concrete(), "sample": served.concrete(sampling=True)}
+    about = {"format_version": FORMAT_VERSION, "agent": job.agent, "env": job.config.env}
+    about["step"] = contents.state["step"]
+    paths = []
+    for name, served in rebuild(job, contents.tensors).by_player().items():
+        paths.append(parent / name / str(max(files.numbered(parent / name), default=0) + 1))
+        _save(served, about, paths[-1], litert)
+    return paths[0] if paths[0].parent == parent else parent
+
+
+def _save(served: Served, about: Mapping[str, Any], path: Path, litert: bool) -> None:
+    signatures = {name: served.concrete(name) for name in served.signatures()}
     root = tf.Module()
     root.weights = list({id(v): v for f in signatures.values() for v in f.variables}.values())
-    path = parent / str(max(files.numbered(parent), default=0) + 1)
     with files.atomically(path) as draft:
         tf.saved_model.save(root, str(draft), signatures)
-        about = {"format_version": FORMAT_VERSION, "agent": job.agent, "env": job.config.env}
-        about |= {"step": contents.state["step"], "spaces": dataclasses.asdict(job.spaces)}
         (draft / ABOUT).parent.mkdir()
-        (draft / ABOUT).write_text(json.dumps(about, indent=2))
+        (draft / ABOUT).write_text(
+            files.as_json({**about, "spaces": dataclasses.asdict(served.spaces)})
+        )
         if litert:
             (draft / LITERT).write_bytes(_to_litert(draft))
-    return path
 
 
 def _to_litert(saved_model: Path) -> bytes:

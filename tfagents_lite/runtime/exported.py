@@ -13,7 +13,8 @@ from tfagents_lite.envs.spaces import MASK, Spaces
 from tfagents_lite.errors import UsageError
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.export import ABOUT
-from tfagents_lite.types import Array
+from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.types import Array, Step, Tensor
 
 
 def load(path: Path) -> tuple[Any, Spaces, int]:
@@ -27,6 +28,33 @@ def load(path: Path) -> tuple[Any, Spaces, int]:
     return model, spaces, 0 if state is None else state.shape[1]
 
 
+def load_acting(path: Path) -> tuple[Any, Spaces, int]:
+    loaded = load(path)
+    if "sample" not in loaded[0].signatures:
+        raise UsageError(f"{path} is a model of an env, not a policy. Use tf.saved_model.load.")
+    return loaded
+
+
+class Behaviour:
+    """A run's exploring policy, to be called inside another run's loop."""
+
+    def __init__(self, run: str, spaces: Spaces) -> None:
+        self._model, theirs, self.state_size = load_acting(RunFolder(run, "policy").find_export())
+        if (theirs.fields, theirs.actions) != (spaces.fields, spaces.actions):
+            raise UsageError(
+                f"--policy={run} was trained on other observations or actions. Give this run the "
+                "same --env, --wrappers and --atari_frames."
+            )
+
+    def __call__(self, step: Step, state: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
+        memory = {"reward": step.reward, "state": state} if self.state_size else {}
+        outputs = self._model.signatures["sample"](
+            **step.observation, **memory, seed=tf.cast(seed, tf.int32)
+        )
+        action = tf.ensure_shape(outputs["action"], [state.shape[0], *outputs["action"].shape[1:]])
+        return action, tf.ensure_shape(outputs.get("state", state), state.shape)
+
+
 class LoadedPolicy:
     """An exported policy that takes observations as the env gives them, and keeps its own state.
 
@@ -34,7 +62,7 @@ class LoadedPolicy:
     """
 
     def __init__(self, path: Path, explore: bool = False, seed: int = 0) -> None:
-        self._model, self._spaces, self._state_size = load(path)
+        self._model, self._spaces, self._state_size = load_acting(path)
         self._signature = self._model.signatures["sample" if explore else "serving_default"]
         self._random = np.random.default_rng(seed) if explore else None
         self._state: Array | None = None

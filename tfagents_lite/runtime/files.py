@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -50,9 +51,15 @@ def atomically(path: Path) -> Iterator[Path]:
             remove(draft)
 
 
+def as_json(data: Any) -> str:
+    """Indented, with each list of numbers on one line."""
+    text = json.dumps(data, indent=2)
+    return re.sub(r"\[\n[-+\w\s,.]*\]", lambda m: json.dumps(json.loads(m[0])), text) + "\n"
+
+
 def write_json(path: Path, data: Any) -> None:
     with atomically(path) as draft:
-        draft.write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
+        draft.write_text(as_json(data), encoding="utf-8")
 
 
 def numbered(parent: Path) -> list[int]:

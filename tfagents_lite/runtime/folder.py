@@ -58,7 +58,7 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         try:
             stored = json.loads(self.config.read_text(encoding="utf-8-sig"))
-            version, _ = stored["format_version"], stored["agent"]
+            version, _ = int(stored["format_version"]), stored["agent"]
         except (FileNotFoundError, NotADirectoryError):
             raise UsageError(
                 f"--{self._flag}={self.path} is no run folder: it has no config.json."
@@ -114,7 +114,7 @@ class RunFolder:
                 shutil.rmtree(self.path)
 
     def clear_partial_writes(self) -> None:
-        for parent in (self.path, self.checkpoints, self.exports):
+        for parent in (self.path, self.checkpoints, self.exports, *self.exports.glob("[!0-9]*/")):
             for path in parent.glob(f"{files.PARTIAL}*"):
                 files.remove(path)
 
@@ -134,9 +134,21 @@ class RunFolder:
             elif path.stat().st_size > sizes[path.name]:
                 os.truncate(path, sizes[path.name])
 
-    def newest_export(self) -> Path | None:
-        versions = files.numbered(self.exports)
-        return self.exports / str(versions[-1]) if versions else None
+    def newest_export(self, player: str = "") -> Path | None:
+        versions = files.numbered(self.exports / player)
+        return self.exports / player / str(versions[-1]) if versions else None
+
+    def find_export(self, player: str = "") -> Path:
+        """This folder if it is an export itself, or else the run's newest."""
+        if (self.path / "saved_model.pb").exists():
+            return self.path
+        if found := self.newest_export(player) or self.newest_export():
+            return found
+        if players := sorted({path.parts[-3] for path in self.exports.glob("*/*/saved_model.pb")}):
+            raise UsageError(
+                f"{self.path} has a policy for each player. Pass player= one of {players}."
+            )
+        raise UsageError(f"{self.path} has no export. If it is an unfinished run, export it first.")
 
     def weights(self, which: str) -> checkpoint.Contents:
         """The `best` or `latest` checkpoint that can be read. `auto` prefers the best."""

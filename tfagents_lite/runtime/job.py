@@ -14,6 +14,8 @@ from tfagents_lite.config import Config
 from tfagents_lite.context import Context
 from tfagents_lite.envs.spaces import Spaces
 from tfagents_lite.replicas import Replicas
+from tfagents_lite.runtime.team import Team, TeamPolicy
+from tfagents_lite.types import Agent
 
 
 @contextlib.contextmanager
@@ -37,3 +39,13 @@ class Job:
 
     def context(self, replicas: Replicas | None = None) -> Context:
         return Context(self.config, self.spaces, replicas, self.custom_torso)
+
+    def make_policy(self, context: Context) -> Any:
+        if self.spaces.players:
+            return TeamPolicy(self.module, self.config, context)
+        return self.module.Policy(self.config, context)
+
+    def make_agent(self, context: Context, policy: Any) -> Agent:
+        if self.spaces.players:
+            return Team(self.module, self.config, policy)
+        return self.module.Agent(self.config, context, policy)

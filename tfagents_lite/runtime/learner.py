@@ -14,7 +14,7 @@ from tfagents_lite.errors import Aborted, TrainingError, UsageError
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.replicas import Replicas
-from tfagents_lite.runtime import checkpoint
+from tfagents_lite.runtime import checkpoint, exported
 from tfagents_lite.runtime.job import Job, keeping_global_randomness
 from tfagents_lite.runtime.loop import Loop
 from tfagents_lite.types import Array, Resumable, Variable
@@ -49,17 +49,19 @@ class Learner:
     ) -> None:
         self._config, self._closing = job.config, contextlib.ExitStack()
         self.context = job.context(replicas)
+        if other := getattr(job.config, "policy", ""):
+            self.context.behaviour = exported.Behaviour(other, job.spaces)
         self._contexts = [self.context]
         self._contexts += [self.context.for_actor() for _ in range(self.context.actors - 1)]
         self.loops: list[Loop] = []
         with contextlib.ExitStack() as stack:
             for actor, context in enumerate(self._contexts):
-                policy = job.module.Policy(job.config, context)
+                policy = job.make_policy(context)
                 if actor == 0:
-                    self.policy, self.policy_variables = policy, dict(context.variables)
+                    self.policy, self.policy_variables = policy, context.policy_variables()
                 if weights is not None:
                     _start_from({k: context.variables[k] for k in self.policy_variables}, weights)
-                agent = job.module.Agent(job.config, context, policy)
+                agent = job.make_agent(context, policy)
                 env = stack.enter_context(contextlib.closing(source.batch(context.num_envs)))
                 seed = derive_seed(job.config.seed, replicas.worker, actor)
                 self.loops.append(Loop(agent, policy.state_size, env, context, seed))

@@ -35,7 +35,7 @@ class Loop:
     def __init__(
         self, agent: Agent, state_size: int, env: Env, context: Context, seed: int
     ) -> None:
-        self.agent, self.env, self._context = agent, env, context
+        self.agent, self.env, self.context = agent, env, context
         size = context.num_envs
         first = env.reset(seed)._replace(action=context.spaces.actions.zeros(size))
         observation = {k: context.variable(f"step/{k}", x) for k, x in first.observation.items()}
@@ -44,10 +44,10 @@ class Loop:
         self._state = context.variable("state", tf.zeros([size, state_size]))
         self._key = context.variable("key", keys.fork(keys.new(seed), 2))
         self._episode = context.variable("episode", tf.zeros([2, size]))  # Return and length.
-        self._discounted = context.variable("discounted_return", tf.zeros([size]))
         self.fault = tf.Variable([-1, -1], dtype=tf.int64)  # Step and env of a non-finite value.
         context.keep("local/env", env.variables)
 
+        self._fuse_acting = getattr(agent, "ACTS_IN_XLA", True) or context.xla_gradients
         ring, single = context.ring, context.replicas.strategy is None and context.actors == 1
         self._fuse_learning = single and context.xla_gradients and not (ring and ring.on_host)
 
@@ -59,12 +59,12 @@ class Loop:
         """Ends the running episodes as a time limit would, without logging them."""
         self._step.last.assign(tf.ones_like(self._step.last))
         self._episode.assign(tf.zeros_like(self._episode))
-        if self._context.ring:
-            self._context.ring.cut_episodes()
+        if self.context.ring:
+            self.context.ring.cut_episodes()
 
     def compile(self) -> Callable[[Tensor, Tensor], Any]:
         """Traces `run`, once and for all."""
-        config = self._context.config
+        config = self.context.config
         if config.eager:
             return self.run
 
@@ -80,12 +80,12 @@ class Loop:
 
         It also returns after the first update, since unrolls then become much slower.
         """
-        context = self._context
+        context = self.context
         learning = context.updates > 0
 
         def once(i: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
             if self.env.compiled:
-                collected = fuse(lambda: self.collect()())
+                collected = fuse(lambda: self.collect()(), self._fuse_acting)
             else:
                 assemble = self.collect()
 
@@ -108,7 +108,7 @@ class Loop:
         Around a Python env every op costs microseconds, so all that can wait is left to that
         function, which XLA may then compile along with learning.
         """
-        actions, length = self._context.spaces.actions, self._context.config.unroll_length
+        actions, length = self.context.spaces.actions, self.context.config.unroll_length
 
         def move(carry: _Arrival | None, t: Any) -> Any:
             def decide() -> Any:
@@ -116,8 +116,9 @@ class Loop:
                 decision = self.agent.act(*(carry.unpacked() if carry else self.current), key)
                 return decision, actions.to_env(decision.action)
 
-            decision, action = fuse(decide)
-            arrival = _Arrival(self.env.packed_step(action), decision.action, decision.state)
+            decision, action = fuse(decide, self._fuse_acting)
+            step = fuse(lambda: self.env.packed_step(action), self.env.compiled)
+            arrival = _Arrival(step, decision.action, decision.state)
             return arrival, (arrival, decision.outputs)
 
         if length == 1:
@@ -136,15 +137,9 @@ class Loop:
         return assemble
 
     def _learn(self, unroll: Unroll) -> None:
-        context, total = self._context, self._context.replicas.total
-        alone = context.replicas.strategy is None
+        context, total = self.context, self.context.replicas.total
         key: Key = self._key.value()
-        if context.config.normalize_returns:
-            fuse(lambda: context.rewards.update(unroll, self._discounted, total), alone)
-        self.agent.learn(unroll, keys.fork(key, 1))
-        if context.inputs.variables:  # After learning, which must see what the policy saw.
-            seen = take(unroll.steps.observation, slice(1, None))
-            fuse(lambda: context.inputs.update(seen, total), alone)
+        context.learn(unroll, lambda: self.agent.learn(unroll, keys.fork(key, 1)))
 
         def account() -> Tensor:
             _assign((self._step, self._state), take((unroll.steps, unroll.states), -1))
@@ -167,7 +162,7 @@ class Loop:
         self._episode.assign(self._episode - finished + still_open)
         returns, lengths = tf.unstack(tf.reduce_sum(finished + closed, 1))
         sums = {"episode/return": returns, "episode/length": lengths}
-        self._context.metrics.add(sums, tf.reduce_sum(ends))
+        self.context.metrics.add(sums, tf.reduce_sum(ends))
 
     def _look_for_faults(self, unroll: Unroll) -> None:
         """The Gymnasium adapter checks its own values; a compiled env's are checked here."""
@@ -179,5 +174,5 @@ class Loop:
         size = bad.shape.num_elements()
         places = tf.reshape(tf.range(size, dtype=tf.int64), bad.shape)
         first = tf.reduce_min(tf.where(bad, places, tf.constant(size, tf.int64)))
-        found = tf.stack([self._context.steps + first + 1, first % bad.shape[1]])
+        found = tf.stack([self.context.steps + first + 1, first % bad.shape[1]])
         self.fault.assign(tf.where(first < size, found, self.fault))

@@ -20,6 +20,7 @@ from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.job import Job
 from tfagents_lite.runtime.learner import Learner
 from tfagents_lite.runtime.pace import Pace
+from tfagents_lite.runtime.prefill import prefill
 from tfagents_lite.runtime.progress import Progress
 from tfagents_lite.runtime.saving import Saver
 from tfagents_lite.runtime.serving import Served
@@ -99,7 +100,9 @@ class _Trainer:
         self._profile_due = self._config.profile
 
         restored = self._saver.restore()
-        state = restored or {}
+        state, ring = restored or {}, learner.context.ring
+        if (path := getattr(self._config, "prefill", "")) and ring and ring.written == 0:
+            prefill(learner, path)
         self._resumed_from, self._logged = learner.steps, state.get("logged", learner.steps)
         self._saved = -1 if restored is None else learner.steps
         self._evaluated = int(chiefs_number(self._replicas, state.get("evaluated", -1)))
@@ -131,7 +134,7 @@ class _Trainer:
         summaries = self._stack.enter_context(contextlib.closing(Summaries(folder)))
         summaries.settings(self._learner.steps, settings)
         if not sizes:
-            summaries.graph(self._served.concrete())
+            summaries.graph(next(iter(self._served.by_player().values())).concrete())
         return summaries
 
     def run(self, total: int) -> Iterator[Progress]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfagents_lite.config import ReplayConfig, option, options
+from tfagents_lite.config import PrefillConfig, option, options
 from tfagents_lite.context import Context
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops import keys
@@ -19,7 +19,7 @@ from tfagents_lite.types import Key, Tensor, Unroll
 
 # fmt: off
 @options
-class OffPolicyConfig(ReplayConfig):
+class OffPolicyConfig(PrefillConfig):
     num_envs: int = 1
     unroll_length: int = 1
     initializer: str = "fan_in"
@@ -64,8 +64,6 @@ class Memory:
         """Once warm, calls `update(starts, importance weights, key)`, which returns [B] losses."""
         config = self._config
         self.ring.add(take(unroll.steps, slice(1, None)), {"state": unroll.states[1:]})
-        if self._priorities:
-            self._priorities.added(config.unroll_length)
 
         def once(i: Tensor) -> None:
             draw_key, update_key = keys.fork(key, 2 * i), keys.fork(key, 2 * i + 1)

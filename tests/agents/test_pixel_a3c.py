@@ -1,0 +1,66 @@
+import cv2
+import numpy as np
+import pytest
+from scipy.special import log_softmax
+
+from tests.helpers import build, key
+from tfagents_lite.lazy import tf
+
+SMALL = dict(crop=8, channels=2, num_envs=2, reward_map_size=3, show_filters=False)
+
+
+def slow_loss(parts, unroll, length, scale):
+    """The paper's loss, a column and a step at a time, with a mean reward of 0.5."""
+    policy, network, steps = parts.policy, parts.policy.network, unroll.steps
+    image, clean = (steps.observation[f"observation_{x}"].numpy() for x in ("image", "clean"))
+    error = ((image - clean) ** 2)[..., 0]
+    kernel = np.pad([[1.0]], 1) + parts.agent.kernel.numpy() / 9
+    features = [network.features(policy.inputs(x)) for x in image]
+    values = [network.judge(shared).numpy()[..., 0] for shared, _ in features]
+    total = 0
+    for b in range(2):
+        later = values[length][b]
+        for t in reversed(range(length)):
+            later = cv2.filter2D(later, -1, kernel, borderType=cv2.BORDER_CONSTANT)
+            going = not steps.last[t + 1, b]
+            later = 255 * (error[t, b] - error[t + 1, b]) - 0.5 + 0.95 * going * later
+            if unroll.valid[t, b]:
+                hidden = policy.hidden(unroll.states[t], steps.first[t])
+                logs = log_softmax(network.decide(features[t][1], hidden)[0][b], -1)
+                taken = np.take_along_axis(
+                    logs, steps.action[t + 1, b].numpy().reshape(8, 8, 1), -1
+                )
+                advantage, entropy = later - values[t][b], -(np.exp(logs) * logs).sum(-1)
+                total += np.mean(
+                    2 * (-taken[..., 0] * advantage - 0.1 * entropy) + 0.25 * advantage**2
+                )
+    return scale * total / 2
+
+
+@pytest.mark.parametrize(
+    ("options", "length", "scale"),
+    [
+        (dict(), 5, 1),
+        (dict(unroll_length=3, divide_by_unroll_length=True), 3, 1 / 3),
+        (dict(unroll_length=8, rescale_short_unrolls=True), 8, 8 / 7),
+    ],
+)
+def test_the_loss_matches_the_papers(options, length, scale):
+    parts = build("pixel_a3c", policy_weight=2, **SMALL | options)
+    parts.agent.kernel.assign(np.arange(9, dtype="f4").reshape(3, 3) / 9)
+    unroll = parts.collect()
+    loss = parts.agent.loss(parts.agent.prepare(unroll), 0.1, 0.5)
+    assert float(loss.total) == pytest.approx(slow_loss(parts, unroll, length, scale), rel=1e-4)
+
+
+def test_only_the_value_loss_trains_the_kernel_and_the_value_branch():
+    parts = build("pixel_a3c", average_reward=True, **SMALL)
+    agent, unroll = parts.agent, parts.collect()
+    with tf.GradientTape(persistent=True) as tape:
+        terms = agent.loss(agent.prepare(unroll), 0.0, 0.0).metrics
+    watched = [agent.kernel, parts.policy.network.value[-1].kernel.value]
+    for term, flows in (("loss/policy", False), ("loss/value", True)):
+        found = tape.gradient(terms[term], watched, unconnected_gradients="zero")
+        assert [bool(np.any(gradient)) for gradient in found] == [flows] * 2
+    agent.learn(unroll, key())
+    assert agent.average_reward.numpy() == pytest.approx(0.01 * terms["train/advantage"], rel=1e-4)

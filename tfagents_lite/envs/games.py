@@ -1,0 +1,143 @@
+"""PettingZoo's parallel envs, each seen as one Gymnasium env that all its players act in."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfagents_lite.envs import wrappers
+from tfagents_lite.envs.spaces import MASK, Actions, Field, Player, Spaces, describe, leaves
+from tfagents_lite.errors import UsageError
+
+SIGNALS = "signals"  # A player's own reward, first, last and terminal.
+
+
+def is_game(env: Any) -> bool:
+    pettingzoo: Any = sys.modules.get("pettingzoo")
+    if pettingzoo and isinstance(env, pettingzoo.AECEnv):
+        raise UsageError("This PettingZoo env takes turns. Name its parallel_env function instead.")
+    return bool(pettingzoo) and isinstance(env, pettingzoo.ParallelEnv)
+
+
+def shrunk(game: Any) -> Any:
+    """The game with its large images at 84x84."""
+    from pettingzoo.utils import BaseParallelWrapper
+
+    shrink = {p: wrappers.Shrinker(game.observation_space(p)) for p in game.possible_agents}
+
+    class Resize(BaseParallelWrapper):
+        def observation_space(self, agent: Any) -> gym.Space:
+            return shrink[agent].space
+
+        def reset(self, seed: int | None = None, options: Any = None) -> Any:
+            return self._small(*super().reset(seed=seed, options=options))
+
+        def step(self, actions: Any) -> Any:
+            return self._small(*super().step(actions))
+
+        def _small(self, seen: Any, *rest: Any) -> Any:
+            return {p: shrink[p](x) for p, x in seen.items() if p in shrink}, *rest
+
+    return Resize(game) if any(s.needed for s in shrink.values()) else game
+
+
+class Table(gym.Env):
+    """Its reward is the mean of the players', and it ends when none is left.
+
+    The observation has every player's fields and signals. The action is all their actions in a row.
+    A player who is out of the game stays on its last step, which no loss uses.
+    """
+
+    def __init__(self, game: Any) -> None:
+        self.game, self._names = game, list(game.possible_agents)
+        self.metadata = {"render_modes": [], **game.metadata}
+        self.render_mode = getattr(game, "render_mode", None)
+        self.wrappers = ["Resize"] * (type(game).__name__ == "Resize")
+        infos = game.reset(seed=0)[1]
+        folders = [re.sub(r"[^\w-]", "_", str(name)) for name in self._names]
+        folders = [f"player_{name}" if name.isdecimal() else name for name in folders]
+        if len({name.lower() for name in folders}) < len(folders):
+            raise UsageError(
+                f"The players {self._names} need names that differ in their letters or digits."
+            )
+        self._players = tuple(
+            Player(
+                folder, describe(game.observation_space(p), game.action_space(p), infos.get(p, {}))
+            )
+            for folder, p in zip(folders, self._names, strict=True)
+        )
+        fields, boxes = [], {}
+        for i, (name, player) in enumerate(zip(self._names, self._players, strict=True)):
+            declared = dict(leaves(game.observation_space(name)))
+            for field in (*player.spaces.fields, Field(SIGNALS, (), (4,), "float32", "vector")):
+                key = entry(i, field.name)
+                plain = gym.spaces.Box(-np.inf, np.inf, field.shape)
+                boxes[key] = plain if field.name in (MASK, SIGNALS) else declared[field.path]
+                kind = "vector" if field.kind == "mask" else field.kind
+                fields.append(dataclasses.replace(field, name=key, path=(key,), kind=kind))
+        width = sum(player.spaces.actions.width for player in self._players)
+        self.observation_space = gym.spaces.Dict(boxes)
+        self.action_space = gym.spaces.Box(-np.inf, np.inf, (width,))
+        actions = Actions("Box", (width,), "float32", low=(None,) * width, high=(None,) * width)
+        self.spaces = Spaces(tuple(fields), actions, players=self._players)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._seen: dict[str, Any] = {
+            f.name: np.zeros(f.shape, f.dtype)
+            + np.reshape(f.starts or 0, f.shape if f.starts else ()).astype(f.dtype)
+            for f in self.spaces.fields
+        }
+        self._playing: set[Any] = set()
+        observations, infos = self.game.reset(seed=seed, options=options)
+        return self._observe(observations, {}, {}, {}, infos), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        moves, at = {}, 0
+        for name, player in zip(self._names, self._players, strict=True):
+            actions = player.spaces.actions
+            move, at = action[at : at + actions.width].astype(actions.dtype), at + actions.width
+            if actions.kind == "Box":  # It came as float32, which may lie just outside.
+                space = self.game.action_space(name)
+                move = move.clip(space.low.ravel(), space.high.ravel())
+            if name in self._playing:
+                moves[name] = (
+                    move.item() if actions.kind == "Discrete" else move.reshape(actions.shape)
+                )
+        observations, rewards, terminated, truncated, infos = self.game.step(moves)
+        seen = self._observe(observations, rewards, terminated, truncated, infos)
+        paid = {
+            p.name: float(rewards.get(n, 0))
+            for n, p in zip(self._names, self._players, strict=True)
+        }
+        return seen, sum(paid.values()) / len(paid), not self._playing, False, {"reward": paid}
+
+    def _observe(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> Any:
+        before = self._playing
+        self._playing = {p for p in self.game.agents if not (terminated.get(p) or truncated.get(p))}
+        for i, (name, player) in enumerate(zip(self._names, self._players, strict=True)):
+            for field in player.spaces.fields if name in observations else ():
+                value = field.read(observations[name], infos.get(name, {}))
+                self._seen[entry(i, field.name)] = np.array(value)
+            was, now = name in before, name in self._playing
+            terminal = was and not now and (terminated.get(name) or not truncated.get(name))
+            signals = rewards.get(name, 0) if was else 0, now and not was, not now, terminal
+            self._seen[entry(i, SIGNALS)] = np.array(signals, np.float32)
+        return dict(self._seen)
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+
+def entry(player: int, name: str) -> str:
+    return f"player_{player}_{name}"

@@ -1,0 +1,170 @@
+"""Reads PNG, JPEG and TIFF files as arrays, and writes arrays back in the same form."""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import struct
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from tfagents_lite.envs.registry import install_hint
+from tfagents_lite.errors import UsageError
+from tfagents_lite.lazy import tf
+from tfagents_lite.types import Array
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+# scikit-image's photographs, less four that are kept for testing.
+BUNDLED = (
+    "brick.png", "clock_motion.png", "coffee.png", "grass.png", "gravel.png", "ihc.png", "moon.png",
+    "motorcycle_left.png", "motorcycle_right.png", "page.png", "rocket.jpg", "text.png",
+)  # fmt: skip
+HELD_OUT = ("astronaut.png", "camera.png", "chelsea.png", "coins.png")
+_ORIENTATION = ExifTags.Base.Orientation
+_PNG_EXTRAS = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf")
+
+
+class Photograph(NamedTuple):
+    pixels: Array  # [H, W, C], uint8 or uint16, as stored: `orientation` is not applied.
+    colours: int  # The channels after these are alpha.
+    orientation: int  # As in EXIF.
+    encode: Callable[[Array], bytes]  # Makes a file like this one from other pixels.
+
+    def grey(self) -> Array:
+        """[H, W] uint8."""
+        weights = [0.299, 0.587, 0.114] if self.colours == 3 else [1 / self.colours] * self.colours
+        scaled = np.array(weights, np.float32) * 255 / np.iinfo(self.pixels.dtype).max
+        return (self.pixels[..., : self.colours] @ scaled).round().astype(np.uint8)
+
+
+def _need(module: str, purpose: str) -> Any:
+    if (spec := importlib.util.find_spec(module)) is None:
+        raise UsageError(f"{purpose} needs the denoise extra. {install_hint('denoise')}")
+    return spec
+
+
+def bundled(names: tuple[str, ...]) -> list[Path]:
+    package = Path(_need("skimage", "Training without --images").origin).parent
+    return [package / "data" / name for name in names]
+
+
+def listed(path: Path, flag: str) -> list[Path]:
+    """A file, or the pictures in a folder and below it."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise UsageError(f"--{flag}={path}: there is no such file or folder.")
+    visible = (
+        p for p in path.rglob("*") if not any(x[0] == "." for x in p.relative_to(path).parts)
+    )
+    found = sorted(p for p in visible if p.suffix.lower() in SUFFIXES and p.is_file())
+    if not found:
+        raise UsageError(f"--{flag}={path} holds no PNG, JPEG or TIFF file.")
+    return found
+
+
+def read(path: Path) -> Photograph:
+    try:
+        with path.open("rb") as file:
+            start = file.read(26)
+        if start[:2] in (b"II", b"MM") and (tiff := _tiff(path)):
+            return tiff
+        with Image.open(path, formats=("PNG", "JPEG", "TIFF")) as image:
+            if image.format == "PNG" and image.is_animated:  # type: ignore[attr-defined]
+                raise ValueError("it is an animation")
+            if image.format == "PNG" and start[24] == 16:
+                return _deep_png(path.read_bytes(), image.getexif().get(_ORIENTATION, 1))
+            return _ordinary(image)
+    except UsageError:
+        raise
+    except Exception as error:  # Each decoder has errors of its own.
+        raise UsageError(
+            f"{path} cannot be read ({error}). Save it as one PNG, JPEG or TIFF picture of 8 or 16 "
+            "bits."
+        ) from None
+
+
+def _ordinary(image: Image.Image) -> Photograph:
+    image.load()
+    kept: dict[str, Any] = {
+        k: image.info[k] for k in ("exif", "icc_profile", "dpi", "transparency") if k in image.info
+    }
+    kind, mode = "JPEG" if image.format == "MPO" else image.format, image.mode
+    if kind == "JPEG":
+        kept |= {"quality": 95, "subsampling": 0}
+    plain = image.convert({"P": "RGBA", "1": "L"}[mode]) if mode in ("P", "1") else image
+    pixels = np.atleast_3d(np.asarray(plain))
+    if pixels.dtype != np.uint8:
+        raise ValueError(f"its mode is {mode}")
+
+    def encode(new: Array) -> bytes:
+        made, buffer = Image.frombytes(plain.mode, plain.size, new.tobytes()), io.BytesIO()
+        if mode == "P":  # The old palette's colours are the noisy ones.
+            made = (
+                made.quantize()
+                if kept.pop("transparency", None) is not None
+                else made.convert("RGB").quantize()
+            )
+        made.convert(mode, dither=Image.Dither.NONE).save(buffer, kind, **kept)
+        return buffer.getvalue()
+
+    colours = pixels.shape[-1] - plain.mode.endswith("A")
+    return Photograph(pixels, colours, image.getexif().get(_ORIENTATION, 1), encode)
+
+
+def _deep_png(data: bytes, orientation: int) -> Photograph:
+    """Pillow would cut 16-bit colour to 8 bits."""
+    pixels = tf.io.decode_png(data, dtype=tf.uint16).numpy()
+    extras, at = b"", 8
+    while at + 8 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, at)
+        extras += data[at : at + length + 12] if kind in _PNG_EXTRAS else b""
+        at += length + 12
+
+    def encode(new: Array) -> bytes:
+        made = tf.io.encode_png(new).numpy()
+        return made[:33] + extras + made[33:]  # After the header.
+
+    return Photograph(pixels, 3 if pixels.shape[-1] > 2 else 1, orientation, encode)
+
+
+def _tiff(path: Path) -> Photograph | None:
+    """None for the kinds, such as a palette, that Pillow reads better."""
+    _need("tifffile", "Reading TIFF")
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        page: Any = file.pages.first
+        if sum(not other.aspage().is_reduced for other in file.pages) > 1:
+            raise ValueError("it has several pages")
+        if page.photometric == tifffile.PHOTOMETRIC.PALETTE or page.bitspersample == 1:
+            return None
+        if page.dtype.kind != "u" or page.bitspersample not in (8, 16):
+            raise ValueError(f"its samples are {page.dtype}")
+        pixels = page.asarray()
+        pixels = np.moveaxis(pixels, 0, -1) if page.axes[0] == "S" else np.atleast_3d(pixels)
+        orientation = int(page.tags.valueof(_ORIENTATION, 1))
+        decoded_to_rgb = page.photometric == tifffile.PHOTOMETRIC.YCBCR
+        kept = {
+            "photometric": "rgb" if decoded_to_rgb else page.photometric,
+            "extrasamples": page.extrasamples or None,
+            "iccprofile": page.iccprofile,
+            "resolution": page.resolution,
+            "resolutionunit": page.resolutionunit,
+            "compression": None if page.compression == tifffile.COMPRESSION.NONE else "zlib",
+            "extratags": [(int(_ORIENTATION), "H", 1, orientation, False)],
+        }
+
+    def encode(new: Array) -> bytes:
+        buffer, several = io.BytesIO(), new.shape[-1] > 1
+        layout = "contig" if several else None
+        tifffile.imwrite(
+            buffer, new if several else new[..., 0], planarconfig=layout, metadata=None, **kept
+        )
+        return buffer.getvalue()
+
+    return Photograph(pixels, pixels.shape[-1] - len(page.extrasamples), orientation, encode)

@@ -1,0 +1,1 @@
+"""Files of logged episodes. `docs/episodes.md` gives the columns."""

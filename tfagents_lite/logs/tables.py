@@ -1,0 +1,153 @@
+"""Named columns of numbers, in `.npz` or in CSV as people save it."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import io
+import math
+import re
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from tfagents_lite.errors import UsageError
+from tfagents_lite.types import Array
+
+LARGEST_CSV = 2**31  # Bytes.
+_WORDS = {"": math.nan, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or one.
+
+
+def spelt(name: str) -> str:
+    """`Observation 0` and `observation[0]` are both `observation_0`."""
+    return re.sub(r"\W+", "_", name.lower()).strip("_")
+
+
+@dataclasses.dataclass
+class Table:
+    """Columns by name. A CSV's stay text until they are asked for, so others may hold anything."""
+
+    path: Path
+    columns: Mapping[str, Array]
+    lines: list[int] | None = None  # Of each row, in a CSV.
+
+    def refuse(self, problem: str, row: int | None = None, column: str = "") -> NoReturn:
+        place = "" if row is None else f", line {self.lines[row]}" if self.lines else f", row {row}"
+        raise UsageError(f"{self.path}{place}{column and ', column '}{column}: {problem}.")
+
+    def numbers(self, name: str) -> Array:
+        """An empty cell is NaN."""
+        column = self.columns[name]
+        if column.dtype.kind in "biuf":
+            return column
+        if self.lines is None:
+            self.refuse(f"expected numbers, not {column.dtype}", column=name)
+        values = np.empty(len(column))
+        for row, text in enumerate(column):
+            text = text.lower().replace("\N{MINUS SIGN}", "-")
+            if text in _WORDS:
+                values[row] = _WORDS[text]
+            elif _NUMBER.fullmatch(text) and {".": ",", ",": "."}[self._mark] not in text:
+                values[row] = float(text.replace(",", "."))
+            else:
+                self.refuse(
+                    f"expected a number like -1{self._mark}5, not {column[row]!r:.40}", row, name
+                )
+        return values
+
+    def __post_init__(self) -> None:
+        """The decimal mark is the first that cannot be a thousands separator."""
+        cells = (text for column in self.columns.values() for text in column) if self.lines else ()
+        sure = (
+            x
+            for x in cells
+            if {*x} & {*".,"} and _NUMBER.fullmatch(x.lower()) and not _GROUPED.fullmatch(x)
+        )
+        self._mark = "," if "," in next(sure, "") else "."
+
+
+def read(path: Path) -> Table:
+    try:
+        if zipfile.is_zipfile(path) or path.suffix.lower() == ".npz":
+            return _read_npz(path)
+        if path.stat().st_size > LARGEST_CSV:
+            raise UsageError(f"{path} is over {LARGEST_CSV / 1e9:.0f} GB. Save it as .npz.")
+        data = path.read_bytes()
+        wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
+        # Only ASCII is used, so text in another encoding may be mangled freely.
+        return _read_csv(path, data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+    except UsageError:
+        raise
+    except (OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition(". ")[0]
+        raise UsageError(f"{path} cannot be read as .npz or CSV: {cause}.") from None
+
+
+def _read_npz(path: Path) -> Table:
+    with np.load(path, allow_pickle=False) as archive:
+        columns = {spelt(name): archive[name] for name in archive}
+    if not all(isinstance(column, np.ndarray) for column in columns.values()):
+        raise ValueError("it is another kind of archive; save a spreadsheet as CSV")
+    if columns.pop("format_version", 1) > 1:
+        raise UsageError(f"{path} is from a newer tfagents_lite. Upgrade to open it.")
+    return Table(path, columns)
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _read_csv(path: Path, text: str) -> Table:
+    """The header is the first line with a `reward` column, and shows the delimiter."""
+    for delimiter in ",;\t|":
+        rows = _rows(text, delimiter)
+        headers = (
+            [spelt(cell) for cell in cells] for _, (_, cells) in zip(range(50), rows, strict=False)
+        )
+        if header := next(
+            (names for names in headers if "reward" in names and len(names) > 2), None
+        ):
+            break
+    else:
+        raise UsageError(f"{path} has no header line with the columns action and reward.")
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise UsageError(f"{path} has two columns named {twice[0]}. Remove one.")
+    lines, body = [], []
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise UsageError(
+                f"{path}, line {line}, column {len(header) + 1}: the header has only {len(header)} "
+                "columns. With decimal commas, separate columns by semicolons."
+            )
+        if [spelt(cell) for cell in cells[:3]] != header[:3]:  # Joined files repeat their header.
+            lines.append(line)
+            body.append((cells + [""] * len(header))[: len(header)])
+    if not body:
+        raise UsageError(f"{path} has a header but no rows.")
+    return Table(path, dict(zip(header, np.array(body, object).T, strict=True)), lines)
+
+
+def write(path: Path, columns: Mapping[str, Array], as_csv: bool) -> None:
+    """A CSV has one column for each entry of an array, and masked values are left empty."""
+    if not as_csv:
+        with path.open("wb") as file:
+            filled = {
+                k: np.ma.filled(x, np.nan if x.dtype.kind == "f" else 0) for k, x in columns.items()
+            }
+            np.savez_compressed(file, allow_pickle=False, format_version=1, **filled)
+        return
+    flat = {}
+    for name, column in columns.items():
+        for i, values in enumerate(column.reshape(len(column), -1).T):
+            values = values.astype(int) if values.dtype.kind == "b" else values
+            flat[f"{name}_{i}" if column.ndim > 1 else name] = np.ma.filled(values.astype(str), "")
+    with path.open("w", newline="", encoding="utf-8") as text:
+        csv.writer(text, lineterminator="\n").writerows([flat, *zip(*flat.values(), strict=True)])

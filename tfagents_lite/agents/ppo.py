@@ -50,7 +50,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "vector": dict(epochs=8, learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
                    normalize_observations=True, normalize_returns=True),
     "grid": dict(learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
-                 normalize_observations=True, total_steps=500_000),
+                 normalize_observations=True, total_steps=500_000, eval_episodes=50),
     "image": dict(learning_rate=2.5e-4, anneal_learning_rate=True, entropy_weight=0.01,
                   normalize_returns=True, total_steps=2_000_000),
     "atari": dict(learning_rate=2.5e-4, anneal_learning_rate=True, clip=0.1, entropy_weight=0.01,

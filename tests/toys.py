@@ -113,8 +113,10 @@ class Everything(Toy):
             image=spaces.Box(0, 255, (2, 36, 36), np.uint8),
             pair=spaces.Dict(inner=inner, dice=spaces.MultiDiscrete([2, 6])),
             mission=spaces.Text(5),
-            action_mask=spaces.MultiBinary(3),
         )
+        if not box:
+            entries = dict(self.observation_space.spaces, action_mask=spaces.MultiBinary(3))
+            self.observation_space = spaces.Dict(**entries)
         self.action_space = spaces.Box(0, 5, (2, 1)) if box else spaces.Discrete(3, start=-1)
 
     def reset(self, *, seed=None, options=None):
@@ -123,7 +125,8 @@ class Everything(Toy):
 
     def observe(self):
         self.seen = self.observation_space.sample()
-        self.seen["action_mask"][self.np_random.integers(3)] = 1
+        if "action_mask" in self.seen:
+            self.seen["action_mask"][self.np_random.integers(3)] = 1
         return self.seen
 
     def pay(self, action):

@@ -63,4 +63,6 @@ def test_only_the_value_loss_trains_the_kernel_and_the_value_branch():
         found = tape.gradient(terms[term], watched, unconnected_gradients="zero")
         assert [bool(np.any(gradient)) for gradient in found] == [flows] * 2
     agent.learn(unroll, key())
-    assert agent.average_reward.numpy() == pytest.approx(0.01 * terms["train/advantage"], rel=1e-4)
+    assert agent.average_reward.numpy() == pytest.approx(
+        0.01 * float(terms["train/advantage"]), rel=1e-4
+    )

@@ -78,7 +78,6 @@ def test_a_workers_exception_arrives_with_its_traceback():
         ("LunarLander-v2", {}, "Use LunarLander-v3"),
         ("PongDeterministic-v4", {}, "Use PongNoFrameskip-v4"),
         ("BreakoutDeterministic-v4", {}, "Use BreakoutNoFrameskip-v4"),
-        ("Frostbite-v0", {}, "Use ALE/Frostbite-v5"),
         ("no_such_module:Env-v0", {}, "no module 'no_such_module'"),
         ("tests.toys:OldReset", {}, "old Gym API"),
         ("CartPole-v1", {"env_kwargs": {"size": 3}}, "Check --env_kwargs"),
@@ -92,6 +91,10 @@ def test_a_bad_env_gets_one_line_with_the_fix(env, options, message):
     with pytest.raises(UsageError, match=message) as caught:
         resolve("ppo", env, **options)
     assert "\n" not in str(caught.value)
+
+
+def test_an_old_atari_id_that_ale_still_has_works():
+    assert resolve("dqn", "Frostbite-v0")[1].spaces.frame_stack == 4
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -77,7 +77,7 @@ def test_the_originals_outputs_losses_gradients_and_updates(imported):
     job = settings.stored_job(RunFolder(imported))
     context = job.context()
     policy = job.module.Policy(job.config, context)
-    weights = dict(context.variables)
+    weights = context.policy_variables()
     checkpoint.assign(weights, saved(imported))
     agent, seen = job.module.Agent(job.config, context, policy), {}
 

@@ -23,6 +23,10 @@ ENV = "tests.toys:Everything"
 def trained(replicas=None):
     """The weights after three updates, and the mean gradient norm."""
     unroll = build("a2c", ENV, num_envs=4, **OPTIONS).collect()
+    # One more episode ends in the first env, so that the replicas' valid rows differ in number.
+    last = unroll.steps.last.numpy()
+    last[np.argmin(last[:, 0]), 0] |= last[:-1, :2].sum() == last[:-1, 2:].sum()
+    unroll = unroll._replace(steps=unroll.steps._replace(last=tf.constant(last)))
     workers, worker = (replicas.workers, replicas.worker) if replicas else (1, 0)
     unroll = tree_map(lambda x: tf.split(x, workers, 1)[worker], unroll)
     parts = build("a2c", ENV, replicas, num_envs=4 // workers, **OPTIONS)

@@ -150,20 +150,23 @@ class Group:
             arrays[f"{index}/actions"] = np.array(episode.actions, self._spaces.actions.dtype)
         return arrays
 
-    def replay(self, arrays: Mapping[str, Array]) -> Step:
-        """Plays the saved episodes again and returns where they lead."""
-        step = self._blank()
+    def replay(self, arrays: Mapping[str, Array]) -> Step | None:
+        """Plays the saved episodes again and returns where they lead, if the env allows it."""
+        step, allowed = self._blank(), True
         for i, index in enumerate(self._indices):
             self._episodes[i] = _Episode(int(arrays[f"{index}/number"]) - 1)
             self._episodes[i].over = True
             self._advance([(i, None)], step)
             actions = arrays[f"{index}/actions"]
-            for action in actions.tolist() if self._discrete else actions:
-                if step.last[i]:
-                    break
-                self._advance([(i, action)], step)
+            try:
+                for action in actions.tolist() if self._discrete else actions:
+                    if step.last[i]:
+                        break
+                    self._advance([(i, action)], step)
+            except TrainingError:  # An episode that went another way may forbid the old actions.
+                allowed = False
         self._info.clear()
-        return step
+        return step if allowed else None
 
     def render(self) -> Array | None:
         env = self._envs[0]

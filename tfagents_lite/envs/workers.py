@@ -101,8 +101,9 @@ class Workers:
     def snapshot(self) -> dict[str, Array]:
         return {name: array for part in self._all("snapshot") for name, array in part.items()}
 
-    def replay(self, arrays: Mapping[str, Array]) -> Step:
-        return _join(self._all("replay", dict(arrays)))
+    def replay(self, arrays: Mapping[str, Array]) -> Step | None:
+        steps = self._all("replay", dict(arrays))
+        return _join(steps) if all(steps) else None
 
     def render(self) -> Array | None:
         return self._call("render", [()])[0]

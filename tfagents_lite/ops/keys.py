@@ -30,7 +30,10 @@ def _mix(x: Tensor) -> Tensor:
 
 
 def derive_seed(*numbers: int) -> int:
-    """An independent 31-bit seed for each tuple of non-negative integers."""
+    """An independent 31-bit seed for each tuple of non-negative integers.
+
+    Saved episodes are played again from these, so this is part of the checkpoint format.
+    """
     text = b"%d " * len(numbers) % numbers
     return int.from_bytes(hashlib.blake2b(text, digest_size=4).digest()) >> 1
 

@@ -44,7 +44,7 @@ ROWS = [
     Row("a2c", "CartPole-v1", 475, 300_000, 500),
     Row("a3c", "CartPole-v1", 475, 300_000, 500),
     Row("acer", "CartPole-v1", 475, 200_000, 500),
-    Row("acer", "CartPole-v1", 0, 200_000, 500, (("on_policy_only", True),)),
+    Row("acer", "CartPole-v1", 475, 200_000, 500, (("on_policy_only", True),)),
     Row("ppo", RECALL, 0.95, 200_000, 1, (("recurrent", True),)),
     Row("ppo", RECALL, 0.65, 200_000, ceiling=True),
     Row("acer", RECALL, 0.95, 200_000, 1),

@@ -37,6 +37,8 @@ setup(
         "pettingzoo": ["pettingzoo>=1.28", "pygame-ce"],
         "profile": ["xprof"],
         "render": ["gymnasium[classic-control]"],
+        "report": ["matplotlib>=3.11"],
+        "search": ["optuna>=5.1"],
         "dev": [
             "ai-edge-litert",
             "hypothesis",
@@ -47,7 +49,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
-            "tfagents_lite[box2d,denoise,doom,minigrid,mujoco,pettingzoo,render]",
+            "tfagents_lite[box2d,denoise,doom,minigrid,mujoco,pettingzoo,render,report,search]",
         ],
     },
 )

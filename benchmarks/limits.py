@@ -59,7 +59,7 @@ def env_alone(source: EnvSource, size: int) -> Callable[[int], Any]:
 def measure(name: str) -> list[float]:
     options = dict(WORKLOADS[name], preset="none", logdir="no-such-run", total_steps=10**9)
     job, source = settings.resolve(options.pop("agent"), options)
-    strategies.set_threads(job.config)
+    strategies.prepare_process(job.config)
     size, length = job.config.num_envs, job.config.unroll_length
     parts = [(env_alone(source, size), size)]
     with contextlib.ExitStack() as stack:

@@ -9,6 +9,8 @@ from tfagents_lite.envs.registry import register_envs as _register_envs
 from tfagents_lite.errors import TrainingError, UsageError
 from tfagents_lite.experiments.denoising import denoise
 from tfagents_lite.experiments.recording import record
+from tfagents_lite.experiments.reporting import report
+from tfagents_lite.experiments.sweeping import sweep
 from tfagents_lite.experiments.tf1 import import_tf1
 from tfagents_lite.version import __version__
 
@@ -24,6 +26,8 @@ __all__ = [
     "load_policy",
     "make_env",
     "record",
+    "report",
+    "sweep",
     "train",
     "training",
 ]

@@ -169,7 +169,7 @@ def evaluate(
     )
     source = EnvSource(config, env if callable(env) else None)
     settings.check_spaces(job.spaces, source, folder)
-    if asked.gif and Path(asked.gif).expanduser().is_dir():
+    if asked.gif and Path(asked.gif).is_dir():
         raise UsageError(f"--gif={asked.gif} is a folder. Name a file, such as episode.gif.")
 
     images: list[Any] = []
@@ -201,8 +201,7 @@ def evaluate(
         stack.callback(evaluator.close)
         result = evaluator(asked.seed, watch if window or asked.gif else None)
     if images:
-        with files.atomically(Path(asked.gif).expanduser()) as draft:
-            draft.write_bytes(animation.gif(images, source.fps))
+        files.write_bytes(Path(asked.gif), animation.gif(images, source.fps))
     elif asked.gif:
         log.warning("No GIF was written: %s draws nothing.", config.env)
     return result

@@ -72,20 +72,30 @@ def parse_option(cls: type, name: str, value: Any) -> Any:
     return parsed
 
 
+def as_text(value: Any) -> str:
+    """An option's value, as it is written in a flag."""
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value))
+    if value is None:
+        return "auto"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def _convert(kind: Any, value: Any) -> Any:
     origin = typing.get_origin(kind)
     if origin is tuple:
         if isinstance(value, str):
             value = [part for part in value.strip("()[] ").split(",") if part.strip()]
         return tuple(_number(int, v) for v in (value if isinstance(value, Iterable) else [value]))
-    if origin is dict:
+    if origin in (dict, list):  # A list holds objects, and one of them may stand for it.
         try:
             value = json.loads(value if isinstance(value, str) else json.dumps(value))
         except (TypeError, ValueError) as error:
             raise ValueError(f"not JSON ({error}); write it like '{{\"size\": 5}}'") from None
-        if not isinstance(value, dict):
+        objects = value if origin is list and isinstance(value, list) else [value]
+        if not all(isinstance(item, dict) for item in objects):
             raise ValueError("expected a JSON object, like '{\"size\": 5}'")
-        return value
+        return objects if origin is list else value
     if kind is bool:
         text = str(value).lower()
         if text not in ("true", "false", "1", "0", "yes", "no"):

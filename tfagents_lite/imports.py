@@ -24,6 +24,20 @@ def import_module(name: str, flag: str) -> ModuleType:
         raise UsageError(
             f"--{flag}: there is no module {error.name!r}. Install it, or run from its folder."
         ) from None
+    except ImportError as error:
+        raise UsageError(f"--{flag}: {name} cannot be imported: {error}") from None
+
+
+def install_hint(extra: str) -> str:
+    return f"Install it with: pip install '.[{extra}]' in the tfagents_lite checkout."
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """A module that one of our extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UsageError(f"{purpose} needs the {extra} extra. {install_hint(extra)}") from None
 
 
 def import_object(name: str, flag: str) -> Any:

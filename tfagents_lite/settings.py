@@ -37,7 +37,8 @@ def _only(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: values[name] for name in _names(cls) if name in values}
 
 
-def _parsed(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+def parsed(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Some of the options of `cls`, each converted and checked."""
     known = [field.name for field in offered(cls)]
     for name in given.keys() - known:
         raise UsageError(f"There is no option --{name} here.{suggest(name, known, '--')}")
@@ -46,7 +47,7 @@ def _parsed(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def build(cls: type[T], given: Mapping[str, Any]) -> T:
     """A command's options, from keyword arguments."""
-    return cls(**_parsed(cls, given))
+    return cls(**parsed(cls, given))
 
 
 def env_config(config: Config, **changes: Any) -> EnvConfig:
@@ -60,7 +61,7 @@ def resolve(agent: str, options: Mapping[str, Any]) -> tuple[Job, EnvSource]:
     module, given = agents.find(agent), dict(options)
     functions = {name: given[name] for name in ("env", "network") if callable(given.get(name))}
     given |= {name: name_of(function) for name, function in functions.items()}
-    given = _parsed(module.Config, given)
+    given = parsed(module.Config, given)
     copying = given.get("config") and not (
         given.get("logdir") and RunFolder(given["logdir"]).config.exists()
     )
@@ -110,9 +111,7 @@ def _copied(agent: str, module: Any, path: str) -> dict[str, Any]:
         raise UsageError(f"--config={path} is for {stored['agent']}. Use train_{stored['agent']}.")
     unused = {*getattr(module.Config, "UNUSED", ()), *_PER_LAUNCH} - {"stop_at_return"}
     bookkeeping = {"format_version", "agent", "applied_wrappers", "spaces", "versions"}
-    return _parsed(
-        module.Config, {k: v for k, v in stored.items() if k not in unused | bookkeeping}
-    )
+    return parsed(module.Config, {k: v for k, v in stored.items() if k not in unused | bookkeeping})
 
 
 def _preset(agent: str, module: Any, name: str, source: EnvSource) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def test_flags_as_people_type_them(tmp_path):
         "--shared_torso=false",
         f"--flagfile={tmp_path / 'flags'}",
     ]
-    config = ppo.Config(**flags.parse(ppo.Config, words))
+    config = ppo.Config(**flags.parse([ppo.Config], words))
     assert (config.total_steps, config.recurrent, config.shared_torso) == (10**6, False, False)
     assert (config.gamma, config.anneal_clip) == (0.5, True)
 

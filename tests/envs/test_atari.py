@@ -82,3 +82,10 @@ def test_the_rendering_shows_the_game_that_is_played():
     ]
     assert env.render().shape == (210, 160, 3)
     assert paddle[0] == pytest.approx(paddle[1], abs=0.015)
+
+
+def test_our_time_limit_outlasts_ales_and_survives_wrappers():
+    pong = game("ALE/Pong-v5", env_kwargs={"max_num_frames_per_episode": 40}, max_episode_steps=20)
+    pong.reset(0)
+    assert [pong.step(np.array([0])).last[0] for _ in range(20)] == [False] * 19 + [True]
+    assert resolve("ppo", "ALE/Pong-v5", wrappers="Flicker")[1].time_limit == 27_000

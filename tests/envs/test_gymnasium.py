@@ -78,6 +78,9 @@ def test_a_workers_exception_arrives_with_its_traceback():
         ("LunarLander-v2", {}, "Use LunarLander-v3"),
         ("PongDeterministic-v4", {}, "Use PongNoFrameskip-v4"),
         ("BreakoutDeterministic-v4", {}, "Use BreakoutNoFrameskip-v4"),
+        ("HalfCheetah-v3", {}, "Use HalfCheetah-v5"),
+        ("pettingzoo.mpe.simple_spread_v3:parallel_env", {}, "cannot be imported"),
+        ("ALE/Pong-v5", {"env_kwargs": {"frameskip": [2, 5]}}, "must be a whole number"),
         ("no_such_module:Env-v0", {}, "no module 'no_such_module'"),
         ("tests.toys:OldReset", {}, "old Gym API"),
         ("CartPole-v1", {"env_kwargs": {"size": 3}}, "Check --env_kwargs"),
@@ -185,3 +188,24 @@ def test_the_extras_envs_give_a_finite_update(env, kind, tmp_path, monkeypatch):
     parts.agent.learn(unroll, key())
     assert (parts.context.spaces.kind, parts.context.updates.numpy()) == (kind, 1)
     assert all(np.isfinite(weight).all() for weight in parts.weights().values())
+
+
+def test_an_env_that_refuses_to_be_drawn_is_still_evaluated():
+    def make(render_mode=None):
+        assert render_mode in (None, "human")
+        return toys.Counter()
+
+    with contextlib.closing(resolve("ppo", make)[1].batch(1, render=True)) as envs:
+        assert envs.reset(0).first[0]
+        assert envs.render() is None
+
+
+def test_names_that_tensorflow_cannot_tell_apart_are_refused():
+    box = gym.spaces.Box(0, 1)
+    with pytest.raises(UsageError, match="Rename one"):
+        describe(gym.spaces.Dict(Pos=box, pos=box), box, {})
+
+
+def test_a_last_step_that_allows_no_action_is_valued_as_if_it_allowed_all():
+    spaces = describe(gym.spaces.Discrete(2), gym.spaces.Discrete(2), {"action_mask": [1, 0]})
+    assert spaces.mask({"action_mask": [[0, 1], [0, 0]]}).numpy().tolist() == [[0, 1], [1, 1]]

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -52,6 +54,7 @@ def test_lstm_and_its_gradient_match_a_keras_cell():
         ((84, 84, 4), "auto", (8, 8, 4, 32)),
         ((84, 84), "auto", (8, 8, 1, 32)),
         ((2, 120, 160, 3), "auto", (8, 8, 6, 32)),
+        ((4, 3, 100, 100), "auto", (8, 8, 12, 32)),
         ((7, 7, 3), "auto", (2, 2, 3, 16)),
         ((8, 8, 12), "auto", (2, 2, 12, 16)),
         ((40, 40, 3), "resnet", (3, 3, 3, 16)),
@@ -88,6 +91,9 @@ def test_channels_first_pixels_stay_where_they_are():
         ({"torso": "resnet"}, "needs images"),
         ({"network": lambda: "model"}, "must return a Keras"),
         ({"network": lambda: keras.layers.Conv2D(1, 3)}, "cannot read a batch of shape"),
+        ({"network": keras.layers.Dense(2)}, "a new model at each call"),
+        ({"network": functools.cache(lambda: keras.layers.Dense(2))}, "a new model at each call"),
+        ({"network": lambda: keras.layers.Dense(2, kernel_regularizer="l2")}, "regularizers"),
         ({"network": "tests.toys:dropout_tors"}, "Did you mean dropout_torso"),
     ],
 )

@@ -1,7 +1,7 @@
 """Pixel-wise A3C (PixelRL, Furuta et al. 2019): every pixel is an agent, and all share one network.
 
 The paper starts from a pretrained denoiser. To learn from scratch in minutes, the network here may
-also see what each filter would do to each pixel.
+also see what each filter would do to each pixel, and its critic may use the clean image.
 """
 
 from __future__ import annotations
@@ -63,6 +63,9 @@ class Config(AsyncConfig):
     channels: int = option(16, "Of each convolution.", low=1, fixed=True)
     show_filters: bool = option(
         True, "Let the network see what each filter would do to each pixel.", fixed=True)
+    informed_critic: bool = option(
+        True, "Let the critic use each pixel's true error, and also learn to guess it.", fixed=True)
+    guess_weight: float = option(1.0, "Weight of that guess's squared error.", low=0)
     reward_map_size: int = option(
         0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True)
     policy_weight: float = option(1.0, "Weight of the policy's loss.", low=0)
@@ -85,7 +88,7 @@ class Config(AsyncConfig):
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": dict(channels=64, crop=70, num_envs=64, total_steps=30_000 * 64 * STEPS,
-                  show_filters=False, reward_map_size=33, learning_rate=1e-3,
+                  show_filters=False, informed_critic=False, reward_map_size=33, learning_rate=1e-3,
                   max_grad_norm=0.0, anneal_entropy=False),
 }
 # fmt: on
@@ -97,8 +100,9 @@ class Policy:
 
         self._config, actions = config, len(filters.NAMES)
         inputs = 1 + _FILTERS * config.show_filters
+        judgements = 3 if config.informed_critic else 1
         self.network = context.model(
-            "network", lambda: PixelNetwork(inputs, config.channels, actions)
+            "network", lambda: PixelNetwork(inputs, config.channels, actions, judgements)
         )
         self.state_size = config.crop**2 * config.channels
 
@@ -178,9 +182,11 @@ class Agent:
         weight = valid / (self._context.num_envs * self._context.replicas.workers)
         if config.rescale_short_unrolls:
             weight *= length / tf.maximum(tf.reduce_sum(valid, 0), 1.0)
-        error = tf.square(steps.observation[IMAGE] - steps.observation[CLEAN])[: length + 1]
+        miss = (steps.observation[IMAGE] - steps.observation[CLEAN])[: length + 1]
+        error = tf.square(miss)
         return {
             "image": steps.observation[IMAGE][: length + (not whole)],
+            "miss": _GAIN * miss[: length + (not whole)],
             "first": steps.first[:length],
             "state": unroll.states[:1],
             "action": tf.reshape(steps.action[1 : length + 1], [length, *error.shape[1:4]]),
@@ -206,7 +212,11 @@ class Agent:
         config, policy, network = self._config, self._policy, self._policy.network
         image, length = batch["image"], batch["reward"].shape[0]
         shared, branch = network.features(policy.inputs(tf.reshape(image, [-1, *image.shape[2:]])))
-        values = tf.reshape(network.judge(shared), image.shape)
+        judged = tf.reshape(network.judge(shared), [*image.shape[:-1], -1])
+        values = judged[..., :1]
+        if config.informed_critic:
+            # A change d pays -2 miss d - d^2. Without the miss, most of an advantage is noise.
+            values += judged[..., 1:2] * batch["miss"]
         state, logits = batch["state"][0], []
         for t, features in enumerate(tf.split(branch, image.shape[0])[:length]):
             row, state = network.decide(features, policy.hidden(state, batch["first"][t]))
@@ -226,12 +236,15 @@ class Agent:
                 "train/entropy": distribution.entropy(),
                 "train/advantage": tf.stop_gradient(advantage),
             }
+            if config.informed_critic:
+                maps["loss/guess"] = tf.square(judged[..., 2] - batch["miss"][..., 0])[:length]
             return {name: tf.reduce_mean(x, [2, 3]) for name, x in maps.items()}
 
         rows = fuse(by_column)
         sums = weighted_sums(rows, batch["weight"])
         sums["loss/policy"] *= config.policy_weight
         total = combine(sums, config.value_weight, config.policy_weight * entropy_weight)
+        total += config.guess_weight * sums.get("loss/guess", 0.0)
         return Loss(total, weighted_sums(rows, batch["mean_weight"]))
 
     def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:

@@ -1,8 +1,9 @@
 """A VAE model of an env: observation and action go to a Gaussian latent, and that to the next
 observation and the reward.
 
-Pictures are predicted whole. A vector is predicted as its change, in units of the usual change,
-since next to that its own value is nearly constant.
+An image is predicted as its difference from the mean image: while the decoder is busy drawing a
+still background, it learns to ignore the latent. A vector is predicted as its change, in units of
+the usual change, since next to that its own value is nearly constant.
 """
 
 from __future__ import annotations
@@ -50,6 +51,7 @@ class Config(ReplayConfig):
     anneal_learning_rate: bool = True
     max_grad_norm: float = 100.0
     normalize_observations: bool = True
+    center_images: bool = True
     activation: str = "relu"
     replay_capacity: int = 50_000
 
@@ -79,7 +81,8 @@ class Policy:
     def __init__(self, config: Config, context: Context) -> None:
         from tfagents_lite.networks.decoders import Decoder
 
-        self._spaces, self.fields = context.spaces, context.inputs.fields
+        self._spaces, self._inputs = context.spaces, context.inputs
+        self.fields = context.inputs.fields
         heads = {"mean": (config.latent_size, 1.0), "log_variance": (config.latent_size, 0.01)}
         self._encoder = context.network("encoder", heads, critic=True)
         width, zeros = config.decoder_size, context.spaces.zeros(1)
@@ -132,12 +135,14 @@ class Policy:
         hidden = self._first(latent)
         return {name: decoder(hidden) for name, decoder in self._decoders.items()}
 
+    def _base(self, field: Field, now: Observation) -> Tensor:
+        """What the decoder's output is added to."""
+        vector = field.kind == "vector"
+        return code(field, now[field.name]) if vector else self._inputs.background(field)
+
     def changes(self, now: Observation, then: Observation, reward: Tensor) -> dict[str, Tensor]:
-        found = {"reward": reward}
-        for field in self.fields:
-            before = code(field, now[field.name]) if field.kind == "vector" else 0.0
-            found[field.name] = code(field, then[field.name]) - before
-        return found
+        seen = {f.name: code(f, then[f.name]) - self._base(f, now) for f in self.fields}
+        return seen | {"reward": reward}
 
     def targets(self, now: Observation, then: Observation, reward: Tensor) -> dict[str, Tensor]:
         changes = self.changes(now, then, reward)
@@ -148,8 +153,7 @@ class Policy:
         made = self.decode(self.encode(observation, action)[0])
         made |= {name: made[name] * m.spread + m.mean for name, m in self.moments.items()}
         for field in self.fields:
-            before = code(field, observation[field.name]) if field.kind == "vector" else 0.0
-            made[field.name] = decode(field, before + made[field.name])
+            made[field.name] = decode(field, self._base(field, observation) + made[field.name])
         return made
 
     def signatures(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import random
 import shlex
 import sys
@@ -14,9 +15,9 @@ import numpy as np
 
 from tfagents_lite import agents, api
 from tfagents_lite.cli import flags
-from tfagents_lite.config import parse_option
+from tfagents_lite.config import as_text, parse_option
 from tfagents_lite.errors import TrainingError, UsageError, log, suggest
-from tfagents_lite.experiments import denoising, recording, tf1
+from tfagents_lite.experiments import denoising, recording, reporting, sweeping, tf1
 from tfagents_lite.runtime.export import LITERT
 from tfagents_lite.runtime.progress import NoticeHandler
 from tfagents_lite.version import __version__
@@ -26,6 +27,8 @@ class Command(NamedTuple):
     options: type
     run: Callable[[dict[str, Any], str], None]  # Takes the flags, and how to spell a command.
     closing_help: str = ""
+    rest: str = ""  # The name under which it takes words that are no flags.
+    passes_on: bool = False  # Whether it also takes the flags of the agents.
 
 
 def _next_steps(run: api.Run, prefix: str, agent: str = "") -> str:
@@ -91,12 +94,31 @@ def _record(given: dict[str, Any], prefix: str) -> None:
     print(f"Wrote {path}. Train from it with --prefill={shlex.quote(str(path))}")
 
 
+def _sweep(given: dict[str, Any], prefix: str) -> None:
+    agent = given.pop("agent", "")
+    result = sweeping.sweep(agent, **given)
+    print(f"{'Return':>10}  Setting")
+    for trial in result.trials:
+        score = "pruned" if trial.pruned else "failed" if trial.errors else f"{trial.score:.4g}"
+        setting = shlex.join(f"--{k}={as_text(v)}" for k, v in trial.options.items())
+        print(f"{score:>10}  {setting or 'as given'}")
+    print(f"Compare them with:\n  {prefix}report {shlex.quote(os.path.join('.', result))}")
+    words = (f"--{name}={as_text(value)}" for name, value in result.best_options.items())
+    print(f"The best command:\n  {prefix}train_{agent} {shlex.join(words)}")
+
+
+def _report(given: dict[str, Any], prefix: str) -> None:
+    print(f"Wrote {reporting.report(**given)}, with a PNG and a CSV beside it.")
+
+
 _TOOLS = {
     "denoise": Command(denoising.DenoiseOptions, _denoise),
     "record": Command(recording.RecordOptions, _record),
     "evaluate": Command(api.EvaluateOptions, _evaluate),
     "export": Command(api.ExportOptions, _export),
     "import_tf1": Command(tf1.ImportOptions, _import_tf1),
+    "sweep": Command(sweeping.SweepOptions, _sweep, passes_on=True),
+    "report": Command(reporting.ReportOptions, _report, rest="runs"),
 }
 
 
@@ -122,7 +144,8 @@ def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m b
         if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
             print(flags.help_text(command.options, prefix + name, command.closing_help))
         else:
-            command.run(flags.parse(command.options, argv), prefix)
+            more = [agents.find(a).Config for a in agents.names()] if command.passes_on else []
+            command.run(flags.parse([command.options, *more], argv, command.rest), prefix)
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

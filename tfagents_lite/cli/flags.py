@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import json
 import re
 import shutil
 import textwrap
@@ -13,17 +12,21 @@ from typing import Any
 
 from absl import flags
 
-from tfagents_lite.config import offered, option_types
+from tfagents_lite.config import as_text, offered, option_types
 from tfagents_lite.errors import UsageError, suggest
 
 
-def parse(cls: type, argv: Sequence[str]) -> dict[str, Any]:
-    """The flags that were given, as text or booleans. The options themselves convert them."""
+def parse(classes: Sequence[type], argv: Sequence[str], rest: str = "") -> dict[str, Any]:
+    """The flags that were given, as text or booleans. The options themselves convert them.
+
+    Words that are no flags go under the name `rest`, or are refused if there is none.
+    """
     values = flags.FlagValues()
-    for field in offered(cls):
-        boolean = option_types(cls)[field.name] in (bool, bool | None)
-        define: Any = flags.DEFINE_boolean if boolean else flags.DEFINE_string
-        define(field.name, None, field.metadata["help"], flag_values=values)
+    for cls in classes:
+        for field in (field for field in offered(cls) if field.name not in values):
+            boolean = option_types(cls)[field.name] in (bool, bool | None)
+            define: Any = flags.DEFINE_boolean if boolean else flags.DEFINE_string
+            define(field.name, None, field.metadata["help"], flag_values=values)
     try:
         words = values.read_flags_from_files(list(argv))
         words = [re.sub(r"(?<=^--)[\w-]+", lambda m: _spelt(m[0], values), word) for word in words]
@@ -33,9 +36,10 @@ def parse(cls: type, argv: Sequence[str]) -> dict[str, Any]:
         raise UsageError(f"This command has no flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise UsageError(str(error)) from None
-    if stray:
+    if stray and not rest:
         raise UsageError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
-    return {name: values[name].value for name in values if values[name].present}
+    given = {name: values[name].value for name in values if values[name].present}
+    return given | ({rest: stray} if rest else {})
 
 
 def _spelt(name: str, values: flags.FlagValues) -> str:
@@ -46,11 +50,9 @@ def _spelt(name: str, values: flags.FlagValues) -> str:
 
 def default_text(field: dataclasses.Field) -> str:
     value = {} if field.default is dataclasses.MISSING else field.default
-    if value is None:
-        return "none" if field.name == "stop_at_return" else "auto"
-    if isinstance(value, tuple):
-        return ",".join(map(str, value))
-    return value if isinstance(value, str) and value else json.dumps(value)
+    if value is None and field.name in ("stop_at_return", "grid"):
+        return "none"
+    return as_text(value) or '""'
 
 
 def help_text(cls: type, command: str, closing: str = "") -> str:

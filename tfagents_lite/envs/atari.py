@@ -18,15 +18,32 @@ from tfagents_lite.types import Array, Step
 ENTRY_POINT = "ale_py.env:AtariEnv"
 FRAME_SKIP, STACK = 4, 4
 SHAPES = {"stack": (STACK, 84, 84), "grey": (84, 84, 1), "rgb": (84, 84, 3)}
+_FRAMES = "max_num_frames_per_episode"
 _ARGUMENTS = (
     "repeat_action_probability",
     "full_action_space",
-    "max_num_frames_per_episode",
+    _FRAMES,
     "frameskip",
     "maxpool",
     "noop_max",
     "use_fire_reset",
 )
+
+
+def _arguments(spec: Any, config: EnvConfig) -> dict[str, Any]:
+    # An id's own frame skip and kind of observation give way to ours.
+    given = {k: v for k, v in spec.kwargs.items() if k not in ("frameskip", "obs_type")}
+    given = {"frameskip": FRAME_SKIP, _FRAMES: 108_000} | given | config.env_kwargs
+    if unknown := set(given) - {"game", *_ARGUMENTS}:
+        raise UsageError(
+            f"--env_kwargs: Atari takes {', '.join(_ARGUMENTS)}, but not {unknown.pop()}."
+        )
+    for name in ("frameskip", _FRAMES):
+        if type(given[name]) is not int or not 0 < given[name] < 2**31:
+            raise UsageError(f"--env_kwargs: Atari's {name} must be a whole number above 0.")
+    if config.max_episode_steps:  # That limit is ours to keep, so ALE's must not come first.
+        given[_FRAMES] = 2**31 - 1
+    return given | {"stack_num": 1, "reward_clipping": False}
 
 
 class Atari:
@@ -39,12 +56,7 @@ class Atari:
     def __init__(self, spec: Any, config: EnvConfig, size: int, film: bool = False) -> None:
         import ale_py
 
-        if unknown := set(config.env_kwargs) - set(_ARGUMENTS):
-            raise UsageError(
-                f"--env_kwargs: Atari takes {', '.join(_ARGUMENTS)}, but not {unknown.pop()}."
-            )
-        arguments = spec.kwargs | {"frameskip": FRAME_SKIP} | config.env_kwargs
-        arguments |= {"stack_num": 1, "reward_clipping": False}
+        arguments = _arguments(spec, config)
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         grey = config.atari_frames != "rgb"
         self._ale = ale_py.AtariVectorEnv(num_envs=size, grayscale=grey, **arguments)
@@ -54,8 +66,7 @@ class Atari:
         self._config, self._size = config, size
         self.observation_space = gym.spaces.Box(0, 255, SHAPES[config.atari_frames], np.uint8)
         self.action_space = self._ale.single_action_space
-        frames = arguments["max_num_frames_per_episode"]
-        self.time_limit = config.max_episode_steps or frames // arguments["frameskip"]
+        self.time_limit = config.max_episode_steps or arguments[_FRAMES] // arguments["frameskip"]
         self._lives_seen = [0.0, 0]
 
     @property
@@ -146,7 +157,7 @@ class SingleAtari(gym.Env):
         self._game = Atari(spec, config, 1, film=render_mode is not None)
         self.observation_space = self._game.observation_space
         self.action_space = self._game.action_space
-        self.render_mode = render_mode
+        self.render_mode, self.time_limit = render_mode, self._game.time_limit
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

@@ -9,8 +9,24 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.envs.spaces import Field
-from tfagents_lite.errors import TrainingError, log
+from tfagents_lite.errors import TrainingError, UsageError, log
 from tfagents_lite.types import Array
+
+NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
+
+
+def first_info(env: Any, name: str) -> dict[Any, Any]:
+    """Refuses an env or a game written for the old Gym API. Returns the `info` of a reset."""
+    old = f"{name} follows the old Gym API"
+    try:
+        start = env.reset(seed=0)
+    except Exception as error:
+        if isinstance(error, TypeError) and "unexpected keyword" in str(error):
+            raise UsageError(f"{old}: {error}. {NEW_API}") from None
+        raise TrainingError(f"{name} failed in its first reset: {error}") from error
+    if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
+        raise UsageError(f"{old}: reset() must return (observation, info). {NEW_API}")
+    return start[1]
 
 
 def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:

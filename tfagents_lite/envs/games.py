@@ -11,7 +11,8 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.envs import wrappers
-from tfagents_lite.envs.spaces import MASK, Actions, Field, Player, Spaces, describe, leaves
+from tfagents_lite.envs.checks import first_info
+from tfagents_lite.envs.spaces import MASK, Actions, Field, Player, Spaces, describe, leaves, texts
 from tfagents_lite.errors import UsageError
 
 SIGNALS = "signals"  # A player's own reward, first, last and terminal.
@@ -55,10 +56,11 @@ class Table(gym.Env):
 
     def __init__(self, game: Any) -> None:
         self.game, self._names = game, list(game.possible_agents)
-        self.metadata = {"render_modes": [], **game.metadata}
+        self.metadata = {"render_modes": [], **getattr(game, "metadata", {})}
         self.render_mode = getattr(game, "render_mode", None)
         self.wrappers = ["Resize"] * (type(game).__name__ == "Resize")
-        infos = game.reset(seed=0)[1]
+        infos = first_info(game, "The game")
+        self.left_out = sorted({x for p in self._names for x in texts(game.observation_space(p))})
         folders = [re.sub(r"[^\w-]", "_", str(name)) for name in self._names]
         folders = [f"player_{name}" if name.isdecimal() else name for name in folders]
         if len({name.lower() for name in folders}) < len(folders):

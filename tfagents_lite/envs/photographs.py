@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import io
 import struct
 from collections.abc import Callable
@@ -12,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from tfagents_lite.envs.registry import install_hint
 from tfagents_lite.errors import UsageError
+from tfagents_lite.imports import import_extra
 from tfagents_lite.lazy import tf
 from tfagents_lite.types import Array
 
@@ -41,14 +40,8 @@ class Photograph(NamedTuple):
         return (self.pixels[..., : self.colours] @ scaled).round().astype(np.uint8)
 
 
-def _need(module: str, purpose: str) -> Any:
-    if (spec := importlib.util.find_spec(module)) is None:
-        raise UsageError(f"{purpose} needs the denoise extra. {install_hint('denoise')}")
-    return spec
-
-
 def bundled(names: tuple[str, ...]) -> list[Path]:
-    package = Path(_need("skimage", "Training without --images").origin).parent
+    package = Path(import_extra("skimage", "denoise", "Training without --images").__file__).parent
     return [package / "data" / name for name in names]
 
 
@@ -134,9 +127,7 @@ def _deep_png(data: bytes, orientation: int) -> Photograph:
 
 def _tiff(path: Path) -> Photograph | None:
     """None for the kinds, such as a palette, that Pillow reads better."""
-    _need("tifffile", "Reading TIFF")
-    import tifffile
-
+    tifffile = import_extra("tifffile", "denoise", "Reading TIFF")
     with tifffile.TiffFile(path) as file:
         page: Any = file.pages.first
         if sum(not other.aspage().is_reduced for other in file.pages) > 1:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import re
 from typing import Any
 
 import gymnasium as gym
 
 from tfagents_lite.errors import UsageError, suggest
-from tfagents_lite.imports import import_module, import_object
+from tfagents_lite.imports import import_extra, import_module, import_object
 
 # id: class, time limit
 _OURS = {
     "Maze-v0": ("maze:Maze", 500),
+    "RandomMaze-v0": ("random_maze:RandomMaze", 200),
     "Denoise-v0": ("denoise:Denoise", None),
     "Recall-v0": ("recall:Recall", None),
     "CartPole-v1": ("classic:CartPole", 500),
@@ -35,10 +36,6 @@ def register_envs() -> None:
             gym.register(f"lite/{name}", f"tfagents_lite.envs.{entry}", max_episode_steps=limit)
 
 
-def install_hint(extra: str) -> str:
-    return f"Install it with: pip install '.[{extra}]' in the tfagents_lite checkout."
-
-
 def find(name: str) -> Any:
     """The `EnvSpec`, or the function that makes an env, for a value of `--env`."""
     if name.startswith("<"):
@@ -47,8 +44,8 @@ def find(name: str) -> Any:
             "importable one with --env=module:function."
         )
     module, colon, env_id = name.rpartition(":")
-    if module.startswith("pettingzoo") and not importlib.util.find_spec("pettingzoo"):
-        raise UsageError(f"--env={name} needs the pettingzoo extra. {install_hint('pettingzoo')}")
+    if module.startswith("pettingzoo"):
+        import_extra("pettingzoo", "pettingzoo", f"--env={name}")
     if colon:
         if hasattr(import_module(module, "env"), env_id) and env_id not in gym.registry:
             return import_object(name, "env")
@@ -56,26 +53,24 @@ def find(name: str) -> Any:
         _import_family(env_id)
     if env_id in gym.registry:
         return gym.registry[env_id]
-    raise UsageError(f"--env={name}: there is no such env.{_alternative(env_id)}")
+    hint = newest(env_id) or suggest(env_id, gym.registry)
+    own = " For an env of your own, write --env=module:Id."
+    raise UsageError(f"--env={name}: there is no such env.{hint or own}")
 
 
 def _import_family(env_id: str) -> None:
     for start, (module, extra) in _FAMILIES.items():
         if env_id.lower().startswith(start.lower()):
-            try:
-                importlib.import_module(module)
-            except ImportError:
-                raise UsageError(
-                    f"--env={env_id} needs the {extra} extra. {install_hint(extra)}"
-                ) from None
+            import_extra(module, extra, f"--env={env_id}")
             return
     importlib.import_module("ale_py")
 
 
-def _alternative(env_id: str) -> str:
+def newest(env_id: str) -> str:
+    """A sentence that names today's version of an old id, or nothing."""
     stem = re.sub(r"-v\d+$", "", env_id)
     for start in (f"ALE/{stem}", stem, stem.replace("Deterministic", "NoFrameskip")):
-        versions = [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == start]
-        if versions:
-            return f" Use {max(versions, key=lambda spec: spec.version or 0).id}."
-    return suggest(env_id, gym.registry) or " For an env of your own, write --env=module:Id."
+        if versions := [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == start]:
+            last = max(versions, key=lambda spec: spec.version or 0).id
+            return f" Use {last}." * (last != env_id)
+    return ""

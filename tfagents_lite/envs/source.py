@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,16 +12,17 @@ import gymnasium as gym
 
 from tfagents_lite.config import EnvConfig
 from tfagents_lite.envs import atari, games, registry, wrappers
+from tfagents_lite.envs.checks import NEW_API, first_info
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import Group
 from tfagents_lite.envs.host import HostEnv
-from tfagents_lite.envs.spaces import describe, is_text, leaves
+from tfagents_lite.envs.spaces import describe, texts
 from tfagents_lite.envs.workers import Workers
-from tfagents_lite.errors import TrainingError, UsageError, log
+from tfagents_lite.errors import UsageError, log
+from tfagents_lite.imports import install_hint
 from tfagents_lite.types import Env
 
 Maker = Callable[..., gym.Env]
-_NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
 _HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
 
@@ -31,29 +31,25 @@ def _entry_point(target: Any) -> str:
 
 
 def _bare_env(config: EnvConfig, target: Any, render: bool) -> gym.Env:
-    kwargs = dict(config.env_kwargs)
-    if not isinstance(target, gym.envs.registration.EnvSpec):
-        # PettingZoo's makers hide their arguments, and all take this one.
-        pettingzoo = getattr(target, "__module__", "").startswith("pettingzoo")
-        if render and (pettingzoo or "render_mode" in inspect.signature(target).parameters):
-            kwargs.setdefault("render_mode", "rgb_array")
-        env = target(**kwargs)
-        if games.is_game(env):
-            env = games.Table(games.shrunk(wrappers.apply(env, config.wrappers)))
-        if not isinstance(env, gym.Env):
-            raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {_NEW_API}")
+    make, kwargs = target, dict(config.env_kwargs)
+    if registered := isinstance(target, gym.envs.registration.EnvSpec):
         limit = config.max_episode_steps
-        return gym.wrappers.TimeLimit(env, limit) if limit else env
+        make = functools.partial(gym.make, target, limit, disable_env_checker=True)
     if _entry_point(target).startswith("vizdoom"):
         kwargs.setdefault("frame_skip", 4)
-    make: Maker = functools.partial(
-        gym.make, target, max_episode_steps=config.max_episode_steps, disable_env_checker=True
-    )
-    if render:
-        with contextlib.suppress(TypeError, gym.error.Error), warnings.catch_warnings():
+    env = None
+    if render:  # Envs refuse a render mode in every way, and then do without an animation.
+        with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return make(**({"render_mode": "rgb_array"} | kwargs))
-    return make(**kwargs)
+            env = make(**{"render_mode": "rgb_array"} | kwargs)
+    env = make(**kwargs) if env is None else env
+    if registered:
+        return env
+    if games.is_game(env):
+        env = games.Table(games.shrunk(wrappers.apply(env, config.wrappers)))
+    if not isinstance(env, gym.Env):
+        raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {NEW_API}")
+    return gym.wrappers.TimeLimit(env, limit) if (limit := config.max_episode_steps) else env
 
 
 def make_single(config: EnvConfig, maker: Maker | None = None, render: bool = False) -> gym.Env:
@@ -65,11 +61,14 @@ def make_single(config: EnvConfig, maker: Maker | None = None, render: bool = Fa
     try:
         env = _bare_env(config, target, render)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
-        extra = next((x for x in ("box2d", "mujoco") if x in _entry_point(target)), None)
-        cause = f"the {extra} extra. {registry.install_hint(extra)}" if extra else f"more: {error}"
-        raise UsageError(f"--env={config.env} needs {cause}") from None
+        extra = next((x for x in ("box2d", "mujoco") if f".{x}." in _entry_point(target)), None)
+        if extra and isinstance(error, gym.error.DependencyNotInstalled | ModuleNotFoundError):
+            message = f"needs the {extra} extra. {install_hint(extra)}"
+        else:
+            message = f"cannot be loaded.{registry.newest(config.env)} It says: {error}"
+        raise UsageError(f"--env={config.env} {message}") from None
     except TypeError as error:
-        fix = "Check --env_kwargs." if config.env_kwargs or "argument" in str(error) else _NEW_API
+        fix = "Check --env_kwargs." if config.env_kwargs or "argument" in str(error) else NEW_API
         raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
     if _entry_point(target).startswith("vizdoom"):
         env = wrappers.Screen(env)
@@ -105,31 +104,21 @@ class EnvSource:
         with contextlib.closing(make_single(config, maker)) as env:
             layers = _layers(env)
             limits = [w._max_episode_steps for w in layers if isinstance(w, gym.wrappers.TimeLimit)]
+            if isinstance(env.unwrapped, atari.SingleAtari):
+                limits.append(env.unwrapped.time_limit)
             self.time_limit = min(limits, default=None)
             self.wrappers = [type(w).__name__ for w in layers if not isinstance(w, _HARMLESS)]
             self.compiled = isinstance(env.unwrapped, CompiledEnv) and not self.wrappers
             self.fps = env.metadata.get("render_fps") or 30
             if isinstance(env.unwrapped, games.Table):
-                self.spaces, self.wrappers = env.unwrapped.spaces, env.unwrapped.wrappers
+                table = env.unwrapped
+                self.spaces, self.wrappers = table.spaces, table.wrappers
+                self.left_out = table.left_out
                 return
             # Trying a compiled env would start TensorFlow before its threads are set.
-            info = {} if isinstance(env.unwrapped, CompiledEnv) else self._try(env)
+            info = {} if isinstance(env.unwrapped, CompiledEnv) else first_info(env, config.env)
             self.spaces = describe(env.observation_space, env.action_space, info)
-            entries = leaves(env.observation_space)
-            self.left_out = ["/".join(map(str, path)) for path, s in entries if is_text(s)]
-
-    def _try(self, env: gym.Env) -> dict[str, Any]:
-        """Refuses an env written for the old Gym API. Returns the `info` of a reset."""
-        old = f"--env={self.config.env} follows the old Gym API"
-        try:
-            start = env.reset(seed=0)
-        except Exception as error:
-            if isinstance(error, TypeError) and "unexpected keyword" in str(error):
-                raise UsageError(f"{old}: {error}. {_NEW_API}") from None
-            raise TrainingError(f"{self.config.env} failed in its first reset: {error}") from error
-        if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
-            raise UsageError(f"{old}: reset() must return (observation, info). {_NEW_API}")
-        return start[1]
+            self.left_out = texts(env.observation_space)
 
     def announce(self) -> None:
         if self.atari and self.config.wrappers:

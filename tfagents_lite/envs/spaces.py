@@ -147,9 +147,13 @@ class Spaces:
         return next((f for f in self.fields if f.kind == self.kind != "vector"), None)
 
     def mask(self, observation: Mapping[str, Tensor]) -> Tensor | None:
-        """Which actions are allowed, if the env says."""
+        """Which actions are allowed, if the env says. An episode's last step may allow none,
+        and is then valued as if it allowed all."""
         names = [field.name for field in self.fields if field.kind == "mask"]
-        return tf.cast(observation[names[0]], tf.float32) > 0 if names else None
+        if not names:
+            return None
+        allowed = tf.cast(observation[names[0]], tf.float32) > 0
+        return allowed | ~tf.reduce_any(allowed, -1, keepdims=True)
 
     def zeros(self, *batch: int) -> dict[str, Array]:
         return {f.name: np.zeros((*batch, *f.shape), f.dtype) for f in self.fields}
@@ -201,6 +205,11 @@ def is_text(space: gym.Space) -> bool:
     return isinstance(space, gym.spaces.Text) or getattr(space.dtype, "kind", "") in ("U", "S")
 
 
+def texts(space: gym.Space) -> list[str]:
+    """The entries that are left out."""
+    return ["/".join(map(str, path)) for path, inner in leaves(space) if is_text(inner)]
+
+
 def layout(space: gym.spaces.Box) -> tuple[str, bool]:
     """Whether a Box is a vector, a grid or an image, and whether its channels come first."""
     shape, first = space.shape, False
@@ -211,11 +220,10 @@ def layout(space: gym.spaces.Box) -> tuple[str, bool]:
         if not (space.dtype == np.uint8 or (pixels and shape[0] == shape[1] >= SMALLEST_IMAGE)):
             return "vector", False
         sides = shape
-    elif len(shape) == 3:
-        first = shape[0] != shape[1] and (shape[1] == shape[2] or shape[0] < shape[2])
-        sides = shape[1:] if first else shape[:2]
-    elif len(shape) == 4:  # A stack of frames, each with its channels last.
-        sides = shape[1:3]
+    elif len(shape) in (3, 4):  # One frame, or a stack of them.
+        frame = shape[-3:]
+        first = frame[0] != frame[1] and (frame[1] == frame[2] or frame[0] < frame[2])
+        sides = frame[1:] if first else frame[:2]
     else:
         return "vector", False
     if min(sides) < 3:
@@ -290,7 +298,7 @@ def describe(observations: gym.Space, action_space: gym.Space, info: Mapping[str
                 f"{name} comes to {numbers:,} numbers, and must be 1 to {MOST_NUMBERS:,}. Change "
                 "the space, or reshape it with --wrappers."
             )
-    names = [field.name for field in fields]
+    names = [field.name.lower() for field in fields]  # As TensorFlow compares them.
     if twice := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"Two observation entries would both be {twice.pop()}. Rename one.")
     if actions.kind == "Discrete":

@@ -15,7 +15,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from tfagents_lite.envs.group import Group
 from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.errors import TrainingError
+from tfagents_lite.errors import TrainingError, UsageError
 from tfagents_lite.types import Array, Step
 
 
@@ -33,6 +33,8 @@ def _serve(pipe: Any, make: Callable[[], gym.Env], spaces: Spaces, indices: rang
             method, args = pipe.recv()
             try:
                 answer: tuple[Any, str | None] = (getattr(group, method)(*args), None)
+            except UsageError as error:
+                answer = (error, None)
             except Exception as error:
                 answer = (str(error), "".join(traceback.format_exception(error.__cause__ or error)))
             pipe.send(answer)
@@ -75,6 +77,8 @@ class Workers:
                 "workers needs `if __name__ == '__main__':`."
             ) from None
         for value, failure in answers:
+            if isinstance(value, UsageError):
+                raise value
             if failure:
                 raise TrainingError(value) from WorkerTraceback(failure)
         return [value for value, _ in answers]

@@ -32,7 +32,7 @@ def _large_axes(space: gym.Space) -> tuple[int, int] | None:
     if not isinstance(space, gym.spaces.Box):
         return None
     kind, channels_first = spaces.layout(space)
-    top = 1 if channels_first or len(space.shape) == 4 else 0
+    top = channels_first + (len(space.shape) == 4)
     return (top, top + 1) if kind == "image" and max(space.shape[top : top + 2]) > SIDE else None
 
 
@@ -180,6 +180,8 @@ def apply(env: gym.Env, text: str) -> gym.Env:
             raise UsageError(f"--wrappers: there is no wrapper {name!r}.{hint}")
         try:
             env = wrapper(env, *args, **kwargs)
-        except (TypeError, ValueError, AssertionError, LookupError, AttributeError) as error:
+        except (gym.error.DependencyNotInstalled, ImportError) as error:
+            raise UsageError(f"--wrappers: {name} needs another package: {error}") from None
+        except Exception as error:  # Wrappers refuse an env in every way.
             raise UsageError(f"--wrappers: {name} does not fit this env: {error}") from None
     return env

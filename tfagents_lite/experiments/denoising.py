@@ -75,11 +75,6 @@ def action_map(actions: Array, title: str, orientation: int = 1) -> Image.Image:
     return page
 
 
-def _write(path: Path, data: bytes) -> None:
-    with files.atomically(path) as draft:
-        draft.write_bytes(data)
-
-
 def _denoise_file(run: Callable[..., Any], source: Path, target: Path, maps: bool) -> None:
     photograph = photographs.read(source)
     pixels = photograph.pixels.copy()
@@ -89,8 +84,10 @@ def _denoise_file(run: Callable[..., Any], source: Path, target: Path, maps: boo
             for step, chosen in enumerate(actions, 1):
                 buffer = io.BytesIO()
                 action_map(chosen, f"Step {step}", photograph.orientation).save(buffer, "PNG")
-                _write(target.with_name(f"{target.name}.actions-{step}.png"), buffer.getvalue())
-    _write(target, photograph.encode(pixels))
+                files.write_bytes(
+                    target.with_name(f"{target.name}.actions-{step}.png"), buffer.getvalue()
+                )
+    files.write_bytes(target, photograph.encode(pixels))
 
 
 def _targets(source: Path, output: Path) -> dict[Path, Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -20,11 +21,13 @@ def as_picture(field: Field, x: Tensor) -> Tensor:
     x = tf.reshape(x, [-1, *field.shape])
     if len(field.shape) == 2:
         x = x[..., None]
+    elif field.channels_first:
+        x = tf.transpose(
+            tf.reshape(x, [-1, math.prod(field.shape[:-2]), *field.shape[-2:]]), [0, 2, 3, 1]
+        )
     elif len(field.shape) == 4:
         frames, height, width, channels = field.shape
         x = tf.reshape(tf.transpose(x, [0, 2, 3, 1, 4]), [-1, height, width, frames * channels])
-    elif field.channels_first:
-        x = tf.transpose(x, [0, 2, 3, 1])
     return tf.cast(x, tf.float32) * (1 / field.scale)
 
 
@@ -47,11 +50,11 @@ def decode(field: Field, x: Tensor) -> Tensor:
         )
     if field.kind in ("image", "grid"):
         x = x if field.scale == 1 else tf.minimum(x, 1.0) * field.scale
-        if len(field.shape) == 4:
+        if field.channels_first:
+            x = tf.transpose(x, [0, 3, 1, 2])
+        elif len(field.shape) == 4:
             frames, height, width, channels = field.shape
             x = tf.transpose(tf.reshape(x, [-1, height, width, frames, channels]), [0, 3, 1, 2, 4])
-        elif field.channels_first:
-            x = tf.transpose(x, [0, 3, 1, 2])
     x, dtype = tf.reshape(x, [-1, *field.shape]), tf.as_dtype(field.dtype)
     if dtype.is_integer:
         return tf.saturate_cast(tf.round(x), dtype)
@@ -79,11 +82,16 @@ class Inputs:
         """float32 tensors, with all leading axes merged into one."""
         return {field.name: self._code(field, observation[field.name]) for field in self.fields}
 
+    def background(self, field: Field) -> Tensor:
+        """A centred image's running mean, and otherwise 0."""
+        centred = field.kind == "image" and field.name in self._moments
+        return tf.stop_gradient(self._moments[field.name].mean) if centred else 0.0
+
     def _code(self, field: Field, x: Tensor) -> Tensor:
         if (moments := self._moments.get(field.name)) is None:
             return code(field, x)
         if field.kind == "image":  # Most pixels never change, so their spread is no divisor.
-            mean = tf.stop_gradient(moments.mean)
+            mean = self.background(field)
             return fuse(lambda: _CENTERED_GAIN * (code(field, x) - mean))
         return moments.standardize(code(field, x))
 

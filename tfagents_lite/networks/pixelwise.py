@@ -11,11 +11,17 @@ from tfagents_lite.lazy import keras, tf
 from tfagents_lite.types import Tensor
 
 
+class _Dilated(keras.layers.Conv2D):
+    def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        # Keras's own rearranges the image around each dilated convolution, which takes as long again.
+        return tf.nn.conv2d(inputs, kernel, 1, "SAME", dilations=self.dilation_rate)
+
+
 def _convolution(
     inputs: int, filters: int, dilation: int = 1, gain: float = 2.0, **more: Any
 ) -> Any:
     start = keras.initializers.VarianceScaling(gain)
-    layer = keras.layers.Conv2D(
+    layer = _Dilated(
         filters, 3, padding="same", dilation_rate=dilation, kernel_initializer=start, **more
     )
     layer.build((None, None, None, inputs))
@@ -38,14 +44,17 @@ def _through(layers: Sequence[Any], x: Tensor) -> Tensor:
 class PixelNetwork(keras.layers.Layer):
     """Maps of logits and values, for images of any size. The policy branch ends in a ConvGRU."""
 
-    def __init__(self, inputs: int, channels: int, actions: int) -> None:
+    def __init__(self, inputs: int, channels: int, actions: int, judgements: int) -> None:
         super().__init__(name="pixelwise")
         self.trunk = _stack(inputs, channels, (1, 2, 3, 4))
         self.policy = _stack(channels, channels, (3, 2))
         self.gates = _convolution(2 * channels, 2 * channels, gain=1.0, activation="sigmoid")
         self.candidate = _convolution(2 * channels, channels, gain=1.0, activation="tanh")
         self.logits = _convolution(channels, actions, gain=0.01)
-        self.value = [*_stack(channels, channels, (3, 2)), _convolution(channels, 1, gain=0.01)]
+        self.value = [
+            *_stack(channels, channels, (3, 2)),
+            _convolution(channels, judgements, gain=0.01),
+        ]
         self.built = True
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:

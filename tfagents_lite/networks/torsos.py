@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ _STACKS = {
     "grid": ((16, 2, 1), (32, 2, 1)),
     "conv1d": ((32, 5, 2), (32, 3, 2)),
 }
+_CUSTOM: weakref.WeakSet = weakref.WeakSet()  # Users' models that are in use.
 _HIDDEN = {"nature": (512,), "unreal": (256,), "resnet": (256,), "grid": (128,), "conv1d": (128,)}
 
 
@@ -148,11 +150,17 @@ class Torso(keras.Model):
 
 def _build_custom(make: Callable[..., Any], shapes: dict[str, tuple[int, ...]]) -> Any:
     shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
+    anew = "--network must be a function that builds a new model at each call."
+    if isinstance(make, keras.layers.Layer):
+        raise UsageError(anew)
     parameters = inspect.signature(make).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
     torso = make(shape) if required else make()
     if not isinstance(torso, keras.layers.Layer):
         raise UsageError(f"--network must return a Keras 3 layer or model, not {type(torso)}.")
+    if torso in _CUSTOM:  # Or a target network, say, would be the trained one.
+        raise UsageError(anew)
+    _CUSTOM.add(torso)
     zeros = {name: tf.zeros([2, *s]) for name, s in shapes.items()}
     try:
         features = torso(zeros if len(shapes) > 1 else next(iter(zeros.values())))
@@ -160,4 +168,6 @@ def _build_custom(make: Callable[..., Any], shapes: dict[str, tuple[int, ...]]) 
         raise UsageError(f"--network cannot read a batch of shape {shape}: {error}") from None
     if not tf.is_tensor(features) or len(features.shape) < 2 or features.shape[0] != 2:
         raise UsageError("--network's model must give one tensor of features, [batch, size].")
+    if torso.losses or any(weight.constraint for weight in torso.weights):
+        raise UsageError("--network's regularizers and constraints would be ignored. Remove them.")
     return torso

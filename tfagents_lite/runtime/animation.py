@@ -9,8 +9,8 @@ from typing import Any
 
 from PIL import Image
 
-from tfagents_lite.envs.registry import install_hint
 from tfagents_lite.errors import UsageError
+from tfagents_lite.imports import import_extra
 from tfagents_lite.types import Array
 
 
@@ -43,10 +43,7 @@ class Window:
 
     def __init__(self, title: str, fps: float) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        try:
-            import pygame
-        except ImportError:
-            raise UsageError(f"--window needs the render extra. {install_hint('render')}") from None
+        pygame = import_extra("pygame", "render", "--window")
         try:
             pygame.display.init()
             hidden = pygame.display.get_driver() in ("offscreen", "dummy")

@@ -57,9 +57,13 @@ def as_json(data: Any) -> str:
     return re.sub(r"\[\n[-+\w\s,.]*\]", lambda m: json.dumps(json.loads(m[0])), text) + "\n"
 
 
-def write_json(path: Path, data: Any) -> None:
+def write_bytes(path: Path, data: bytes) -> None:
     with atomically(path) as draft:
-        draft.write_text(as_json(data), encoding="utf-8")
+        draft.write_bytes(data)
+
+
+def write_json(path: Path, data: Any) -> None:
+    write_bytes(path, as_json(data).encode())
 
 
 def numbered(parent: Path) -> list[int]:

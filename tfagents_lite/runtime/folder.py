@@ -9,7 +9,7 @@ import json
 import os
 import platform
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,20 @@ def _versions() -> dict[str, str]:
     return versions
 
 
+def read_versioned(path: Path, what: str, needed: Sequence[str]) -> dict[str, Any]:
+    """A JSON object that this version can open, and that has the `needed` entries."""
+    try:
+        stored = json.loads(path.read_bytes())
+        version, *_ = int(stored["format_version"]), *(stored[name] for name in needed)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{path} is not {what} ({error}). Restore it, or use another folder."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise UsageError(f"{path.parent} is from a newer tfagents_lite. Upgrade to open it.")
+    return stored
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str], flag: str = "logdir") -> None:
         self.path, self._flag = checked_path(path, flag), flag
@@ -56,20 +70,9 @@ class RunFolder:
         self.exports = self.path / "export"
 
     def read_config(self) -> dict[str, Any]:
-        try:
-            stored = json.loads(self.config.read_text(encoding="utf-8-sig"))
-            version, _ = int(stored["format_version"]), stored["agent"]
-        except (FileNotFoundError, NotADirectoryError):
-            raise UsageError(
-                f"--{self._flag}={self.path} is no run folder: it has no config.json."
-            ) from None
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise UsageError(
-                f"{self.config} is not a run's config ({error}). Restore it, or use another folder."
-            ) from None
-        if version > FORMAT_VERSION:
-            raise UsageError(f"{self.path} is from a newer tfagents_lite. Upgrade to open it.")
-        return stored
+        if not self.config.exists():
+            raise UsageError(f"--{self._flag}={self.path} is no run folder: it has no config.json.")
+        return read_versioned(self.config, "a run's config", ("agent",))
 
     def write_config(
         self, job: Job, resolved: Mapping[str, Any], wrappers: list[str]

@@ -10,71 +10,17 @@ from __future__ import annotations
 import contextlib
 import json
 import logging
-import multiprocessing.connection
 import os
 import socket
-import threading
-import traceback
-from collections.abc import Callable, Generator
-from typing import Any
-
-from gymnasium.vector.utils import CloudpickleWrapper
+from collections.abc import Callable
 
 from tfagents_lite.config import Config
-from tfagents_lite.envs.workers import WorkerTraceback
-from tfagents_lite.errors import TrainingError, UsageError, log
-from tfagents_lite.lazy import tf
+from tfagents_lite.errors import TrainingError
 from tfagents_lite.runtime import strategies
-from tfagents_lite.runtime.progress import Progress
+from tfagents_lite.runtime.child import Child, Lost, Reports, ready
 from tfagents_lite.runtime.signals import Interrupted, StopRequest
 
-Reports = Generator[Progress, None, None]
 _RESUME = "The last checkpoint is intact, and the same command resumes from it."
-
-
-class _Forward(logging.Handler):
-    def __init__(self, pipe: Any) -> None:
-        super().__init__()
-        self._pipe = pipe
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._pipe.send(("notice", record.levelno, record.getMessage()))
-
-
-def _work(pipe: Any, cluster: str, start: Callable[[], Reports], reporting: bool) -> None:
-    os.environ["TF_CONFIG"] = cluster
-    leaving = threading.Event()
-
-    def listen() -> None:
-        with contextlib.suppress(EOFError, ConnectionError):
-            while pipe.recv():
-                leaving.set()
-        os._exit(1)  # The supervisor has gone, or has heard all that it needs.
-
-    threading.Thread(target=listen, daemon=True).start()
-    log.addHandler(_Forward(pipe))
-    log.setLevel(logging.INFO if reporting else logging.WARNING)
-    log.propagate = False
-    try:
-        with contextlib.closing(start()) as reports:
-            for progress in reports:
-                if reporting:
-                    pipe.send(("progress", progress))
-                if leaving.is_set():
-                    break
-        pipe.send(("done", None))
-    except Interrupted as interrupt:
-        pipe.send(("done", str(interrupt), interrupt.number))
-    except UsageError as error:
-        pipe.send(("refused", str(error)))
-    except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
-        pipe.send(("lost",))
-    except Exception as error:
-        cause = error.__cause__ if isinstance(error, TrainingError) else error
-        if "ollective ops is aborted" in str(error):
-            pipe.send(("lost",))
-        else:
-            pipe.send(("failed", str(error), cause and "".join(traceback.format_exception(cause))))
 
 
 def local_cluster(size: int) -> list[str]:
@@ -95,66 +41,37 @@ def supervise(config: Config, start: Callable[[], Reports]) -> Reports:
     else:
         strategies.place(config)
         clusters = [os.environ["TF_CONFIG"]]
-    context = multiprocessing.get_context("spawn")
-    workers: dict[Any, Any] = {}
+    workers: list[Child] = []
     with StopRequest() as stop, contextlib.ExitStack() as stack:
         for cluster in clusters:
-            ours, theirs = context.Pipe()
-            process = context.Process(
-                target=_work, args=(theirs, cluster, CloudpickleWrapper(start), not workers)
-            )
-            process.start()
-            theirs.close()
-            stack.callback(_end, ours, process)
-            workers[ours] = process
-        yield from _listen(workers, stop)
+            level = logging.WARNING if workers else logging.INFO
+            workers.append(Child(start, {"TF_CONFIG": cluster}, level))
+            stack.callback(workers[-1].close)
+        try:
+            yield from _listen(workers, stop)
+        except Lost:
+            if stop.made():
+                raise Interrupted(f"Stopped. {_RESUME}", stop.number) from None
+            raise TrainingError(
+                f"A worker died or cannot be reached, so the others stop. {_RESUME}"
+            ) from None
 
 
-def _end(pipe: Any, process: Any) -> None:
-    pipe.close()
-    process.join(5)
-    process.kill()
-    process.join()
-
-
-def _listen(workers: dict[Any, Any], stop: StopRequest) -> Reports:
-    running, interrupt = list(workers), None
-    forwarded = leaving = False
-    while running:
+def _listen(workers: list[Child], stop: StopRequest) -> Reports:
+    interrupt, forwarded, leaving = None, False, False
+    while running := [worker for worker in workers if not worker.done]:
         if stop.made() and not forwarded:
             forwarded = True
-            for pipe in running:
-                workers[pipe].terminate()
-        ready: list[Any] = multiprocessing.connection.wait(running, 0.25)
-        for pipe in ready:
+            for worker in running:
+                worker.interrupt()
+        for worker in ready(running):
             try:
-                kind, *details = pipe.recv()
-            except (EOFError, ConnectionError):
-                kind, details = "lost", []
-            if kind == "progress" and not leaving:
-                try:
-                    yield details[0]
-                except GeneratorExit:
-                    leaving = True
-                    pipe.send(True)
-            elif kind == "notice":
-                log.log(details[0], "%s", details[1])
-            elif kind == "done":
-                running.remove(pipe)
-                interrupt = (
-                    Interrupted(details[0], stop.number or details[1]) if details[0] else None
-                )
-            elif kind == "refused":
-                raise UsageError(details[0])
-            elif kind == "failed":
-                raise TrainingError(details[0]) from (
-                    WorkerTraceback(details[1]) if details[1] else None
-                )
-            elif kind == "lost":
-                if stop.made():
-                    raise Interrupted(f"Stopped. {_RESUME}", stop.number)
-                raise TrainingError(
-                    f"A worker died or cannot be reached, so the others stop. {_RESUME}"
-                )
+                if (progress := worker.receive()) and worker is workers[0] and not leaving:
+                    yield progress
+            except GeneratorExit:
+                leaving = True
+                worker.leave()
+            except Interrupted as error:  # The others are still saving.
+                interrupt = Interrupted(str(error), stop.number or error.number)
     if interrupt:
         raise interrupt

@@ -51,11 +51,10 @@ class Learner:
         self.context = job.context(replicas)
         if other := getattr(job.config, "policy", ""):
             self.context.behaviour = exported.Behaviour(other, job.spaces)
-        self._contexts = [self.context]
-        self._contexts += [self.context.for_actor() for _ in range(self.context.actors - 1)]
+        others = [self.context.for_actor() for _ in range(self.context.actors - 1)]
         self.loops: list[Loop] = []
         with contextlib.ExitStack() as stack:
-            for actor, context in enumerate(self._contexts):
+            for actor, context in enumerate([self.context, *others]):
                 policy = job.make_policy(context)
                 if actor == 0:
                     self.policy, self.policy_variables = policy, context.policy_variables()
@@ -83,17 +82,17 @@ class Learner:
     def variables(self) -> dict[str, Variable]:
         """By checkpoint name."""
         found = {"steps": self.context.steps} | self.context.variables
-        for actor, context in enumerate(self._contexts[1:], 1):
-            own = {k: v for k, v in context.variables.items() if not checkpoint.is_common(k)}
+        for actor, loop in enumerate(self.loops[1:], 1):
+            own = {k: v for k, v in loop.context.variables.items() if not checkpoint.is_common(k)}
             found |= {f"{name}@{actor}": variable for name, variable in own.items()}
         return found
 
     @property
     def resumables(self) -> dict[str, Resumable]:
         found: dict[str, Resumable] = {}
-        for actor, (context, loop) in enumerate(zip(self._contexts, self.loops, strict=True)):
-            if context.ring:
-                found[f"replay@{actor}"] = context.ring
+        for actor, loop in enumerate(self.loops):
+            if loop.context.ring:
+                found[f"replay@{actor}"] = loop.context.ring
             if isinstance(loop.env, HostEnv):
                 found[f"episodes@{actor}"] = loop.env
         return found
@@ -108,8 +107,8 @@ class Learner:
         return exact
 
     def refresh(self) -> None:
-        for context in self._contexts:
-            for optimizer in context.optimizers:
+        for loop in self.loops:
+            for optimizer in loop.context.optimizers:
                 optimizer.refresh()
 
     def advance(self, unrolls: int, until: int, impatient: Callable[[], bool]) -> None:
@@ -164,8 +163,8 @@ class Learner:
     def metrics(self) -> dict[str, float]:
         """Means since the last `drain_metrics`."""
         tallies: dict[str, tuple[float, float]] = {}
-        for context in self._contexts:
-            for name, (total, count) in context.metrics.peek().items():
+        for loop in self.loops:
+            for name, (total, count) in loop.context.metrics.peek().items():
                 before = tallies.get(name, (0.0, 0.0))
                 tallies[name] = before[0] + total, before[1] + count
         return {name: total / count for name, (total, count) in tallies.items()}
@@ -176,8 +175,8 @@ class Learner:
         for name in sorted(set().union(*infos)):
             seen = [info[name] for info in infos if name in info]
             means[f"info/{name}"] = sum(seen) / len(seen)
-        for context in self._contexts:
-            context.metrics.clear()
+        for loop in self.loops:
+            loop.context.metrics.clear()
         return means
 
     def pictures(self) -> dict[str, Any]:

@@ -67,8 +67,6 @@ class Loop:
         config = self.context.config
         if config.eager:
             return self.run
-        # With this pass, two traces of one graph can round differently, and resuming is not exact.
-        tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
 
         def run(unrolls: Tensor, until: Tensor) -> None:
             with allow_fusing(config.compile != "graph"):

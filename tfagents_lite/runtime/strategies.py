@@ -44,8 +44,10 @@ def place(config: Config) -> tuple[int, int]:
     return rank, len(tasks)
 
 
-def set_threads(config: Config) -> int:
+def prepare_process(config: Config) -> int:
     """Returns the threads per op that are in force: they cannot change once TensorFlow runs."""
+    # With this pass, two traces of one graph can round differently, and resuming is not exact.
+    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
     threading = tf.config.threading
     # One loop is a chain of ops, and a second thread only adds hand-overs to it.
     chains = getattr(config, "actors", 1)

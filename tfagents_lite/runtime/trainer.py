@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
+from tfagents_lite.config import PrefillConfig
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.errors import Aborted, TrainingError, log
 from tfagents_lite.lazy import tf
@@ -45,7 +46,7 @@ def train(
     with contextlib.ExitStack() as stack:
         if strategies.place(job.config)[0] == 0:
             stack.enter_context(folder.claimed())
-        config = dataclasses.replace(job.config, threads=strategies.set_threads(job.config))
+        config = dataclasses.replace(job.config, threads=strategies.prepare_process(job.config))
         running, wanted = config.threads or 0, job.config.threads or 0
         if running < wanted or (running != wanted and folder.config.exists()):
             log.warning(
@@ -101,8 +102,9 @@ class _Trainer:
 
         restored = self._saver.restore()
         state, ring = restored or {}, learner.context.ring
-        if (path := getattr(self._config, "prefill", "")) and ring and ring.written == 0:
-            prefill(learner, path)
+        empty = ring is not None and ring.written == 0
+        if isinstance(self._config, PrefillConfig) and self._config.prefill and empty:
+            prefill(learner, self._config.prefill)
         self._resumed_from, self._logged = learner.steps, state.get("logged", learner.steps)
         self._saved = -1 if restored is None else learner.steps
         self._evaluated = int(chiefs_number(self._replicas, state.get("evaluated", -1)))

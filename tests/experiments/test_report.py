@@ -1,0 +1,121 @@
+import base64
+import csv
+import json
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import stats
+
+import tfagents_lite
+from tests.helpers import resolve
+from tfagents_lite import UsageError
+from tfagents_lite.cli import commands
+from tfagents_lite.experiments import curves
+from tfagents_lite.runtime.folder import RunFolder
+
+
+def write_run(path, returns, metric="eval/return", finished=True, **settings):
+    """A run that logged `returns`, 100 steps and 2 seconds apart."""
+    folder = RunFolder(path)
+    folder.write_config(resolve("ppo", "CartPole-v1")[0], settings, [])
+    rows = [{"step": 100 * i, "seconds": 2 * i, metric: x} for i, x in enumerate(returns, 1)]
+    folder.metrics.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    if finished:
+        folder.summary.write_text(json.dumps({"steps": 100 * len(returns)}))
+    return path
+
+
+def table(page, kind="final"):
+    with page.with_suffix(".csv").open(newline="", encoding="utf-8") as lines:
+        return [row for row in csv.DictReader(lines) if row["kind"] == kind]
+
+
+@given(st.lists(st.floats(-1e3, 1e3), min_size=2, max_size=12))
+def test_the_estimate_is_the_trimmed_mean_inside_its_interval(values):
+    centre, low, high = curves.estimate(np.array(values))
+    assert centre == pytest.approx(stats.trim_mean(values, 0.25), abs=1e-9)
+    assert min(values) - 1e-9 <= low <= centre + 1e-9 <= high + 2e-9 <= max(values) + 3e-9
+
+
+def test_the_interval_is_scipys_percentile_bootstrap():
+    values = np.random.default_rng(1).normal(size=20)
+    theirs = stats.bootstrap(
+        [values], lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=0
+    )
+    assert curves.estimate(values)[1:] == pytest.approx(theirs.confidence_interval, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("finished", "steps", "means"), [(1, [1, 3, 5], [1, 5, 7]), (0, [1, 2, 3], [1, 3, 5])]
+)
+def test_a_finished_run_keeps_its_last_value_and_a_killed_one_ends_the_curve(
+    finished, steps, means
+):
+    short, long = curves.Curve([1, 3], [], [0, 4]), curves.Curve([1, 5], [], [2, 10])
+    places, (centre, *_) = curves.band([short, long], [finished, True], "steps", 3)
+    assert (places.tolist(), centre.tolist()) == (steps, means)
+
+
+def test_runs_are_grouped_by_task_and_settings(tmp_path, caplog):
+    for seed, final in enumerate([0, 10, 20, 1000]):
+        write_run(tmp_path / f"a/{seed}", [0, final], seed=seed, gamma=0.9, threads=seed + 1)
+    live = write_run(tmp_path / "b", [1, 2, 30], finished=False, gamma=0.5)
+    with (live / "metrics.jsonl").open("a") as lines:
+        lines.write('nonsense\n{"step": 400, "eval/ret')
+    write_run(tmp_path / "c", [*[0] * 18, 4, 8], "episode/return", env="Other-v0")
+    write_run(tmp_path / "empty", [], finished=False)
+    page = tfagents_lite.report([tmp_path, live], output=tmp_path / "out")
+    names = ("task", "setting", "metric", "runs", "steps", "seconds", "iqm")
+    assert [[row[name] for name in names] for row in table(page)] == [
+        ["CartPole-v1", "ppo gamma=0.5", "eval/return", "1", "300", "6", "30"],
+        ["CartPole-v1", "ppo gamma=0.9", "eval/return", "4", "200", "4", "15"],
+        ["Other-v0", "ppo", "episode/return", "1", "2000", "40", "6"],
+    ]
+    assert [bool(row["low"]) for row in table(page)] == [False, True, False]
+    assert {row["seconds"] for row in table(page, "by_seconds")} > {"2", "6", "40"}
+    assert "1 (1 unfinished)" in page.read_text()
+    assert Image.open(page.with_suffix(".png")).size == (1300, 680)
+    assert [message.split(" ")[-1] for message in caplog.messages] == ["out.", "out."]
+
+
+def test_names_stay_text(tmp_path):
+    name = '=1+1;<script>"$\\frac{$ 迷宮\x00\n@x'
+    run = write_run(tmp_path / "<img src=x>", [1, 2], env=name)
+    assert commands.run("report", [f"--output={tmp_path}", str(run), "--title=</title><b>"]) == 0
+    page, shown, tags = (
+        tmp_path / "report.html",
+        name.replace("\0", "\\x00").replace("\n", "\\n"),
+        [],
+    )
+
+    class Reader(HTMLParser):
+        def handle_starttag(self, tag, attributes):
+            tags.append((tag, dict(attributes).get("src", "")[:5]))
+
+    Reader().feed(page.read_text(encoding="utf-8"))
+    assert [t for t in tags if t[0] in ("img", "script", "b", "link")] == [("img", "data:")]
+    chart = base64.b64decode(re.search(r'base64,([^"]+)', page.read_text(encoding="utf-8"))[1])
+    assert shown in ElementTree.fromstring(chart).itertext()
+    assert table(page)[0]["task"] == f"'{shown}"
+
+
+@pytest.mark.parametrize(
+    ("runs", "options", "message"),
+    [
+        ([], {}, "Name the runs"),
+        (["nowhere"], {}, "no run folder"),
+        (["run"], {"metric": "eval/retrun"}, "Did you mean eval/return"),
+        (["run"], {"output": "run/config.json"}, "is a file"),
+    ],
+)
+def test_a_bad_report_is_refused(runs, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_run(tmp_path / "run", [1])
+    with pytest.raises(UsageError, match=message):
+        tfagents_lite.report(runs, **options)

@@ -1,0 +1,93 @@
+"""Learning curves from run folders, and their statistics over runs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import statistics
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfagents_lite.errors import log
+from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.types import Array
+
+EVALUATED, TRAINED, MODELLED = "eval/return", "episode/return", "held_out/error"
+FINAL_SHARE = 0.05  # A curve's final value is its mean over this last share of its steps.
+RESAMPLES = 2000
+
+
+class Curve(NamedTuple):
+    steps: list[float]
+    seconds: list[float]
+    values: list[float]
+
+    @property
+    def final(self) -> float:
+        start = (1 - FINAL_SHARE) * self.steps[-1]
+        return statistics.fmean(
+            x for s, x in zip(self.steps, self.values, strict=True) if s >= start
+        )
+
+
+def read_rows(folder: RunFolder) -> list[dict[str, Any]]:
+    """A live or killed run may end in half a line, which is passed over in silence."""
+    rows, lines = [], [b""]
+    with contextlib.suppress(FileNotFoundError):
+        lines = folder.metrics.read_bytes().split(b"\n")
+    for number, line in enumerate(lines, 1):
+        try:
+            row = json.loads(line)
+            rows.append({name: float(x) for name, x in row.items()} | {"step": int(row["step"])})
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+            if number < len(lines) and line.strip():
+                log.warning("Line %d of %s is damaged, and left out.", number, folder.metrics)
+    return rows
+
+
+def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:
+    kept = [row for row in rows if np.isfinite(row.get(metric, np.nan))]
+    return Curve(*([row.get(name, 0.0) for row in kept] for name in ("step", "seconds", metric)))
+
+
+def returns(rows: Sequence[dict[str, Any]]) -> Curve:
+    """What a sweep raises: evaluated returns, else training's, or minus a model's error."""
+    error = of(rows, MODELLED)
+    if error.values:
+        return error._replace(values=[-x for x in error.values])
+    return evaluated if (evaluated := of(rows, EVALUATED)).values else of(rows, TRAINED)
+
+
+def interquartile_mean(values: Array) -> Array:
+    """Over the last axis, without its lowest and highest quarter, rounded down."""
+    count = values.shape[-1]
+    return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
+
+
+def estimate(values: Array) -> Array:
+    """From [..., runs], the interquartile mean and the ends of its 95% percentile bootstrap
+    interval, as [3, ...] (Agarwal et al. 2021). One run gives NaN for those ends."""
+    count, centre = values.shape[-1], interquartile_mean(values)
+    if count == 1:
+        return np.stack([centre, centre + np.nan, centre + np.nan])
+    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
+    means = interquartile_mean(np.sort(values)[..., draws])
+    return np.stack([centre, *np.percentile(means, [2.5, 97.5], axis=-1)])
+
+
+def band(
+    curves: Sequence[Curve], finished: Sequence[bool], axis: str, points: int = 100
+) -> tuple[Array, Array]:
+    """Places along `axis`, steps or seconds, and the `estimate` at each.
+
+    A run that finished before the others keeps its last value. One that did not ends the band.
+    """
+    places = [getattr(curve, axis) for curve in curves]
+    cut = [x[-1] for x, whole in zip(places, finished, strict=True) if not whole]
+    end = min(cut, default=max(x[-1] for x in places))
+    start = min(max(x[0] for x in places), end)
+    grid = np.linspace(start, end, points if end > start else 1)
+    values = [np.interp(grid, x, curve.values) for x, curve in zip(places, curves, strict=True)]
+    return grid, estimate(np.stack(values, -1))

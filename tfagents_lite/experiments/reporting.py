@@ -1,0 +1,159 @@
+"""Groups runs by their settings, and compares the groups."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfagents_lite import agents, api, settings
+from tfagents_lite.config import Options, as_text, offered, option, options
+from tfagents_lite.errors import UsageError, log, suggest
+from tfagents_lite.experiments import curves, pages
+from tfagents_lite.runtime import files
+from tfagents_lite.runtime.folder import RunFolder
+
+_TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "flicker")
+# Runs that differ only in these are repeats of one experiment.
+_INCIDENTAL = (
+    "seed", "logdir", "preset", "config", "threads", "env_workers", "profile", "eager",
+    "log_every", "checkpoint_every", "checkpoint_replay", "eval_every", "eval_episodes",
+)  # fmt: skip
+
+
+# fmt: off
+@options
+class ReportOptions(Options):
+    """Compares runs in an HTML page, a PNG and a CSV.
+
+    Name the runs, or folders of them, before or after the flags.
+    """
+
+    output: str = option("report", "The folder for report.html, report.png and report.csv.")
+    metric: str = option(
+        "auto", "A name in metrics.jsonl. auto: eval/return, or else episode/return.")
+    title: str = option("Learning curves", "Of the page.")
+# fmt: on
+
+
+class _Run(NamedTuple):
+    folder: RunFolder
+    settings: dict[str, Any]
+    rows: list[dict[str, Any]]
+
+    def finished(self) -> bool:
+        try:
+            return json.loads(self.folder.summary.read_text())["steps"] >= self.rows[-1]["step"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+
+def _folders(path: Path) -> Iterator[Path]:
+    for parent, below, names in os.walk(path):
+        below.sort()
+        if {"config.json", "metrics.jsonl"} <= set(names):
+            below.clear()
+            yield Path(parent)
+
+
+def _load(paths: Sequence[api.Location]) -> list[_Run]:
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if not (inside := list(_folders(Path(path).expanduser()))):
+            raise UsageError(f"{os.fspath(path)} is no run folder, and holds none.")
+        found |= {folder.resolve(): folder for folder in inside}
+    runs = []
+    for folder in map(RunFolder, found.values()):
+        job = settings.stored_job(folder)
+        runs.append(
+            _Run(
+                folder,
+                {"agent": job.agent} | dataclasses.asdict(job.config),
+                curves.read_rows(folder),
+            )
+        )
+    return runs
+
+
+def _grouped(runs: Sequence[_Run], names: Any) -> list[list[_Run]]:
+    """By the settings whose names pass the test `names`."""
+    groups = collections.defaultdict(list)
+    for run in runs:
+        key = {name: value for name, value in run.settings.items() if names(name)}
+        groups[json.dumps(key, sort_keys=True)].append(run)
+    return list(groups.values())
+
+
+def _label(run: _Run, others: Sequence[_Run], first: str, names: Sequence[str]) -> str:
+    """The setting `first`, and each of `names` in which others that share it differ."""
+    ours = run.settings
+    akin = [other.settings for other in others if other.settings[first] == ours[first]]
+    differing = [k for k in names if k != first and any(theirs[k] != ours[k] for theirs in akin)]
+    return " ".join([ours[first], *(f"{name}={as_text(ours[name])}" for name in differing)])
+
+
+def _metric(runs: Sequence[_Run], asked: str) -> str:
+    if asked != "auto":
+        return asked
+    counts = {
+        name: [len(curves.of(run.rows, name).values) for run in runs if run.rows]
+        for name in (curves.MODELLED, curves.EVALUATED)
+    }
+    return next((name for name, each in counts.items() if all(each)), curves.TRAINED)
+
+
+def _series(group: Sequence[_Run], task: Sequence[_Run], metric: str) -> pages.Series:
+    known = [field.name for field in offered(agents.find(group[0].settings["agent"]).Config)]
+    label = _label(group[0], task, "agent", [name for name in known if name not in _INCIDENTAL])
+    if len({run.settings["seed"] for run in group}) < len(group):
+        log.warning("Some runs of %s share a seed, so its interval is too narrow.", label)
+    each, finished = [curves.of(r.rows, metric) for r in group], [r.finished() for r in group]
+    return pages.Series(
+        label,
+        [str(run.folder.path) for run in group],
+        finished.count(False),
+        *(float(np.median([getattr(c, axis)[-1] for c in each])) for axis in pages.AXES),
+        curves.estimate(np.array([curve.final for curve in each])),
+        {axis: curves.band(each, finished, axis) for axis in pages.AXES},
+    )
+
+
+def _panels(runs: Sequence[_Run], asked: str) -> Iterator[pages.Panel]:
+    for task in _grouped(runs, lambda name: name in _TASK):
+        metric = _metric(task, asked)
+        usable = [run for run in task if curves.of(run.rows, metric).values]
+        for run in task:
+            if not any(run is other for other in usable):
+                log.warning("%s has logged no %s, and is left out.", run.folder.path, metric)
+        groups = _grouped(usable, lambda name: name not in _INCIDENTAL)
+        if groups:
+            series = sorted((_series(g, usable, metric) for g in groups), key=lambda s: -s.final[0])
+            yield pages.Panel(_label(task[0], runs, "env", _TASK), metric, series)
+
+
+def report(runs: api.Location | Sequence[api.Location], **options: Any) -> Path:
+    """Compares runs, or all those in folders, and returns the HTML page's path. The options are
+    the `report` command's flags."""
+    asked = settings.build(ReportOptions, options)
+    paths = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    if not paths:
+        raise UsageError("Name the runs to compare, or a folder of them.")
+    if Path(asked.output).is_file():
+        raise UsageError(f"--output={asked.output} is a file. Name a folder.")
+    loaded = _load(paths)
+    logged = {name for run in loaded for row in run.rows for name in row}
+    if asked.metric not in ("auto", *logged):
+        hint = suggest(asked.metric, logged) or f" They have {', '.join(sorted(logged))}."
+        raise UsageError(f"--metric={asked.metric}: no run has logged that.{hint}")
+    if not (panels := list(_panels(loaded, asked.metric))):
+        raise UsageError("These runs have logged no return yet. Wait, or choose a --metric.")
+    made = {"csv": pages.table(panels), "png": pages.picture(panels)}
+    for suffix, data in (made | {"html": pages.page(asked.title, panels)}).items():
+        files.write_bytes(Path(asked.output, f"report.{suffix}"), data)
+    return Path(asked.output, "report.html")

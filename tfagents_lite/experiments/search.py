@@ -1,0 +1,111 @@
+"""Where a sweep's settings come from: a grid, or an Optuna search."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfagents_lite import settings
+from tfagents_lite.errors import UsageError
+from tfagents_lite.imports import import_extra
+
+MOST_SETTINGS = 100_000
+_RANDOM_TRIALS = 5  # Before the search learns from earlier ones, or prunes by them.
+_RANGE = '{"low": 0.9, "high": 0.999}, with "log": true if you like'
+
+
+def plain(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Options, checked and in the one form that they have in JSON."""
+    return json.loads(json.dumps(settings.parsed(cls, values)))
+
+
+def expand(cls: type, grids: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Every combination within each grid. A value that is no list is the only one."""
+    found: dict[str, dict[str, Any]] = {}
+    for grid in grids or [{}]:
+        axes = [x if isinstance(x, list) else [x] for x in grid.values()]
+        if [] in axes:
+            raise UsageError(f"--grid gives no value for {list(grid)[axes.index([])]}.")
+        for values in itertools.product(*axes):
+            setting = plain(cls, dict(zip(grid, values, strict=True)))
+            found[json.dumps(setting, sort_keys=True)] = setting
+            if len(found) > MOST_SETTINGS:
+                raise UsageError(f"--grid has over {MOST_SETTINGS:,} settings. Use --search.")
+    return list(found.values())
+
+
+class Search:
+    """A study that lives in memory. A resumed sweep tells it again of each earlier trial."""
+
+    def __init__(self, cls: type, ranges: Mapping[str, Any], prune: bool, seed: int) -> None:
+        self._optuna = optuna = import_extra("optuna", "search", "--search")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._space = {k: self._distribution(cls, k, v) for k, v in ranges.items()}
+        pruners = optuna.pruners
+        self._study = optuna.create_study(
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(
+                n_startup_trials=_RANDOM_TRIALS, constant_liar=True, seed=seed
+            ),
+            # Early returns say little, so a trial gets two evaluations free.
+            pruner=pruners.MedianPruner(_RANDOM_TRIALS, 2) if prune else pruners.NopPruner(),
+        )
+
+    def _distribution(self, cls: type, name: str, given: Any) -> Any:
+        kinds = self._optuna.distributions
+        if isinstance(given, list) and given:  # As text, since Optuna takes no list as a choice.
+            choices = (json.dumps(plain(cls, {name: x})[name]) for x in given)
+            return kinds.CategoricalDistribution(list(dict.fromkeys(choices)))
+        if not isinstance(given, dict) or given.keys() - {"log"} != {"low", "high"}:
+            raise UsageError(f"--search: give {name} a list of choices, or a range like {_RANGE}.")
+        low, high = (plain(cls, {name: given[end]})[name] for end in ("low", "high"))
+        if {type(low), type(high)} not in ({int}, {float}):
+            raise UsageError(f"--search: {name} is no number, so give it a list of choices.")
+        try:
+            whole = isinstance(low, int)
+            make = kinds.IntDistribution if whole else kinds.FloatDistribution
+            return make(low, high, log=bool(given.get("log")))
+        except ValueError as error:
+            raise UsageError(f"--search: the range of {name} cannot be used: {error}") from None
+
+    def _is_choice(self, name: str) -> bool:
+        return hasattr(self._space[name], "choices")
+
+    def ask(self, earlier: Mapping[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Optuna's trial and its setting: a new one, or `earlier` again."""
+        if earlier is not None:
+            self._study.enqueue_trial(
+                {k: json.dumps(v) if self._is_choice(k) else v for k, v in earlier.items()}
+            )
+        trial = self._study.ask(self._space)
+        return trial, {
+            k: json.loads(v) if self._is_choice(k) else self._short(k, v)
+            for k, v in trial.params.items()
+        }
+
+    def _short(self, name: str, value: Any) -> Any:
+        """Four digits make a command that can be read, unless they leave the range."""
+        short, space = float(f"{value:.4g}"), self._space[name]
+        near = abs(short - value) <= (space.high - space.low) / 100
+        return (
+            short
+            if isinstance(value, float) and near and space.low <= short <= space.high
+            else value
+        )
+
+    def hopeless(self, trial: Any, curve: Sequence[float]) -> bool:
+        """Notes a trial's evaluations so far, and says whether it trails the finished ones."""
+        for number in range(len(trial.user_attrs.get("told", ())), len(curve)):
+            trial.report(curve[number], number)
+        trial.set_user_attr("told", list(curve))
+        return bool(trial.should_prune())
+
+    def tell(self, trial: Any, score: float | None, pruned: bool) -> None:
+        """A trial with no score has failed, unless it was pruned."""
+        states = self._optuna.trial.TrialState
+        if pruned or score is None:
+            self._study.tell(trial, state=states.PRUNED if pruned else states.FAIL)
+        else:
+            self._study.tell(trial, score)

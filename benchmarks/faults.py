@@ -1,11 +1,14 @@
-"""Kills runs outright at random moments, and checks that each still ends as an unbroken run does.
+"""Harms runs, and checks that each still ends as an unbroken run does.
 
-    python -m benchmarks.faults [--kills=50]
+    python -m benchmarks.faults [kills] [disks] [--kills=50]
 
-A third of the kills wait for a checkpoint or an export to be half written.
+`kills` kills runs outright at random moments; a third of them wait for a checkpoint or an export to
+be half written. `disks` needs root on Linux: it mounts a small disk of its own, fills it under a
+live run, makes it read-only, and then flips a bit in the newest checkpoint.
 """
 
 import argparse
+import contextlib
 import json
 import random
 import subprocess
@@ -18,6 +21,7 @@ from pathlib import Path
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tfagents_lite.runtime import checkpoint
 from tfagents_lite.runtime.files import PARTIAL
 from tfagents_lite.runtime.folder import RunFolder
 
@@ -37,7 +41,8 @@ def launch(command: str, folder: Path) -> subprocess.Popen:
     return subprocess.Popen(
         [sys.executable, "-m", f"bin.{name}", *flags],
         stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
     )
 
 
@@ -63,7 +68,7 @@ def kill_once(command: str, folder: Path, moment: str, last: bool) -> bool:
         time.sleep(random.uniform(0, 0.25 if moment == "training" else 0.005))
     alive = process.poll() is None
     process.kill()
-    process.wait()
+    process.communicate()
     return alive
 
 
@@ -81,26 +86,89 @@ def outcome(folder: Path) -> dict[str, np.ndarray]:
         return found | run.weights("latest").tensors | dict(arrays)
 
 
+def same(label: str, broken: Path, whole: Path) -> bool:
+    ours, theirs = outcome(broken), outcome(whole)
+    differ = [name for name in theirs if not np.array_equal(ours[name], theirs[name])]
+    print(f"{label}; {f'DIFFERS in {differ}' if differ else 'identical'}", flush=True)
+    return not differ
+
+
+def finish(process: subprocess.Popen, code: int = 0) -> str:
+    said = process.communicate()[1]
+    assert process.returncode == code, said
+    return said
+
+
+def kills(root: Path, total: int) -> bool:
+    passed = True
+    for number, (kind, command) in enumerate(RUNS.items()):
+        whole, broken = root / f"{kind}-whole", root / f"{kind}-broken"
+        finish(launch(command, whole))
+        count = len(range(number, total, len(RUNS)))
+        moments = random.choices(["start", "training", "save"], [1, 3, 2], k=count)
+        made = sum(kill_once(command, broken, m, i == count - 1) for i, m in enumerate(moments))
+        finish(launch(command, broken))
+        passed &= same(f"{kind}: killed {made} times", broken, whole) and made == count
+    return passed
+
+
+def disks(root: Path) -> bool:
+    command, disk = RUNS["replay"], root / "disk"
+    run, ballast = disk / "run", disk / "ballast"
+
+    def saved() -> dict[int, Path]:
+        return checkpoint.listed(run / "checkpoints", "step")
+
+    def contents() -> dict[Path, bytes]:
+        return {path: path.read_bytes() for path in run.glob("checkpoints/*-[0-9]*/*")}
+
+    def fill() -> None:
+        with contextlib.suppress(OSError), ballast.open("ab", 0) as file:
+            while file.write(bytes(4096)):
+                pass
+
+    def mount(options: str) -> None:
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "faults", disk], check=True)
+
+    disk.mkdir()
+    mount("size=64m")
+    try:
+        process = launch(command, run)
+        while process.poll() is None:
+            if max(saved(), default=0) > 5000:
+                fill()
+            time.sleep(0.01)
+        print("Full:", finish(process, 1), end="")
+        before = contents()
+        fill()
+        print("Still full:", finish(launch(command, run), 1), end="")
+        ballast.unlink()
+        mount("remount,ro")
+        print("Read-only:", finish(launch(command, run), 2), end="")
+        mount("remount,rw")
+        assert contents() == before
+        victim = saved()[max(saved())] / "variables.data-00000-of-00001"
+        flipped = bytearray(before[victim])
+        flipped[len(flipped) // 2] ^= 1
+        victim.write_bytes(flipped)
+        print("Corrupt:", finish(launch(command, run)), end="")
+        finish(launch(command, root / "whole"))
+        return same("After all three", run, root / "whole")
+    finally:
+        subprocess.run(["umount", disk], check=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", default=["kills"])
     parser.add_argument("--kills", type=int, default=50, help="In all.")
-    args, failed = parser.parse_args(), False
-    for number, (kind, command) in enumerate(RUNS.items()):
-        with tempfile.TemporaryDirectory() as root:
-            whole, broken = Path(root, "whole"), Path(root, "broken")
-            assert launch(command, whole).wait() == 0
-            count = len(range(number, args.kills, len(RUNS)))
-            moments = random.choices(["start", "training", "save"], [1, 3, 2], k=count)
-            kills = sum(
-                kill_once(command, broken, m, i == count - 1) for i, m in enumerate(moments)
-            )
-            assert launch(command, broken).wait() == 0
-            ours, theirs = outcome(broken), outcome(whole)
-            differ = [name for name in theirs if not np.array_equal(ours[name], theirs[name])]
-            verdict = f"DIFFERS in {differ}" if differ else "identical"
-            print(f"{kind}: killed {kills} times; {verdict}", flush=True)
-            failed |= bool(differ) or kills < count
-    return int(failed)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as root:
+        checks = {
+            "kills": lambda: kills(Path(root), args.kills),
+            "disks": lambda: disks(Path(root)),
+        }
+        return sum(not checks[name]() for name in args.checks)
 
 
 if __name__ == "__main__":

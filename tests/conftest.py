@@ -1,9 +1,13 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 import tfagents_lite
 from tfagents_lite.lazy import tf
 
+# The tests' programs run for less time than it takes to optimize their machine code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 tf.config.threading.set_intra_op_parallelism_threads(1)

@@ -15,8 +15,10 @@ def slow_loss(parts, unroll, length, scale):
     image, clean = (steps.observation[f"observation_{x}"].numpy() for x in ("image", "clean"))
     error = ((image - clean) ** 2)[..., 0]
     kernel = np.pad([[1.0]], 1) + parts.agent.kernel.numpy() / 9
-    features = [network.features(policy.inputs(x)) for x in image]
-    values = [network.judge(shared).numpy()[..., 0] for shared, _ in features]
+    features = [network.features(policy.inputs(x, None)) for x in image]
+    judged, miss = np.array([network.judge(x) for x, _ in features]), 20 * (image - clean)[..., 0]
+    informed = parts.context.config.informed_critic
+    values = judged[..., 0] + (judged[..., 1] * miss if informed else 0)
     total = 0
     for b in range(2):
         later = values[length][b]
@@ -34,6 +36,7 @@ def slow_loss(parts, unroll, length, scale):
                 total += np.mean(
                     2 * (-taken[..., 0] * advantage - 0.1 * entropy) + 0.25 * advantage**2
                 )
+                total += np.mean((judged[t, b, ..., 2] - miss[t, b]) ** 2) if informed else 0
     return scale * total / 2
 
 
@@ -41,6 +44,7 @@ def slow_loss(parts, unroll, length, scale):
     ("options", "length", "scale"),
     [
         (dict(), 5, 1),
+        (dict(informed_critic=False, shortcuts=False), 5, 1),
         (dict(unroll_length=3, divide_by_unroll_length=True), 3, 1 / 3),
         (dict(unroll_length=8, rescale_short_unrolls=True), 8, 8 / 7),
     ],
@@ -58,7 +62,7 @@ def test_only_the_value_loss_trains_the_kernel_and_the_value_branch():
     agent, unroll = parts.agent, parts.collect()
     with tf.GradientTape(persistent=True) as tape:
         terms = agent.loss(agent.prepare(unroll), 0.0, 0.0).metrics
-    watched = [agent.kernel, parts.policy.network.value[-1].kernel.value]
+    watched = [agent.kernel, parts.policy.network.judgements.kernel.value]
     for term, flows in (("loss/policy", False), ("loss/value", True)):
         found = tape.gradient(terms[term], watched, unconnected_gradients="zero")
         assert [bool(np.any(gradient)) for gradient in found] == [flows] * 2

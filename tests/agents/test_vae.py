@@ -10,15 +10,13 @@ from tfagents_lite.ops.control import take
 
 
 def test_the_loss_by_hand_and_no_gradient_reaches_the_statistics():
-    parts = build(
-        "vae", "tests.toys:Counter", num_envs=1, latent_size=2, error_weight=3, kl_weight=0.5
-    )
+    parts = build("vae", "tests.toys:Counter", num_envs=1, latent_size=2, error_weight=3)
     policy, steps = parts.policy, take(parts.collect().steps, slice(2))
     policy.moments["observation"].mean.assign([0.25])
     policy.moments["observation"].variance.assign([0.25])
     noise = np.float32([[[1, -2]]])
     with tf.GradientTape() as tape:
-        loss = parts.agent.loss({"steps": steps, "noise": noise, "weight": tf.ones([1, 1])})
+        loss = parts.agent.loss({"steps": steps, "noise": noise, "weight": tf.ones([1, 1])}, 0.5)
     mean, log_variance = (
         x.numpy() for x in policy.encode(take(steps, 0).observation, steps.action[1])
     )

@@ -18,7 +18,7 @@ from tfagents_lite.runtime.signals import Interrupted
 
 
 def test_a_killed_sweep_resumes_survives_a_failure_and_prints_the_best_command(tmp_path):
-    grid = [{"learning_rate": [0, 0.02]}, {"network": "no_such_module:torso"}]
+    grid = [{"wrappers": "Nonsense"}, {"learning_rate": 0.02}]
     words = ["sweep", "--agent=a2c", "--env=tests.toys:Choices", f"--logdir={tmp_path}", "--jobs=2"]
     words += [f"--grid={json.dumps(grid)}", '--env_kwargs={"kind": "MultiBinary"}', "--gamma=0"]
     words += ["--total_steps=8000", "--compile=graph", "--preset=none", "--eval_every=0"]
@@ -31,7 +31,7 @@ def test_a_killed_sweep_resumes_survives_a_failure_and_prints_the_best_command(t
 
     output, errors = (process := launch(*words)).communicate()
     assert process.returncode == 0
-    assert "seed 0 failed: --network: there is no module" in errors
+    assert "seed 0 failed: --wrappers: there is no wrapper" in errors
     best = shlex.split(output.splitlines()[-1])
     assert best[:3] == ["python", "-m", "bin.train_a2c"]
     config = ppo.Config(**flags.parse([ppo.Config], best[3:]))

@@ -1,7 +1,7 @@
 """Pixel-wise A3C (PixelRL, Furuta et al. 2019): every pixel is an agent, and all share one network.
 
 The paper starts from a pretrained denoiser. To learn from scratch in minutes, the network here may
-also see what each filter would do to each pixel, and its critic may use the clean image.
+have shortcuts and see more than the image, and its critic may use the clean image.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from tfagents_lite.optimize import Loss, weighted_sums
 from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
 
 ACTIONS, SPECIALIST = ("MultiDiscrete",), True
-IMAGE, CLEAN = "observation_image", "observation_clean"
+IMAGE, NOISY, CLEAN = "observation_image", "observation_noisy", "observation_clean"
 _FILTERS = 6  # The last actions.
 _GAIN = 20.0  # Brings changes of a pixel to about 1.
 _ONE_PIXEL = Actions("Discrete", (), "int64", (len(filters.NAMES),))
@@ -62,7 +62,9 @@ class Config(AsyncConfig):
     crop: int = option(36, "Side of the training crops.", low=8, high=84, fixed=True)
     channels: int = option(16, "Of each convolution.", low=1, fixed=True)
     show_filters: bool = option(
-        True, "Let the network see what each filter would do to each pixel.", fixed=True)
+        True, "Show the network what each filter would do to each pixel, and what has been done.",
+        fixed=True)
+    shortcuts: bool = option(True, "Add residual connections to the network.", fixed=True)
     informed_critic: bool = option(
         True, "Let the critic use each pixel's true error, and also learn to guess it.", fixed=True)
     guess_weight: float = option(1.0, "Weight of that guess's squared error.", low=0)
@@ -70,7 +72,7 @@ class Config(AsyncConfig):
         0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True)
     policy_weight: float = option(1.0, "Weight of the policy's loss.", low=0)
     value_weight: float = option(0.25, "Weight of the squared value error.", low=0)
-    entropy_weight: float = option(0.01, "Weight of the entropy bonus.", low=0)
+    entropy_weight: float = option(0.03, "Weight of the entropy bonus.", low=0)
     anneal_entropy: bool = option(True, "Lower that weight linearly to 0 over the run.")
     average_reward: bool = option(False, "Subtract a running mean reward from every reward.")
     average_reward_rate: float = option(0.01, "How fast that mean moves.", above=0, high=1)
@@ -88,8 +90,8 @@ class Config(AsyncConfig):
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": dict(channels=64, crop=70, num_envs=64, total_steps=30_000 * 64 * STEPS,
-                  show_filters=False, informed_critic=False, reward_map_size=33, learning_rate=1e-3,
-                  max_grad_norm=0.0, anneal_entropy=False),
+                  show_filters=False, shortcuts=False, informed_critic=False, reward_map_size=33,
+                  learning_rate=1e-3, max_grad_norm=0.0, entropy_weight=0.01, anneal_entropy=False),
 }
 # fmt: on
 
@@ -99,17 +101,18 @@ class Policy:
         from tfagents_lite.networks.pixelwise import PixelNetwork
 
         self._config, actions = config, len(filters.NAMES)
-        inputs = 1 + _FILTERS * config.show_filters
+        inputs = 1 + (_FILTERS + 1) * config.show_filters
         judgements = 3 if config.informed_critic else 1
         self.network = context.model(
-            "network", lambda: PixelNetwork(inputs, config.channels, actions, judgements)
+            "network",
+            lambda: PixelNetwork(inputs, config.channels, actions, judgements, config.shortcuts),
         )
         self.state_size = config.crop**2 * config.channels
 
-    def inputs(self, image: Tensor) -> Tensor:
+    def inputs(self, image: Tensor, noisy: Tensor) -> Tensor:
         def code() -> Tensor:
-            changes = filters.outcomes(image)[..., -_FILTERS:] - image
-            return tf.concat([2 * image - 1, _GAIN * changes], -1)
+            others = tf.concat([filters.outcomes(image)[..., -_FILTERS:], noisy], -1)
+            return tf.concat([2 * image - 1, _GAIN * (others - image)], -1)
 
         return fuse(code) if self._config.show_filters else 2 * image - 1
 
@@ -118,22 +121,27 @@ class Policy:
         hidden = tf.reshape(state, [-1, config.crop, config.crop, config.channels])
         return tf.where(widen(first, hidden), 0.0, hidden)
 
-    def move(self, image: Tensor, hidden: Tensor, key: Key | None) -> tuple[Tensor, Tensor]:
+    def move(
+        self, image: Tensor, noisy: Tensor, hidden: Tensor, key: Key | None
+    ) -> tuple[Tensor, Tensor]:
         """An action map, and the next hidden state."""
-        logits, hidden = self.network.decide(self.network.features(self.inputs(image))[1], hidden)
+        _, features = self.network.features(self.inputs(image, noisy))
+        logits, hidden = self.network.decide(features, hidden)
         return fuse(lambda: Distribution(_ONE_PIXEL, logits).choose(key)), hidden
 
     def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        action, hidden = self.move(step.observation[IMAGE], self.hidden(state, step.first), key)
+        seen, hidden = step.observation, self.hidden(state, step.first)
+        action, hidden = self.move(seen[IMAGE], seen[NOISY], hidden, key)
         action = tf.reshape(action, [-1, self._config.crop**2])
         return Decision(action, {}, tf.reshape(hidden, [-1, self.state_size]))
 
     def denoise(self, image: Tensor, seed: Tensor | None = None) -> dict[str, Tensor]:
         """A whole episode on images [B, H, W, 1] of any size."""
         hidden, actions = tf.zeros_like(image) + tf.zeros([self._config.channels]), []
+        noisy = image
         for t in range(STEPS):
             key = None if seed is None else keys.fork(keys.from_pair(seed), t)
-            action, hidden = self.move(image, hidden, key)
+            action, hidden = self.move(image, noisy, hidden, key)
             image = filters.choose(filters.outcomes(image), action)
             actions.append(tf.cast(action, tf.uint8))
         return {"image": tf.clip_by_value(image, 0.0, 1.0), "actions": tf.stack(actions, 1)}
@@ -178,6 +186,7 @@ class Agent:
         # An unroll of whole episodes always ends in a reset, which needs no pass of the network.
         whole = config.unroll_length % (STEPS + 1) == 0
         length = config.unroll_length - whole
+        judged = slice(length + (not whole))
         valid = tf.cast(unroll.valid[:length], tf.float32)
         weight = valid / (self._context.num_envs * self._context.replicas.workers)
         if config.rescale_short_unrolls:
@@ -185,8 +194,9 @@ class Agent:
         miss = (steps.observation[IMAGE] - steps.observation[CLEAN])[: length + 1]
         error = tf.square(miss)
         return {
-            "image": steps.observation[IMAGE][: length + (not whole)],
-            "miss": _GAIN * miss[: length + (not whole)],
+            "image": steps.observation[IMAGE][judged],
+            "noisy": steps.observation[NOISY][judged],
+            "miss": _GAIN * miss[judged],
             "first": steps.first[:length],
             "state": unroll.states[:1],
             "action": tf.reshape(steps.action[1 : length + 1], [length, *error.shape[1:4]]),
@@ -211,7 +221,8 @@ class Agent:
     def loss(self, batch: dict[str, Tensor], entropy_weight: Tensor, baseline: Tensor) -> Loss:
         config, policy, network = self._config, self._policy, self._policy.network
         image, length = batch["image"], batch["reward"].shape[0]
-        shared, branch = network.features(policy.inputs(tf.reshape(image, [-1, *image.shape[2:]])))
+        seen = (tf.reshape(x, [-1, *image.shape[2:]]) for x in (image, batch["noisy"]))
+        shared, branch = network.features(policy.inputs(*seen))
         judged = tf.reshape(network.judge(shared), [*image.shape[:-1], -1])
         values = judged[..., :1]
         if config.informed_critic:
@@ -249,7 +260,7 @@ class Agent:
 
     def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
         """The first env's image, what an episode makes of it, and each step's actions."""
-        image = step.observation[IMAGE][:1]
+        image = step.observation[NOISY][:1]
         made = self._policy.denoise(image)
         maps = tf.gather(filters.COLOURS / 255, tf.cast(made["actions"][0], tf.int32))
         panels = [x[0] * tf.ones([3]) for x in (image, made["image"])] + tf.unstack(

@@ -64,7 +64,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "atari": dict(clip_rewards=True, terminal_on_life_loss=True, pixel_control_weight=0.0005,
                   total_steps=10_000_000),
     "Maze-v0": dict(normalize_returns=False),
-    "VizdoomBasic-v1": dict(total_steps=300_000, normalize_returns=False, reward_scale=0.01),
+    "VizdoomBasic-v1": dict(total_steps=300_000, normalize_returns=False, reward_scale=0.01,
+                            center_images=True, gae_lambda=0.9, unroll_length=10),
     "tf1": dict(
         actors=8, num_envs=8, unroll_length=20, gamma=0.99, replay_capacity=16_000,
         warmup_steps=16_000, optimizer="rmsprop", rmsprop_decay=0.99, optimizer_epsilon=0.1,

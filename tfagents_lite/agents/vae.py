@@ -21,7 +21,7 @@ from tfagents_lite.networks.distributions import Distribution, masked, parameter
 from tfagents_lite.networks.inputs import code, decode
 from tfagents_lite.networks.moments import Moments
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import repeat, take, widen
+from tfagents_lite.ops.control import fuse, repeat, take, widen
 from tfagents_lite.optimize import Loss, weighted_sums
 from tfagents_lite.replay import samplers
 from tfagents_lite.replay.ring import Place
@@ -29,6 +29,9 @@ from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
 
 ACTIONS, SPECIALIST = actor_critic.ACTIONS, True
 ROLLOUT = 8  # Steps shown in TensorBoard.
+# The latent starts sharp, and free of the KL term. Else its noise drowns what little it says at
+# first, and the decoder learns to ignore it.
+_FIRST_LOG_VARIANCE = -6.0
 Observation = dict[str, Tensor]
 
 
@@ -60,6 +63,8 @@ class Config(ReplayConfig):
     latent_size: int = option(32, "Dimensions of the latent.", low=1, fixed=True)
     decoder_size: int = option(128, "Units in the decoder's first layer.", low=1, fixed=True)
     kl_weight: float = option(0.5, "Weight of the KL divergence from a standard normal.", low=0)
+    kl_warmup: float = option(
+        0.25, "Share of the run in which that weight rises from 0.", low=0, high=1)
     error_weight: float = option(
         1.0, "Weight of the errors, which are summed over entries. Few entries need more.", low=0)
     batch_size: int = option(32, "Transitions in an update.", low=1)
@@ -70,6 +75,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "vector": dict(hidden_sizes=(128, 128), error_weight=100.0, batch_size=128, latent_size=16),
     "grid": dict(error_weight=100.0),
     "image": dict(torso="unreal"),
+    "Maze-v0": dict(total_steps=20_000),
     "atari": dict(torso="unreal", atari_frames="stack", total_steps=200_000, error_weight=10.0),
 }
 # fmt: on
@@ -128,7 +134,8 @@ class Policy:
         """The latent's mean and log variance, for a batch [N, ...]."""
         step = Step(take(observation, None), (), tf.zeros([1, 1], tf.bool), (), ())
         outputs, _ = self._encoder(step, None, self._spaces.actions.encode(action), training)
-        return outputs["mean"][0], tf.clip_by_value(outputs["log_variance"][0], -20.0, 10.0)
+        log_variance = outputs["log_variance"][0] + _FIRST_LOG_VARIANCE
+        return outputs["mean"][0], tf.clip_by_value(log_variance, -20.0, 10.0)
 
     def decode(self, latent: Tensor) -> dict[str, Tensor]:
         """In the units of `targets`, or logits for a category."""
@@ -191,6 +198,9 @@ class Agent:
         self._check(unroll)
         ring.add(take(unroll.steps, slice(1, None)), {})
 
+        warmed = context.progress() / config.kl_warmup if config.kl_warmup else 1.0
+        kl_weight = config.kl_weight * tf.minimum(warmed, 1.0)
+
         def update(i: Tensor) -> None:
             steps = ring.steps(
                 samplers.uniform(ring, keys.fork(key, 2 * i), config.batch_size, 2).window(2)
@@ -203,7 +213,7 @@ class Agent:
                 "noise": noise,
                 "weight": context.mean_weights(~steps.last[:1]),
             }
-            self._optimizer.step(self.loss, batch)
+            self._optimizer.step(lambda share: self.loss(share, kl_weight), batch)
 
         repeat(tf.where(context.warmed_up(), config.updates_per_unroll, 0), update)
 
@@ -237,23 +247,25 @@ class Agent:
         }
         context.metrics.add(weighted_sums(errors, valid), tf.reduce_sum(valid))
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: dict[str, Any], kl_weight: Tensor) -> Loss:
         config, policy = self._config, self._policy
         now, then = take(batch["steps"], 0), take(batch["steps"], 1)
         mean, log_variance = policy.encode(now.observation, then.action, training=True)
         made = policy.decode(mean + tf.exp(log_variance / 2) * batch["noise"][0])
-        target = policy.targets(now.observation, then.observation, then.reward)
-        rows = {
-            "loss/observation": tf.add_n(
-                [_error(f, made[f.name], target[f.name]) for f in policy.fields]
-            ),
-            "loss/reward": _error(None, made["reward"], target["reward"]),
-            "loss/kl": tf.reduce_sum(tf.square(mean) + tf.exp(log_variance) - log_variance - 1, -1)
-            / 2,
-        }
-        terms = weighted_sums(rows, batch["weight"][0])
+
+        def rows() -> dict[str, Tensor]:
+            target = policy.targets(now.observation, then.observation, then.reward)
+            each = [_error(f, made[f.name], target[f.name]) for f in policy.fields]
+            divergence = (tf.square(mean) + tf.exp(log_variance) - log_variance - 1) / 2
+            return {
+                "loss/observation": tf.add_n(each),
+                "loss/reward": _error(None, made["reward"], target["reward"]),
+                "loss/kl": tf.reduce_sum(divergence, -1),
+            }
+
+        terms = weighted_sums(fuse(rows), batch["weight"][0])
         errors = terms["loss/observation"] + terms["loss/reward"]
-        return Loss(config.error_weight * errors + config.kl_weight * terms["loss/kl"], terms)
+        return Loss(config.error_weight * errors + kl_weight * terms["loss/kl"], terms)
 
     def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
         """The first env's latest steps: as they were, each predicted from the one before, and all

@@ -64,7 +64,8 @@ def _load(files: tuple[tuple[Path, int], ...], crop: int) -> tuple[Array, Array]
 class Denoise(CompiledEnv):
     """An episode is five steps. Its reward is 255 times the fall in mean squared error.
 
-    An agent makes its map of rewards from the observation's `clean`. A policy must not read it.
+    The observation has the `image` so far and the `noisy` one that it started as. An agent makes
+    its map of rewards from `clean`, which a policy must not read.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012
@@ -89,7 +90,7 @@ class Denoise(CompiledEnv):
         )
         self._files = tuple((path, path.stat().st_mtime_ns) for path in paths)
         plane = gym.spaces.Box(-np.inf, np.inf, (crop, crop, 1), np.float32)
-        self.observation_space = gym.spaces.Dict(image=plane, clean=plane)
+        self.observation_space = gym.spaces.Dict(image=plane, noisy=plane, clean=plane)
         self.action_space = gym.spaces.MultiDiscrete(np.full((crop, crop), len(filters.NAMES)))
 
     @functools.cached_property
@@ -113,8 +114,10 @@ class Denoise(CompiledEnv):
         row = random.integers(start.shape, height - crop + 1) + tf.where(transposed, right, down)
         column = random.integers(start.shape, width - crop + 1) + tf.where(transposed, down, right)
         clean = pixels.sparse_read(start + row * width + column)[..., None]
+        noisy = add_noise(clean, self._noise, self._level, random)
         return {
-            "image": add_noise(clean, self._noise, self._level, random),
+            "image": noisy,
+            "noisy": noisy,
             "clean": tf.cast(clean, tf.float32) / 255,
             "age": tf.zeros([batch], tf.int64),
         }
@@ -126,7 +129,7 @@ class Denoise(CompiledEnv):
         return after, 255 * tf.reduce_mean(fall, [1, 2, 3]), after["age"] == STEPS
 
     def observe(self, state: Any) -> dict[str, Tensor]:
-        return {"image": state["image"], "clean": state["clean"]}
+        return {name: state[name] for name in ("image", "noisy", "clean")}
 
     def draw(self, state: Any) -> Array:
         both = np.concatenate([state["image"], state["clean"]], 1)

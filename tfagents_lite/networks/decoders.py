@@ -5,29 +5,36 @@ from __future__ import annotations
 import math
 
 from tfagents_lite.lazy import keras, tf
+from tfagents_lite.ops.control import fuse
 from tfagents_lite.types import Tensor
+
+_PATCH = 4  # Pixels a side that the last layer draws at once.
 
 
 class Decoder(keras.layers.Layer):
-    """[N, width] to [N, *shape]. An image is drawn by transposed convolutions."""
+    """[N, width] to [N, *shape]. An image is drawn by a transposed convolution, and then a patch
+    at a time by a dense layer: with so few channels, a second convolution would be slow."""
 
     def __init__(self, width: int, shape: tuple[int, ...], image: bool) -> None:
         super().__init__()
-        self._shape, layers = shape, keras.layers
-        small = keras.initializers.VarianceScaling(0.01)
+        self._shape, self._image, layers = shape, image, keras.layers
+        stack, size = [], math.prod(shape)
         if image:
-            rows, columns = (math.ceil(side / 8) for side in shape[:2])
+            rows, columns = (math.ceil(side / (2 * _PATCH)) for side in shape[:2])
+            size = _PATCH**2 * shape[2]
             stack = [
                 layers.Dense(rows * columns * 16, "relu"),
                 layers.Reshape((rows, columns, 16)),
                 layers.Conv2DTranspose(16, 4, 2, "same", activation="relu"),
-                layers.Conv2DTranspose(shape[2], 4, 4, kernel_initializer=small),
-                layers.Cropping2D(((0, 8 * rows - shape[0]), (0, 8 * columns - shape[1]))),
             ]
-        else:
-            stack = [layers.Dense(math.prod(shape), kernel_initializer=small)]
-        self.stack = keras.Sequential([keras.Input((width,)), *stack])
+        last = layers.Dense(size, kernel_initializer=keras.initializers.VarianceScaling(0.01))
+        self.stack = keras.Sequential([keras.Input((width,)), *stack, last])
         self.built = True
 
     def call(self, x: Tensor) -> Tensor:
-        return tf.reshape(self.stack(x), [-1, *self._shape])
+        x = self.stack(x)
+
+        def joined() -> Tensor:
+            return tf.nn.depth_to_space(x, _PATCH)[:, : self._shape[0], : self._shape[1]]
+
+        return fuse(joined) if self._image else tf.reshape(x, [-1, *self._shape])

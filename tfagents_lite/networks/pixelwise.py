@@ -11,9 +11,9 @@ from tfagents_lite.lazy import keras, tf
 from tfagents_lite.types import Tensor
 
 
-class _Dilated(keras.layers.Conv2D):
+class DilatedConv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
-        # Keras's own rearranges the image around each dilated convolution, which takes as long again.
+        # Keras's own rearranges the image before and after, which takes half as long again.
         return tf.nn.conv2d(inputs, kernel, 1, "SAME", dilations=self.dilation_rate)
 
 
@@ -21,46 +21,48 @@ def _convolution(
     inputs: int, filters: int, dilation: int = 1, gain: float = 2.0, **more: Any
 ) -> Any:
     start = keras.initializers.VarianceScaling(gain)
-    layer = _Dilated(
+    layer = DilatedConv2D(
         filters, 3, padding="same", dilation_rate=dilation, kernel_initializer=start, **more
     )
     layer.build((None, None, None, inputs))
     return layer
 
 
-def _stack(inputs: int, channels: int, dilations: Sequence[int]) -> list[Any]:
-    return [
-        _convolution(channels if i else inputs, channels, dilation, activation="relu")
-        for i, dilation in enumerate(dilations)
-    ]
-
-
-def _through(layers: Sequence[Any], x: Tensor) -> Tensor:
-    for layer in layers:
-        x = layer(x)
-    return x
-
-
 class PixelNetwork(keras.layers.Layer):
-    """Maps of logits and values, for images of any size. The policy branch ends in a ConvGRU."""
+    """Maps of logits and values, for images of any size. The policy branch ends in a ConvGRU.
 
-    def __init__(self, inputs: int, channels: int, actions: int, judgements: int) -> None:
+    Args:
+        judgements: How many maps the value branch gives.
+        shortcuts: Whether each dilated layer adds to its input rather than replaces it.
+    """
+
+    def __init__(
+        self, inputs: int, channels: int, actions: int, judgements: int, shortcuts: bool
+    ) -> None:
         super().__init__(name="pixelwise")
-        self.trunk = _stack(inputs, channels, (1, 2, 3, 4))
-        self.policy = _stack(channels, channels, (3, 2))
+
+        def stack(*dilations: int) -> list[Any]:
+            gain = 0.2 if shortcuts else 2.0
+            return [_convolution(channels, channels, d, gain, activation="relu") for d in dilations]
+
+        self._shortcuts = shortcuts
+        self.first = _convolution(inputs, channels, gain=1.0, activation="relu")
+        self.trunk, self.policy, self.value = stack(2, 3, 4), stack(3, 2), stack(3, 2)
         self.gates = _convolution(2 * channels, 2 * channels, gain=1.0, activation="sigmoid")
         self.candidate = _convolution(2 * channels, channels, gain=1.0, activation="tanh")
         self.logits = _convolution(channels, actions, gain=0.01)
-        self.value = [
-            *_stack(channels, channels, (3, 2)),
-            _convolution(channels, judgements, gain=0.01),
-        ]
+        self.judgements = _convolution(channels, judgements, gain=0.01)
         self.built = True
+
+    def _through(self, layers: Sequence[Any], x: Tensor) -> Tensor:
+        for layer in layers:
+            x = x + layer(x) if self._shortcuts else layer(x)
+        return x
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The trunk's, and the policy branch's. Neither depends on earlier steps."""
-        shared = _through(self.trunk, x)
-        return shared, _through(self.policy, shared)
+        shared = self._through(self.trunk, self.first(x))
+        return shared, self._through(self.policy, shared)
 
     def decide(self, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Logits, and the next hidden state."""
@@ -69,7 +71,7 @@ class PixelNetwork(keras.layers.Layer):
         return self.logits(hidden), hidden
 
     def judge(self, shared: Tensor) -> Tensor:
-        return _through(self.value, shared)
+        return self.judgements(self._through(self.value, shared))
 
 
 def spread_returns(returns: Tensor, change: Tensor) -> Tensor:

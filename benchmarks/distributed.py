@@ -8,6 +8,7 @@ own, and kills each worker in turn.
 """
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -29,6 +30,7 @@ SHORT = dict(
     normalize_observations=True, normalize_returns=True, eval_episodes=1, eval_every=0,
     checkpoint_every=0, crop=8, channels=2, sequence_length=4, burn_in=2, initializer="fan_in",
 )  # fmt: skip
+TWO_WORKERS = dict(num_workers=2, progress=False)
 SOLVING = [
     ("ppo", "CartPole-v1", dict(stop_at_return=500)),
     ("dqn", "CartPole-v1", dict(stop_at_return=500)),
@@ -36,41 +38,29 @@ SOLVING = [
 ]
 
 
+def short_run(name: str, strategy: str, root: Path) -> None:
+    module = agents.find(name)
+    given = SHORT | {"env": "CartPole-v1" if "Discrete" in module.ACTIONS else "Pendulum-v1"}
+    given = {f.name: given[f.name] for f in offered(module.Config) if f.name in given}
+    run = tfagents_lite.train(
+        name, logdir=root / strategy / name, strategy=strategy, **TWO_WORKERS | given
+    )
+    assert run.summary["updates"] > 0
+    print(f"{name} under {strategy}: {run.summary['updates']} updates", flush=True)
+
+
 def every_agent(root: Path) -> None:
-    for strategy in ("mirrored", "multi_worker"):
-        for name in agents.names():
-            module = agents.find(name)
-            given = SHORT | {
-                "env": "CartPole-v1" if "Discrete" in module.ACTIONS else "Pendulum-v1"
-            }
-            given = {f.name: given[f.name] for f in offered(module.Config) if f.name in given}
-            run = tfagents_lite.train(
-                name,
-                logdir=root / strategy / name,
-                strategy=strategy,
-                num_workers=2,
-                progress=False,
-                **given,
-            )
-            assert run.summary["updates"] > 0
-            print(f"{name} under {strategy}: {run.summary['updates']} updates", flush=True)
+    for strategy, name in itertools.product(("mirrored", "multi_worker"), agents.names()):
+        short_run(name, strategy, root)
 
 
 def solving(root: Path) -> None:
     for name, env, options in SOLVING:
         run = tfagents_lite.train(
-            name,
-            env,
-            logdir=root / name,
-            strategy="multi_worker",
-            num_workers=2,
-            progress=False,
-            **options,
+            name, env, logdir=root / name, strategy="multi_worker", **TWO_WORKERS | options
         )
-        print(
-            f"{name} on {env}, {run.summary['steps']:,} steps: {tfagents_lite.evaluate(run)}",
-            flush=True,
-        )
+        steps, played = run.summary["steps"], tfagents_lite.evaluate(run)
+        print(f"{name} on {env}, {steps:,} steps: {played}", flush=True)
 
 
 @contextlib.contextmanager

@@ -30,6 +30,10 @@ class Command(NamedTuple):
     rest: str = ""  # The name under which it takes words that are no flags.
     passes_on: bool = False  # Whether it also takes the flags of the agents.
 
+    def parse(self, argv: Sequence[str]) -> dict[str, Any]:
+        more = [agents.find(agent).Config for agent in agents.names()] if self.passes_on else []
+        return flags.parse([self.options, *more], argv, self.rest)
+
 
 def _next_steps(run: api.Run, prefix: str, agent: str = "") -> str:
     logdir = shlex.quote(str(run.logdir))
@@ -144,8 +148,7 @@ def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m b
         if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
             print(flags.help_text(command.options, prefix + name, command.closing_help))
         else:
-            more = [agents.find(a).Config for a in agents.names()] if command.passes_on else []
-            command.run(flags.parse([command.options, *more], argv, command.rest), prefix)
+            command.run(command.parse(argv), prefix)
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 2

@@ -55,19 +55,16 @@ def default_text(field: dataclasses.Field) -> str:
     return as_text(value) or '""'
 
 
+def declared_in(cls: type, field: dataclasses.Field) -> type:
+    return next(c for c in reversed(cls.__mro__) if field.name in inspect.get_annotations(c))
+
+
 def help_text(cls: type, command: str, closing: str = "") -> str:
     """The command's own options come first, and those that all agents have last."""
     width = min(shutil.get_terminal_size().columns, 100)
     lines = [inspect.getdoc(cls) or "", "", f"Usage: {command} [--flag=value ...]", ""]
 
-    def declared_in(field: dataclasses.Field) -> int:
-        return max(
-            i
-            for i, base in enumerate(cls.__mro__)
-            if field.name in getattr(base, "__annotations__", {})
-        )
-
-    for field in sorted(offered(cls), key=declared_in):
+    for field in sorted(offered(cls), key=lambda f: cls.__mro__.index(declared_in(cls, f))):
         choices = f"  ({'|'.join(field.metadata['choices'])})" if field.metadata["choices"] else ""
         lines.append(f"  --{field.name}={default_text(field)}{choices}")
         lines += textwrap.wrap(

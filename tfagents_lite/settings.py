@@ -118,7 +118,7 @@ def _preset(agent: str, module: Any, name: str, source: EnvSource) -> dict[str, 
     """`auto` stacks the presets for the kind of observation, the kind of action and the env."""
     if name == "auto":
         seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
-        actions = "continuous" if seen.actions.kind == "Box" else "discrete"
+        actions = "continuous" if seen.actions.kind == "Box" else ""
         layers = ["atari" if source.atari else source.spaces.kind, actions, source.name]
         return {k: v for layer in layers for k, v in module.PRESETS.get(layer, {}).items()}
     if name != "none" and name not in module.PRESETS:

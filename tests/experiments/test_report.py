@@ -65,6 +65,8 @@ def test_a_finished_run_keeps_its_last_value_and_a_killed_one_ends_the_curve(
 def test_runs_are_grouped_by_task_and_settings(tmp_path, caplog):
     for seed, final in enumerate([0, 10, 20, 1000]):
         write_run(tmp_path / f"a/{seed}", [0, final], seed=seed, gamma=0.9, threads=seed + 1)
+    write_run(tmp_path / "a/4", [-900], finished=False, seed=4, gamma=0.9)
+    write_run(tmp_path / "a/5", [-900], "episode/return", finished=False, seed=5, gamma=0.9)
     live = write_run(tmp_path / "b", [1, 2, 30], finished=False, gamma=0.5)
     with (live / "metrics.jsonl").open("a") as lines:
         lines.write('nonsense\n{"step": 400, "eval/ret')
@@ -74,14 +76,14 @@ def test_runs_are_grouped_by_task_and_settings(tmp_path, caplog):
     names = ("task", "setting", "metric", "runs", "steps", "seconds", "iqm")
     assert [[row[name] for name in names] for row in table(page)] == [
         ["CartPole-v1", "ppo gamma=0.5", "eval/return", "1", "300", "6", "30"],
-        ["CartPole-v1", "ppo gamma=0.9", "eval/return", "4", "200", "4", "15"],
+        ["CartPole-v1", "ppo gamma=0.9", "eval/return", "5", "200", "4", "15"],
         ["Other-v0", "ppo", "episode/return", "1", "2000", "40", "6"],
     ]
     assert [bool(row["low"]) for row in table(page)] == [False, True, False]
     assert {row["seconds"] for row in table(page, "by_seconds")} > {"2", "6", "40"}
     assert "1 (1 unfinished)" in page.read_text()
     assert Image.open(page.with_suffix(".png")).size == (1300, 680)
-    assert [message.split(" ")[-1] for message in caplog.messages] == ["out.", "out."]
+    assert [message.split(" ")[-1] for message in caplog.messages] == ["out."] * 3
 
 
 def test_names_stay_text(tmp_path):
@@ -119,3 +121,13 @@ def test_a_bad_report_is_refused(runs, options, message, tmp_path, monkeypatch):
     write_run(tmp_path / "run", [1])
     with pytest.raises(UsageError, match=message):
         tfagents_lite.report(runs, **options)
+
+
+def test_an_error_ranks_lowest_first_and_linked_runs_are_found(tmp_path):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links" / "loop").symlink_to(tmp_path / "links")
+    for epochs in (2, 1):
+        run = write_run(tmp_path / f"run{epochs}", [epochs], "loss/total", epochs=epochs)
+        (tmp_path / "links" / f"[{epochs}]").symlink_to(run)
+    page = tfagents_lite.report(tmp_path / "links", output=tmp_path, metric="loss/total")
+    assert [row["setting"] for row in table(page)] == ["ppo epochs=1", "ppo epochs=2"]

@@ -12,7 +12,7 @@ from tests.helpers import launch, logged, wait_for
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.agents import ppo
 from tfagents_lite.cli import flags
-from tfagents_lite.experiments import search, sweeping
+from tfagents_lite.experiments import search, sweeping, trials
 from tfagents_lite.runtime.progress import Progress
 from tfagents_lite.runtime.signals import Interrupted
 
@@ -36,6 +36,7 @@ def test_a_killed_sweep_resumes_survives_a_failure_and_prints_the_best_command(t
     assert best[:3] == ["python", "-m", "bin.train_a2c"]
     config = ppo.Config(**flags.parse([ppo.Config], best[3:]))
     assert (config.learning_rate, config.env_kwargs) == (0.02, {"kind": "MultiBinary"})
+    assert not Path(config.logdir).exists()
     summaries = [json.loads(path.read_text()) for path in tmp_path.glob("*/seed0/summary.json")]
     assert any(summary["resumed_from_step"] for summary in summaries)
     steps = [row["step"] for row in logged(tmp_path / "learning_rate=0.02" / "seed0")]
@@ -115,11 +116,24 @@ def test_a_search_closes_in_prunes_and_resumes(started, tmp_path):
     assert not any((tmp_path / trial.name / "seed1").exists() for trial in pruned)
 
 
+def test_a_search_runs_no_setting_twice_and_a_sweep_cannot_shrink(started, tmp_path):
+    options = dict(logdir=tmp_path, search={"gamma": [0.5, 0.6]}, jobs=1)
+    result = tfagents_lite.sweep("ppo", total_steps=6, **options)
+    assert len(result.trials) == len(started[0]) == 2
+    with pytest.raises(UsageError, match="--total_steps=6, not 5"):
+        tfagents_lite.sweep("ppo", total_steps=5, **options)
+
+
+def test_shared_flags_may_need_a_varied_one(started, tmp_path):
+    grid = {"gamma": 0.5, "env_kwargs": [{"kind": "MultiBinary"}]}
+    assert tfagents_lite.sweep("ppo", "tests.toys:Choices", logdir=tmp_path, grid=grid).trials
+
+
 def test_grids_are_parsed_and_each_setting_has_its_own_folder():
     grids = [{"gamma": ["0.5", 0.5], "hidden_sizes": ["8,8", [4]]}, {"env": ["a/b", "a:b"]}]
     settings = search.expand(ppo.Config, grids)
     assert settings[:2] == [{"gamma": 0.5, "hidden_sizes": sizes} for sizes in ([8, 8], [4])]
-    names = [sweeping._folder_name(setting) for setting in settings]
+    names = [trials.folder_name(setting) for setting in settings]
     assert (len(set(names)), names[0], "/" in names[2]) == (4, "gamma=0.5,hidden_sizes=8,8", False)
 
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
-import random
 import shlex
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tfagents_lite import agents, api
 from tfagents_lite.cli import flags
@@ -19,6 +17,7 @@ from tfagents_lite.config import as_text, parse_option
 from tfagents_lite.errors import TrainingError, UsageError, log, suggest
 from tfagents_lite.experiments import denoising, recording, reporting, sweeping, tf1
 from tfagents_lite.runtime.export import LITERT
+from tfagents_lite.runtime.job import seed_global_randomness
 from tfagents_lite.runtime.progress import NoticeHandler
 from tfagents_lite.version import __version__
 
@@ -49,9 +48,7 @@ def _next_steps(run: api.Run, prefix: str, agent: str = "") -> str:
 
 def _trainer(agent: str) -> Command:
     def run(given: dict[str, Any], prefix: str) -> None:
-        seed = parse_option(module.Config, "seed", given.get("seed", 0)) % 2**32
-        random.seed(seed)  # For envs that draw from the global generators.
-        np.random.seed(seed)
+        seed_global_randomness(parse_option(module.Config, "seed", given.get("seed", 0)))
         result = api.train(agent, **given)
         summary = result.summary
         if not summary:
@@ -107,7 +104,10 @@ def _sweep(given: dict[str, Any], prefix: str) -> None:
         setting = shlex.join(f"--{k}={as_text(v)}" for k, v in trial.options.items())
         print(f"{score:>10}  {setting or 'as given'}")
     print(f"Compare them with:\n  {prefix}report {shlex.quote(os.path.join('.', result))}")
-    words = (f"--{name}={as_text(value)}" for name, value in result.best_options.items())
+    folders = (f"{result.logdir.resolve()}-best{i or ''}" for i in itertools.count())
+    unused = os.path.relpath(next(path for path in folders if not os.path.exists(path)))
+    best = result.best_options | {"logdir": unused}
+    words = (f"--{name}={as_text(value)}" for name, value in best.items())
     print(f"The best command:\n  {prefix}train_{agent} {shlex.join(words)}")
 
 

@@ -219,7 +219,7 @@ def layout(space: gym.spaces.Box) -> tuple[str, bool]:
         pixels = space.low.min() == 0 and space.high.max() in (1, 255)
         if not (space.dtype == np.uint8 or (pixels and shape[0] == shape[1] >= SMALLEST_IMAGE)):
             return "vector", False
-        sides = shape
+        sides: tuple[int, ...] = shape
     elif len(shape) in (3, 4):  # One frame, or a stack of them.
         frame = shape[-3:]
         first = frame[0] != frame[1] and (frame[1] == frame[2] or frame[0] < frame[2])

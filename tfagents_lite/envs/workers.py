@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
+import os
 import signal
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -23,10 +24,17 @@ class WorkerTraceback(Exception):
     """Carries the text of a traceback from a worker."""
 
 
+def keep_private(pipe: Any) -> None:
+    """A program that an env starts would hold the pipe open, and so hide this process's death."""
+    if os.name == "posix":
+        os.set_inheritable(pipe.fileno(), False)
+
+
 def _serve(pipe: Any, make: Callable[[], gym.Env], spaces: Spaces, indices: range) -> None:
     # The trainer handles signals and then closes the pipe, which also happens if it is killed.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    keep_private(pipe)
     group = Group(make, spaces, indices)
     with contextlib.closing(group), contextlib.suppress(EOFError, ConnectionError):
         while True:

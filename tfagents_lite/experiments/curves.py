@@ -52,12 +52,21 @@ def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:
     return Curve(*([row.get(name, 0.0) for row in kept] for name in ("step", "seconds", metric)))
 
 
-def returns(rows: Sequence[dict[str, Any]]) -> Curve:
-    """What a sweep raises: evaluated returns, else training's, or minus a model's error."""
-    error = of(rows, MODELLED)
-    if error.values:
-        return error._replace(values=[-x for x in error.values])
-    return evaluated if (evaluated := of(rows, EVALUATED)).values else of(rows, TRAINED)
+def usual_metric(runs: Sequence[Sequence[dict[str, Any]]]) -> str:
+    """The most telling one that each of these runs' rows has."""
+    shared = (m for m in (MODELLED, EVALUATED) if runs and all(of(rows, m).values for rows in runs))
+    return next(shared, TRAINED)
+
+
+def sign(metric: str) -> int:
+    """1 if more is better, and -1 for an error."""
+    return -1 if metric.startswith(("loss/", "held_out/")) else 1
+
+
+def merit(rows: Sequence[dict[str, Any]]) -> Curve:
+    """What a sweep raises."""
+    curve = of(rows, metric := usual_metric([rows]))
+    return curve._replace(values=[sign(metric) * x for x in curve.values])
 
 
 def interquartile_mean(values: Array) -> Array:

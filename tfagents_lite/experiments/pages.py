@@ -24,7 +24,8 @@ METHOD = (
     "Lines and final values are interquartile means over runs. Bands and intervals are 95% "
     "percentile bootstraps, which are too narrow under about five runs. A run's final value is its "
     f"mean over the last {FINAL_SHARE:.0%} of its steps. A run that stopped early keeps its last "
-    "value, and an unfinished one ends its group's curve. Steps and seconds are medians."
+    "value. An unfinished one ends its group's curve, and gives a final value only if none has "
+    "finished. Steps and seconds are medians."
 )
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em;
@@ -77,7 +78,7 @@ def _chart(figure: Any, panel: Panel) -> None:
     for axes, name in zip(curves, AXES, strict=True):
         axes.set(xlabel=name, ylabel=_wrapped(panel.metric, 40), xlim=(0, None))
         axes.xaxis.set_major_formatter(lambda x, _: _count(x))
-    labels = [_wrapped(series.label, 36) for series in shown]
+    labels = [_wrapped(s.label + " (unfinished)" * bool(s.unfinished), 36) for s in shown]
     finals.set_yticks(range(len(shown)), labels)
     finals.set(xlabel="final", ylim=(len(shown) - 0.5, -0.5))
     finals.yaxis.tick_right()
@@ -164,7 +165,11 @@ def _cell(value: Any) -> str:
 
 def table(panels: Sequence[Panel]) -> bytes:
     """The final values first, then each curve's points."""
-    every = [((p.task, s.label, p.metric, len(s.runs)), s) for p in panels for s in p.series]
+    every = [
+        ((p.task, s.label, p.metric, len(s.runs), s.unfinished), s)
+        for p in panels
+        for s in p.series
+    ]
     rows = [("final", *start, s.steps, s.seconds, *s.final) for start, s in every]
     for start, series in every:
         for axis, (places, estimates) in series.bands.items():
@@ -172,7 +177,7 @@ def table(panels: Sequence[Panel]) -> bytes:
                 where = (place if axis == name else np.nan for name in AXES)
                 rows.append((f"by_{axis}", *start, *where, *estimate))
     text = io.StringIO()
-    text.write(f"kind,task,setting,metric,runs,{','.join(AXES)},iqm,low,high\r\n")
+    text.write(f"kind,task,setting,metric,runs,unfinished,{','.join(AXES)},iqm,low,high\r\n")
     # Text is quoted, so that a spreadsheet set to split at semicolons starts no cell inside it.
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_cell, row) for row in rows)
     return text.getvalue().encode()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -22,8 +23,8 @@ from tfagents_lite.runtime.folder import RunFolder
 _TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "flicker")
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
-    "seed", "logdir", "preset", "config", "threads", "env_workers", "profile", "eager",
-    "log_every", "checkpoint_every", "checkpoint_replay", "eval_every", "eval_episodes",
+    "seed", "logdir", "preset", "config", "threads", "profile",
+    "log_every", "checkpoint_every", "eval_every", "eval_episodes",
 )  # fmt: skip
 
 
@@ -37,7 +38,7 @@ class ReportOptions(Options):
 
     output: str = option("report", "The folder for report.html, report.png and report.csv.")
     metric: str = option(
-        "auto", "A name in metrics.jsonl. auto: eval/return, or else episode/return.")
+        "auto", "A name in metrics.jsonl. auto: eval/return, else episode/return; a VAE's error.")
     title: str = option("Learning curves", "Of the page.")
 # fmt: on
 
@@ -47,38 +48,37 @@ class _Run(NamedTuple):
     settings: dict[str, Any]
     rows: list[dict[str, Any]]
 
+    @property
     def finished(self) -> bool:
-        try:
-            return json.loads(self.folder.summary.read_text())["steps"] >= self.rows[-1]["step"]
-        except (OSError, ValueError, KeyError, TypeError):
-            return False
+        return bool(self.rows) and (self.folder.finished_at() or 0) >= self.rows[-1]["step"]
 
 
 def _folders(path: Path) -> Iterator[Path]:
-    for parent, below, names in os.walk(path):
+    visited = set()
+    for parent, below, names in os.walk(path, followlinks=True):
         below.sort()
-        if {"config.json", "metrics.jsonl"} <= set(names):
+        if os.path.realpath(parent) in visited:
+            below.clear()
+        elif {"config.json", "metrics.jsonl"} <= set(names):
             below.clear()
             yield Path(parent)
+        visited.add(os.path.realpath(parent))
 
 
-def _load(paths: Sequence[api.Location]) -> list[_Run]:
+def _load(paths: Sequence[api.Location]) -> Iterator[_Run]:
     found: dict[Path, Path] = {}
     for path in paths:
         if not (inside := list(_folders(Path(path).expanduser()))):
             raise UsageError(f"{os.fspath(path)} is no run folder, and holds none.")
         found |= {folder.resolve(): folder for folder in inside}
-    runs = []
-    for folder in map(RunFolder, found.values()):
-        job = settings.stored_job(folder)
-        runs.append(
-            _Run(
-                folder,
-                {"agent": job.agent} | dataclasses.asdict(job.config),
-                curves.read_rows(folder),
-            )
-        )
-    return runs
+    for folder in (RunFolder(path, flag="") for path in found.values()):
+        try:
+            job = settings.stored_job(folder)
+        except (UsageError, KeyError, TypeError) as error:
+            log.warning("%s cannot be read, and is left out: %s", folder.path, error)
+        else:
+            values = {"agent": job.agent} | dataclasses.asdict(job.config)
+            yield _Run(folder, values, curves.read_rows(folder))
 
 
 def _grouped(runs: Sequence[_Run], names: Any) -> list[list[_Run]]:
@@ -98,42 +98,38 @@ def _label(run: _Run, others: Sequence[_Run], first: str, names: Sequence[str]) 
     return " ".join([ours[first], *(f"{name}={as_text(ours[name])}" for name in differing)])
 
 
-def _metric(runs: Sequence[_Run], asked: str) -> str:
-    if asked != "auto":
-        return asked
-    counts = {
-        name: [len(curves.of(run.rows, name).values) for run in runs if run.rows]
-        for name in (curves.MODELLED, curves.EVALUATED)
-    }
-    return next((name for name, each in counts.items() if all(each)), curves.TRAINED)
-
-
 def _series(group: Sequence[_Run], task: Sequence[_Run], metric: str) -> pages.Series:
     known = [field.name for field in offered(agents.find(group[0].settings["agent"]).Config)]
     label = _label(group[0], task, "agent", [name for name in known if name not in _INCIDENTAL])
     if len({run.settings["seed"] for run in group}) < len(group):
         log.warning("Some runs of %s share a seed, so its interval is too narrow.", label)
-    each, finished = [curves.of(r.rows, metric) for r in group], [r.finished() for r in group]
+    each, finished = [curves.of(run.rows, metric) for run in group], [run.finished for run in group]
+    ended = list(itertools.compress(each, finished)) or each
     return pages.Series(
         label,
         [str(run.folder.path) for run in group],
         finished.count(False),
-        *(float(np.median([getattr(c, axis)[-1] for c in each])) for axis in pages.AXES),
-        curves.estimate(np.array([curve.final for curve in each])),
+        float(np.median([curve.steps[-1] for curve in ended])),
+        float(np.median([curve.seconds[-1] for curve in ended])),
+        curves.estimate(np.array([curve.final for curve in ended])),
         {axis: curves.band(each, finished, axis) for axis in pages.AXES},
     )
 
 
 def _panels(runs: Sequence[_Run], asked: str) -> Iterator[pages.Panel]:
-    for task in _grouped(runs, lambda name: name in _TASK):
-        metric = _metric(task, asked)
+    models = [run for run in runs if run.settings["agent"] == "vae"]  # They have no return.
+    kinds = ([run for run in runs if run.settings["agent"] != "vae"], models)
+    for task in (task for kind in kinds for task in _grouped(kind, lambda name: name in _TASK)):
+        deciding = [run for run in task if run.finished] or [run for run in task if run.rows]
+        metric = curves.usual_metric([run.rows for run in deciding]) if asked == "auto" else asked
         usable = [run for run in task if curves.of(run.rows, metric).values]
         for run in task:
             if not any(run is other for other in usable):
                 log.warning("%s has logged no %s, and is left out.", run.folder.path, metric)
         groups = _grouped(usable, lambda name: name not in _INCIDENTAL)
         if groups:
-            series = sorted((_series(g, usable, metric) for g in groups), key=lambda s: -s.final[0])
+            series = [_series(group, usable, metric) for group in groups]
+            series.sort(key=lambda one: -curves.sign(metric) * one.final[0])
             yield pages.Panel(_label(task[0], runs, "env", _TASK), metric, series)
 
 
@@ -146,7 +142,7 @@ def report(runs: api.Location | Sequence[api.Location], **options: Any) -> Path:
         raise UsageError("Name the runs to compare, or a folder of them.")
     if Path(asked.output).is_file():
         raise UsageError(f"--output={asked.output} is a file. Name a folder.")
-    loaded = _load(paths)
+    loaded = list(_load(paths))
     logged = {name for run in loaded for row in run.rows for name in row}
     if asked.metric not in ("auto", *logged):
         hint = suggest(asked.metric, logged) or f" They have {', '.join(sorted(logged))}."

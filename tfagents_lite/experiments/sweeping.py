@@ -5,26 +5,24 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import json
-import re
 import statistics
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from tfagents_lite import agents, api, settings
-from tfagents_lite.config import Options, as_text, option, options
+from tfagents_lite.config import Options, option, options
 from tfagents_lite.errors import TrainingError, UsageError, log
 from tfagents_lite.experiments import curves, search
+from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
 from tfagents_lite.hardware import cores
 from tfagents_lite.imports import name_of
-from tfagents_lite.runtime import files
-from tfagents_lite.runtime.child import Child, ready
-from tfagents_lite.runtime.folder import FORMAT_VERSION, RunFolder, read_versioned
+from tfagents_lite.runtime.child import Child, Lost, Reports, ready
+from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.runtime.job import seed_global_randomness
 from tfagents_lite.runtime.signals import Interrupted, StopRequest
 
-RECORD = "sweep.json"
+_CHECKED = 10  # Settings that are tried, to see whether any can start.
 
 
 # fmt: off
@@ -50,23 +48,6 @@ class SweepOptions(Options):
 # fmt: on
 
 
-@dataclasses.dataclass(eq=False)
-class Trial:
-    """One setting. `scores` and `errors` are by seed."""
-
-    name: str
-    options: dict[str, Any]
-    scores: dict[int, float] = dataclasses.field(default_factory=dict)
-    errors: dict[int, str] = dataclasses.field(default_factory=dict)
-    pruned: bool = False
-
-    @property
-    def score(self) -> float | None:
-        """The mean over seeds of the final return, if every seed got there."""
-        whole = self.scores and not self.errors and not self.pruned
-        return statistics.fmean(self.scores.values()) if whole else None
-
-
 @dataclasses.dataclass(frozen=True)
 class Sweep:
     """A finished sweep, with its best trial first. It can stand wherever its path can."""
@@ -79,62 +60,45 @@ class Sweep:
         return str(self.logdir)
 
 
-def _folder_name(setting: Mapping[str, Any]) -> str:
-    text = ",".join(f"{name}={as_text(value)}" for name, value in sorted(setting.items()))
-    safe = re.sub(r"[^\w.,=+-]", "_", text, flags=re.ASCII)[:120]
-    return (safe or "default") if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
+def _training(agent: str, **given: Any) -> Reports:
+    seed_global_randomness(given["seed"])
+    return api.training(agent, **given)
 
 
 class _Sweeper:
-    """`sweep.json` has each trial's setting and outcome. All else is in the runs' own folders."""
-
     def __init__(self, asked: SweepOptions, shared: dict[str, Any], functions: dict[str, Any]):
         self._asked, self._shared, self._functions = asked, shared, functions
         self._root, self._cls = Path(asked.logdir), agents.find(asked.agent).Config
         self._seeds = list(dict.fromkeys(asked.seeds))
-        self._known = self._read()
+        self._record = Record(self._root, {"agent": asked.agent, "search": asked.search} | shared)
         self._search, self._handles = None, dict[Trial, Any]()
         self._running: dict[Child, tuple[Trial, int]] = {}
         if asked.search:
-            seed = len(self._known)  # Or a resumed search would draw its first settings again.
+            seed = len(
+                self._record.trials
+            )  # Or a resumed search would draw its first settings again.
             self._search = search.Search(self._cls, asked.search, asked.prune, seed)
-            self.trials = list(self._known.values())
+            self.trials = list(self._record.trials.values())
         else:
-            named = {_folder_name(s): s for s in search.expand(self._cls, asked.grid or [])}
-            self.trials = [self._known.setdefault(k, Trial(k, s)) for k, s in named.items()]
+            grid = search.expand(self._cls, asked.grid or [])
+            self.trials = [self._record.add(folder_name(setting), setting) for setting in grid]
         count = max(asked.trials, len(self.trials)) if asked.search else len(self.trials)
         self._jobs = min(asked.jobs or cores(), count * len(self._seeds))
-        for trial in self.trials:  # What failed is tried again, from its last checkpoint.
-            trial.errors.clear()
 
-    def _header(self) -> dict[str, Any]:
-        return {"agent": self._asked.agent, "search": self._asked.search} | self._shared
-
-    def _read(self) -> dict[str, Trial]:
-        if not (self._root / RECORD).exists():
-            return {}
-        stored = read_versioned(self._root / RECORD, "a sweep's record", ("shared", "trials"))
-        old, new = stored["shared"], self._header()
-        changed = sorted(k for k in old | new if old.get(k) != new.get(k))
-        for name in (k for k in changed if k != "total_steps"):
-            was, now = (json.dumps(side.get(name)) for side in (old, new))
-            raise UsageError(
-                f"{self._root} holds a sweep with --{name}={was}, not {now}. Use another --logdir."
-            )
-        return {
-            t["name"]: Trial(
-                t["name"],
-                t["options"],
-                {} if changed else {int(seed): x for seed, x in t["scores"].items()},
-                pruned=t["pruned"],
-            )
-            for t in stored["trials"]
-        }
-
-    def _write(self) -> None:
-        trials = [dataclasses.asdict(trial) for trial in self._known.values()]
-        record = {"format_version": FORMAT_VERSION, "shared": self._header(), "trials": trials}
-        files.write_json(self._root / RECORD, record)
+    def check(self) -> None:
+        """A mistake that all runs share is told once, before anything is written."""
+        given = self._shared | self._functions | {"logdir": self._root}
+        ranges = self._asked.search.items()
+        lowest = {name: x[0] if isinstance(x, list) else x["low"] for name, x in ranges}
+        errors = []
+        for setting in [*(trial.options for trial in self.trials[:_CHECKED]), lowest]:
+            try:
+                settings.resolve(self._asked.agent, given | setting)
+                return
+            except Exception as error:  # The user's env may raise anything.
+                errors.append(error)
+        if len(self.trials) <= _CHECKED or len({str(error) for error in errors}) == 1:
+            raise errors[0]
 
     def _logdir(self, trial: Trial, seed: int) -> Path:
         return self._root / trial.name / f"seed{seed}"
@@ -154,15 +118,20 @@ class _Sweeper:
         # Seeds come outermost, so that a grid that is stopped early has covered every setting.
         for seed in self._seeds:
             yield from ((trial, seed) for trial in self.trials if seed in self._waiting(trial))
-        while self._search and len(self.trials) < self._asked.trials:
+        if not self._search:
+            return
+        for _ in range(len(self.trials), self._asked.trials):
             handle, setting = self._search.ask()
-            trial = Trial(f"trial-{len(self.trials)}", setting)
+            if same := next((trial for trial in self.trials if trial.options == setting), None):
+                self._search.tell(handle, None if self._waiting(same) else same.score, same.pruned)
+                continue
+            trial = self._record.add(f"trial-{len(self.trials)}", setting)
             self.trials.append(trial)
-            self._known[trial.name], self._handles[trial] = trial, handle
+            self._handles[trial] = handle
             yield from ((trial, seed) for seed in self._seeds if not trial.pruned)
 
     def _curve(self, trial: Trial, seed: int) -> curves.Curve:
-        return curves.returns(curves.read_rows(RunFolder(self._logdir(trial, seed))))
+        return curves.merit(curves.read_rows(RunFolder(self._logdir(trial, seed))))
 
     def _hopeless(self, trial: Trial) -> bool:
         assert self._search is not None
@@ -174,41 +143,44 @@ class _Sweeper:
             self._search.tell(self._handles.pop(trial), trial.score, trial.pruned)
 
     def _launch(self, trial: Trial, seed: int) -> None:
-        self._write()
+        self._record.write()
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
-        given = share | self._shared | self._functions | trial.options
+        given: dict[str, Any] = share | self._shared | self._functions | trial.options
         start = functools.partial(
-            api.training, self._asked.agent, logdir=self._logdir(trial, seed), seed=seed, **given
+            _training, self._asked.agent, logdir=self._logdir(trial, seed), seed=seed, **given
         )
         self._running[Child(start, {}, label=f"{trial.name}, seed {seed}: ")] = trial, seed
 
-    def _hear(self, child: Child) -> None:
+    def _hear(self, child: Child, stop: StopRequest) -> None:
         trial, seed = self._running[child]
         try:
             progress = child.receive()
             if child.done and not trial.pruned:
                 if not (curve := self._curve(trial, seed)).values:
-                    raise TrainingError("No episode ended. Turn on --eval_episodes.")
+                    raise TrainingError("No episode ended. Sweep with --eval_episodes above 0.")
                 trial.scores[seed] = curve.final
                 log.info("%s, seed %d: %.4g", trial.name, seed, curve.final)
         except (UsageError, TrainingError) as error:
-            progress, trial.errors[seed] = None, str(error)
+            if isinstance(error, Lost) and stop.made():  # It had not begun to listen for signals.
+                return
+            progress, trial.errors[seed] = None, f"{error}\n{error.__cause__ or ''}".strip()
             log.warning("%s, seed %d failed: %s", trial.name, seed, error)
-        judged = progress and curves.EVALUATED in progress.metrics and seed == self._seeds[0]
-        if judged and trial in self._handles and progress.steps < progress.total_steps:  # type: ignore[union-attr]
+        midway = progress is not None and progress.steps < progress.total_steps
+        evaluated = progress is not None and curves.EVALUATED in progress.metrics
+        if midway and evaluated and seed == self._seeds[0] and trial in self._handles:
             trial.pruned = self._hopeless(trial)
             if trial.pruned:
                 log.info("%s is pruned.", trial.name)
                 for other in (c for c, (its, _) in self._running.items() if its is trial):
                     other.leave()
         if child.done or trial.pruned:
-            self._write()
+            self._record.write()
             self._settle(trial)
 
     def run(self) -> None:
         runs, interrupt = self._runs(), None
         with StopRequest() as stop, contextlib.ExitStack() as stack:
-            stack.callback(lambda: [child.close() for child in self._running])
+            stack.callback(self._close)
             while True:
                 while (
                     not interrupt and len(self._running) < self._jobs and (due := next(runs, None))
@@ -218,7 +190,7 @@ class _Sweeper:
                     break
                 for child in ready(self._running):
                     try:
-                        self._hear(child)
+                        self._hear(child, stop)
                     except Interrupted as error:
                         stop.number = stop.number or error.number
                     if child.done:
@@ -231,14 +203,21 @@ class _Sweeper:
         if interrupt:
             raise interrupt
 
+    def _close(self) -> None:
+        for child in self._running:
+            child.close()
+
     def ranked(self) -> list[Trial]:
-        """Of equal scores, as on a task that several settings solve, the quicker comes first."""
+        """Of equal scores, or of those past `stop_at_return`, the quicker comes first."""
+        target = self._shared.get("stop_at_return")
 
         def merit(trial: Trial) -> tuple[float, ...]:
             if trial.score is None:
                 return (0,)
-            seen = [x for seed in trial.scores for x in self._curve(trial, seed).values]
-            return 1, trial.score, statistics.fmean(seen or [0.0])
+            each = [curve for seed in trial.scores if (curve := self._curve(trial, seed)).values]
+            if target is not None and min(trial.scores.values()) >= target:
+                return 2, -sum(curve.steps[-1] for curve in each)
+            return 1, trial.score, sum(statistics.fmean(curve.values) for curve in each)
 
         own = [
             dataclasses.replace(t, scores={s: t.scores[s] for s in self._seeds if s in t.scores})
@@ -270,10 +249,9 @@ def sweep(agent: str, env: api.EnvLike | None = None, **options: Any) -> Sweep:
     folder = RunFolder(asked.logdir)
     if folder.config.exists():
         raise UsageError(f"--logdir={folder.path} holds a single run. Use another folder.")
-    if "env" not in varied:  # A mistake that all runs share is told once, and nothing is written.
-        settings.resolve(agent, shared | functions | {"logdir": folder.path})
     with folder.claimed():
         sweeper = _Sweeper(asked, shared, functions)
+        sweeper.check()
         sweeper.run()
     trials = sweeper.ranked()
     if trials[0].score is None:

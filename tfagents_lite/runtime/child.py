@@ -13,7 +13,7 @@ from typing import Any
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
-from tfagents_lite.envs.workers import WorkerTraceback
+from tfagents_lite.envs.workers import WorkerTraceback, keep_private
 from tfagents_lite.errors import TrainingError, UsageError, log
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.progress import Progress
@@ -39,6 +39,7 @@ def _work(
     pipe: Any, start: Callable[[], Reports], environment: Mapping[str, str], level: int
 ) -> None:
     os.environ.update(environment)
+    keep_private(pipe)
     leaving = threading.Event()
 
     def listen() -> None:
@@ -65,11 +66,13 @@ def _work(
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):
         pipe.send(("lost",))
     except Exception as error:
-        cause = error.__cause__ if isinstance(error, TrainingError) else error
-        if "ollective ops is aborted" in str(error):
+        ours = isinstance(error, TrainingError)
+        cause = error.__cause__ if ours else error
+        message = str(error) if ours else f"{type(error).__name__}: {error}"
+        if "ollective ops is aborted" in message:
             pipe.send(("lost",))
         else:
-            pipe.send(("failed", str(error), cause and "".join(traceback.format_exception(cause))))
+            pipe.send(("failed", message, cause and "".join(traceback.format_exception(cause))))
 
 
 class Child:
@@ -90,7 +93,7 @@ class Child:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._label, self.done = label, False
-        arguments = theirs, CloudpickleWrapper(start), environment, level
+        arguments = theirs, CloudpickleWrapper(start), environment, level  # type: ignore[type-var]
         self._process = context.Process(target=_work, args=arguments)
         self._process.start()
         theirs.close()

@@ -62,7 +62,8 @@ def read_versioned(path: Path, what: str, needed: Sequence[str]) -> dict[str, An
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str], flag: str = "logdir") -> None:
-        self.path, self._flag = checked_path(path, flag), flag
+        """With no `flag`, any path will do, but TensorFlow may be unable to read from it."""
+        self.path, self._flag = checked_path(path, flag) if flag else Path(path), flag
         self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
@@ -73,6 +74,12 @@ class RunFolder:
         if not self.config.exists():
             raise UsageError(f"--{self._flag}={self.path} is no run folder: it has no config.json.")
         return read_versioned(self.config, "a run's config", ("agent",))
+
+    def finished_at(self) -> int | None:
+        """The step at which the run last ended with an export."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            return int(json.loads(self.summary.read_bytes())["steps"])
+        return None
 
     def write_config(
         self, job: Job, resolved: Mapping[str, Any], wrappers: list[str]

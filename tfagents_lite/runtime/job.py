@@ -29,6 +29,12 @@ def keeping_global_randomness() -> Iterator[None]:
         np.random.set_state(numpy)
 
 
+def seed_global_randomness(seed: int) -> None:
+    """For envs that draw from the global generators, in a process that does nothing but train."""
+    random.seed(seed % 2**32)
+    np.random.seed(seed % 2**32)
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     agent: str

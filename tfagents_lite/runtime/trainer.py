@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import signal
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -302,11 +301,5 @@ class _Trainer:
         files.write_json(folder.summary, summary)
 
     def _already_finished(self) -> bool:
-        try:
-            summary = json.loads(self._folder.summary.read_text())
-            return (
-                summary["steps"] == self._learner.steps
-                and (self._folder.path / summary["export"]).is_dir()
-            )
-        except (OSError, ValueError, KeyError):
-            return False
+        exported = any(self._folder.exports.rglob("saved_model.pb"))
+        return exported and self._folder.finished_at() == self._learner.steps

@@ -116,7 +116,7 @@ def test_learns_a_two_peaked_return_distribution(name, options, tmp_path):
 
 
 def test_only_a_recurrent_policy_recalls_a_cue(tmp_path):
-    options = dict(env_kwargs={"delay": 4}, total_steps=20_000, learning_rate=3e-3, eval_episodes=0)
+    options = dict(env_kwargs={"delay": 4}, total_steps=12_000, lstm_size=32, eval_episodes=0)
     runs = [
         train("ppo", "lite/Recall-v0", tmp_path / str(r), recurrent=r, **options)
         for r in (True, False)

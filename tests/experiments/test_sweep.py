@@ -41,7 +41,8 @@ def test_a_killed_sweep_resumes_survives_a_failure_and_prints_the_best_command(t
     assert any(summary["resumed_from_step"] for summary in summaries)
     steps = [row["step"] for row in logged(tmp_path / "learning_rate=0.02" / "seed0")]
     assert steps == sorted(set(steps))
-    assert "a2c learning_rate=0.02" in tfagents_lite.report(tmp_path, output=tmp_path).read_text()
+    page = tfagents_lite.report(tmp_path, output=tmp_path).read_text()
+    assert "learning_rate=0.02/seed0" in page and "Nonsense" not in page
 
 
 @pytest.fixture

@@ -104,7 +104,8 @@ def namespaces(root: Path) -> None:
         for victim in (1, 0):
             before, pair = saved(), [launch(0), launch(1)]
             while saved() <= before:
-                assert all(process.poll() is None for process in pair)
+                for process in pair:
+                    assert process.poll() is None, process.communicate()[1]
                 time.sleep(0.05)
             listening = subprocess.check_output(
                 ["ip", "netns", "exec", hosts[0], "ss", "-Hltn"], text=True

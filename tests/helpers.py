@@ -84,9 +84,9 @@ def gradients(function, *arguments):
     return [g.numpy() for g in tape.gradient(result, arguments, unconnected_gradients="zero")]
 
 
-def launch(command, *flags, **more):
+def launch(command, *flags, env=os.environ, **more):
     """Starts `python -m bin.COMMAND` with its output captured."""
-    environment = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    environment = {k: v for k, v in env.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
     words = [sys.executable, "-m", f"bin.{command}", *map(str, flags)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(words, cwd=ROOT, env=environment, **pipes, **more)

@@ -88,6 +88,29 @@ def test_a_cluster_survives_a_killed_worker_a_signal_and_a_new_size(tmp_path):
     assert len({row["step"] for row in logged(tmp_path)}) == len(logged(tmp_path))
 
 
+def test_workers_on_separate_disks_resume_and_name_a_differing_flag(tmp_path):
+    def run(*flags):
+        words = ["train_a2c", "--env=CartPole-v1", "--strategy=multi_worker", "--eval_episodes=0"]
+        environments = [os.environ | {"TF_CONFIG": c} for c in launcher.local_cluster(2)]
+        pair = [
+            launch(*words, f"--logdir={tmp_path / str(i)}", flag, env=environments[i])
+            for i, flag in enumerate(flags)
+        ]
+        try:
+            return [(process.communicate(timeout=300)[1], process.returncode) for process in pair]
+        finally:
+            for process in pair:
+                process.kill()
+
+    assert [code for _, code in run(*["--total_steps=200"] * 2)] == [0, 0]
+    said, codes = zip(*run("--total_steps=12000", "--total_steps=13000"), strict=True)
+    assert codes == (2, 2)
+    assert said[1].endswith("The chief has --total_steps=12000. Give all the same flags.\n")
+    said, codes = zip(*run(*["--total_steps=12000"] * 2), strict=True)
+    assert codes == (0, 0)
+    assert "Resuming" in said[0] and "afresh" not in said[0]
+
+
 @pytest.mark.parametrize(
     ("described", "place"),
     [

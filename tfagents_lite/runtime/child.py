@@ -40,6 +40,8 @@ def _work(
 ) -> None:
     os.environ.update(environment)
     keep_private(pipe)
+    # Under "spawn" as the default, the semaphores of TensorFlow's pools are reported as leaks.
+    multiprocessing.set_start_method(None, force=True)
     leaving = threading.Event()
 
     def listen() -> None:

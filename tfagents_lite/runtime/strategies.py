@@ -6,10 +6,9 @@ import contextlib
 import dataclasses
 import json
 import os
-import zlib
 from typing import Any
 
-from tfagents_lite.config import Config
+from tfagents_lite.config import Config, parse_option
 from tfagents_lite.errors import UsageError, log
 from tfagents_lite.hardware import cores
 from tfagents_lite.lazy import tf
@@ -17,6 +16,10 @@ from tfagents_lite.replicas import Replicas
 
 DEFAULT_WORKERS = 2
 _MAY_DIFFER = ("logdir", "init_from", "threads", "env_workers", "profile", "num_workers")
+# A resumed chief has what these came to at the start, and a worker on another disk does not.
+_FROM_THE_CHIEF = (
+    "eval_every", "checkpoint_every", "log_every", "hidden_sizes", "activation", "shared_torso",
+)  # fmt: skip
 
 
 def needs_launcher(config: Config) -> bool:
@@ -69,16 +72,27 @@ def make_replicas(config: Config) -> Replicas:
         log.info("Waiting for %d workers to join.", workers)
     here = max(os.environ["TF_CONFIG"].count("127.0.0.1:"), 1)
     try:
-        replicas = Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers, here)
+        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers, here)
     except RuntimeError as error:
         raise UsageError(
             f"--strategy=multi_worker must be the first use of TensorFlow in a process: {error}"
         ) from None
-    settings = {k: v for k, v in dataclasses.asdict(config).items() if k not in _MAY_DIFFER}
-    checksum = zlib.crc32(json.dumps(settings, sort_keys=True).encode())
-    if not everyone(replicas, chiefs_number(replicas, checksum) == checksum):
-        raise UsageError("The workers have different settings. Give each the same command.")
-    return replicas
+
+
+def agreed(config: Config, replicas: Replicas) -> Config:
+    """The settings that this worker trains with. Refuses any that would split the run."""
+    if replicas.workers == 1:
+        return config
+    text = json.dumps(dataclasses.asdict(config))
+    ours, chiefs = json.loads(text), json.loads(_chiefs_text(replicas, text))
+    free = _MAY_DIFFER + _FROM_THE_CHIEF
+    differ = [k for k in chiefs if k not in free and (k not in ours or ours[k] != chiefs[k])]
+    if anyone(replicas, bool(differ)):
+        wanted = " ".join(f"--{name}={json.dumps(chiefs[name])}" for name in differ[:8])
+        where = f"The chief has {wanted}" if differ else "Each that differs says how"
+        raise UsageError(f"The workers have different settings. {where}. Give all the same flags.")
+    taken = {k: parse_option(type(config), k, chiefs[k]) for k in _FROM_THE_CHIEF if k in ours}
+    return dataclasses.replace(config, **taken)
 
 
 def _mirrored(cpus: int) -> Any:
@@ -104,6 +118,12 @@ def _total(replicas: Replicas, number: Any) -> float:
 
 def chiefs_number(replicas: Replicas, number: Any) -> float:
     return _total(replicas, number if replicas.chief else 0)
+
+
+def _chiefs_text(replicas: Replicas, text: str) -> str:
+    size = int(chiefs_number(replicas, len(text)))
+    codes = replicas.chiefs(tf.constant(list(map(ord, text[:size].ljust(size))), tf.float32))
+    return "".join(chr(int(code)) for code in codes.numpy())
 
 
 def anyone(replicas: Replicas, condition: bool) -> bool:

@@ -54,7 +54,7 @@ def train(
                 wanted,
             )
         replicas = strategies.make_replicas(config)
-        job = dataclasses.replace(job, config=config)
+        job = dataclasses.replace(job, config=strategies.agreed(config, replicas))
         stop = stack.enter_context(StopRequest())  # After the strategy, which takes SIGTERM.
         if replicas.chief:
             source.announce()
@@ -74,8 +74,9 @@ def _disk_errors(folder: RunFolder) -> Iterator[None]:
     except (OSError, tf.errors.OpError) as error:
         if not isinstance(error, OSError) and str(folder.path) not in str(error):
             raise
+        cause = str(error).rpartition("; ")[2].partition(" [Op:")[0][-200:]
         raise TrainingError(
-            f"Cannot write to {folder.path} ({str(error)[-200:]}). Earlier checkpoints are intact: "
+            f"Cannot write to {folder.path} ({cause}). Earlier checkpoints are intact: "
             "make room, then run the same command to resume."
         ) from None
 

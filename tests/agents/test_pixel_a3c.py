@@ -4,9 +4,11 @@ import pytest
 from scipy.special import log_softmax
 
 from tests.helpers import build, key
+from tfagents_lite.envs import filters
 from tfagents_lite.lazy import tf
+from tfagents_lite.ops.control import allow_fusing
 
-SMALL = dict(crop=8, channels=2, num_envs=2, reward_map_size=3, show_filters=False)
+SMALL = dict(preset="none", crop=8, channels=2, num_envs=2, reward_map_size=3, show_filters=False)
 
 
 def slow_loss(parts, unroll, length, scale):
@@ -15,7 +17,7 @@ def slow_loss(parts, unroll, length, scale):
     image, clean = (steps.observation[f"observation_{x}"].numpy() for x in ("image", "clean"))
     error = ((image - clean) ** 2)[..., 0]
     kernel = np.pad([[1.0]], 1) + parts.agent.kernel.numpy() / 9
-    features = [network.features(policy.inputs(x, None)) for x in image]
+    features = [network.features(policy.inputs(x, x)[0]) for x in image]
     judged, miss = np.array([network.judge(x) for x, _ in features]), 20 * (image - clean)[..., 0]
     informed = parts.context.config.informed_critic
     values = judged[..., 0] + (judged[..., 1] * miss if informed else 0)
@@ -28,7 +30,13 @@ def slow_loss(parts, unroll, length, scale):
             later = 255 * (error[t, b] - error[t + 1, b]) - 0.5 + 0.95 * going * later
             if unroll.valid[t, b]:
                 hidden = policy.hidden(unroll.states[t], steps.first[t])
-                logs = log_softmax(network.decide(features[t][1], hidden)[0][b], -1)
+                logits, hidden = network.decide(features[t][1], hidden)
+                if guide := parts.context.config.guide:
+                    guess = network.guess(np.concatenate([features[t][1], hidden], -1)).numpy()
+                    believed, made = image[t] - guess / 20, filters.outcomes(tf.constant(image[t]))
+                    logits += guide * 255 * ((image[t] - believed) ** 2 - (made - believed) ** 2)
+                    total += np.mean((guess[b, ..., 0] - miss[t, b]) ** 2)
+                logs = log_softmax(logits[b], -1)
                 taken = np.take_along_axis(
                     logs, steps.action[t + 1, b].numpy().reshape(8, 8, 1), -1
                 )
@@ -44,6 +52,7 @@ def slow_loss(parts, unroll, length, scale):
     ("options", "length", "scale"),
     [
         (dict(), 5, 1),
+        (dict(guide=3), 5, 1),
         (dict(informed_critic=False, shortcuts=False), 5, 1),
         (dict(unroll_length=3, divide_by_unroll_length=True), 3, 1 / 3),
         (dict(unroll_length=8, rescale_short_unrolls=True), 8, 8 / 7),
@@ -70,3 +79,19 @@ def test_only_the_value_loss_trains_the_kernel_and_the_value_branch():
     assert agent.average_reward.numpy() == pytest.approx(
         0.01 * float(terms["train/advantage"]), rel=1e-4
     )
+
+
+def test_only_its_own_error_trains_the_guide_eager_or_compiled():
+    parts = build("pixel_a3c", guide=100, **SMALL)
+    batch, network = parts.agent.prepare(parts.collect()), parts.policy.network
+
+    def gradients(term):
+        with allow_fusing(not tf.executing_eagerly()), tf.GradientTape() as tape:
+            loss = parts.agent.loss(batch, 0.1, 0.0)
+        biases = [network.guess.bias.value, network.logits.bias.value]
+        return tape.gradient(loss.metrics.get(term, loss.total), biases, None, "zero")
+
+    assert [bool(np.any(x)) for x in gradients("loss/guide")] == [True, False]
+    assert [bool(np.any(x)) for x in gradients("loss/policy")] == [False, True]
+    for compiled, eager in zip(tf.function(gradients)("all"), gradients("all"), strict=True):
+        np.testing.assert_allclose(compiled, eager, rtol=1e-3, atol=1e-5)

@@ -67,7 +67,10 @@ class Config(AsyncConfig):
     shortcuts: bool = option(True, "Add residual connections to the network.", fixed=True)
     informed_critic: bool = option(
         True, "Let the critic use each pixel's true error, and also learn to guess it.", fixed=True)
-    guess_weight: float = option(1.0, "Weight of that guess's squared error.", low=0)
+    guide: float = option(
+        0.0, "Let the policy guess each pixel's error too, and add to each action's logit this "
+        "times the reward that the guess promises.", low=0, fixed=True)
+    guess_weight: float = option(1.0, "Weight of those guesses' squared error.", low=0)
     reward_map_size: int = option(
         0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True)
     policy_weight: float = option(1.0, "Weight of the policy's loss.", low=0)
@@ -89,6 +92,7 @@ class Config(AsyncConfig):
 
 
 PRESETS: dict[str, dict[str, Any]] = {
+    "Denoise-v0": dict(guide=100.0, policy_weight=0.03, value_weight=0.01, learning_rate=5e-3),
     "paper": dict(channels=64, crop=70, num_envs=64, total_steps=30_000 * 64 * STEPS,
                   show_filters=False, shortcuts=False, informed_critic=False, reward_map_size=33,
                   learning_rate=1e-3, max_grad_norm=0.0, entropy_weight=0.01, anneal_entropy=False),
@@ -105,16 +109,33 @@ class Policy:
         judgements = 3 if config.informed_critic else 1
         self.network = context.model(
             "network",
-            lambda: PixelNetwork(inputs, config.channels, actions, judgements, config.shortcuts),
+            lambda: PixelNetwork(
+                inputs, config.channels, actions, judgements, config.shortcuts, config.guide > 0
+            ),
         )
         self.state_size = config.crop**2 * config.channels
 
-    def inputs(self, image: Tensor, noisy: Tensor) -> Tensor:
-        def code() -> Tensor:
-            others = tf.concat([filters.outcomes(image)[..., -_FILTERS:], noisy], -1)
-            return tf.concat([2 * image - 1, _GAIN * (others - image)], -1)
+    def inputs(self, image: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
+        """What the network reads, and how each action would change each pixel."""
 
-        return fuse(code) if self._config.show_filters else 2 * image - 1
+        def code() -> tuple[Tensor, Tensor]:
+            changes = _GAIN * (filters.outcomes(image) - image)
+            more = [changes[..., -_FILTERS:], _GAIN * (noisy - image)]
+            return tf.concat([2 * image - 1, *more * self._config.show_filters], -1), changes
+
+        return fuse(code)
+
+    def decide(
+        self, features: Tensor, changes: Tensor, hidden: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, the guess of each pixel's miss that guides them, and the next hidden state."""
+        logits, hidden = self.network.decide(features, hidden)
+        if self.network.guess is None:
+            return logits, tf.zeros([0]), hidden
+        guess = self.network.guess(tf.concat([features, hidden], -1))
+        # A change d pays -2 miss d - d^2.
+        promised = -(2 * tf.stop_gradient(guess) + changes) * changes * (255 / _GAIN**2)
+        return logits + self._config.guide * promised, guess, hidden
 
     def hidden(self, state: Tensor, first: Tensor) -> Tensor:
         config = self._config
@@ -125,8 +146,8 @@ class Policy:
         self, image: Tensor, noisy: Tensor, hidden: Tensor, key: Key | None
     ) -> tuple[Tensor, Tensor]:
         """An action map, and the next hidden state."""
-        _, features = self.network.features(self.inputs(image, noisy))
-        logits, hidden = self.network.decide(features, hidden)
+        seen, changes = self.inputs(image, noisy)
+        logits, _, hidden = self.decide(self.network.features(seen)[1], changes, hidden)
         return fuse(lambda: Distribution(_ONE_PIXEL, logits).choose(key)), hidden
 
     def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
@@ -222,16 +243,22 @@ class Agent:
         config, policy, network = self._config, self._policy, self._policy.network
         image, length = batch["image"], batch["reward"].shape[0]
         seen = (tf.reshape(x, [-1, *image.shape[2:]]) for x in (image, batch["noisy"]))
-        shared, branch = network.features(policy.inputs(*seen))
+        inputs, changes = policy.inputs(*seen)
+        shared, branch = network.features(inputs)
         judged = tf.reshape(network.judge(shared), [*image.shape[:-1], -1])
         values = judged[..., :1]
         if config.informed_critic:
-            # A change d pays -2 miss d - d^2. Without the miss, most of an advantage is noise.
+            # Rewards are linear in the miss. Without it, most of an advantage is noise.
             values += judged[..., 1:2] * batch["miss"]
-        state, logits = batch["state"][0], []
-        for t, features in enumerate(tf.split(branch, image.shape[0])[:length]):
-            row, state = network.decide(features, policy.hidden(state, batch["first"][t]))
+        state, logits, guesses = batch["state"][0], [], []
+        branch, changes = (tf.split(x, image.shape[0]) for x in (branch, changes))
+        for t in range(length):
+            hidden = policy.hidden(state, batch["first"][t])
+            row, guess, state = policy.decide(branch[t], changes[t], hidden)
             logits.append(row)
+            guesses.append(guess)
+        # Not inside `fuse`: oneDNN mixes up the biases of layers whose gradients leave one op.
+        logits, guesses = tf.stack(logits), tf.stack(guesses)
 
         # After whole episodes the last discount is 0, and the last value goes unused.
         target = self.returns(
@@ -240,7 +267,7 @@ class Agent:
 
         def by_column() -> dict[str, Tensor]:
             advantage = (target - values[:length])[..., 0]
-            distribution = Distribution(_ONE_PIXEL, tf.stack(logits))
+            distribution = Distribution(_ONE_PIXEL, logits)
             maps = {
                 "loss/policy": policy_gradient(distribution.log_prob(batch["action"]), advantage),
                 "loss/value": tf.square(advantage),  # The kernel learns through the target.
@@ -249,13 +276,15 @@ class Agent:
             }
             if config.informed_critic:
                 maps["loss/guess"] = tf.square(judged[..., 2] - batch["miss"][..., 0])[:length]
+            if config.guide:
+                maps["loss/guide"] = tf.square(guesses - batch["miss"][:length])[..., 0]
             return {name: tf.reduce_mean(x, [2, 3]) for name, x in maps.items()}
 
         rows = fuse(by_column)
         sums = weighted_sums(rows, batch["weight"])
         sums["loss/policy"] *= config.policy_weight
         total = combine(sums, config.value_weight, config.policy_weight * entropy_weight)
-        total += config.guess_weight * sums.get("loss/guess", 0.0)
+        total += config.guess_weight * (sums.get("loss/guess", 0.0) + sums.get("loss/guide", 0.0))
         return Loss(total, weighted_sums(rows, batch["mean_weight"]))
 
     def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:

@@ -34,10 +34,17 @@ class PixelNetwork(keras.layers.Layer):
     Args:
         judgements: How many maps the value branch gives.
         shortcuts: Whether each dilated layer adds to its input rather than replaces it.
+        guesses: Whether the policy branch also guesses each pixel's error.
     """
 
     def __init__(
-        self, inputs: int, channels: int, actions: int, judgements: int, shortcuts: bool
+        self,
+        inputs: int,
+        channels: int,
+        actions: int,
+        judgements: int,
+        shortcuts: bool,
+        guesses: bool = False,
     ) -> None:
         super().__init__(name="pixelwise")
 
@@ -52,6 +59,7 @@ class PixelNetwork(keras.layers.Layer):
         self.candidate = _convolution(2 * channels, channels, gain=1.0, activation="tanh")
         self.logits = _convolution(channels, actions, gain=0.01)
         self.judgements = _convolution(channels, judgements, gain=0.01)
+        self.guess = _convolution(2 * channels, 1, gain=0.01) if guesses else None
         self.built = True
 
     def _through(self, layers: Sequence[Any], x: Tensor) -> Tensor:

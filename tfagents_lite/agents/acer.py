@@ -82,10 +82,8 @@ class Policy:
 
     def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         logits, q, state = self.unroll(self.network, take(step, None), state)
-        probs, action = (
-            tf.nn.softmax(logits[0]),
-            Distribution(self._spaces.actions, logits[0]).choose(key),
-        )
+        probs = tf.nn.softmax(logits[0])
+        action = Distribution(self._spaces.actions, logits[0]).choose(key)
         shown = masked(q[0], self._spaces.mask(step.observation))
         outputs = {
             "probabilities": probs,

@@ -17,6 +17,7 @@ from tfagents_lite.lazy import tf
 from tfagents_lite.networks.distributions import masked
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops import auxiliary, keys, value
+from tfagents_lite.ops.auxiliary import REWARD_FRAMES
 from tfagents_lite.ops.control import fuse, take, tree_map, when
 from tfagents_lite.ops.returns import Transitions, lambda_returns
 from tfagents_lite.optimize import Loss, weighted_sums
@@ -25,7 +26,6 @@ from tfagents_lite.replay.ring import Place
 from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
 
 ACTIONS = actor_critic.ACTIONS
-REWARD_FRAMES = 3
 
 
 # fmt: off

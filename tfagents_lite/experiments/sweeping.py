@@ -74,9 +74,8 @@ class _Sweeper:
         self._search, self._handles = None, dict[Trial, Any]()
         self._running: dict[Child, tuple[Trial, int]] = {}
         if asked.search:
-            seed = len(
-                self._record.trials
-            )  # Or a resumed search would draw its first settings again.
+            # With one seed throughout, a resumed search would draw its first settings again.
+            seed = len(self._record.trials)
             self._search = search.Search(self._cls, asked.search, asked.prune, seed)
             self.trials = list(self._record.trials.values())
         else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tfagents_lite.config import Config
 from tfagents_lite.lazy import keras, tf
 from tfagents_lite.networks.torsos import initializers
-from tfagents_lite.ops.auxiliary import CELLS
+from tfagents_lite.ops.auxiliary import CELLS, REWARD_FRAMES
 from tfagents_lite.types import Tensor
 
 
@@ -39,14 +39,12 @@ class PixelHead(keras.Model):
 class RewardHead(keras.Model):
     """Logits [B, 3] for a zero, positive or negative reward, from three frames' features."""
 
-    FRAMES = 3
-
     def __init__(self, config: Config, width: int) -> None:
         super().__init__(name="reward_prediction")
-        self.logits = keras.layers.Dense(3, **initializers(config, self.FRAMES * width, 0.01))
-        self.logits.build((None, self.FRAMES * width))
+        self.logits = keras.layers.Dense(3, **initializers(config, REWARD_FRAMES * width, 0.01))
+        self.logits.build((None, REWARD_FRAMES * width))
         self.built = True
 
     def call(self, features: Tensor) -> Tensor:
         """`features` is [3 * B, F], the oldest frames first."""
-        return self.logits(tf.concat(tf.split(features, self.FRAMES), -1))
+        return self.logits(tf.concat(tf.split(features, REWARD_FRAMES), -1))

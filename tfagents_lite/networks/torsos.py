@@ -116,9 +116,8 @@ class Torso(keras.Model):
         self.resolved = {"hidden_sizes": tuple(sizes), "activation": activation}
         if custom and not extra_width:
             sizes = ()
-        self.encoded_width = self.encode({k: tf.zeros([1, *s]) for k, s in shapes.items()}).shape[
-            -1
-        ]
+        blank = {name: tf.zeros([1, *shape]) for name, shape in shapes.items()}
+        self.encoded_width = self.encode(blank).shape[-1]
         widths = [self.encoded_width + extra_width, *sizes]
         self.hidden = [
             keras.layers.Dense(size, activation, dtype=dtype, **initializers(config, fan_in))

@@ -6,7 +6,8 @@ from tfagents_lite.lazy import tf
 from tfagents_lite.ops import value
 from tfagents_lite.types import Tensor
 
-CELLS = 20
+CELLS = 20  # A side of pixel control's maps.
+REWARD_FRAMES = 3  # Observations that a reward is predicted from.
 
 
 def pixel_change(frames: Tensor) -> Tensor:

@@ -172,11 +172,8 @@ class Evaluator:
 
     def _round(self, seed: int, watch: Watcher | None, stop: Callable[[], bool]) -> Array:
         self._start(seed)
-        returns, lengths, playing = (
-            np.zeros(self._size),
-            np.zeros(self._size),
-            np.ones(self._size, bool),
-        )
+        returns, lengths = np.zeros((2, self._size))
+        playing = np.ones(self._size, bool)
         watching = watch is not None and self._show(watch)
         for _ in range(self._cap):
             if stop():

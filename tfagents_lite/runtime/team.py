@@ -60,10 +60,8 @@ class TeamPolicy:
         actions, states, outputs = [], [], {}
         for i, (seat, decide) in enumerate(zip(self.seats, deciders, strict=True)):
             own_key = None if key is None else keys.fork(key, i)
-            made, space = (
-                decide(*self.view(seat, step, state), own_key),
-                seat.context.spaces.actions,
-            )
+            made = decide(*self.view(seat, step, state), own_key)
+            space = seat.context.spaces.actions
             kept = tf.concat([made.state, space.to_floats(made.action)], -1)
             actions += tf.split(space.to_floats(space.to_env(made.action)), len(seat.players))
             states += tf.split(kept, len(seat.players))

@@ -136,9 +136,8 @@ class QLearner:
     def act(self, step: Step, state: Tensor, key: Key) -> Decision:
         amount = self._policy.exploration(self._context.progress())
         warming_up, repeat = self._context.updates == 0, self._config.epsilon_repeat
-        return self._policy.decide(step, state, key, amount, warming_up, repeat)._replace(
-            outputs={}
-        )
+        decision = self._policy.decide(step, state, key, amount, warming_up, repeat)
+        return decision._replace(outputs={})
 
     def update(self, loss: Any, batch: dict[str, Any]) -> Tensor:
         """One gradient step. Returns each column's loss."""

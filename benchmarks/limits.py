@@ -50,9 +50,11 @@ def env_alone(source: EnvSource, size: int) -> Callable[[int], Any]:
     )
     if not source.compiled:
         return lambda count: [envs._envs.step(choices[i % 64]) for i in range(count)]
-    run = tf.function(
-        lambda n: repeat(n, lambda i: envs.step(tf.gather(choices, i % 64))), jit_compile=True
-    )
+
+    @tf.function(jit_compile=True, autograph=False)
+    def run(count: Any) -> None:
+        repeat(count, lambda i: envs.step(tf.gather(choices, i % 64)))
+
     return lambda count: run(tf.constant(count))
 
 

@@ -3,6 +3,7 @@
 python -m benchmarks.scaling [steps] [replay] [envs] [workers]
 """
 
+import contextlib
 import json
 import os
 import statistics
@@ -71,7 +72,8 @@ def pinned_speed(count: int) -> float:
                 ]
                 for worker, core in zip(family, sorted(os.sched_getaffinity(0)), strict=False):
                     for thread in worker.threads():
-                        os.sched_setaffinity(thread.id, {core})
+                        with contextlib.suppress(ProcessLookupError):
+                            os.sched_setaffinity(thread.id, {core})
             if progress.updates > 3:
                 seen.append((time.perf_counter(), progress.steps))
                 if len(seen) > 2 and seen[-1][0] > seen[1][0] + 8:

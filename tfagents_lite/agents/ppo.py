@@ -60,6 +60,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(unroll_length=32, epochs=10, gamma=0.98, gae_lambda=0.9, anneal_clip=True,
                         entropy_weight=0.0, total_steps=100_000, eval_episodes=30),
     "Acrobot-v1": dict(total_steps=200_000, eval_episodes=30),
+    "MountainCar-v0": dict(num_envs=16, unroll_length=16, epochs=4, gae_lambda=0.98,
+                           entropy_weight=0.0, total_steps=1_000_000, eval_episodes=30),
     "Pendulum-v1": dict(unroll_length=128, gamma=0.95, learning_rate=1e-3, entropy_weight=0.01,
                         activation="relu", total_steps=200_000, eval_episodes=50),
     "LunarLander-v3": dict(num_envs=16, unroll_length=256, gamma=0.999, gae_lambda=0.98,

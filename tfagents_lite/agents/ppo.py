@@ -49,8 +49,10 @@ class Config(ActorCriticConfig, TeamConfig):
 PRESETS: dict[str, dict[str, Any]] = {
     "vector": dict(epochs=8, learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
                    normalize_observations=True, normalize_returns=True),
+    # Before the first sparse reward, normalized advantages are only the critic's noise, enlarged.
     "grid": dict(learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
-                 normalize_observations=True, total_steps=500_000, eval_episodes=50),
+                 normalize_observations=True, normalize_advantages=False, total_steps=500_000,
+                 eval_episodes=50),
     "image": dict(learning_rate=2.5e-4, anneal_learning_rate=True, entropy_weight=0.01,
                   normalize_returns=True, total_steps=2_000_000),
     "atari": dict(learning_rate=2.5e-4, anneal_learning_rate=True, clip=0.1, entropy_weight=0.01,

@@ -1,9 +1,11 @@
+import os
+
 import cv2
 import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from tests.helpers import build, key
+from tests.helpers import build, key, launch
 from tfagents_lite.envs import filters
 from tfagents_lite.lazy import tf
 from tfagents_lite.ops.control import allow_fusing
@@ -95,3 +97,11 @@ def test_only_its_own_error_trains_the_guide_eager_or_compiled():
     assert [bool(np.any(x)) for x in gradients("loss/policy")] == [False, True]
     for compiled, eager in zip(tf.function(gradients)("all"), gradients("all"), strict=True):
         np.testing.assert_allclose(compiled, eager, rtol=1e-3, atol=1e-5)
+
+
+def test_it_trains_on_a_cpu_without_onednn(tmp_path):
+    flags = ["--preset=none", "--crop=8", "--channels=2", "--num_envs=2", "--total_steps=10"]
+    plain = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    process = launch("train_pixel_a3c", *flags, f"--logdir={tmp_path}", env=plain)
+    said = process.communicate()
+    assert process.returncode == 0, said

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,10 +12,26 @@ from tfagents_lite.lazy import keras, tf
 from tfagents_lite.types import Tensor
 
 
+@functools.cache
+def _differentiates_dilation() -> bool:
+    """Whether the device has a kernel for that. A CPU has one only with oneDNN."""
+    with tf.init_scope():
+        try:
+            shape, pixel = [1, 1, 1, 1], tf.zeros([1, 1, 1, 1])
+            tf.compat.v1.nn.conv2d_backprop_input(
+                shape, pixel, pixel, shape, "SAME", dilations=[1, 2, 2, 1]
+            )
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            return False
+    return True
+
+
 class DilatedConv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
+        if _differentiates_dilation():
+            return tf.nn.conv2d(inputs, kernel, 1, "SAME", dilations=self.dilation_rate)
         # Keras's own rearranges the image before and after, which takes half as long again.
-        return tf.nn.conv2d(inputs, kernel, 1, "SAME", dilations=self.dilation_rate)
+        return super().convolution_op(inputs, kernel)
 
 
 def _convolution(

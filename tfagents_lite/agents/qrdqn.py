@@ -26,6 +26,7 @@ class Config(QConfig):
 
 PRESETS: dict[str, dict[str, Any]] = dqn.TUNED | {
     "atari": dqn.TUNED["atari"] | dict(quantiles=200),
+    "CartPole-v1": dqn.TUNED["CartPole-v1"] | dict(quantiles=10, learning_rate=2.3e-3),
 }
 # fmt: on
 

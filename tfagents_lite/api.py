@@ -16,6 +16,7 @@ from tfagents_lite import settings
 from tfagents_lite.config import Options, option, options
 from tfagents_lite.envs.source import EnvSource, make_single
 from tfagents_lite.errors import UsageError, log
+from tfagents_lite.hardware import prefer_onednn
 from tfagents_lite.imports import name_of
 from tfagents_lite.runtime import animation, exported, files, launcher, strategies, trainer
 from tfagents_lite.runtime import checkpoint as checkpoints
@@ -55,6 +56,7 @@ def finished(logdir: Location) -> Run:
 def _start(
     agent: str, env: EnvLike | None, given: dict[str, Any]
 ) -> tuple[Job, Generator[Progress, None, None]]:
+    prefer_onednn()
     job, source = settings.resolve(agent, given if env is None else given | {"env": env})
     weights = None
     if job.config.init_from and not checkpoints.listed(

@@ -6,7 +6,10 @@ import contextlib
 import math
 import os
 import platform
+import sys
 from pathlib import Path
+
+_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
 def cores() -> int:
@@ -24,8 +27,31 @@ def available_memory() -> float:
     return min(limits)
 
 
-def native_bfloat16() -> bool:
+def _has(feature: str) -> bool:
     """False only where the CPU is known to lack it."""
-    if platform.system() != "Linux":
-        return True
-    return "bf16" in Path("/proc/cpuinfo").read_text()
+    return platform.system() != "Linux" or feature in Path("/proc/cpuinfo").read_text()
+
+
+def _x86() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def native_bfloat16() -> bool:
+    return _has("bf16")
+
+
+def prefer_onednn() -> None:
+    """TensorFlow leaves oneDNN off on CPUs that have only AVX2, where it trains 1.5 times as fast.
+
+    The choice is made for good when TensorFlow loads.
+    """
+    if _x86() and "tensorflow" not in sys.modules:
+        os.environ.setdefault(_ONEDNN, "1")
+
+
+def slow_on_one_image() -> bool:
+    """Whether oneDNN may be on without AVX-512. It then convolves a batch of exactly one with its
+    reference code, which is hundreds of times slower."""
+    if not _x86() or (platform.system() == "Linux" and _has("avx512f")):
+        return False
+    return os.environ.get(_ONEDNN, "1" if _has("avx_vnni") else "0") != "0"

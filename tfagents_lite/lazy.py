@@ -10,7 +10,6 @@ import contextlib
 import gc
 import importlib
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Iterator
@@ -39,9 +38,6 @@ def _load(name: str) -> Any:
     # Whoever sets the log level wants to read the logs.
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     os.environ.setdefault("KERAS_BACKEND", "tensorflow")  # Whatever keras.json prefers.
-    if platform.machine().lower() in ("x86_64", "amd64"):
-        # TensorFlow leaves oneDNN off on CPUs that have only AVX2, where it is still the faster.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     collecting = gc.isenabled()
     gc.disable()  # Collections take a third of the import time and find nothing.
     try:

@@ -6,6 +6,8 @@ from PIL import Image
 import tfagents_lite
 from tests.helpers import assert_same, build
 from tfagents_lite import UsageError
+from tfagents_lite.lazy import tf
+from tfagents_lite.runtime import exported
 from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
 from tfagents_lite.runtime.serving import Served
 
@@ -49,3 +51,16 @@ def test_gif_and_window(maze_run, tmp_path, monkeypatch):
 def test_an_env_with_other_spaces_is_refused(maze_run):
     with pytest.raises(UsageError, match="other observations"):
         tfagents_lite.evaluate(maze_run, "CartPole-v1")
+
+
+@pytest.mark.parametrize("explore", [False, True])
+def test_a_lone_image_gives_the_same_answer_when_served_twice(maze_run, monkeypatch, explore):
+    picture, answers = tfagents_lite.make_env(maze_run).reset(seed=0)[0], []
+    for slow in (False, True):
+        monkeypatch.setattr(exported, "slow_on_one_image", lambda slow=slow: slow)
+        policy = tfagents_lite.load_policy(maze_run, explore=explore)
+        answers.append({"actions": [policy(picture) for _ in range(5)], **policy.outputs})
+    assert_same(*answers, atol=1e-5)
+    batch = exported.never_alone(lambda x: {"rows": tf.fill([len(x)], len(x))})
+    assert batch(x=tf.zeros([1, 4, 4]))["rows"].numpy().tolist() == [2]
+    assert batch(x=tf.zeros([1, 4]))["rows"].numpy().tolist() == [1]

@@ -43,7 +43,8 @@ def denoise_plane(run: Callable[..., Any], plane: Array) -> tuple[Array, Array]:
     """One channel [H, W] in its own dtype, and its action maps [steps, H, W]."""
     white, (height, width) = np.iinfo(plane.dtype).max, plane.shape
     result, actions = np.empty_like(plane), np.empty((STEPS, height, width), np.uint8)
-    for top, left in itertools.product(range(0, height, TILE), range(0, width, TILE)):
+    tiles = list(itertools.product(range(0, height, TILE), range(0, width, TILE)))
+    for top, left in tqdm(tiles, unit="tile", leave=False, delay=3, disable=None):
         above, before = min(top, MARGIN), min(left, MARGIN)
         seen = plane[top - above : top + TILE + MARGIN, left - before : left + TILE + MARGIN]
         too_small = [(0, max(filters.RADIUS + 1 - side, 0)) for side in seen.shape]
@@ -120,12 +121,12 @@ def denoise(
     if "denoise" not in model.signatures:
         raise UsageError(f"--logdir={asked.logdir} cannot denoise. Train with train_pixel_a3c.")
     random = np.random.default_rng(asked.seed)
+    serve = exported.never_alone(model.signatures["denoise_sample" if asked.explore else "denoise"])
 
     def run(image: Any) -> Any:
         if not asked.explore:
-            return model.signatures["denoise"](image=image)
-        seed = tf.constant(random.integers(2**31, size=2, dtype=np.int32))
-        return model.signatures["denoise_sample"](image=image, seed=seed)
+            return serve(image=image)
+        return serve(image=image, seed=tf.constant(random.integers(2**31, size=2, dtype=np.int32)))
 
     unread = []
     for source, target in tqdm(targets.items(), unit="file", disable=None):

@@ -15,6 +15,7 @@ from tfagents_lite.lazy import silenced, tf
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.control import tree_map
 from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.runtime.exported import Signature, never_alone
 from tfagents_lite.types import Array, Tensor
 
 Watcher = Callable[[Array], bool]  # Takes a frame, and says whether it wants more.
@@ -63,7 +64,7 @@ class Evaluator:
 
     def __init__(
         self,
-        serve: Callable[..., dict[str, Tensor]],
+        serve: Signature,
         state_size: int,
         source: EnvSource,
         episodes: int,
@@ -85,7 +86,7 @@ class Evaluator:
         self._warned = self._cannot_render = False
 
         def move() -> tuple[Tensor, dict[str, Tensor]]:
-            outputs = serve(**tree_map(tf.convert_to_tensor, self._inputs))
+            outputs = never_alone(serve)(**tree_map(tf.convert_to_tensor, self._inputs))
             step = self._env.packed_step(outputs["action"])
             self._set(**step.observation, reward=step.signals[0], state=outputs.get("state"))
             if explore:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,25 @@ import numpy as np
 
 from tfagents_lite.envs.spaces import MASK, Spaces
 from tfagents_lite.errors import UsageError
+from tfagents_lite.hardware import slow_on_one_image
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.export import ABOUT
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.types import Array, Step, Tensor
+
+Signature = Callable[..., dict[str, Tensor]]
+
+
+def never_alone(serve: Signature) -> Signature:
+    """`serve`, giving it a lone image twice where the CPU is much quicker with two."""
+
+    def paired(**inputs: Tensor) -> dict[str, Tensor]:
+        if not any(len(x.shape) > 2 and x.shape[0] == 1 for x in inputs.values()):
+            return serve(**inputs)
+        twice = {name: x if name == "seed" else tf.concat([x, x], 0) for name, x in inputs.items()}
+        return {name: x[:1] for name, x in serve(**twice).items()}
+
+    return paired if slow_on_one_image() else serve
 
 
 def load(path: Path) -> tuple[Any, Spaces, int]:
@@ -48,7 +63,7 @@ class Behaviour:
 
     def __call__(self, step: Step, state: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         memory = {"reward": step.reward, "state": state} if self.state_size else {}
-        outputs = self._model.signatures["sample"](
+        outputs = never_alone(self._model.signatures["sample"])(
             **step.observation, **memory, seed=tf.cast(seed, tf.int32)
         )
         action = tf.ensure_shape(outputs["action"], [state.shape[0], *outputs["action"].shape[1:]])
@@ -63,7 +78,9 @@ class LoadedPolicy:
 
     def __init__(self, path: Path, explore: bool = False, seed: int = 0) -> None:
         self._model, self._spaces, self._state_size = load_acting(path)
-        self._signature = self._model.signatures["sample" if explore else "serving_default"]
+        self._signature = never_alone(
+            self._model.signatures["sample" if explore else "serving_default"]
+        )
         self._random = np.random.default_rng(seed) if explore else None
         self._state: Array | None = None
         self.outputs: dict[str, Array] = {}

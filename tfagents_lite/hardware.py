@@ -49,9 +49,9 @@ def prefer_onednn() -> None:
         os.environ.setdefault(_ONEDNN, "1")
 
 
-def slow_on_one_image() -> bool:
-    """Whether oneDNN may be on without AVX-512. It then convolves a batch of exactly one with its
-    reference code, which is hundreds of times slower."""
+def onednn_without_avx512() -> bool:
+    """Whether that may be so. oneDNN then uses its reference code, hundreds of times slower, to
+    convolve a batch of exactly one and to differentiate a dilated kernel."""
     if not _x86() or (platform.system() == "Linux" and _has("avx512f")):
         return False
     return os.environ.get(_ONEDNN, "1" if _has("avx_vnni") else "0") != "0"

@@ -57,7 +57,7 @@ def test_an_env_with_other_spaces_is_refused(maze_run):
 def test_a_lone_image_gives_the_same_answer_when_served_twice(maze_run, monkeypatch, explore):
     picture, answers = tfagents_lite.make_env(maze_run).reset(seed=0)[0], []
     for slow in (False, True):
-        monkeypatch.setattr(exported, "slow_on_one_image", lambda slow=slow: slow)
+        monkeypatch.setattr(exported, "onednn_without_avx512", lambda slow=slow: slow)
         policy = tfagents_lite.load_policy(maze_run, explore=explore)
         answers.append({"actions": [policy(picture) for _ in range(5)], **policy.outputs})
     assert_same(*answers, atol=1e-5)

@@ -289,7 +289,7 @@ class Agent:
 
     def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
         """The first env's image, what an episode makes of it, and each step's actions."""
-        image = step.observation[NOISY][:1]
+        image = step.observation[NOISY][:2]  # One alone can be far slower.
         made = self._policy.denoise(image)
         maps = tf.gather(filters.COLOURS / 255, tf.cast(made["actions"][0], tf.int32))
         panels = [x[0] * tf.ones([3]) for x in (image, made["image"])] + tf.unstack(

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.hardware import onednn_without_avx512
 from tfagents_lite.lazy import keras, tf
 from tfagents_lite.types import Tensor
 
 
 @functools.cache
 def _differentiates_dilation() -> bool:
-    """Whether the device has a kernel for that. A CPU has one only with oneDNN."""
+    """Whether the device does that at speed. A CPU needs oneDNN and AVX-512."""
+    if onednn_without_avx512():
+        return False
     with tf.init_scope():
         try:
             shape, pixel = [1, 1, 1, 1], tf.zeros([1, 1, 1, 1])

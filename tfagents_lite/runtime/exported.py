@@ -11,7 +11,7 @@ import numpy as np
 
 from tfagents_lite.envs.spaces import MASK, Spaces
 from tfagents_lite.errors import UsageError
-from tfagents_lite.hardware import slow_on_one_image
+from tfagents_lite.hardware import onednn_without_avx512
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.export import ABOUT
 from tfagents_lite.runtime.folder import RunFolder
@@ -29,7 +29,7 @@ def never_alone(serve: Signature) -> Signature:
         twice = {name: x if name == "seed" else tf.concat([x, x], 0) for name, x in inputs.items()}
         return {name: x[:1] for name, x in serve(**twice).items()}
 
-    return paired if slow_on_one_image() else serve
+    return paired if onednn_without_avx512() else serve
 
 
 def load(path: Path) -> tuple[Any, Spaces, int]:

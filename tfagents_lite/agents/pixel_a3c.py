@@ -255,10 +255,11 @@ class Agent:
         for t in range(length):
             hidden = policy.hidden(state, batch["first"][t])
             row, guess, state = policy.decide(branch[t], changes[t], hidden)
-            logits.append(row)
-            guesses.append(guess)
-        # Not inside `fuse`: oneDNN mixes up the biases of layers whose gradients leave one op.
-        logits, guesses = tf.stack(logits), tf.stack(guesses)
+            logits.append(row[None])
+            guesses.append(guess[None])
+        # Neither `tf.stack` nor inside `fuse`: oneDNN mixes up the biases of convolutions whose
+        # gradients leave one op, differently in each trace.
+        logits, guesses = tf.concat(logits, 0), tf.concat(guesses, 0)
 
         # After whole episodes the last discount is 0, and the last value goes unused.
         target = self.returns(

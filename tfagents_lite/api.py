@@ -196,12 +196,13 @@ def evaluate(
         else:
             serve = exporter.rebuild(job, folder.weights(asked.checkpoint).tensors)
             state_size = serve.state_size
+        watched = bool(window or asked.gif)
         evaluator = Evaluator(
             serve, state_size, source, asked.episodes, job.config.eval_max_steps,
-            explore=asked.explore, widest=1 if window else None,
+            explore=asked.explore, render=watched, widest=1 if window else None,
         )  # fmt: skip
         stack.callback(evaluator.close)
-        result = evaluator(asked.seed, watch if window or asked.gif else None)
+        result = evaluator(asked.seed, watch if watched else None)
     if images:
         files.write_bytes(Path(asked.gif), animation.gif(images, source.fps))
     elif asked.gif:

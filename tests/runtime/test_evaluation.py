@@ -1,11 +1,14 @@
 import contextlib
 
+import gymnasium as gym
 import pytest
 from PIL import Image
 
 import tfagents_lite
 from tests.helpers import assert_same, build
 from tfagents_lite import UsageError
+from tfagents_lite.config import EnvConfig
+from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime import exported
 from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
@@ -30,6 +33,18 @@ def test_short_episodes_are_not_favoured():
 def test_an_endless_env_is_cut_at_the_cap_with_a_notice(caplog):
     assert evaluate("Endless", 3, cap=40) == Evaluation((40,) * 3, (40,) * 3, cut=3)
     assert "cap of 40 steps" in caplog.text
+
+
+@pytest.mark.parametrize(("render", "modes"), [(True, ["rgb_array", None]), (False, [None] * 2)])
+def test_only_an_env_that_may_be_drawn_has_a_render_mode(render, modes):
+    given = []
+
+    def make(render_mode=None):
+        given.append(render_mode)
+        return gym.make("CartPole-v1", render_mode=render_mode)
+
+    EnvSource(EnvConfig(env="spy"), make).batch(2, render).close()
+    assert given[-2:] == modes
 
 
 @pytest.mark.parametrize(("count", "t"), [(2, 12.706), (10, 2.262), (12, 2.201), (100, 1.984)])

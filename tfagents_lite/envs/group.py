@@ -43,9 +43,9 @@ def _number(reward: Any) -> float:
 class Group:
     """Gymnasium envs that reset on the step after their last, each episode with its own seed."""
 
-    def __init__(self, make: Callable[[], gym.Env], spaces: Spaces, indices: range) -> None:
+    def __init__(self, make: Callable[[int], gym.Env], spaces: Spaces, indices: range) -> None:
         self._spaces, self._indices = spaces, indices
-        self._envs = [make() for _ in indices]
+        self._envs = [make(index) for index in indices]
         self._episodes = [_Episode(-1) for _ in indices]
         self._seed = 0
         self._discrete = spaces.actions.kind == "Discrete"

@@ -136,10 +136,16 @@ class EnvSource:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
 
     def batch(self, size: int, render: bool = False) -> Env:
-        make = functools.partial(make_single, self.config, self._maker, render)
+        """With `render` the first env can be drawn. A render mode can slow an env many times over,
+        even if nothing is drawn: LunarLander then simulates its exhaust."""
+        config, maker = self.config, self._maker
+
+        def make(index: int) -> gym.Env:
+            return make_single(config, maker, render and index == 0)
+
         envs: Any
         if self.compiled:
-            return CompiledBatch(make().unwrapped, self.spaces, size, self.time_limit)  # type: ignore[arg-type]
+            return CompiledBatch(make(0).unwrapped, self.spaces, size, self.time_limit)  # type: ignore[arg-type]
         if self.atari and not self.config.wrappers:
             envs = atari.Atari(self._target, self.config, size, film=render)
         elif self.config.env_workers:

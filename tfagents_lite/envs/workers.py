@@ -30,12 +30,12 @@ def keep_private(pipe: Any) -> None:
         os.set_inheritable(pipe.fileno(), False)
 
 
-def _serve(pipe: Any, make: Callable[[], gym.Env], spaces: Spaces, indices: range) -> None:
+def _serve(pipe: Any, make: Any, spaces: Spaces, indices: range) -> None:
     # The trainer handles signals and then closes the pipe, which also happens if it is killed.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     keep_private(pipe)
-    group = Group(make, spaces, indices)
+    group = Group(make.fn, spaces, indices)
     with contextlib.closing(group), contextlib.suppress(EOFError, ConnectionError):
         while True:
             method, args = pipe.recv()
@@ -58,7 +58,9 @@ def _join(steps: Sequence[Step]) -> Step:
 class Workers:
     """A `Group` in several processes. Results do not depend on how many."""
 
-    def __init__(self, make: Callable[[], gym.Env], spaces: Spaces, size: int, count: int) -> None:
+    def __init__(
+        self, make: Callable[[int], gym.Env], spaces: Spaces, size: int, count: int
+    ) -> None:
         context = multiprocessing.get_context("spawn")  # A fork after TensorFlow starts can hang.
         self._shares = [
             range(p[0], p[-1] + 1) for p in np.array_split(range(size), min(count, size))
@@ -66,7 +68,7 @@ class Workers:
         self._pipes, self._processes = [], []
         for share in self._shares:
             ours, theirs = context.Pipe()
-            args = (theirs, CloudpickleWrapper(make), spaces, share)
+            args = (theirs, CloudpickleWrapper(make), spaces, share)  # type: ignore[arg-type]
             process = context.Process(target=_serve, args=args, daemon=True)
             process.start()
             theirs.close()

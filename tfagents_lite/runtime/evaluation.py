@@ -71,12 +71,13 @@ class Evaluator:
         cap: int,
         *,
         explore: bool = False,
+        render: bool = False,
         widest: int | None = None,
     ) -> None:
         self._source, self._episodes, self._cap = source, episodes, source.time_limit or cap
         rounds = math.ceil(episodes / (widest or (128 if source.compiled else 32)))
         self._size = size = math.ceil(episodes / rounds)
-        self._env = source.batch(size, render=True)
+        self._env = source.batch(size, render)
         inputs = source.spaces.zeros(size)
         if state_size:
             inputs |= {"reward": np.zeros(size, "f4"), "state": np.zeros((size, state_size), "f4")}

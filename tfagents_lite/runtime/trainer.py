@@ -210,9 +210,9 @@ class _Trainer:
         config, steps, row = self._config, self._learner.steps, {}
         if config.eval_episodes and self._replicas.chief:
             if self._evaluator is None:
-                served, episodes = self._served, config.eval_episodes
+                served, episodes, cap = self._served, config.eval_episodes, config.eval_max_steps
                 self._evaluator = Evaluator(
-                    served, served.state_size, self._source, episodes, config.eval_max_steps
+                    served, served.state_size, self._source, episodes, cap, render=True
                 )
                 self._stack.callback(self._evaluator.close)
             try:

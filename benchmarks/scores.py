@@ -72,8 +72,10 @@ def main() -> None:
         }
     table = []
     for task in tasks:
-        centre, low, high = (float(finals[task][name] or "nan") for name in ("iqm", "low", "high"))
-        ours = f"{centre:.0f} ({low:.0f} to {high:.0f})"
+        row = finals[task]
+        ours = f"{float(row['iqm']):.0f}"
+        if row["low"]:  # One seed has no interval.
+            ours += f" ({float(row['low']):.0f} to {float(row['high']):.0f})"
         table.append([task[1], task[0], ours, f"{TASKS[task][0]}k", TASKS[task][1]])
     print_table("Task | Agent | Final return (95% interval) | Steps | Published", table)
 

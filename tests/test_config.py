@@ -1,5 +1,6 @@
 import dataclasses
 
+import gymnasium as gym
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -72,6 +73,9 @@ def test_every_preset_is_a_valid_config(name):
         ),
         ("ppo", "CartPole-v1", {"preset": "tf1"}, "has the presets auto, none"),
         ("ppo", "CartPole-v1", {"gama": 1}, "Did you mean --gamma"),
+        ("ppo", "CartPole-v1", {"n_steps": 8}, "Did you mean --unroll_length"),
+        ("ppo", gym.make("CartPole-v1"), {}, "an id, a class or a function"),
+        ("ppo", "tests.toys.py:Toy", {}, "write tests.toys, without the .py"),
         ("ppo", "CartPole-v1", {"logdir": "run[1]"}, "square brackets"),
         ("a3c", "CartPole-v1", {"strategy": "mirrored"}, "--actors=1"),
         ("c51", "CartPole-v1", {"min_return": 200}, "below --max_return"),

@@ -102,6 +102,8 @@ def _convert(kind: Any, value: Any) -> Any:
             raise ValueError("expected true or false")
         return text in ("true", "1", "yes")
     if kind is str:
+        if hasattr(value, "reset") and hasattr(value, "step"):
+            raise ValueError("a run makes its own envs, so pass an id, a class or a function")
         if not isinstance(value, str | os.PathLike):
             raise ValueError("expected text")
         return os.path.expanduser(value)  # A shell leaves the ~ in --flag=~/path alone.

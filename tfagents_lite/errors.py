@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 log = logging.getLogger("tfagents_lite")
 
@@ -23,3 +23,18 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence that offers the nearest known word, or nothing."""
     near = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {prefix}{near[0]}?" if near else ""
+
+
+# What Stable-Baselines3 calls our options, where the spelling would not lead to them.
+_ALSO_CALLED = {
+    "n_steps": "unroll_length", "train_freq": "unroll_length", "n_epochs": "epochs",
+    "gradient_steps": "updates_per_unroll", "buffer_size": "replay_capacity",
+    "learning_starts": "warmup_steps", "ent_coef": "entropy_weight", "vf_coef": "value_weight",
+    "clip_range": "clip", "target_kl": "kl_stop", "tau": "target_rate", "lr": "learning_rate",
+    "target_update_interval": "target_period", "net_arch": "hidden_sizes",
+}  # fmt: skip
+
+
+def suggest_option(name: str, known: Collection[str]) -> str:
+    ours = _ALSO_CALLED.get(name, name)
+    return suggest(ours if ours in known else name, known, "--")

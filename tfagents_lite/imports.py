@@ -21,6 +21,8 @@ def import_module(name: str, flag: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
+        if error.name == name and name.endswith(".py"):
+            raise UsageError(f"--{flag}: write {name[:-3]}, without the .py.") from None
         raise UsageError(
             f"--{flag}: there is no module {error.name!r}. Install it, or run from its folder."
         ) from None

@@ -15,7 +15,7 @@ from tfagents_lite import agents
 from tfagents_lite.config import Config, EnvConfig, TeamConfig, offered, parse_option
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.errors import UsageError, log, suggest
+from tfagents_lite.errors import UsageError, log, suggest_option
 from tfagents_lite.hardware import available_memory, cores, native_bfloat16
 from tfagents_lite.imports import name_of
 from tfagents_lite.lazy import tf
@@ -41,7 +41,7 @@ def parsed(cls: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """Some of the options of `cls`, each converted and checked."""
     known = [field.name for field in offered(cls)]
     for name in given.keys() - known:
-        raise UsageError(f"There is no option --{name} here.{suggest(name, known, '--')}")
+        raise UsageError(f"There is no option --{name} here.{suggest_option(name, known)}")
     return {name: parse_option(cls, name, value) for name, value in given.items()}
 
 

@@ -51,6 +51,7 @@ def test_flags_as_people_type_them(tmp_path):
         ("train_ppo", ["--num_envs=0"], "--num_envs=0: must be at least 1"),
         ("train_ppo", ["--env_kwargs={size: 5}"], "--env_kwargs={size: 5}: not JSON"),
         ("train_ppo", ["--gama=1"], "Did you mean --gamma?"),
+        ("train_dqn", ["--buffer-size=1"], "Did you mean --replay_capacity?"),
         ("train_ppo", ["CartPole-v1"], "Unexpected argument"),
         ("train_ppo", ["--flagfile=nowhere"], "nowhere"),
         ("train_pop", [], "Did you mean train_"),

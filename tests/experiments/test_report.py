@@ -16,7 +16,7 @@ import tfagents_lite
 from tests.helpers import resolve
 from tfagents_lite import UsageError
 from tfagents_lite.cli import commands
-from tfagents_lite.experiments import curves
+from tfagents_lite.experiments import curves, trials
 from tfagents_lite.runtime.folder import RunFolder
 
 
@@ -84,6 +84,16 @@ def test_runs_are_grouped_by_task_and_settings(tmp_path, caplog):
     assert "1 (1 unfinished)" in page.read_text()
     assert Image.open(page.with_suffix(".png")).size == (1300, 680)
     assert [message.split(" ")[-1] for message in caplog.messages] == ["out."] * 3
+
+
+def test_a_pruned_trial_is_shown_as_unfinished(tmp_path):
+    record = trials.Record(tmp_path, {})
+    for gamma in (0.9, 0.5):
+        write_run(tmp_path / f"{gamma}/seed0", [0, gamma], gamma=gamma)
+        record.add(str(gamma), {"gamma": gamma}).pruned = gamma == 0.5
+    record.write()
+    page = tfagents_lite.report(tmp_path, output=tmp_path / "out")
+    assert [row["unfinished"] for row in table(page)] == ["0", "1"]
 
 
 def test_names_stay_text(tmp_path):

@@ -91,6 +91,7 @@ def test_channels_first_pixels_stay_where_they_are():
         ({"torso": "resnet"}, "needs images"),
         ({"network": lambda: "model"}, "must return a Keras"),
         ({"network": lambda: keras.layers.Conv2D(1, 3)}, "cannot read a batch of shape"),
+        ({"network": lambda shape: keras.Input({"a": shape})}, "could not be built for the shape"),
         ({"network": keras.layers.Dense(2)}, "a new model at each call"),
         ({"network": functools.cache(lambda: keras.layers.Dense(2))}, "a new model at each call"),
         ({"network": lambda: keras.layers.Dense(2, kernel_regularizer="l2")}, "regularizers"),

@@ -103,6 +103,8 @@ def test_litert_takes_every_kind_of_observation(agent, box, tmp_path):
 
 def test_a_loaded_policy_keeps_its_state_until_reset(maze_run):
     policy, env = tfagents_lite.load_policy(maze_run), tfagents_lite.make_env(maze_run)
+    with pytest.raises(tfagents_lite.UsageError, match="pass only the first"):
+        policy(env.reset())
     observation, values = env.reset(seed=0)[0], []
     for fresh in (True, False, True):
         if fresh:

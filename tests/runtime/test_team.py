@@ -71,9 +71,11 @@ def test_what_cannot_be_played_is_refused(agent, env, options, message):
 
 def test_pettingzoos_own_pong_is_shrunk_and_gives_a_finite_update():
     env = "pettingzoo.butterfly.cooperative_pong.cooperative_pong:parallel_env"
-    parts = build("a2c", env, num_envs=1, unroll_length=2, torso="unreal", initializer="fan_in")
-    before = parts.weights()
-    parts.agent.learn(parts.collect(), np.uint64(0))
+    options = dict(num_envs=1, unroll_length=2, torso="unreal", initializer="fan_in")
+    parts = build("a2c", env, env_kwargs={"render_mode": "rgb_array"}, **options)
+    before, unroll = parts.weights(), parts.collect()
+    parts.agent.learn(unroll, np.uint64(0))
+    assert np.max(unroll.steps.observation["player_0_observation"]) > 100, "paddles are drawn"
     assert parts.source.spaces.players[0].spaces.fields[0].shape == (84, 84, 3)
     assert all(np.isfinite(x).all() for x in parts.weights().values())
     assert any((before[name] != x).any() for name, x in parts.weights().items())

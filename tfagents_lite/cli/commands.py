@@ -40,8 +40,9 @@ def _next_steps(run: api.Run, prefix: str, agent: str = "") -> str:
         "pixel_a3c": f"{prefix}denoise --logdir={logdir} --input=noisy.png --output=denoised",
         "vae": f"saved_model_cli show --dir={shlex.quote(str(run.export))} --all",
     }.get(agent, f"{prefix}evaluate --logdir={logdir} --gif=episode.gif")
+    what = "the" if (run.export / "saved_model.pb").exists() else "each player's"
     return (
-        f"Everything is in {run.logdir}, and the SavedModel is in {run.export}. Next:\n"
+        f"Everything is in {run.logdir}, and {what} SavedModel is in {run.export}. Next:\n"
         f"  tensorboard --logdir={logdir}\n  {use}"
     )
 

@@ -13,7 +13,7 @@ from typing import Any
 from absl import flags
 
 from tfagents_lite.config import as_text, offered, option_types
-from tfagents_lite.errors import UsageError, suggest
+from tfagents_lite.errors import UsageError, suggest_option
 
 
 def parse(classes: Sequence[type], argv: Sequence[str], rest: str = "") -> dict[str, Any]:
@@ -32,7 +32,7 @@ def parse(classes: Sequence[type], argv: Sequence[str], rest: str = "") -> dict[
         words = [re.sub(r"(?<=^--)[\w-]+", lambda m: _spelt(m[0], values), word) for word in words]
         stray = values(["", *words])[1:]
     except flags.UnrecognizedFlagError as error:
-        hint = suggest(error.flagname, values, "--") or " See --help."
+        hint = suggest_option(error.flagname, list(values)) or " See --help."
         raise UsageError(f"This command has no flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise UsageError(str(error)) from None

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.lazy import tf
+from tfagents_lite.lazy import silenced, tf
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, tree_map, widen
 from tfagents_lite.types import Array, Key, Packed, Step, Tensor
@@ -145,7 +145,8 @@ class CompiledBatch:
         return Step(observation, reward, age == 0, last, terminal)
 
     def render(self) -> Array | None:
-        return self._env.draw(take(tree_map(lambda v: v.numpy(), self._state), 0))
+        with silenced():  # SDL complains when there is no display.
+            return self._env.draw(take(tree_map(lambda v: v.numpy(), self._state), 0))
 
     def drain_info(self) -> dict[str, float]:
         return {}

@@ -14,6 +14,7 @@ import numpy as np
 from tfagents_lite.envs.checks import FieldCheck
 from tfagents_lite.envs.spaces import MASK, Spaces, leaves
 from tfagents_lite.errors import TrainingError, UsageError
+from tfagents_lite.lazy import silenced
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.types import Array, Step
 
@@ -173,7 +174,8 @@ class Group:
         able = env.render_mode == "rgb_array" and "rgb_array" in env.metadata.get(
             "render_modes", ()
         )
-        return env.render() if able else None
+        with silenced():  # SDL complains when there is no display.
+            return env.render() if able else None
 
     def close(self) -> None:
         for env in self._envs:

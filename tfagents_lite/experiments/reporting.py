@@ -16,7 +16,7 @@ import numpy as np
 from tfagents_lite import agents, api, settings
 from tfagents_lite.config import Options, as_text, offered, option, options
 from tfagents_lite.errors import UsageError, log, suggest
-from tfagents_lite.experiments import curves, pages
+from tfagents_lite.experiments import curves, pages, trials
 from tfagents_lite.runtime import files
 from tfagents_lite.runtime.folder import RunFolder
 
@@ -47,10 +47,7 @@ class _Run(NamedTuple):
     folder: RunFolder
     settings: dict[str, Any]
     rows: list[dict[str, Any]]
-
-    @property
-    def finished(self) -> bool:
-        return bool(self.rows) and (self.folder.finished_at() or 0) >= self.rows[-1]["step"]
+    finished: bool
 
 
 def _folders(path: Path) -> Iterator[Path]:
@@ -78,7 +75,9 @@ def _load(paths: Sequence[api.Location]) -> Iterator[_Run]:
             log.warning("%s cannot be read, and is left out: %s", folder.path, error)
         else:
             values = {"agent": job.agent} | dataclasses.asdict(job.config)
-            yield _Run(folder, values, curves.read_rows(folder))
+            rows = curves.read_rows(folder)
+            ended = bool(rows) and (folder.finished_at() or 0) >= rows[-1]["step"]
+            yield _Run(folder, values, rows, ended and not trials.was_pruned(folder.path))
 
 
 def _grouped(runs: Sequence[_Run], names: Any) -> list[list[_Run]]:

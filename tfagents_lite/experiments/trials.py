@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -41,6 +42,15 @@ def folder_name(setting: Mapping[str, Any]) -> str:
     text = ",".join(f"{name}={as_text(value)}" for name, value in sorted(setting.items()))
     safe = re.sub(r"[^\w.,=+-]", "_", text, flags=re.ASCII)[:120]
     return (safe or "default") if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
+
+
+def was_pruned(run: Path) -> bool:
+    """Whether the run in this folder belongs to a trial that its sweep gave up."""
+    trial = run.resolve().parent
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        trials = json.loads((trial.parent / RECORD).read_bytes())["trials"]
+        return any(t["pruned"] for t in trials if t["name"] == trial.name)
+    return False
 
 
 class Record:

@@ -154,7 +154,10 @@ def _build_custom(make: Callable[..., Any], shapes: dict[str, tuple[int, ...]]) 
         raise UsageError(anew)
     parameters = inspect.signature(make).parameters.values()
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    torso = make(shape) if required else make()
+    try:
+        torso = make(shape) if required else make()
+    except (ValueError, TypeError, KeyError) as error:
+        raise UsageError(f"--network could not be built for the shape {shape}: {error}") from error
     if not isinstance(torso, keras.layers.Layer):
         raise UsageError(f"--network must return a Keras 3 layer or model, not {type(torso)}.")
     if torso in _CUSTOM:  # Or a target network, say, would be the trained one.

@@ -11,7 +11,8 @@ import numpy as np
 
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.errors import Aborted, TrainingError, log
-from tfagents_lite.lazy import silenced, tf
+from tfagents_lite.imports import install_hint
+from tfagents_lite.lazy import tf
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.control import tree_map
 from tfagents_lite.ops.keys import derive_seed
@@ -198,11 +199,12 @@ class Evaluator:
         frame = None
         if not self._cannot_render:
             try:
-                with silenced():  # SDL complains when there is no display.
-                    frame = self._env.render()
+                frame = self._env.render()
             except Exception as error:  # A missing animation must not end a run.
                 self._cannot_render = True
-                log.warning("The env cannot be drawn for an animation: %s", error)
+                lacking = f"it needs the render extra. {install_hint('render')}"
+                why = lacking if "classic-control" in str(error) else error
+                log.warning("The env cannot be drawn for an animation: %s", why)
         if frame is None and (field := self._source.spaces.picture):
             picture = as_picture(field, self._inputs[field.name][0]).numpy()[0]
             picture = picture if picture.shape[-1] == 3 else picture[..., -1:]

@@ -100,7 +100,14 @@ class LoadedPolicy:
         for field in self._spaces.fields:
             if field.name == MASK and MASK not in (info or {}):
                 raise UsageError("This policy needs the env's action mask: pass info=info.")
-            value = np.asarray(field.read(observation, info or {}), field.dtype)
+            read = field.read(observation, info or {})
+            try:
+                value = np.asarray(read, field.dtype)
+            except (TypeError, ValueError):
+                raise UsageError(
+                    f"{field.name} is no array of numbers. reset() gives an observation and an "
+                    "info: pass only the first."
+                ) from None
             single = value.shape == field.shape
             if not single and value.shape[1:] != field.shape:
                 raise UsageError(

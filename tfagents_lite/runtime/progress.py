@@ -33,6 +33,7 @@ class NoticeHandler(logging.Handler):
 
 def _describe(progress: Progress) -> str:
     returns = {"return": progress.mean_return, "eval": progress.eval_mean_return}
+    returns["error"] = progress.metrics.get("held_out/error")
     parts = [f"{name} {value:.4g}" for name, value in returns.items() if value is not None]
     if progress.steps_per_second:
         left = max(progress.total_steps - progress.steps, 0) / progress.steps_per_second

@@ -27,6 +27,8 @@ class Config(QConfig):
 PRESETS: dict[str, dict[str, Any]] = dqn.TUNED | {
     "atari": dqn.TUNED["atari"] | dict(quantiles=200),
     "CartPole-v1": dqn.TUNED["CartPole-v1"] | dict(quantiles=10, learning_rate=2.3e-3),
+    # The quantile loss moves a value no faster for a larger error, and a landing pays 100.
+    "LunarLander-v3": dict(normalize_returns=True),
 }
 # fmt: on
 

@@ -59,7 +59,7 @@ PRESETS: dict[str, dict[str, Any]] = {
                   clip_rewards=True, terminal_on_life_loss=True, total_steps=10_000_000),
     "continuous": dict(unroll_length=256, epochs=10, batch_size=128, learning_rate=3e-4,
                        entropy_weight=0.0, total_steps=1_000_000),
-    "CartPole-v1": dict(unroll_length=32, epochs=10, gamma=0.98, gae_lambda=0.9, anneal_clip=True,
+    "CartPole-v1": dict(unroll_length=32, epochs=10, gae_lambda=0.9, anneal_clip=True,
                         entropy_weight=0.0, total_steps=100_000, eval_episodes=30),
     "Acrobot-v1": dict(total_steps=200_000, eval_episodes=30),
     "MountainCar-v0": dict(num_envs=16, unroll_length=16, epochs=4, gae_lambda=0.98,

@@ -25,10 +25,10 @@ class Config(QConfig):
 
 
 PRESETS: dict[str, dict[str, Any]] = dqn.TUNED | {
+    # The quantile loss pulls no harder on a larger error, so large returns are learned slowly.
+    "vector": dqn.TUNED["vector"] | dict(normalize_returns=True),
     "atari": dqn.TUNED["atari"] | dict(quantiles=200),
     "CartPole-v1": dqn.TUNED["CartPole-v1"] | dict(quantiles=10, learning_rate=2.3e-3),
-    # The quantile loss moves a value no faster for a larger error, and a landing pays 100.
-    "LunarLander-v3": dict(normalize_returns=True),
 }
 # fmt: on
 

@@ -43,7 +43,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "CartPole-v1": dict(eval_episodes=30),
     "MountainCar-v0": dict(entropy_weight=0.02, total_steps=1_000_000, eval_episodes=30),
     "LunarLander-v3": dict(num_envs=8, gamma=0.995, entropy_weight=0.0, eval_episodes=30),
-    "Pendulum-v1": dict(gamma=0.9, gae_lambda=0.9, total_steps=1_000_000),
+    "Pendulum-v1": dict(gamma=0.95, gae_lambda=0.9, entropy_weight=0.01, activation="relu",
+                        total_steps=1_000_000),
 }
 # fmt: on
 

@@ -1,6 +1,6 @@
 """Tests UNREAL's claim on the random maze: no auxiliary task, each alone, and all three.
 
-    python -m benchmarks.ablation [--steps=300000] [--seeds=0,1,2] [--logdir=runs/ablation]
+    python -m benchmarks.ablation [--steps=500000] [--seeds=0,1,2] [--logdir=runs/ablation]
 
 It is one sweep and one report. The same command resumes.
 """
@@ -16,7 +16,7 @@ CHOICES = [(), *((task,) for task in TASKS), TASKS]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=300_000)
+    parser.add_argument("--steps", type=int, default=500_000)
     parser.add_argument("--seeds", default="0,1,2")
     parser.add_argument("--logdir", type=Path, default=Path("runs/ablation"))
     args = parser.parse_args()

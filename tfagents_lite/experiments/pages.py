@@ -73,7 +73,7 @@ def _chart(figure: Any, panel: Panel) -> None:
         for axes, (places, (line, *ends)) in zip(curves, series.bands.values(), strict=True):
             axes.plot(places, line, color=colour, marker="o" if len(places) == 1 else "")
             axes.fill_between(places, *ends, color=colour, alpha=0.15, linewidth=0)
-        finals.plot([low, high], [number] * 2, color=colour, linewidth=7, alpha=0.35)
+        finals.hlines(number, low, high, color=colour, linewidth=7, alpha=0.35)
         finals.plot(centre, number, "o", color=colour)
     for axes, name in zip(curves, AXES, strict=True):
         axes.set(xlabel=name, ylabel=_wrapped(panel.metric, 40), xlim=(0, None))

@@ -47,12 +47,14 @@ PRESETS: dict[str, dict[str, Any]] = {
                            learning_rate=2e-3, epsilon_repeat=0.95, epsilon_end=0.01,
                            warmup_steps=10_000, total_steps=150_000, eval_episodes=30,
                            eval_every=10_000),
+    "LunarLander-v3": dict(normalize_returns=True, gamma=0.995, n_step=5),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,
                 optimizer_epsilon=1e-10, learning_rate=2.5e-4, max_grad_norm=0.0, batch_size=64,
                 replay_capacity=3_000, warmup_steps=64, target_period=100),
 }
 # fmt: on
-TUNED = {name: preset for name, preset in PRESETS.items() if name != "tf1"}
+# What the distributional agents start from. The other two presets are for this agent alone.
+TUNED = {name: preset for name, preset in PRESETS.items() if name not in ("tf1", "LunarLander-v3")}
 
 
 class Expected:

@@ -38,10 +38,10 @@ def test_lists_and_scientific_notation():
 
 
 def test_flags_beat_presets_and_presets_beat_defaults():
-    assert resolve("ppo", "CartPole-v1", preset="none")[0].config.gamma == 0.99
-    assert resolve("ppo", "CartPole-v1")[0].config.gamma == 0.98
-    assert resolve("ppo", "lite/CartPole-v1")[0].config.gamma == 0.98
-    assert resolve("ppo", "CartPole-v1", gamma=0.5)[0].config.gamma == 0.5
+    assert resolve("ppo", "CartPole-v1", preset="none")[0].config.gae_lambda == 0.95
+    assert resolve("ppo", "CartPole-v1")[0].config.gae_lambda == 0.9
+    assert resolve("ppo", "lite/CartPole-v1")[0].config.gae_lambda == 0.9
+    assert resolve("ppo", "CartPole-v1", gae_lambda=0.5)[0].config.gae_lambda == 0.5
 
 
 @pytest.mark.parametrize("name", agents.names())

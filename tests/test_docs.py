@@ -37,7 +37,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
         path = page.parent / target if target else page
         assert path.exists(), target
         titles = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
-        assert not anchor or anchor in [t.lower().replace(" ", "-") for t in titles], anchor
+        anchors = [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+        assert not anchor or anchor in anchors, anchor
     for name, rest in re.findall(r"^python -m bin\.([a-z0-9_]+) (.*)", text, re.M):
         command = commands.find(name)
         given = command.parse(shlex.split(rest, comments=True))

@@ -13,7 +13,7 @@ from tests import toys
 from tests.helpers import assert_same, logged, saved, train
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.errors import Aborted
-from tfagents_lite.runtime import checkpoint
+from tfagents_lite.runtime import checkpoint, files
 from tfagents_lite.runtime.evaluation import Evaluator
 from tfagents_lite.runtime.folder import RunFolder
 
@@ -91,6 +91,36 @@ def test_another_run_cannot_take_the_folder(original, agent, options, message):
     with pytest.raises(UsageError, match=message):
         tfagents_lite.train(agent, logdir=original, **options)
     assert contents(original.logdir) == before
+
+
+@pytest.mark.parametrize("in_a_run", [False, True])
+@pytest.mark.parametrize(
+    "theirs", ["checkpoints/best-100/model.pt", "checkpoints/step-7/model.pt", "checkpoints/best-1"]
+)
+def test_someone_elses_checkpoint_is_refused_and_kept(theirs, in_a_run, copy, tmp_path):
+    folder = copy if in_a_run else tmp_path / "theirs"
+    (folder / theirs).parent.mkdir(parents=True, exist_ok=True)
+    (folder / theirs).write_text("weeks of work")
+    before = contents(folder)
+    with pytest.raises(UsageError, match=r"holds checkpoints.(best|step)-\d+, which is not"):
+        train("dqn", "tests.toys:Counter", folder, **DQN | {"total_steps": 400})
+    assert contents(folder) == before
+
+
+def test_only_what_a_run_wrote_is_deleted(copy, tmp_path):
+    theirs = ["checkpoints/step-204/notes.txt", "checkpoints/best-300/.DS_Store", ".partial-1-a"]
+    for name in theirs:
+        (copy / name).write_text("mine")
+    train("dqn", None, copy, total_steps=400)
+    assert not (copy / "checkpoints" / "step-204").exists()
+    assert list(contents(copy).values()).count(b"mine") == len(theirs)
+    with pytest.raises(OSError):
+        files.write_bytes(copy / "checkpoints", b"a file where a folder is")
+    assert checkpoint.listed(copy / "checkpoints", "step")
+    (tmp_path / "empty").mkdir()
+    with RunFolder(tmp_path / "empty").claimed():
+        pass
+    assert list((tmp_path / "empty").iterdir()) == []
 
 
 def test_a_live_run_keeps_others_out(copy):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import time
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,6 +16,8 @@ from tfagents_lite.errors import TrainingError, UsageError
 from tfagents_lite.lazy import tf
 from tfagents_lite.runtime import files
 from tfagents_lite.types import Array, Resumable, Variable
+
+_FILES = {"state.json", "arrays.npz", "variables.index", "variables.data-00000-of-00001"}
 
 
 class Damaged(Exception):
@@ -31,11 +34,41 @@ def is_common(name: str) -> bool:
     return name.startswith(("weights/", "optimizer/", "steps"))
 
 
-def listed(root: Path, kind: str) -> dict[int, Path]:
-    """The checkpoints of one kind, `step` or `best`, by step, newest first."""
+def _numbered(root: Path, kind: str) -> dict[int, Path]:
     paths = root.iterdir() if root.is_dir() else ()
-    found = {int(m[1]): p for p in paths if (m := re.fullmatch(rf"{kind}-(\d+)", p.name))}
-    return dict(sorted(found.items(), reverse=True))
+    return {int(m[1]): p for p in paths if (m := re.fullmatch(rf"{kind}-(\d+)", p.name))}
+
+
+def _is_ours(path: Path) -> bool:
+    """A name proves nothing. Ours has all of our files or, if it is damaged, no others."""
+    if not path.is_dir():
+        return False
+    names = {entry.name for entry in path.iterdir()}
+    return names >= _FILES or names <= _FILES
+
+
+def listed(root: Path, kind: str) -> dict[int, Path]:
+    """Our checkpoints of one kind, `step` or `best`, by step, newest first."""
+    found = sorted(_numbered(root, kind).items(), reverse=True)
+    return {step: path for step, path in found if _is_ours(path)}
+
+
+def foreign(root: Path) -> list[Path]:
+    """What is named like one of our checkpoints, and is not."""
+    named = (path for kind in ("step", "best") for path in _numbered(root, kind).values())
+    return [path for path in named if not _is_ours(path)]
+
+
+def remove(path: Path) -> None:
+    """Deletes one of our checkpoints. What someone has put into it stays, in `kept-...`."""
+    if not _is_ours(path):
+        raise FileExistsError(f"{path} is not one of this run's checkpoints")
+    if {entry.name for entry in path.iterdir()} <= _FILES:
+        files.remove(path)
+        return
+    kept = path.rename(path.with_name(f"kept-{path.name}-{time.time_ns()}"))
+    for name in _FILES:
+        (kept / name).unlink()
 
 
 def write(
@@ -62,6 +95,8 @@ def write(
                     with archive.open(f"{owner}/{name}.npy", "w", force_zip64=True) as entry:
                         np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
         (draft / "state.json").write_text(json.dumps({**state, "arrays": list(resumables)}))
+        if path.exists():
+            remove(path)
 
 
 def read(path: Path) -> Contents:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL = ".partial-"
+_DRAFTED = r"(step-|best-)?\d+|config\.json|summary\.json"  # What a run writes through drafts.
 
 
 def sync(path: Path) -> None:
@@ -33,17 +34,25 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def clear_drafts(parent: Path) -> None:
+    """Deletes what `atomically` and `remove` left behind when their process was killed."""
+    for path in parent.glob(f"{PARTIAL}*"):
+        if re.fullmatch(rf"({re.escape(PARTIAL)}(\d+|old)-)+({_DRAFTED})", path.name):
+            remove(path)
+
+
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Gives a place to write a file or folder, which then takes the name `path`."""
+    """Gives a place to write a file or folder, which then takes the name `path`.
+
+    It replaces a file of that name, but never a folder that holds anything.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
         yield draft
         for written in (*draft.rglob("*"), draft):
             sync(written)
-        if path.is_dir():
-            remove(path)
         draft.replace(path)
         sync(path.parent)
     finally:

@@ -8,7 +8,6 @@ import importlib.metadata
 import json
 import os
 import platform
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -69,6 +68,7 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.checkpoints = self.path / "checkpoints"
         self.exports = self.path / "export"
+        self._lock = self.path / ".lock"
 
     def read_config(self) -> dict[str, Any]:
         if not self.config.exists():
@@ -94,7 +94,9 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Holds the folder for one live run. The lock dies with its process."""
-        lock = filelock.FileLock(self.path / ".lock", thread_local=False)
+        lock = filelock.FileLock(self._lock, thread_local=False)
+        new = not self.path.exists()
+        self._refuse_foreign_files()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire(blocking=False)
@@ -105,28 +107,32 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"--logdir={self.path} cannot be written: {error.strerror}.") from None
         try:
-            ours = (self.metrics, self.summary, self.exports)
-            taken = [
-                p
-                for p in (*ours, *checkpoint.listed(self.checkpoints, "step").values())
-                if p.exists()
-            ]
-            if taken and not self.config.exists():
-                raise UsageError(
-                    f"--logdir={self.path} already holds {taken[0].name} but is not a run folder. "
-                    "Use another."
-                )
             yield
         finally:
-            unused = [p.name for p in self.path.iterdir()] == [".lock"]
+            unused = [p.name for p in self.path.iterdir()] == [self._lock.name]
             lock.release()
             if unused:
-                shutil.rmtree(self.path)
+                self._lock.unlink(missing_ok=True)
+            if unused and new:
+                self.path.rmdir()
+
+    def _refuse_foreign_files(self) -> None:
+        """Whatever has a name that a run writes, replaces or deletes must be this run's own."""
+        taken = checkpoint.foreign(self.checkpoints)
+        if not self.config.exists():
+            taken += [p for p in (self.metrics, self.summary, self.exports) if p.exists()]
+            for kind in ("step", "best"):
+                taken += checkpoint.listed(self.checkpoints, kind).values()
+            taken += [self._lock] if self._lock.exists() and self._lock.stat().st_size else []
+        if taken:
+            raise UsageError(
+                f"--logdir={self.path} already holds {taken[0].relative_to(self.path)}, which is "
+                "not this run's. Move it, or use another folder."
+            )
 
     def clear_partial_writes(self) -> None:
         for parent in (self.path, self.checkpoints, self.exports, *self.exports.glob("[!0-9]*/")):
-            for path in parent.glob(f"{files.PARTIAL}*"):
-                files.remove(path)
+            files.clear_drafts(parent)
 
     def _logs(self) -> list[Path]:
         return [*self.path.glob(self.metrics.name), *self.path.glob(f"events.out.*{EVENTS}")]

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfagents_lite.errors import UsageError, log
 from tfagents_lite.lazy import tf
-from tfagents_lite.runtime import checkpoint, files
+from tfagents_lite.runtime import checkpoint
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.learner import Learner
 from tfagents_lite.runtime.strategies import chiefs_number, everyone
@@ -35,7 +35,7 @@ class Saver:
         checkpoint.write(self._root / f"step-{learner.steps}", state, variables, resumables)
         everyone(self._replicas, True)  # Nothing is deleted until all have the new one.
         for path in list(checkpoint.listed(self._root, "step").values())[KEPT:]:
-            files.remove(path)
+            checkpoint.remove(path)
 
     def save_best(self, mean_return: float) -> None:
         path = self._root / f"best-{self._learner.steps}"
@@ -43,7 +43,7 @@ class Saver:
         checkpoint.write(path, state, self._learner.policy_variables, {})
         for other in checkpoint.listed(self._root, "best").values():
             if other != path:
-                files.remove(other)
+                checkpoint.remove(other)
 
     def best(self) -> tuple[int, float | None]:
         """The step and mean return of the best evaluation so far."""
@@ -144,7 +144,7 @@ class Saver:
             if path in damaged:
                 path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
             elif later > step:
-                files.remove(path)
+                checkpoint.remove(path)
 
 
 def _workers(contents: checkpoint.Contents | None) -> int:

@@ -1,0 +1,116 @@
+"""Trains the same seeds in this checkout and in a commit, and compares the results bit for bit.
+
+    python -m benchmarks.identical COMMIT [--only=dqn] [--jobs=2] [--keep=FOLDER]
+
+Both sides run through the commands, so their insides may differ in any way. Every tensor of the
+last checkpoint is compared: weights, optimizer, priorities, random keys and counters.
+"""
+
+import argparse
+import concurrent.futures
+import io
+import json
+import subprocess
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+ROOT = Path(__file__).parent.parent
+_CART = dict(env="CartPole-v1", total_steps=2000)
+_REPLAY = dict(_CART, warmup_steps=200)
+_SWING = dict(env="Pendulum-v1", total_steps=600, warmup_steps=200, hidden_sizes="32,32")
+_MIXED = dict(env="tests.toys:Everything", total_steps=300, num_envs=2, unroll_length=6)
+_LSTM = dict(recurrent=True, lstm_size=8)
+_GAME = dict(env="tests.games:Levers", total_steps=600, unroll_length=10)
+_MAZE = dict(env="lite/Maze-v0", total_steps=400, num_envs=2, unroll_length=5, warmup_steps=40)
+# `Everything` has pictures, a grid, categories and a mask. Asynchronous actors are never
+# reproducible, so A3C has one.
+CASES: dict[str, dict[str, Any]] = {
+    "unreal: pictures, compiled env": dict(_MAZE, lstm_size=16),
+    "unreal: masks, RMSProp": dict(_MIXED, preset="tf1", actors=1, warmup_steps=20, lstm_size=8),
+    "a2c": _CART,
+    "a2c: two players, shared": _GAME,
+    "a2c: two replicas": dict(_CART, strategy="mirrored", num_workers=2, **_LSTM),
+    "a3c": dict(_CART, actors=1),
+    "ppo": _CART,
+    "ppo: recurrent, pictures, masks": dict(_MIXED, batch_size=6, value_clip=0.2, **_LSTM),
+    "ppo: Box, compiled env": dict(env="lite/Pendulum-v1", total_steps=3000),
+    "ppo: two players, independent": dict(_GAME, players="independent"),
+    "ppo: own network, no XLA": dict(_CART, network="tests.toys:dropout_torso", compile="graph"),
+    "acer: recurrent": dict(_REPLAY, **_LSTM),
+    "dqn": _REPLAY,
+    "dqn: prioritized, pictures, masks": dict(_MIXED, warmup_steps=50, batch_size=8),
+    "dqn: Atari": dict(env="ALE/Pong-v5", total_steps=400, warmup_steps=200, replay_capacity=999),
+    "dqn: two workers": dict(_REPLAY, strategy="multi_worker", num_workers=2, prioritized=True),
+    "c51: by rank": dict(_REPLAY, prioritized=True, priority="rank", exploration="boltzmann"),
+    "qrdqn: compiled env": dict(_REPLAY, env="lite/CartPole-v1", epsilon_repeat=0.5),
+    "drqn: prioritized": dict(_REPLAY, prioritized=True, stored_state=True),
+    "ddpg: prioritized": dict(_SWING, prioritized=True, noise="ou"),
+    "td3": dict(_SWING, n_step=2),
+    "sac": _SWING,
+    "vae: pictures": _MAZE,
+    "pixel_a3c": dict(total_steps=100, crop=12, channels=4, reward_map_size=3),
+}
+
+
+def trained(tree: Path, case: str, logdir: Path) -> dict[str, np.ndarray]:
+    """The last checkpoint of a case, run by the code in `tree`."""
+    agent = case.partition(":")[0]
+    options = CASES[case] | ({} if agent == "vae" else {"eval_episodes": 0})
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    if not (logdir / "summary.json").exists():
+        command = [sys.executable, "-m", f"bin.train_{agent}", f"--logdir={logdir}", *flags]
+        done = subprocess.run(command, cwd=tree, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"It failed in {tree}:\n{done.stderr[-2000:]}")
+    summary = json.loads((logdir / "summary.json").read_text())
+    if not summary["updates"]:
+        raise RuntimeError("It made no update.")
+    reader = tf.train.load_checkpoint(f"{logdir}/checkpoints/step-{summary['steps']}/variables")
+    return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+
+
+def difference(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> str:
+    if lone := ours.keys() ^ theirs.keys():
+        return f"only one side has {sorted(lone)[:3]}"
+    changed = sorted(name for name in ours if ours[name].tobytes() != theirs[name].tobytes())
+    return f"{len(changed)} of {len(ours)} tensors differ, such as {changed[-1]}" if changed else ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commit")
+    parser.add_argument("--only", action="append", help="Cases with this in their name.")
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--keep", type=Path, help="Keeps the commit's runs here, for next time.")
+    args = parser.parse_args()
+    cases = [case for case in CASES if any(word in case for word in args.only or [""])]
+    commit = subprocess.check_output(["git", "rev-parse", args.commit], cwd=ROOT, text=True).strip()
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+        tar.extractall(tree := Path(scratch, "tree"), filter="data")
+
+        def compare(case: str) -> str:
+            name = "".join(letter if letter.isalnum() else "_" for letter in case)
+            try:
+                theirs = trained(tree, case, Path(args.keep or scratch, commit, name).absolute())
+                return difference(trained(ROOT, case, Path(scratch, name)), theirs)
+            except RuntimeError as error:
+                return str(error)
+
+        same = 0
+        with concurrent.futures.ThreadPoolExecutor(args.jobs) as pool:
+            for case, found in zip(cases, pool.map(compare, cases), strict=True):
+                print(f"{case:<40}{found or 'identical'}", flush=True)
+                same += not found
+    print(f"{same} of {len(cases)} cases are bit-identical to {commit[:7]}.")
+    return same < len(cases)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -7,7 +7,7 @@ HERE = Path(__file__).parent
 
 setup(
     name="tfagents_lite",
-    version=runpy.run_path(str(HERE / "tfagents_lite" / "version.py"))["__version__"],
+    version=runpy.run_path(str(HERE / "tfagents_lite/core/version.py"))["__version__"],
     description="Deep reinforcement learning for TensorFlow 2 and Keras 3.",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

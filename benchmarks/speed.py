@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.workloads import PATIENCE, SOLVING
-from tfagents_lite.hardware import native_bfloat16
+from tfagents_lite.core.hardware import native_bfloat16
 
 _BASELINES = ["stable-baselines3", "sbx-rl", "ale-py", "opencv-python-headless"]
 # Peer: its environment, and what goes in it. Rejax needs an older JAX than SBX does.

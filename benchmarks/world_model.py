@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 import tfagents_lite
-from tfagents_lite.envs.maze import CELL, SIDE
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.envs.tasks.maze import CELL, SIDE
 from tfagents_lite.runtime.folder import RunFolder
 
 TRANSITIONS = 3000

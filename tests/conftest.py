@@ -4,8 +4,8 @@ import pytest
 from hypothesis import settings
 
 import tfagents_lite
-from tfagents_lite.hardware import prefer_onednn
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.hardware import prefer_onednn
+from tfagents_lite.core.lazy import tf
 
 # The tests' programs run for less time than it takes to optimize their machine code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")

@@ -13,7 +13,7 @@ import numpy as np
 
 import tfagents_lite
 from tfagents_lite import settings
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops import keys
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.loop import Loop

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import resolve
 from tfagents_lite import UsageError, agents, settings
-from tfagents_lite.config import Config
-from tfagents_lite.lazy import keras
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import keras
 from tfagents_lite.runtime.folder import RunFolder
 
 

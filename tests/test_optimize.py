@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from tests.helpers import build
-from tfagents_lite.config import Config
-from tfagents_lite.lazy import keras, tf
-from tfagents_lite.optimize import Loss, Rule
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.optimizers.optimizer import Loss, Rule
 
 
 @pytest.mark.parametrize("name", ["adam", "rmsprop"])

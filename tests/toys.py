@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 import tfagents_lite
-from tfagents_lite.lazy import keras, tf
+from tfagents_lite.core.lazy import keras, tf
 
 
 class Toy(gym.Env):

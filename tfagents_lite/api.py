@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite import settings
-from tfagents_lite.config import Options, option, options
+from tfagents_lite.core.config import Options, option, options
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.hardware import prefer_onednn
+from tfagents_lite.core.imports import name_of
+from tfagents_lite.core.types import Array
 from tfagents_lite.envs.source import EnvSource, make_single
-from tfagents_lite.errors import UsageError, log
-from tfagents_lite.hardware import prefer_onednn
-from tfagents_lite.imports import name_of
 from tfagents_lite.runtime import animation, exported, files, launcher, strategies, trainer
 from tfagents_lite.runtime import checkpoint as checkpoints
 from tfagents_lite.runtime import export as exporter
@@ -25,7 +26,6 @@ from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
 from tfagents_lite.runtime.folder import RunFolder, checked_path
 from tfagents_lite.runtime.job import Job
 from tfagents_lite.runtime.progress import Progress, display
-from tfagents_lite.types import Array
 
 Location = str | os.PathLike[str]
 EnvLike = str | Callable[..., Any]

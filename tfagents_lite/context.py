@@ -8,19 +8,19 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tfagents_lite.config import Config, ReplayConfig
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.errors import UsageError
-from tfagents_lite.imports import import_object
-from tfagents_lite.lazy import keras, tf
-from tfagents_lite.metrics import Metrics
+from tfagents_lite.core.config import Config, ReplayConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import import_object
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.metrics import Metrics
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.inputs import Inputs
 from tfagents_lite.networks.rewards import Rewards
 from tfagents_lite.ops.control import fuse, take
-from tfagents_lite.optimize import Optimizer, Rule
-from tfagents_lite.replay.ring import Ring
-from tfagents_lite.replicas import Replicas
-from tfagents_lite.types import Step, Tensor, Unroll, Variable
+from tfagents_lite.optimizers.optimizer import Optimizer, Rule
+from tfagents_lite.replay.buffer import Ring
 
 if TYPE_CHECKING:
     from tfagents_lite.networks.network import Network

@@ -12,13 +12,13 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from tfagents_lite import agents
-from tfagents_lite.config import Config, EnvConfig, TeamConfig, offered, parse_option
+from tfagents_lite.core.config import Config, EnvConfig, TeamConfig, offered, parse_option
+from tfagents_lite.core.errors import UsageError, log, suggest_option
+from tfagents_lite.core.hardware import available_memory, cores, native_bfloat16
+from tfagents_lite.core.imports import name_of
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.errors import UsageError, log, suggest_option
-from tfagents_lite.hardware import available_memory, cores, native_bfloat16
-from tfagents_lite.imports import name_of
-from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.job import Job
 from tfagents_lite.runtime.strategies import DEFAULT_WORKERS, needs_launcher

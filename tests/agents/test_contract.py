@@ -8,8 +8,8 @@ import pytest
 import tfagents_lite
 from tests.helpers import assert_same, build, key, logged, saved
 from tfagents_lite import agents
-from tfagents_lite.config import offered
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import offered
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import allow_fusing, fuse, take, widen
 from tfagents_lite.runtime.learner import Learner
 from tfagents_lite.runtime.serving import Served

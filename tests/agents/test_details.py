@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 
 from tests.helpers import build, key
 from tfagents_lite.agents.parts.critics import judge
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import take
-from tfagents_lite.replay.ring import Place
+from tfagents_lite.replay.buffer import Place
 
 PLAIN = dict(preset="none", gamma=0.9, num_envs=1, hidden_sizes=(4,))
 

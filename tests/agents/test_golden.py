@@ -13,7 +13,7 @@ import pytest
 
 from tests.agents.test_contract import ROWS, options
 from tests.helpers import resolve
-from tfagents_lite.replicas import Replicas
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.runtime.learner import Learner
 
 GOLDEN = Path(__file__).with_name("golden.json")

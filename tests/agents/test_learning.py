@@ -6,7 +6,7 @@ import pytest
 import tfagents_lite
 from tests.helpers import resolve, saved, train
 from tfagents_lite import agents
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.runtime import checkpoint
 
 FAST = dict(

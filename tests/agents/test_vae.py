@@ -4,7 +4,7 @@ import pytest
 import tfagents_lite
 from tests.helpers import build, logged, train
 from tfagents_lite import UsageError
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.networks.inputs import code, decode
 from tfagents_lite.ops.control import take
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import resolve
-from tfagents_lite.config import EnvConfig
+from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.envs.atari import Atari
 from tfagents_lite.envs.source import make_single
 

@@ -5,7 +5,7 @@ from gymnasium.utils.env_checker import check_env
 
 from tests.helpers import resolve
 from tfagents_lite import UsageError
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 
 UP, DOWN, LEFT, RIGHT = range(4)
 ROUTE = [RIGHT] * 2 + [DOWN] * 3 + [RIGHT] * 2 + [UP] * 3 + [RIGHT] * 2 + [DOWN] * 6 + [LEFT] * 2

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from tests import toys
 from tests.helpers import build, key, resolve
 from tfagents_lite import TrainingError, UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import describe
 from tfagents_lite.envs import wrappers
-from tfagents_lite.envs.spaces import describe
-from tfagents_lite.lazy import tf
 
 
 @contextlib.contextmanager

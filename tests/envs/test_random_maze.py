@@ -5,10 +5,18 @@ from scipy import ndimage
 
 from tests.helpers import key
 from tfagents_lite import UsageError
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.envs.compiled import Random
-from tfagents_lite.envs.maze import MOVES
-from tfagents_lite.envs.random_maze import AGENT, APPLE, COLOURS, FLOOR, GOAL, WALL, RandomMaze
-from tfagents_lite.lazy import tf
+from tfagents_lite.envs.tasks.maze import MOVES
+from tfagents_lite.envs.tasks.random_maze import (
+    AGENT,
+    APPLE,
+    COLOURS,
+    FLOOR,
+    GOAL,
+    WALL,
+    RandomMaze,
+)
 
 
 def test_every_layout_is_new_and_joined_with_one_goal():

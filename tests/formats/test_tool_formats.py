@@ -14,7 +14,7 @@ import pytest
 import tfagents_lite
 from tests.agents import test_contract
 from tests.helpers import resolve, saved, train
-from tfagents_lite.logs import episodes
+from tfagents_lite.datasets import episodes
 from tfagents_lite.runtime.folder import FORMAT_VERSION
 
 HERE, COUNTER = Path(__file__).parent, "tests.toys:Counter"

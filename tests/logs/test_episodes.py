@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import tfagents_lite
 from tests.helpers import build, resolve, saved, train
 from tfagents_lite import UsageError
-from tfagents_lite.envs.spaces import describe
-from tfagents_lite.lazy import tf
-from tfagents_lite.logs import episodes, tables
-from tfagents_lite.replay.ring import Place
-from tfagents_lite.replicas import Replicas
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import describe
+from tfagents_lite.datasets import episodes, tables
+from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.replay.buffer import Place
 from tfagents_lite.runtime import prefill
 from tfagents_lite.runtime.learner import Learner
 

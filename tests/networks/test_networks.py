@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 from tests.helpers import build, key
 from tfagents_lite import UsageError
-from tfagents_lite.envs.spaces import describe
-from tfagents_lite.lazy import keras, tf, tfp
+from tfagents_lite.core.lazy import keras, tf, tfp
+from tfagents_lite.core.spaces import describe
 from tfagents_lite.networks.distributions import Distribution, squashed_normal
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.networks.lstm import LSTM

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import key
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops import keys
 
 

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.helpers import gradients
-from tfagents_lite.lazy import tf
-from tfagents_lite.ops import auxiliary, distributional, policy, value
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.losses import auxiliary, distributional, policy, value
 
 
 def f(x):

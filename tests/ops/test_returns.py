@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import gradients
-from tfagents_lite.lazy import tf
-from tfagents_lite.ops.returns import Transitions, lambda_returns, n_step, retrace
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.losses.returns import Transitions, lambda_returns, n_step, retrace
 
 seeds = st.integers(0, 2**31)
 

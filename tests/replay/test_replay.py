@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from tests.helpers import build, key
 from tfagents_lite import UsageError
-from tfagents_lite.envs.spaces import describe
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import describe
+from tfagents_lite.core.types import Step
 from tfagents_lite.replay import samplers
+from tfagents_lite.replay.buffer import Place, Ring
 from tfagents_lite.replay.prioritized import Prioritized
-from tfagents_lite.replay.ring import Place, Ring
 from tfagents_lite.replay.sum_tree import SumTree
-from tfagents_lite.types import Step
 
 
 def make_ring(rows, envs=1, stack=1):

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from tests.helpers import build, key, resolve
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import allow_fusing, tree_map
 from tfagents_lite.runtime import strategies
 

@@ -7,9 +7,9 @@ from PIL import Image
 import tfagents_lite
 from tests.helpers import assert_same, build
 from tfagents_lite import UsageError
-from tfagents_lite.config import EnvConfig
+from tfagents_lite.core.config import EnvConfig
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.lazy import tf
 from tfagents_lite.runtime import exported
 from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
 from tfagents_lite.runtime.serving import Served

@@ -12,7 +12,7 @@ import tfagents_lite
 from tests import toys
 from tests.helpers import assert_same, logged, saved, train
 from tfagents_lite import TrainingError, UsageError
-from tfagents_lite.errors import Aborted
+from tfagents_lite.core.errors import Aborted
 from tfagents_lite.runtime import checkpoint, files
 from tfagents_lite.runtime.evaluation import Evaluator
 from tfagents_lite.runtime.folder import RunFolder

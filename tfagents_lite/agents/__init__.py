@@ -10,7 +10,7 @@ import importlib
 import pkgutil
 from typing import Any
 
-from tfagents_lite.errors import UsageError, suggest
+from tfagents_lite.core.errors import UsageError, suggest
 
 
 def names() -> list[str]:

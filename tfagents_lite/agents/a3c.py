@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents import a2c
-from tfagents_lite.config import AsyncConfig, options
+from tfagents_lite.core.config import AsyncConfig, options
 
 ACTIONS, Policy, Agent = a2c.ACTIONS, a2c.Policy, a2c.Agent
 

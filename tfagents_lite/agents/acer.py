@@ -9,17 +9,18 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents.parts.actor_critic import combine
-from tfagents_lite.config import AsyncConfig, PrefillConfig, RecurrentConfig, option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import AsyncConfig, PrefillConfig, RecurrentConfig, option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.losses import policy as policy_ops
+from tfagents_lite.losses import value
+from tfagents_lite.losses.returns import retrace
 from tfagents_lite.networks.distributions import Distribution, masked
-from tfagents_lite.ops import keys, value
-from tfagents_lite.ops import policy as policy_ops
+from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
-from tfagents_lite.ops.returns import retrace
-from tfagents_lite.optimize import Loss, weighted_sums
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 from tfagents_lite.replay import samplers
-from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
 
 ACTIONS = ("Discrete",)
 

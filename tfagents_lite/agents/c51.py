@@ -8,12 +8,12 @@ import numpy as np
 
 from tfagents_lite.agents import dqn
 from tfagents_lite.agents.parts.q_learning import QConfig, QPolicy
-from tfagents_lite.config import option, options
 from tfagents_lite.context import Context
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import tf
-from tfagents_lite.ops import distributional
-from tfagents_lite.types import Histogram, Tensor
+from tfagents_lite.core.config import option, options
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Histogram, Tensor
+from tfagents_lite.losses import distributional
 
 ACTIONS, Agent = dqn.ACTIONS, dqn.Agent
 

@@ -10,14 +10,14 @@ from typing import Any
 from tfagents_lite.agents.parts import critics
 from tfagents_lite.agents.parts.critics import ContinuousConfig, CriticLearner, judge
 from tfagents_lite.agents.parts.memory import Memory
-from tfagents_lite.config import option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, when
-from tfagents_lite.optimize import Loss
-from tfagents_lite.replay.ring import Place
-from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.optimizers.optimizer import Loss
+from tfagents_lite.replay.buffer import Place
 
 ACTIONS, NEEDS_BOUNDS = ("Box",), True
 

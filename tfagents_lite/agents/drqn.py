@@ -11,14 +11,14 @@ from typing import Any
 from tfagents_lite.agents import dqn
 from tfagents_lite.agents.parts.memory import Memory
 from tfagents_lite.agents.parts.q_learning import QLearner, QPolicy
-from tfagents_lite.config import RecurrentConfig, option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import RecurrentConfig, option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Key, Tensor, Unroll
+from tfagents_lite.losses.returns import n_step
 from tfagents_lite.ops.control import take, widen
-from tfagents_lite.ops.returns import n_step
-from tfagents_lite.optimize import Loss
-from tfagents_lite.replay.ring import Place
-from tfagents_lite.types import Key, Tensor, Unroll
+from tfagents_lite.optimizers.optimizer import Loss
+from tfagents_lite.replay.buffer import Place
 
 ACTIONS, Policy = dqn.ACTIONS, dqn.Policy
 

@@ -9,19 +9,19 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents.parts.actor_critic import combine
-from tfagents_lite.config import NETWORK_OPTIONS, AsyncConfig, option, options
 from tfagents_lite.context import Context
+from tfagents_lite.core.config import NETWORK_OPTIONS, AsyncConfig, option, options
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import Actions
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
 from tfagents_lite.envs import filters
 from tfagents_lite.envs.denoise import NOISES, STEPS
-from tfagents_lite.envs.spaces import Actions
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import tf
+from tfagents_lite.losses.policy import policy_gradient
 from tfagents_lite.networks.distributions import Distribution
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import fuse, widen
-from tfagents_lite.ops.policy import policy_gradient
-from tfagents_lite.optimize import Loss, weighted_sums
-from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 
 ACTIONS, SPECIALIST = ("MultiDiscrete",), True
 IMAGE, NOISY, CLEAN = "observation_image", "observation_noisy", "observation_clean"

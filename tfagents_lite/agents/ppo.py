@@ -11,14 +11,15 @@ from typing import Any
 
 from tfagents_lite.agents.parts import actor_critic
 from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, combine
-from tfagents_lite.config import TeamConfig, option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
-from tfagents_lite.ops import keys, value
+from tfagents_lite.core.config import TeamConfig, option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.losses import value
+from tfagents_lite.losses.policy import clipped_surrogate
+from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import fuse, loop, take, tree_map
-from tfagents_lite.ops.policy import clipped_surrogate
-from tfagents_lite.optimize import Loss, weighted_sums
-from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 
 ACTIONS = actor_critic.ACTIONS
 Policy = actor_critic.ActorCritic

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 
 from tfagents_lite.agents.parts import actor_critic
 from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, Prediction
-from tfagents_lite.config import AsyncConfig, ReplayConfig, option, options
 from tfagents_lite.context import Context
-from tfagents_lite.errors import log
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import AsyncConfig, ReplayConfig, option, options
+from tfagents_lite.core.errors import log
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.losses import auxiliary, value
+from tfagents_lite.losses.auxiliary import REWARD_FRAMES
+from tfagents_lite.losses.returns import Transitions, lambda_returns
 from tfagents_lite.networks.distributions import masked
 from tfagents_lite.networks.inputs import as_picture
-from tfagents_lite.ops import auxiliary, keys, value
-from tfagents_lite.ops.auxiliary import REWARD_FRAMES
+from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import fuse, take, tree_map, when
-from tfagents_lite.ops.returns import Transitions, lambda_returns
-from tfagents_lite.optimize import Loss, weighted_sums
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 from tfagents_lite.replay import samplers
-from tfagents_lite.replay.ring import Place
-from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.replay.buffer import Place
 
 ACTIONS = actor_critic.ACTIONS
 

@@ -13,19 +13,19 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.agents.parts import actor_critic
-from tfagents_lite.config import ReplayConfig, option, options
 from tfagents_lite.context import Context
-from tfagents_lite.envs.spaces import Field
-from tfagents_lite.lazy import keras, tf
+from tfagents_lite.core.config import ReplayConfig, option, options
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.spaces import Field
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
 from tfagents_lite.networks.distributions import Distribution, masked, parameter_count
 from tfagents_lite.networks.inputs import code, decode
 from tfagents_lite.networks.moments import Moments
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import fuse, repeat, take, widen
-from tfagents_lite.optimize import Loss, weighted_sums
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 from tfagents_lite.replay import samplers
-from tfagents_lite.replay.ring import Place
-from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.replay.buffer import Place
 
 ACTIONS, SPECIALIST = actor_critic.ACTIONS, True
 ROLLOUT = 8  # Steps shown in TensorBoard.

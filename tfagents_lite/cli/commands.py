@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 
 from tfagents_lite import agents, api
 from tfagents_lite.cli import flags
-from tfagents_lite.config import as_text, parse_option
-from tfagents_lite.errors import TrainingError, UsageError, log, suggest
+from tfagents_lite.core.config import as_text, parse_option
+from tfagents_lite.core.errors import TrainingError, UsageError, log, suggest
+from tfagents_lite.core.version import __version__
 from tfagents_lite.experiments import denoising, recording, reporting, sweeping, tf1
 from tfagents_lite.runtime.export import LITERT
 from tfagents_lite.runtime.job import seed_global_randomness
 from tfagents_lite.runtime.progress import NoticeHandler
-from tfagents_lite.version import __version__
 
 
 class Command(NamedTuple):

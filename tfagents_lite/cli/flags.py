@@ -12,8 +12,8 @@ from typing import Any
 
 from absl import flags
 
-from tfagents_lite.config import as_text, offered, option_types
-from tfagents_lite.errors import UsageError, suggest_option
+from tfagents_lite.core.config import as_text, offered, option_types
+from tfagents_lite.core.errors import UsageError, suggest_option
 
 
 def parse(classes: Sequence[type], argv: Sequence[str], rest: str = "") -> dict[str, Any]:

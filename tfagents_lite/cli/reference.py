@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from tfagents_lite import agents
 from tfagents_lite.cli import commands, flags
-from tfagents_lite.config import offered
+from tfagents_lite.core.config import offered
 
 _START = """# Flags
 

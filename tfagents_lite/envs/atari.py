@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.config import EnvConfig
-from tfagents_lite.envs.spaces import Spaces, describe
-from tfagents_lite.errors import UsageError
+from tfagents_lite.core.config import EnvConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.spaces import Spaces, describe
+from tfagents_lite.core.types import Array, Step
 from tfagents_lite.ops.keys import derive_seed
-from tfagents_lite.types import Array, Step
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
 FRAME_SKIP, STACK = 4, 4

@@ -8,9 +8,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.envs.spaces import Field
-from tfagents_lite.errors import TrainingError, UsageError, log
-from tfagents_lite.types import Array
+from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.spaces import Field
+from tfagents_lite.core.types import Array
 
 NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
 

@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.lazy import silenced, tf
+from tfagents_lite.core.lazy import silenced, tf
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Array, Key, Packed, Step, Tensor
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, tree_map, widen
-from tfagents_lite.types import Array, Key, Packed, Step, Tensor
 
 
 class Random:

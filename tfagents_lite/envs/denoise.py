@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.envs import filters, photographs
 from tfagents_lite.envs.compiled import CompiledEnv, Random
-from tfagents_lite.errors import UsageError, log
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Array, Tensor
 
 STEPS = 5
 MOST_PIXELS = 2**28  # Kept in memory. Past that, each picture gives its centre.

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Tensor
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor
 
 NAMES = (
     "darker by 1/255",

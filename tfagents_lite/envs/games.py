@@ -10,10 +10,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.spaces import MASK, Actions, Field, Player, Spaces, describe, leaves, texts
 from tfagents_lite.envs import wrappers
 from tfagents_lite.envs.checks import first_info
-from tfagents_lite.envs.spaces import MASK, Actions, Field, Player, Spaces, describe, leaves, texts
-from tfagents_lite.errors import UsageError
 
 SIGNALS = "signals"  # A player's own reward, first, last and terminal.
 

@@ -11,12 +11,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.errors import TrainingError, UsageError
+from tfagents_lite.core.lazy import silenced
+from tfagents_lite.core.spaces import MASK, Spaces, leaves
+from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.checks import FieldCheck
-from tfagents_lite.envs.spaces import MASK, Spaces, leaves
-from tfagents_lite.errors import TrainingError, UsageError
-from tfagents_lite.lazy import silenced
 from tfagents_lite.ops.keys import derive_seed
-from tfagents_lite.types import Array, Step
 
 LONGEST_REPLAYED_EPISODE = 200_000  # Steps. A longer one starts afresh when its run resumes.
 MOST_INFO = 200  # Names in one logged line, since some envs make up new ones at every step.

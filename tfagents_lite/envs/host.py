@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.errors import Aborted
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.errors import Aborted
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Array, Packed, Step, Tensor, Variable
 from tfagents_lite.ops.control import tree_map
-from tfagents_lite.types import Array, Packed, Step, Tensor, Variable
 
 _thread = threading.local()
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from tfagents_lite.errors import UsageError
-from tfagents_lite.imports import import_extra
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Array
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 # scikit-image's photographs, less four that are kept for testing.

@@ -8,19 +8,19 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfagents_lite.errors import UsageError, suggest
-from tfagents_lite.imports import import_extra, import_module, import_object
+from tfagents_lite.core.errors import UsageError, suggest
+from tfagents_lite.core.imports import import_extra, import_module, import_object
 
 # id: class, time limit
 _OURS = {
-    "Maze-v0": ("maze:Maze", 500),
-    "RandomMaze-v0": ("random_maze:RandomMaze", 200),
-    "Denoise-v0": ("denoise:Denoise", None),
-    "Recall-v0": ("recall:Recall", None),
-    "CartPole-v1": ("classic:CartPole", 500),
-    "Pendulum-v1": ("classic:Pendulum", 200),
-    "Acrobot-v1": ("classic:Acrobot", 500),
-    "MountainCar-v0": ("classic:MountainCar", 200),
+    "Maze-v0": ("envs.tasks.maze:Maze", 500),
+    "RandomMaze-v0": ("envs.tasks.random_maze:RandomMaze", 200),
+    "Denoise-v0": ("envs.denoise:Denoise", None),
+    "Recall-v0": ("envs.tasks.recall:Recall", None),
+    "CartPole-v1": ("envs.tasks.classic:CartPole", 500),
+    "Pendulum-v1": ("envs.tasks.classic:Pendulum", 200),
+    "Acrobot-v1": ("envs.tasks.classic:Acrobot", 500),
+    "MountainCar-v0": ("envs.tasks.classic:MountainCar", 200),
 }
 # How an id starts: the module that registers it, and our extra that installs that.
 _FAMILIES = {
@@ -33,7 +33,7 @@ _FAMILIES = {
 def register_envs() -> None:
     for name, (entry, limit) in _OURS.items():
         if f"lite/{name}" not in gym.registry:
-            gym.register(f"lite/{name}", f"tfagents_lite.envs.{entry}", max_episode_steps=limit)
+            gym.register(f"lite/{name}", f"tfagents_lite.{entry}", max_episode_steps=limit)
 
 
 def find(name: str) -> Any:

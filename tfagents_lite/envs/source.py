@@ -10,17 +10,17 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfagents_lite.config import EnvConfig
+from tfagents_lite.core.config import EnvConfig
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.imports import install_hint
+from tfagents_lite.core.spaces import describe, texts
+from tfagents_lite.core.types import Env
 from tfagents_lite.envs import atari, games, registry, wrappers
 from tfagents_lite.envs.checks import NEW_API, first_info
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import Group
 from tfagents_lite.envs.host import HostEnv
-from tfagents_lite.envs.spaces import describe, texts
 from tfagents_lite.envs.workers import Workers
-from tfagents_lite.errors import UsageError, log
-from tfagents_lite.imports import install_hint
-from tfagents_lite.types import Env
 
 Maker = Callable[..., gym.Env]
 _HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)

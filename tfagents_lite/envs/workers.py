@@ -14,10 +14,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from tfagents_lite.core.errors import TrainingError, UsageError
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.group import Group
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.errors import TrainingError, UsageError
-from tfagents_lite.types import Array, Step
 
 
 class WorkerTraceback(Exception):

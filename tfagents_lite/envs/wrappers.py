@@ -10,10 +10,10 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from tfagents_lite.envs import spaces
-from tfagents_lite.errors import UsageError, suggest
-from tfagents_lite.imports import import_object
-from tfagents_lite.types import Array
+from tfagents_lite.core import spaces
+from tfagents_lite.core.errors import UsageError, suggest
+from tfagents_lite.core.imports import import_object
+from tfagents_lite.core.types import Array
 
 SIDE = 84
 

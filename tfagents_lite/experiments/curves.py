@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.errors import log
+from tfagents_lite.core.errors import log
+from tfagents_lite.core.types import Array
 from tfagents_lite.runtime.folder import RunFolder
-from tfagents_lite.types import Array
 
 EVALUATED, TRAINED, MODELLED = "eval/return", "episode/return", "held_out/error"
 FINAL_SHARE = 0.05  # A curve's final value is its mean over this last share of its steps.

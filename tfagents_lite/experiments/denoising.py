@@ -13,13 +13,13 @@ from PIL import ExifTags, Image, ImageDraw, ImageOps
 from tqdm import tqdm
 
 from tfagents_lite import api, settings
-from tfagents_lite.config import Options, option, options
+from tfagents_lite.core.config import Options, option, options
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array
 from tfagents_lite.envs import filters, photographs
 from tfagents_lite.envs.denoise import STEPS
-from tfagents_lite.errors import UsageError, log
-from tfagents_lite.lazy import tf
 from tfagents_lite.runtime import exported, files
-from tfagents_lite.types import Array
 
 TILE, MARGIN = 448, 32  # A tile is denoised with this much of its surroundings.
 _LEGEND_WIDTH, _LEGEND_ROW = 170, 22

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.types import Array
 from tfagents_lite.experiments.curves import FINAL_SHARE
-from tfagents_lite.imports import import_extra
-from tfagents_lite.types import Array
 
 AXES = ("steps", "seconds")
 MOST_CURVES = 10  # In one chart: the best, each in a colour of its own. The tables have all.

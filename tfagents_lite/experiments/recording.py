@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite import api, settings
-from tfagents_lite.config import Options, option, options
+from tfagents_lite.core.config import Options, option, options
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.types import Array
+from tfagents_lite.datasets import tables
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.errors import UsageError
-from tfagents_lite.logs import tables
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.runtime import exported, files
 from tfagents_lite.runtime.evaluation import Evaluator
-from tfagents_lite.types import Array
 
 
 # fmt: off

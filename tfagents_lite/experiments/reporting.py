@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfagents_lite import agents, api, settings
-from tfagents_lite.config import Options, as_text, offered, option, options
-from tfagents_lite.errors import UsageError, log, suggest
+from tfagents_lite.core.config import Options, as_text, offered, option, options
+from tfagents_lite.core.errors import UsageError, log, suggest
 from tfagents_lite.experiments import curves, pages, trials
 from tfagents_lite.runtime import files
 from tfagents_lite.runtime.folder import RunFolder

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfagents_lite import settings
-from tfagents_lite.errors import UsageError
-from tfagents_lite.imports import import_extra
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import import_extra
 
 MOST_SETTINGS = 100_000
 _RANDOM_TRIALS = 5  # Before the search learns from earlier ones, or prunes by them.

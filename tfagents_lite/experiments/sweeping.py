@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite import agents, api, settings
-from tfagents_lite.config import Options, option, options
-from tfagents_lite.errors import TrainingError, UsageError, log
+from tfagents_lite.core.config import Options, option, options
+from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.hardware import cores
+from tfagents_lite.core.imports import name_of
 from tfagents_lite.experiments import curves, search
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
-from tfagents_lite.hardware import cores
-from tfagents_lite.imports import name_of
 from tfagents_lite.runtime.child import Child, Lost, Reports, ready
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.job import seed_global_randomness

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite import api, settings
-from tfagents_lite.config import Options, option, options
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import Options, option, options
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array
 from tfagents_lite.runtime import trainer
 from tfagents_lite.runtime.folder import RunFolder, checked_path
-from tfagents_lite.types import Array
 
 Converted = tuple[dict[str, Array], dict[str, Any]]  # Weights by our names; options they imply.
 

@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.config import as_text
-from tfagents_lite.errors import UsageError
+from tfagents_lite.core.config import as_text
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.runtime import files
 from tfagents_lite.runtime.folder import FORMAT_VERSION, read_versioned
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tfagents_lite.lazy import keras, tf
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.types import Tensor
 from tfagents_lite.ops.control import fuse
-from tfagents_lite.types import Tensor
 
 _PATCH = 4  # Pixels a side that the last layer draws at once.
 

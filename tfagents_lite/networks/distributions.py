@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.envs.spaces import Actions
-from tfagents_lite.lazy import tf, tfp
+from tfagents_lite.core.lazy import tf, tfp
+from tfagents_lite.core.spaces import Actions
+from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
-from tfagents_lite.types import Key, Tensor
 
 FORBIDDEN = -1e9  # Finite, so that a row with no allowed action gives no NaN.
 

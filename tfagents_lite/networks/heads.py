@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tfagents_lite.config import Config
-from tfagents_lite.lazy import keras, tf
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.types import Tensor
+from tfagents_lite.losses.auxiliary import CELLS, REWARD_FRAMES
 from tfagents_lite.networks.torsos import initializers
-from tfagents_lite.ops.auxiliary import CELLS, REWARD_FRAMES
-from tfagents_lite.types import Tensor
 
 
 class PixelHead(keras.Model):

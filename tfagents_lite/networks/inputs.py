@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tfagents_lite.envs.spaces import MASK, Field, Spaces, one_hots
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import MASK, Field, Spaces, one_hots
+from tfagents_lite.core.types import Tensor
 from tfagents_lite.networks.moments import Moments
 from tfagents_lite.ops.control import fuse
-from tfagents_lite.types import Tensor
 
 _CENTERED_GAIN = 4.0
 

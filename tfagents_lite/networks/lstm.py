@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.lazy import keras, tf
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.types import Tensor
 from tfagents_lite.ops.control import fuse, scan
-from tfagents_lite.types import Tensor
 
 
 def _gates(z: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

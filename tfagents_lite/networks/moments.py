@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Tensor
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor
 
 CLIP = 10.0
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfagents_lite.config import Config
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.lazy import keras, tf
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Step, Tensor, Variable
 from tfagents_lite.networks.inputs import Inputs
 from tfagents_lite.networks.lstm import LSTM
 from tfagents_lite.networks.torsos import Torso, initializers
-from tfagents_lite.types import Step, Tensor, Variable
 
 
 class Network(keras.Model):

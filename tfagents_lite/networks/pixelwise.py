@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.hardware import onednn_without_avx512
-from tfagents_lite.lazy import keras, tf
-from tfagents_lite.types import Tensor
+from tfagents_lite.core.hardware import onednn_without_avx512
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.types import Tensor
 
 
 @functools.cache

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tfagents_lite.config import Config
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
+from tfagents_lite.losses.returns import Transitions
 from tfagents_lite.networks.moments import CLIP, Moments
 from tfagents_lite.ops.control import scan
-from tfagents_lite.ops.returns import Transitions
-from tfagents_lite.types import Step, Tensor, Unroll, Variable
 
 
 class Rewards:

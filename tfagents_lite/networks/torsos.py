@@ -8,11 +8,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tfagents_lite.config import Config
-from tfagents_lite.envs.spaces import Field
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import keras, tf
-from tfagents_lite.types import Tensor
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.spaces import Field
+from tfagents_lite.core.types import Tensor
 
 # (filters, kernel, stride) of each layer
 _STACKS = {

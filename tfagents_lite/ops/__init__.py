@@ -1,1 +1,1 @@
-"""Pure tensor maths. Losses are unreduced, and their targets carry no gradient."""
+"""Random numbers and control flow that behave alike eagerly, in a graph and under XLA."""

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Tensor
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor
 
 T = TypeVar("T")
 _tracing = threading.local()

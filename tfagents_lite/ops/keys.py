@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Key, Tensor
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Key, Tensor
 
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _FORK = np.uint64(0xD1342543DE82EF95)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import fuse, when
-from tfagents_lite.replay.ring import Place, Ring
+from tfagents_lite.replay.buffer import Place, Ring
 from tfagents_lite.replay.sum_tree import SumTree
-from tfagents_lite.types import Key, Tensor
 
 _FLOOR = 1e-6  # So that a window with no loss can still be drawn.
 _LADDER = 1024  # Quantiles of the losses that ranks are read from.

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import fuse
-from tfagents_lite.replay.ring import Place, Ring
-from tfagents_lite.types import Key, Tensor
+from tfagents_lite.replay.buffer import Place, Ring
 
 
 def starts(ring: Ring, length: int) -> Tensor:

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Tensor, Variable
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor, Variable
 
 FAN_OUT = 32  # Wide nodes make few levels, and a node is one vector operation.
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from PIL import Image
 
-from tfagents_lite.errors import UsageError
-from tfagents_lite.imports import import_extra
-from tfagents_lite.types import Array
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.types import Array
 
 
 def fitted(frame: Array, longest: int) -> Image.Image:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.errors import TrainingError, UsageError
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.errors import TrainingError, UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Resumable, Variable
 from tfagents_lite.runtime import files
-from tfagents_lite.types import Array, Resumable, Variable
 
 _FILES = {"state.json", "arrays.npz", "variables.index", "variables.data-00000-of-00001"}
 

@@ -13,9 +13,9 @@ from typing import Any
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.envs.workers import WorkerTraceback, keep_private
-from tfagents_lite.errors import TrainingError, UsageError, log
-from tfagents_lite.lazy import tf
 from tfagents_lite.runtime.progress import Progress
 from tfagents_lite.runtime.signals import Interrupted
 

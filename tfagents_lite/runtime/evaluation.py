@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core.errors import Aborted, TrainingError, log
+from tfagents_lite.core.imports import install_hint
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.errors import Aborted, TrainingError, log
-from tfagents_lite.imports import install_hint
-from tfagents_lite.lazy import tf
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.control import tree_map
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.runtime.exported import Signature, never_alone
-from tfagents_lite.types import Array, Tensor
 
 Watcher = Callable[[Array], bool]  # Takes a frame, and says whether it wants more.
 

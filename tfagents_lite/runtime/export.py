@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import silenced, tf
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import silenced, tf
+from tfagents_lite.core.types import Array
 from tfagents_lite.runtime import checkpoint, files
 from tfagents_lite.runtime.folder import FORMAT_VERSION, RunFolder
 from tfagents_lite.runtime.job import Job, keeping_global_randomness
 from tfagents_lite.runtime.serving import Served
-from tfagents_lite.types import Array
 
 ABOUT = "assets.extra/tfagents_lite.json"
 LITERT = "policy.tflite"

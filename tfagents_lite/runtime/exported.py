@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.envs.spaces import MASK, Spaces
-from tfagents_lite.errors import UsageError
-from tfagents_lite.hardware import onednn_without_avx512
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.hardware import onednn_without_avx512
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import MASK, Spaces
+from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.runtime.export import ABOUT
 from tfagents_lite.runtime.folder import RunFolder
-from tfagents_lite.types import Array, Step, Tensor
 
 Signature = Callable[..., dict[str, Tensor]]
 

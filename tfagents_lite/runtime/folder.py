@@ -14,10 +14,10 @@ from typing import Any
 
 import filelock
 
-from tfagents_lite.errors import UsageError, log
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.version import __version__
 from tfagents_lite.runtime import checkpoint, files
 from tfagents_lite.runtime.job import Job
-from tfagents_lite.version import __version__
 
 FORMAT_VERSION = 1
 EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.

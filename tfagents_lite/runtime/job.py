@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.config import Config
 from tfagents_lite.context import Context
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.replicas import Replicas
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Agent
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.runtime.team import Team, TeamPolicy
-from tfagents_lite.types import Agent
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ import os
 import socket
 from collections.abc import Callable
 
-from tfagents_lite.config import Config
-from tfagents_lite.errors import TrainingError
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.errors import TrainingError
 from tfagents_lite.runtime import strategies
 from tfagents_lite.runtime.child import Child, Lost, Reports, ready
 from tfagents_lite.runtime.signals import Interrupted, StopRequest

@@ -8,16 +8,16 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tfagents_lite.core.errors import Aborted, TrainingError, UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Resumable, Variable
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.errors import Aborted, TrainingError, UsageError
-from tfagents_lite.lazy import tf
 from tfagents_lite.ops.keys import derive_seed
-from tfagents_lite.replicas import Replicas
 from tfagents_lite.runtime import checkpoint, exported
 from tfagents_lite.runtime.job import Job, keeping_global_randomness
 from tfagents_lite.runtime.loop import Loop
-from tfagents_lite.types import Array, Resumable, Variable
 
 
 def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array]) -> None:

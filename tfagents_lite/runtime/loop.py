@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Agent, Env, Key, Packed, Step, Tensor, Unroll
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import allow_fusing, fuse, loop, scan, take, tree_map
-from tfagents_lite.types import Agent, Env, Key, Packed, Step, Tensor, Unroll
 
 
 def _assign(variables: Any, values: Any) -> None:

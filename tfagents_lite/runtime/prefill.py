@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tfagents_lite.errors import log
-from tfagents_lite.lazy import tf
-from tfagents_lite.logs import episodes
+from tfagents_lite.core.errors import log
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Step, Unroll
+from tfagents_lite.datasets import episodes
 from tfagents_lite.ops.control import take, tree_map
 from tfagents_lite.runtime.learner import Learner
-from tfagents_lite.types import Array, Step, Unroll
 
 _CHUNK = 512  # Steps that go to the ring at a time.
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.errors import UsageError, log
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.runtime import checkpoint
 from tfagents_lite.runtime.folder import RunFolder
 from tfagents_lite.runtime.learner import Learner

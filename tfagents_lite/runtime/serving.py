@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Policy, Step, Tensor
 from tfagents_lite.ops import keys
-from tfagents_lite.types import Policy, Step, Tensor
 
 
 class Served:

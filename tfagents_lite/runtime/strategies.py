@@ -8,11 +8,11 @@ import json
 import os
 from typing import Any
 
-from tfagents_lite.config import Config, parse_option
-from tfagents_lite.errors import UsageError, log
-from tfagents_lite.hardware import cores
-from tfagents_lite.lazy import tf
-from tfagents_lite.replicas import Replicas
+from tfagents_lite.core.config import Config, parse_option
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.hardware import cores
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.distribute.replicas import Replicas
 
 DEFAULT_WORKERS = 2
 _MAY_DIFFER = ("logdir", "init_from", "threads", "env_workers", "profile", "num_workers")

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Histogram
 from tfagents_lite.runtime import animation
 from tfagents_lite.runtime.folder import EVENTS, RunFolder
-from tfagents_lite.types import Array, Histogram
 
 
 class Summaries:

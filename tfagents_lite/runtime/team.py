@@ -6,10 +6,10 @@ import functools
 from typing import Any, NamedTuple
 
 from tfagents_lite.context import Context
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Decision, Key, Packed, Step, Tensor, Unroll
 from tfagents_lite.envs.games import SIGNALS, entry
-from tfagents_lite.lazy import tf
 from tfagents_lite.ops import keys
-from tfagents_lite.types import Decision, Key, Packed, Step, Tensor, Unroll
 
 
 class Seat(NamedTuple):

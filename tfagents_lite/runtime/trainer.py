@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from typing import Any
 
-from tfagents_lite.config import PrefillConfig
+from tfagents_lite.core.config import PrefillConfig
+from tfagents_lite.core.errors import Aborted, TrainingError, log
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.errors import Aborted, TrainingError, log
-from tfagents_lite.lazy import tf
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.runtime import export, files, strategies
 from tfagents_lite.runtime.evaluation import Evaluator
@@ -27,7 +28,6 @@ from tfagents_lite.runtime.serving import Served
 from tfagents_lite.runtime.signals import Interrupted, StopRequest
 from tfagents_lite.runtime.strategies import anyone, chiefs_number
 from tfagents_lite.runtime.summaries import Summaries
-from tfagents_lite.types import Array
 
 SECONDS_BETWEEN_PICTURES = 60
 ANIMATION_FRAMES = 150

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfagents_lite.config import RecurrentConfig, option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import RecurrentConfig, option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.losses import policy as policy_ops
+from tfagents_lite.losses import value as value_ops
+from tfagents_lite.losses.returns import lambda_returns
 from tfagents_lite.networks.distributions import Distribution, masked, parameter_count
-from tfagents_lite.ops import policy as policy_ops
-from tfagents_lite.ops import value as value_ops
 from tfagents_lite.ops.control import take
-from tfagents_lite.ops.returns import lambda_returns
-from tfagents_lite.types import Decision, Key, Step, Tensor, Unroll
 
 ACTIONS = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfagents_lite.agents.parts.memory import OffPolicyConfig
-from tfagents_lite.config import option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
-from tfagents_lite.ops import keys, value
-from tfagents_lite.optimize import Loss, weighted_sums
-from tfagents_lite.types import Key, Step, Tensor
+from tfagents_lite.core.config import option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Key, Step, Tensor
+from tfagents_lite.losses import value
+from tfagents_lite.ops import keys
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 
 
 # fmt: off

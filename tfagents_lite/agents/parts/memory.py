@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfagents_lite.config import PrefillConfig, option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import PrefillConfig, option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Key, Tensor, Unroll
+from tfagents_lite.losses.returns import n_step
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
-from tfagents_lite.ops.returns import n_step
 from tfagents_lite.replay import samplers
+from tfagents_lite.replay.buffer import Place
 from tfagents_lite.replay.prioritized import Prioritized
-from tfagents_lite.replay.ring import Place
-from tfagents_lite.types import Key, Tensor, Unroll
 
 
 # fmt: off

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from tfagents_lite.agents.parts.memory import OffPolicyConfig
-from tfagents_lite.config import option, options
 from tfagents_lite.context import Context
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.config import option, options
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Decision, Histogram, Key, Step, Tensor
+from tfagents_lite.losses import value
 from tfagents_lite.networks.distributions import masked
-from tfagents_lite.ops import keys, value
+from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, when
-from tfagents_lite.optimize import Loss, weighted_sums
-from tfagents_lite.types import Decision, Histogram, Key, Step, Tensor
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 
 
 # fmt: off

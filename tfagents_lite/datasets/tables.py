@@ -14,8 +14,8 @@ from typing import NoReturn
 
 import numpy as np
 
-from tfagents_lite.errors import UsageError
-from tfagents_lite.types import Array
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.types import Array
 
 LARGEST_CSV = 2**31  # Bytes.
 _WORDS = {"": math.nan, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
 
 Tensor: TypeAlias = Any
 Variable: TypeAlias = Any

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor, Variable
 from tfagents_lite.ops.control import allow_fusing, fusing, tree_map
-from tfagents_lite.types import Tensor, Variable
 
 
 class Replicas:

@@ -8,10 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.envs.compiled import CompiledEnv, Random
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Array, Tensor
 
 SIDE, CELL = 7, 12
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1))  # Up, down, left, right.

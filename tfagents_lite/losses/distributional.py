@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.ops.value import huber
-from tfagents_lite.types import Array, Tensor
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
+from tfagents_lite.losses.value import huber
 
 
 def project(points: Tensor, mass: Tensor, support: Array) -> Tensor:

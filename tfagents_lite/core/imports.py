@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from tfagents_lite.errors import UsageError, suggest
+from tfagents_lite.core.errors import UsageError, suggest
 
 
 def import_module(name: str, flag: str) -> ModuleType:

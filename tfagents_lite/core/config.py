@@ -13,7 +13,7 @@ import typing
 from collections.abc import Iterable
 from typing import Any, TypeVar, dataclass_transform
 
-from tfagents_lite.errors import UsageError
+from tfagents_lite.core.errors import UsageError
 
 T = TypeVar("T")
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.ops import value
-from tfagents_lite.types import Tensor
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor
+from tfagents_lite.losses import value
 
 CELLS = 20  # A side of pixel control's maps.
 REWARD_FRAMES = 3  # Observations that a reward is predicted from.

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Tensor
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor
 
 
 def select(values: Tensor, action: Tensor, axis: int = -1) -> Tensor:

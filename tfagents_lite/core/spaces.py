@@ -11,9 +11,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Array, Tensor
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
 
 MASK = "action_mask"
 SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side. Anything smaller is a grid.

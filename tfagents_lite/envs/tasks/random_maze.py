@@ -10,11 +10,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.envs.compiled import CompiledEnv, Random
-from tfagents_lite.envs.maze import CELL, MOVES, SIDE
-from tfagents_lite.errors import UsageError
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Array, Tensor
+from tfagents_lite.envs.tasks.maze import CELL, MOVES, SIDE
 
 FLOOR, WALL, APPLE, GOAL, AGENT = range(5)
 COLOURS = np.array([(0, 0, 0), (255, 0, 0), (0, 0, 255), (255, 255, 255), (0, 255, 0)], np.uint8)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfagents_lite.envs.spaces import Spaces
-from tfagents_lite.errors import UsageError
-from tfagents_lite.hardware import available_memory
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.hardware import available_memory
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.ops.control import fuse, widen
-from tfagents_lite.types import Array, Step, Tensor
 
 _CHUNK_BYTES = 2**26  # A checkpoint moves this much at a time, so replay is never held twice.
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfagents_lite.lazy import tf
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor
 from tfagents_lite.ops.control import fuse, scan, widen
-from tfagents_lite.types import Tensor
 
 
 class Transitions(NamedTuple):

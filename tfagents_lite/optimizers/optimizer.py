@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tfagents_lite.config import Config
-from tfagents_lite.lazy import tf
-from tfagents_lite.metrics import Metrics
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.metrics import Metrics
+from tfagents_lite.core.types import Tensor, Variable
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.ops.control import fuse
-from tfagents_lite.replicas import Replicas
-from tfagents_lite.types import Tensor, Variable
 
 # Smaller variables share one flat vector of statistics. This is part of the checkpoint format.
 _LARGE = 2**14

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfagents_lite.envs.spaces import Actions, Field, Spaces
-from tfagents_lite.logs import tables
-from tfagents_lite.types import Array, Step
+from tfagents_lite.core.spaces import Actions, Field, Spaces
+from tfagents_lite.core.types import Array, Step
+from tfagents_lite.datasets import tables
 
 
 class Logged(NamedTuple):

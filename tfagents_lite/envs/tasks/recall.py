@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor
 from tfagents_lite.envs.compiled import CompiledEnv, Random
-from tfagents_lite.lazy import tf
-from tfagents_lite.types import Tensor
 
 
 class Recall(CompiledEnv):

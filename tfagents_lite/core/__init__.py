@@ -1,0 +1,1 @@
+"""What every package uses: errors, data types, spaces, options and the process's set-up."""

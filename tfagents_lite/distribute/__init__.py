@@ -1,0 +1,1 @@
+"""Replicas, `tf.distribute` strategies and worker processes."""

@@ -1,1 +1,0 @@
-"""Files of logged episodes. `docs/episodes.md` gives the columns."""

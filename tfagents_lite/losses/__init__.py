@@ -1,0 +1,1 @@
+"""Returns and losses. Losses are unreduced, and their targets carry no gradient."""

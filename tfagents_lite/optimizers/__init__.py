@@ -1,0 +1,1 @@
+"""The gradient step, update rules and schedules."""

@@ -15,8 +15,8 @@ import numpy as np
 from PIL import Image
 
 import tfagents_lite
-from tfagents_lite.envs import filters, photographs
-from tfagents_lite.envs.denoise import STEPS
+from tfagents_lite.applications.denoising import filters, photographs
+from tfagents_lite.applications.denoising.env import STEPS
 
 BEAM = 12
 OPENCV = (

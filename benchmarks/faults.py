@@ -21,9 +21,9 @@ from pathlib import Path
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tfagents_lite.runtime import checkpoint
-from tfagents_lite.runtime.files import PARTIAL
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.files import PARTIAL
+from tfagents_lite.saving.folder import RunFolder
 
 RUNS = {
     "on-policy": "train_ppo --env=CartPole-v1 --total_steps=60000",

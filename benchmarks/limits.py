@@ -19,12 +19,12 @@ import numpy as np
 from benchmarks.workloads import WORKLOADS
 from tfagents_lite import CompiledEnv, settings
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.engine.learner import Learner
 from tfagents_lite.envs.compiled import CompiledBatch
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.control import repeat
-from tfagents_lite.runtime import strategies
-from tfagents_lite.runtime.learner import Learner
 
 
 class Still(CompiledEnv):

@@ -7,7 +7,7 @@ import numpy as np
 import tfagents_lite
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.envs.tasks.maze import CELL, SIDE
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving.folder import RunFolder
 
 TRANSITIONS = 3000
 

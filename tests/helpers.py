@@ -14,9 +14,9 @@ import numpy as np
 import tfagents_lite
 from tfagents_lite import settings
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.engine.loop import Loop
 from tfagents_lite.ops import keys
-from tfagents_lite.runtime.folder import RunFolder
-from tfagents_lite.runtime.loop import Loop
+from tfagents_lite.saving.folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
 

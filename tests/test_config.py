@@ -9,7 +9,7 @@ from tests.helpers import resolve
 from tfagents_lite import UsageError, agents, settings
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import keras
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving.folder import RunFolder
 
 
 @given(st.integers(0, 10**12))

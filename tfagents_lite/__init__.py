@@ -4,15 +4,15 @@ Importing this package registers the `lite/...` envs with Gymnasium. TensorFlow 
 """
 
 from tfagents_lite.api import evaluate, export, load_policy, make_env, train, training
+from tfagents_lite.applications.denoising.inference import denoise
+from tfagents_lite.applications.tf1.importing import import_tf1
 from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.version import __version__
 from tfagents_lite.envs.compiled import CompiledEnv
 from tfagents_lite.envs.registry import register_envs as _register_envs
-from tfagents_lite.experiments.denoising import denoise
 from tfagents_lite.experiments.recording import record
 from tfagents_lite.experiments.reporting import report
 from tfagents_lite.experiments.sweeping import sweep
-from tfagents_lite.experiments.tf1 import import_tf1
 
 __all__ = [
     "CompiledEnv",

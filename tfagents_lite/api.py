@@ -18,14 +18,18 @@ from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.hardware import prefer_onednn
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.types import Array
+from tfagents_lite.distribute import launcher, strategies
+from tfagents_lite.engine import trainer
+from tfagents_lite.engine.evaluation import Evaluation, Evaluator
+from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.source import EnvSource, make_single
-from tfagents_lite.runtime import animation, exported, files, launcher, strategies, trainer
-from tfagents_lite.runtime import checkpoint as checkpoints
-from tfagents_lite.runtime import export as exporter
-from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
-from tfagents_lite.runtime.folder import RunFolder, checked_path
-from tfagents_lite.runtime.job import Job
-from tfagents_lite.runtime.progress import Progress, display
+from tfagents_lite.monitoring import animation
+from tfagents_lite.monitoring.progress import Progress, display
+from tfagents_lite.saving import checkpoint as checkpoints
+from tfagents_lite.saving import files
+from tfagents_lite.saving.folder import RunFolder, checked_path
+from tfagents_lite.serving import loading as exported
+from tfagents_lite.serving import saved_model as exporter
 
 Location = str | os.PathLike[str]
 EnvLike = str | Callable[..., Any]

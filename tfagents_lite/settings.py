@@ -18,10 +18,10 @@ from tfagents_lite.core.hardware import available_memory, cores, native_bfloat16
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.distribute.strategies import DEFAULT_WORKERS, needs_launcher
+from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.runtime.folder import RunFolder
-from tfagents_lite.runtime.job import Job
-from tfagents_lite.runtime.strategies import DEFAULT_WORKERS, needs_launcher
+from tfagents_lite.saving.folder import RunFolder
 
 T = TypeVar("T")
 

@@ -10,9 +10,9 @@ from tests.helpers import assert_same, build, key, logged, saved
 from tfagents_lite import agents
 from tfagents_lite.core.config import offered
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.engine.learner import Learner
 from tfagents_lite.ops.control import allow_fusing, fuse, take, widen
-from tfagents_lite.runtime.learner import Learner
-from tfagents_lite.runtime.serving import Served
+from tfagents_lite.serving.signatures import Served
 
 SMALL = dict(
     preset="none", num_envs=2, unroll_length=6, hidden_sizes=(8,), initializer="fan_in",

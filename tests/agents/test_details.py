@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.helpers import build, key
-from tfagents_lite.agents.parts.critics import judge
+from tfagents_lite.agents.continuous import judge
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import take
 from tfagents_lite.replay.buffer import Place

@@ -14,7 +14,7 @@ import pytest
 from tests.agents.test_contract import ROWS, options
 from tests.helpers import resolve
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.runtime.learner import Learner
+from tfagents_lite.engine.learner import Learner
 
 GOLDEN = Path(__file__).with_name("golden.json")
 # Adam's usual epsilon would blow up the rounding of gradients near 0, which differs between CPUs.

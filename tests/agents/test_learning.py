@@ -7,7 +7,7 @@ import tfagents_lite
 from tests.helpers import resolve, saved, train
 from tfagents_lite import agents
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.runtime import checkpoint
+from tfagents_lite.saving import checkpoint
 
 FAST = dict(
     preset="none",

@@ -6,8 +6,8 @@ import pytest
 from scipy.special import log_softmax
 
 from tests.helpers import build, key, launch
+from tfagents_lite.applications.denoising import filters
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.envs import filters
 from tfagents_lite.ops.control import allow_fusing
 
 SMALL = dict(preset="none", crop=8, channels=2, num_envs=2, reward_map_size=3, show_filters=False)

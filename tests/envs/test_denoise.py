@@ -5,8 +5,9 @@ from PIL import Image
 
 from benchmarks.denoising import OPENCV
 from tfagents_lite import UsageError
+from tfagents_lite.applications.denoising import env as denoise
+from tfagents_lite.applications.denoising import filters, photographs
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.envs import denoise, filters, photographs
 from tfagents_lite.envs.compiled import Random
 from tfagents_lite.ops import keys
 

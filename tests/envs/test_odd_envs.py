@@ -14,7 +14,7 @@ from tests import toys
 from tests.helpers import build, key, resolve, train
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.runtime.serving import Served
+from tfagents_lite.serving.signatures import Served
 
 DTYPES = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
 DTYPES += ["float16", "float32", "float64"]

@@ -6,9 +6,9 @@ import tfagents_lite
 from benchmarks.denoising import psnr
 from tests.helpers import train
 from tfagents_lite import UsageError
+from tfagents_lite.applications.denoising import filters, photographs
+from tfagents_lite.applications.denoising import inference as denoising
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.envs import filters, photographs
-from tfagents_lite.experiments import denoising
 
 
 def test_pixel_a3c_learns_to_denoise_files(tmp_path):

@@ -17,7 +17,7 @@ from tests.helpers import resolve
 from tfagents_lite import UsageError
 from tfagents_lite.cli import commands
 from tfagents_lite.experiments import curves, trials
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving.folder import RunFolder
 
 
 def write_run(path, returns, metric="eval/return", finished=True, **settings):

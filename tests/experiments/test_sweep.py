@@ -12,9 +12,9 @@ from tests.helpers import launch, logged, wait_for
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.agents import ppo
 from tfagents_lite.cli import flags
+from tfagents_lite.distribute.signals import Interrupted
 from tfagents_lite.experiments import search, sweeping, trials
-from tfagents_lite.runtime.progress import Progress
-from tfagents_lite.runtime.signals import Interrupted
+from tfagents_lite.monitoring.progress import Progress
 
 
 def test_a_killed_sweep_resumes_survives_a_failure_and_prints_the_best_command(tmp_path):

@@ -10,13 +10,13 @@ import pytest
 import tfagents_lite
 from tests.helpers import saved, train
 from tfagents_lite import UsageError, settings
+from tfagents_lite.applications.tf1 import importing as tf1
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Step
-from tfagents_lite.experiments import tf1
 from tfagents_lite.losses import auxiliary, value
 from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
-from tfagents_lite.runtime import checkpoint
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.folder import RunFolder
 
 GOLD = json.loads((Path(__file__).parent / "unreal_tf1.json").read_text())
 T = GOLD["steps"]

@@ -16,7 +16,7 @@ import pytest
 import tfagents_lite
 from tests.agents import test_contract
 from tests.helpers import assert_same, saved, train
-from tfagents_lite.runtime.folder import FORMAT_VERSION
+from tfagents_lite.saving.folder import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 RUNS = [

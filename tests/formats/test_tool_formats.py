@@ -15,7 +15,7 @@ import tfagents_lite
 from tests.agents import test_contract
 from tests.helpers import resolve, saved, train
 from tfagents_lite.datasets import episodes
-from tfagents_lite.runtime.folder import FORMAT_VERSION
+from tfagents_lite.saving.folder import FORMAT_VERSION
 
 HERE, COUNTER = Path(__file__).parent, "tests.toys:Counter"
 SHORT = dict(total_steps=12, eval_episodes=0, checkpoint_every=0, eager=True, num_envs=1)

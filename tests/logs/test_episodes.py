@@ -13,9 +13,9 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import describe
 from tfagents_lite.datasets import episodes, tables
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.engine import prefill
+from tfagents_lite.engine.learner import Learner
 from tfagents_lite.replay.buffer import Place
-from tfagents_lite.runtime import prefill
-from tfagents_lite.runtime.learner import Learner
 
 SPACES = describe(gym.spaces.Box(-9, 9, (2,)), gym.spaces.Discrete(3, start=-1), {})
 CLEAN = """episode,observation_0,observation_1,action,reward,terminated,truncated

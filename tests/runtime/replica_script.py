@@ -9,8 +9,8 @@ import numpy as np
 
 from tests.helpers import build, key, resolve
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.distribute import strategies
 from tfagents_lite.ops.control import allow_fusing, tree_map
-from tfagents_lite.runtime import strategies
 
 # RMSProp with a large epsilon, so that a gradient of the wrong size cannot be normalized away.
 OPTIONS = dict(

@@ -9,10 +9,10 @@ from tests.helpers import assert_same, build
 from tfagents_lite import UsageError
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.engine.evaluation import Evaluation, Evaluator
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.runtime import exported
-from tfagents_lite.runtime.evaluation import Evaluation, Evaluator
-from tfagents_lite.runtime.serving import Served
+from tfagents_lite.serving import loading as exported
+from tfagents_lite.serving.signatures import Served
 
 
 def evaluate(env, episodes, cap=1000):

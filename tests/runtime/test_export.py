@@ -12,8 +12,8 @@ import tfagents_lite
 from tests.helpers import assert_same, build, saved, train
 from tfagents_lite import UsageError, settings
 from tfagents_lite.ops.control import take
-from tfagents_lite.runtime import checkpoint
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.folder import RunFolder
 
 
 @pytest.fixture(scope="module")

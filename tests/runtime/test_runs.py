@@ -13,9 +13,9 @@ from tests import toys
 from tests.helpers import assert_same, logged, saved, train
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.core.errors import Aborted
-from tfagents_lite.runtime import checkpoint, files
-from tfagents_lite.runtime.evaluation import Evaluator
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.engine.evaluation import Evaluator
+from tfagents_lite.saving import checkpoint, files
+from tfagents_lite.saving.folder import RunFolder
 
 QUICK = dict(num_envs=2, unroll_length=4, hidden_sizes=(4,), eval_episodes=0, compile="graph")
 DQN = dict(
@@ -294,7 +294,7 @@ def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path,
     scores = iter([1.0, 5.0, 2.0, 9.0])
     result = tfagents_lite.api.Evaluation
     monkeypatch.setattr(
-        "tfagents_lite.runtime.evaluation.Evaluator.__call__",
+        "tfagents_lite.engine.evaluation.Evaluator.__call__",
         lambda *_, **__: result((next(scores),), (1,)),
     )
     options = QUICK | dict(eval_episodes=1, eval_every=60, total_steps=180)

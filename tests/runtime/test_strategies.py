@@ -11,7 +11,8 @@ import pytest
 from tests.helpers import ROOT, assert_same, launch, logged, resolve, saved, train, wait_for
 from tests.runtime import replica_script
 from tfagents_lite import UsageError
-from tfagents_lite.runtime import checkpoint, launcher, strategies
+from tfagents_lite.distribute import launcher, strategies
+from tfagents_lite.saving import checkpoint
 
 
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])

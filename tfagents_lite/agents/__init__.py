@@ -12,13 +12,19 @@ from typing import Any
 
 from tfagents_lite.core.errors import UsageError, suggest
 
+_OURS = "a2c a3c acer c51 ddpg dqn drqn ppo qrdqn sac td3 unreal"
+_MODULES = {name: f"agents.{name}" for name in _OURS.split()} | {
+    "pixel_a3c": "applications.denoising.agent",
+    "vae": "applications.world_model.agent",
+}
+
 
 def names() -> list[str]:
-    return sorted(module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg)
+    return sorted(_MODULES)
 
 
 def find(name: str) -> Any:
     if name not in names():
         hint = suggest(name.lower(), names()) or f" Choose one of {', '.join(names())}."
         raise UsageError(f"There is no agent {name!r}.{hint}")
-    return importlib.import_module(f"{__name__}.{name}")
+    return importlib.import_module(f"tfagents_lite.{_MODULES[name]}")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.agents.parts import actor_critic
-from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, combine
-from tfagents_lite.context import Context
+from tfagents_lite.agents import actor_critic
+from tfagents_lite.agents.actor_critic import ActorCriticConfig, combine
 from tfagents_lite.core.config import TeamConfig, option, options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.ops.control import fuse, take
 from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.agents.parts.actor_critic import combine
-from tfagents_lite.context import Context
+from tfagents_lite.agents.actor_critic import combine
 from tfagents_lite.core.config import AsyncConfig, PrefillConfig, RecurrentConfig, option, options
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.losses import policy as policy_ops
 from tfagents_lite.losses import value
 from tfagents_lite.losses.returns import retrace

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.agents import dqn
-from tfagents_lite.agents.parts.q_learning import QConfig, QPolicy
-from tfagents_lite.context import Context
+from tfagents_lite.agents.q_learning import QConfig, QPolicy
 from tfagents_lite.core.config import option, options
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Histogram, Tensor
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.losses import distributional
 
 ACTIONS, Agent = dqn.ACTIONS, dqn.Agent

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.agents.parts import critics
-from tfagents_lite.agents.parts.critics import ContinuousConfig, CriticLearner, judge
-from tfagents_lite.agents.parts.memory import Memory
-from tfagents_lite.context import Context
+from tfagents_lite.agents import continuous as critics
+from tfagents_lite.agents.continuous import ContinuousConfig, CriticLearner, judge
+from tfagents_lite.agents.off_policy import Memory
 from tfagents_lite.core.config import option, options
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, when
 from tfagents_lite.optimizers.optimizer import Loss

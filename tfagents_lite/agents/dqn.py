@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.agents.parts.memory import Memory
-from tfagents_lite.agents.parts.q_learning import QConfig, QLearner, QPolicy
-from tfagents_lite.context import Context
+from tfagents_lite.agents.off_policy import Memory
+from tfagents_lite.agents.q_learning import QConfig, QLearner, QPolicy
 from tfagents_lite.core.config import option, options
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.losses import value
 from tfagents_lite.optimizers.optimizer import Loss
 from tfagents_lite.replay.buffer import Place

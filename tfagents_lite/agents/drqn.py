@@ -9,12 +9,12 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents import dqn
-from tfagents_lite.agents.parts.memory import Memory
-from tfagents_lite.agents.parts.q_learning import QLearner, QPolicy
-from tfagents_lite.context import Context
+from tfagents_lite.agents.off_policy import Memory
+from tfagents_lite.agents.q_learning import QLearner, QPolicy
 from tfagents_lite.core.config import RecurrentConfig, option, options
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.losses.returns import n_step
 from tfagents_lite.ops.control import take, widen
 from tfagents_lite.optimizers.optimizer import Loss

@@ -9,12 +9,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tfagents_lite.agents.parts import actor_critic
-from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, combine
-from tfagents_lite.context import Context
+from tfagents_lite.agents import actor_critic
+from tfagents_lite.agents.actor_critic import ActorCriticConfig, combine
 from tfagents_lite.core.config import TeamConfig, option, options
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.losses import value
 from tfagents_lite.losses.policy import clipped_surrogate
 from tfagents_lite.ops import keys

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents import dqn
-from tfagents_lite.agents.parts.q_learning import QConfig, QPolicy
-from tfagents_lite.context import Context
+from tfagents_lite.agents.q_learning import QConfig, QPolicy
 from tfagents_lite.core.config import option, options
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Histogram, Tensor
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.losses import distributional
 
 ACTIONS, Agent = dqn.ACTIONS, dqn.Agent

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tfagents_lite.agents import ddpg
-from tfagents_lite.context import Context
 from tfagents_lite.core.config import option, options
+from tfagents_lite.engine.algorithm import Context
 
 ACTIONS, NEEDS_BOUNDS, PRESETS = ddpg.ACTIONS, ddpg.NEEDS_BOUNDS, ddpg.TUNED
 

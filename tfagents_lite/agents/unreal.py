@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfagents_lite.agents.parts import actor_critic
-from tfagents_lite.agents.parts.actor_critic import ActorCriticConfig, Prediction
-from tfagents_lite.context import Context
+from tfagents_lite.agents import actor_critic
+from tfagents_lite.agents.actor_critic import ActorCriticConfig, Prediction
 from tfagents_lite.core.config import AsyncConfig, ReplayConfig, option, options
 from tfagents_lite.core.errors import log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
 from tfagents_lite.losses import auxiliary, value
 from tfagents_lite.losses.auxiliary import REWARD_FRAMES
 from tfagents_lite.losses.returns import Transitions, lambda_returns

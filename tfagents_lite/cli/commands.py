@@ -12,14 +12,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tfagents_lite import agents, api
+from tfagents_lite.applications.denoising import inference as denoising
+from tfagents_lite.applications.tf1 import importing as tf1
 from tfagents_lite.cli import flags
 from tfagents_lite.core.config import as_text, parse_option
 from tfagents_lite.core.errors import TrainingError, UsageError, log, suggest
 from tfagents_lite.core.version import __version__
-from tfagents_lite.experiments import denoising, recording, reporting, sweeping, tf1
-from tfagents_lite.runtime.export import LITERT
-from tfagents_lite.runtime.job import seed_global_randomness
-from tfagents_lite.runtime.progress import NoticeHandler
+from tfagents_lite.engine.job import seed_global_randomness
+from tfagents_lite.experiments import recording, reporting, sweeping
+from tfagents_lite.monitoring.progress import NoticeHandler
+from tfagents_lite.serving.saved_model import LITERT
 
 
 class Command(NamedTuple):

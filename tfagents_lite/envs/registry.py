@@ -15,7 +15,7 @@ from tfagents_lite.core.imports import import_extra, import_module, import_objec
 _OURS = {
     "Maze-v0": ("envs.tasks.maze:Maze", 500),
     "RandomMaze-v0": ("envs.tasks.random_maze:RandomMaze", 200),
-    "Denoise-v0": ("envs.denoise:Denoise", None),
+    "Denoise-v0": ("applications.denoising.env:Denoise", None),
     "Recall-v0": ("envs.tasks.recall:Recall", None),
     "CartPole-v1": ("envs.tasks.classic:CartPole", 500),
     "Pendulum-v1": ("envs.tasks.classic:Pendulum", 200),

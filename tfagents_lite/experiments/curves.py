@@ -12,7 +12,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import log
 from tfagents_lite.core.types import Array
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving.folder import RunFolder
 
 EVALUATED, TRAINED, MODELLED = "eval/return", "episode/return", "held_out/error"
 FINAL_SHARE = 0.05  # A curve's final value is its mean over this last share of its steps.

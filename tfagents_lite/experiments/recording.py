@@ -14,10 +14,11 @@ from tfagents_lite.core.config import Options, option, options
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets import tables
+from tfagents_lite.engine.evaluation import Evaluator
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.keys import derive_seed
-from tfagents_lite.runtime import exported, files
-from tfagents_lite.runtime.evaluation import Evaluator
+from tfagents_lite.saving import files
+from tfagents_lite.serving import loading as exported
 
 
 # fmt: off

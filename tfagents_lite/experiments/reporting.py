@@ -17,8 +17,8 @@ from tfagents_lite import agents, api, settings
 from tfagents_lite.core.config import Options, as_text, offered, option, options
 from tfagents_lite.core.errors import UsageError, log, suggest
 from tfagents_lite.experiments import curves, pages, trials
-from tfagents_lite.runtime import files
-from tfagents_lite.runtime.folder import RunFolder
+from tfagents_lite.saving import files
+from tfagents_lite.saving.folder import RunFolder
 
 _TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "flicker")
 # Runs that differ only in these are repeats of one experiment.

@@ -15,12 +15,12 @@ from tfagents_lite.core.config import Options, option, options
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.hardware import cores
 from tfagents_lite.core.imports import name_of
+from tfagents_lite.distribute.child import Child, Lost, Reports, ready
+from tfagents_lite.distribute.signals import Interrupted, StopRequest
+from tfagents_lite.engine.job import seed_global_randomness
 from tfagents_lite.experiments import curves, search
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
-from tfagents_lite.runtime.child import Child, Lost, Reports, ready
-from tfagents_lite.runtime.folder import RunFolder
-from tfagents_lite.runtime.job import seed_global_randomness
-from tfagents_lite.runtime.signals import Interrupted, StopRequest
+from tfagents_lite.saving.folder import RunFolder
 
 _CHECKED = 10  # Settings that are tried, to see whether any can start.
 

@@ -15,8 +15,8 @@ from typing import Any
 
 from tfagents_lite.core.config import as_text
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.runtime import files
-from tfagents_lite.runtime.folder import FORMAT_VERSION, read_versioned
+from tfagents_lite.saving import files
+from tfagents_lite.saving.folder import FORMAT_VERSION, read_versioned
 
 RECORD = "sweep.json"
 

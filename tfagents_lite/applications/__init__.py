@@ -1,0 +1,1 @@
+"""Whole uses of the library, each in one place."""

@@ -1,0 +1,1 @@
+"""Denoises photographs with a pixel-wise A3C."""

@@ -1,0 +1,301 @@
+"""Pixel-wise A3C (PixelRL, Furuta et al. 2019): every pixel is an agent, and all share one network.
+
+The paper starts from a pretrained denoiser. To learn from scratch in minutes, the network here may
+have shortcuts and see more than the image, and its critic may use the clean image.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfagents_lite.agents.actor_critic import combine
+from tfagents_lite.applications.denoising import filters
+from tfagents_lite.applications.denoising.env import NOISES, STEPS
+from tfagents_lite.core.config import NETWORK_OPTIONS, AsyncConfig, option, options
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import Actions
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
+from tfagents_lite.losses.policy import policy_gradient
+from tfagents_lite.networks.distributions import Distribution
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import fuse, widen
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
+
+ACTIONS, SPECIALIST = ("MultiDiscrete",), True
+IMAGE, NOISY, CLEAN = "observation_image", "observation_noisy", "observation_clean"
+_FILTERS = 6  # The last actions.
+_GAIN = 20.0  # Brings changes of a pixel to about 1.
+_ONE_PIXEL = Actions("Discrete", (), "int64", (len(filters.NAMES),))
+
+
+# fmt: off
+@options
+class Config(AsyncConfig):
+    """Pixel-wise A3C: learns to denoise photographs."""
+
+    UNUSED = (
+        *NETWORK_OPTIONS, "env", "env_kwargs", "wrappers", "max_episode_steps", "flicker",
+        "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
+        "reward_scale", "normalize_returns", "normalize_observations", "center_images",
+        "precision",
+    )
+
+    env: str = "lite/Denoise-v0"
+    total_steps: int = 100_000
+    num_envs: int = 4
+    unroll_length: int = option(
+        STEPS + 1, "Steps between updates. An episode takes 5, and its reset 1.", low=1, fixed=True)
+    gamma: float = 0.95
+    learning_rate: float = 2e-3
+    anneal_learning_rate: bool = True
+    max_grad_norm: float = 1.0
+    eval_episodes: int = 100
+
+    images: str = option(
+        "", "A folder of clean photographs. Default: those in scikit-image.", fixed=True)
+    noise: str = option("gaussian", "What to remove.", choices=tuple(NOISES), fixed=True)
+    noise_level: float | None = option(
+        None, "Gaussian: sigma out of 255 (auto: 25). Poisson: photons at white (30). Salt and "
+        "pepper: the share of pixels (0.1).", above=0, fixed=True)
+    crop: int = option(36, "Side of the training crops.", low=8, high=84, fixed=True)
+    channels: int = option(16, "Of each convolution.", low=1, fixed=True)
+    show_filters: bool = option(
+        True, "Show the network what each filter would do to each pixel, and what has been done.",
+        fixed=True)
+    shortcuts: bool = option(True, "Add residual connections to the network.", fixed=True)
+    informed_critic: bool = option(
+        True, "Let the critic use each pixel's true error, and also learn to guess it.", fixed=True)
+    guide: float = option(
+        0.0, "Let the policy guess each pixel's error too, and add to each action's logit this "
+        "times the reward that the guess promises.", low=0, fixed=True)
+    guess_weight: float = option(1.0, "Weight of those guesses' squared error.", low=0)
+    reward_map_size: int = option(
+        0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True)
+    policy_weight: float = option(1.0, "Weight of the policy's loss.", low=0)
+    value_weight: float = option(0.25, "Weight of the squared value error.", low=0)
+    entropy_weight: float = option(0.03, "Weight of the entropy bonus.", low=0)
+    anneal_entropy: bool = option(True, "Lower that weight linearly to 0 over the run.")
+    average_reward: bool = option(False, "Subtract a running mean reward from every reward.")
+    average_reward_rate: float = option(0.01, "How fast that mean moves.", above=0, high=1)
+    rescale_short_unrolls: bool = option(
+        False, "Scale up the loss of an unroll that lost steps to a reset.")
+    divide_by_unroll_length: bool = option(False, "Average losses over time rather than sum.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reward_map_size and self.reward_map_size % 2 == 0:
+            raise UsageError(f"--reward_map_size={self.reward_map_size}: must be odd, or 0.")
+        own = {name: getattr(self, name) for name in ("images", "noise", "noise_level", "crop")}
+        object.__setattr__(self, "env_kwargs", own)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "Denoise-v0": dict(guide=100.0, policy_weight=0.03, value_weight=0.01, learning_rate=5e-3),
+    "paper": dict(channels=64, crop=70, num_envs=64, total_steps=30_000 * 64 * STEPS,
+                  show_filters=False, shortcuts=False, informed_critic=False, reward_map_size=33,
+                  learning_rate=1e-3, max_grad_norm=0.0, entropy_weight=0.01, anneal_entropy=False),
+}
+# fmt: on
+
+
+class Policy:
+    def __init__(self, config: Config, context: Context) -> None:
+        from tfagents_lite.applications.denoising.network import PixelNetwork
+
+        self._config, actions = config, len(filters.NAMES)
+        inputs = 1 + (_FILTERS + 1) * config.show_filters
+        judgements = 3 if config.informed_critic else 1
+        self.network = context.model(
+            "network",
+            lambda: PixelNetwork(
+                inputs, config.channels, actions, judgements, config.shortcuts, config.guide > 0
+            ),
+        )
+        self.state_size = config.crop**2 * config.channels
+
+    def inputs(self, image: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
+        """What the network reads, and how each action would change each pixel."""
+
+        def code() -> tuple[Tensor, Tensor]:
+            changes = _GAIN * (filters.outcomes(image) - image)
+            more = [changes[..., -_FILTERS:], _GAIN * (noisy - image)]
+            return tf.concat([2 * image - 1, *more * self._config.show_filters], -1), changes
+
+        return fuse(code)
+
+    def decide(
+        self, features: Tensor, changes: Tensor, hidden: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, the guess of each pixel's miss that guides them, and the next hidden state."""
+        logits, hidden = self.network.decide(features, hidden)
+        if self.network.guess is None:
+            return logits, tf.zeros([0]), hidden
+        guess = self.network.guess(tf.concat([features, hidden], -1))
+        # A change d pays -2 miss d - d^2.
+        promised = -(2 * tf.stop_gradient(guess) + changes) * changes * (255 / _GAIN**2)
+        return logits + self._config.guide * promised, guess, hidden
+
+    def hidden(self, state: Tensor, first: Tensor) -> Tensor:
+        config = self._config
+        hidden = tf.reshape(state, [-1, config.crop, config.crop, config.channels])
+        return tf.where(widen(first, hidden), 0.0, hidden)
+
+    def move(
+        self, image: Tensor, noisy: Tensor, hidden: Tensor, key: Key | None
+    ) -> tuple[Tensor, Tensor]:
+        """An action map, and the next hidden state."""
+        seen, changes = self.inputs(image, noisy)
+        logits, _, hidden = self.decide(self.network.features(seen)[1], changes, hidden)
+        return fuse(lambda: Distribution(_ONE_PIXEL, logits).choose(key)), hidden
+
+    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        seen, hidden = step.observation, self.hidden(state, step.first)
+        action, hidden = self.move(seen[IMAGE], seen[NOISY], hidden, key)
+        action = tf.reshape(action, [-1, self._config.crop**2])
+        return Decision(action, {}, tf.reshape(hidden, [-1, self.state_size]))
+
+    def denoise(self, image: Tensor, seed: Tensor | None = None) -> dict[str, Tensor]:
+        """A whole episode on images [B, H, W, 1] of any size."""
+        hidden, actions = tf.zeros_like(image) + tf.zeros([self._config.channels]), []
+        noisy = image
+        for t in range(STEPS):
+            key = None if seed is None else keys.fork(keys.from_pair(seed), t)
+            action, hidden = self.move(image, noisy, hidden, key)
+            image = filters.choose(filters.outcomes(image), action)
+            actions.append(tf.cast(action, tf.uint8))
+        return {"image": tf.clip_by_value(image, 0.0, 1.0), "actions": tf.stack(actions, 1)}
+
+    def signatures(self) -> dict[str, Any]:
+        image = {"image": tf.TensorSpec([None, None, None, 1])}
+        seed = {"seed": tf.TensorSpec([2], tf.int32)}
+        return {"denoise": (self.denoise, image), "denoise_sample": (self.denoise, image | seed)}
+
+
+class Agent:
+    ACTS_IN_XLA = False  # With a map for each action, acting is as large a convolution as learning.
+
+    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
+        self._config, self._context, self._policy = config, context, policy
+        self.act = policy
+        parts, self.kernel = [policy.network], None
+        if config.reward_map_size:
+            self.kernel = context.weight("reward_map", tf.zeros([config.reward_map_size] * 2))
+            parts.append(self.kernel)
+        self._optimizer = context.optimizer(parts)
+        self.average_reward = context.variable("average_reward", 0.0)
+
+    def learn(self, unroll: Unroll, key: Key) -> None:
+        config, context = self._config, self._context
+        entropy_weight = context.annealed(config.entropy_weight, config.anneal_entropy)
+        baseline = self.average_reward.value()
+        batch = self.prepare(unroll)
+        loss = self._optimizer.step(lambda share: self.loss(share, entropy_weight, baseline), batch)
+        if config.average_reward:
+            self.average_reward.assign_add(
+                config.average_reward_rate * loss.metrics["train/advantage"]
+            )
+        ended = tf.cast(unroll.steps.last[1:], tf.float32)
+        seen = unroll.steps.observation
+        error = tf.reduce_mean(tf.square(seen[IMAGE] - seen[CLEAN])[1:], [2, 3, 4])
+        decibels = -10 * tf.math.log(error + 1e-10) / tf.math.log(10.0)
+        context.metrics.add({"episode/psnr": tf.reduce_sum(ended * decibels)}, tf.reduce_sum(ended))
+
+    def prepare(self, unroll: Unroll) -> dict[str, Tensor]:
+        config, steps = self._config, unroll.steps
+        # An unroll of whole episodes always ends in a reset, which needs no pass of the network.
+        whole = config.unroll_length % (STEPS + 1) == 0
+        length = config.unroll_length - whole
+        judged = slice(length + (not whole))
+        valid = tf.cast(unroll.valid[:length], tf.float32)
+        weight = valid / (self._context.num_envs * self._context.replicas.workers)
+        if config.rescale_short_unrolls:
+            weight *= length / tf.maximum(tf.reduce_sum(valid, 0), 1.0)
+        miss = (steps.observation[IMAGE] - steps.observation[CLEAN])[: length + 1]
+        error = tf.square(miss)
+        return {
+            "image": steps.observation[IMAGE][judged],
+            "noisy": steps.observation[NOISY][judged],
+            "miss": _GAIN * miss[judged],
+            "first": steps.first[:length],
+            "state": unroll.states[:1],
+            "action": tf.reshape(steps.action[1 : length + 1], [length, *error.shape[1:4]]),
+            "reward": 255 * (error[:-1] - error[1:]),
+            "discount": tf.where(steps.last[1 : length + 1], 0.0, config.gamma),
+            "weight": weight / length if config.divide_by_unroll_length else weight,
+            "mean_weight": self._context.mean_weights(valid),
+        }
+
+    def returns(self, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        """R = r + gamma conv(next R), for maps [T, B, H, W, 1]."""
+        from tfagents_lite.applications.denoising.network import spread_returns
+
+        returns = []
+        for t in reversed(range(reward.shape[0])):
+            if self.kernel is not None:
+                following = spread_returns(following, self.kernel)
+            following = reward[t] + widen(discount[t], following) * following
+            returns.append(following)
+        return tf.stack(returns[::-1])
+
+    def loss(self, batch: dict[str, Tensor], entropy_weight: Tensor, baseline: Tensor) -> Loss:
+        config, policy, network = self._config, self._policy, self._policy.network
+        image, length = batch["image"], batch["reward"].shape[0]
+        seen = (tf.reshape(x, [-1, *image.shape[2:]]) for x in (image, batch["noisy"]))
+        inputs, changes = policy.inputs(*seen)
+        shared, branch = network.features(inputs)
+        judged = tf.reshape(network.judge(shared), [*image.shape[:-1], -1])
+        values = judged[..., :1]
+        if config.informed_critic:
+            # Rewards are linear in the miss. Without it, most of an advantage is noise.
+            values += judged[..., 1:2] * batch["miss"]
+        state, logits, guesses = batch["state"][0], [], []
+        branch, changes = (tf.split(x, image.shape[0]) for x in (branch, changes))
+        for t in range(length):
+            hidden = policy.hidden(state, batch["first"][t])
+            row, guess, state = policy.decide(branch[t], changes[t], hidden)
+            logits.append(row[None])
+            guesses.append(guess[None])
+        # Neither `tf.stack` nor inside `fuse`: oneDNN mixes up the biases of convolutions whose
+        # gradients leave one op, differently in each trace.
+        logits, guesses = tf.concat(logits, 0), tf.concat(guesses, 0)
+
+        # After whole episodes the last discount is 0, and the last value goes unused.
+        target = self.returns(
+            batch["reward"] - baseline, batch["discount"], tf.stop_gradient(values[-1])
+        )
+
+        def by_column() -> dict[str, Tensor]:
+            advantage = (target - values[:length])[..., 0]
+            distribution = Distribution(_ONE_PIXEL, logits)
+            maps = {
+                "loss/policy": policy_gradient(distribution.log_prob(batch["action"]), advantage),
+                "loss/value": tf.square(advantage),  # The kernel learns through the target.
+                "train/entropy": distribution.entropy(),
+                "train/advantage": tf.stop_gradient(advantage),
+            }
+            if config.informed_critic:
+                maps["loss/guess"] = tf.square(judged[..., 2] - batch["miss"][..., 0])[:length]
+            if config.guide:
+                maps["loss/guide"] = tf.square(guesses - batch["miss"][:length])[..., 0]
+            return {name: tf.reduce_mean(x, [2, 3]) for name, x in maps.items()}
+
+        rows = fuse(by_column)
+        sums = weighted_sums(rows, batch["weight"])
+        sums["loss/policy"] *= config.policy_weight
+        total = combine(sums, config.value_weight, config.policy_weight * entropy_weight)
+        total += config.guess_weight * (sums.get("loss/guess", 0.0) + sums.get("loss/guide", 0.0))
+        return Loss(total, weighted_sums(rows, batch["mean_weight"]))
+
+    def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
+        """The first env's image, what an episode makes of it, and each step's actions."""
+        image = step.observation[NOISY][:2]  # One alone can be far slower.
+        made = self._policy.denoise(image)
+        maps = tf.gather(filters.COLOURS / 255, tf.cast(made["actions"][0], tf.int32))
+        panels = [x[0] * tf.ones([3]) for x in (image, made["image"])] + tf.unstack(
+            tf.cast(maps, tf.float32)
+        )
+        return {
+            "denoise/noisy_denoised_actions": tf.repeat(tf.repeat(tf.concat(panels, 1), 3, 0), 3, 1)
+        }

@@ -1,0 +1,1 @@
+"""Imports checkpoints of the TF1 originals."""

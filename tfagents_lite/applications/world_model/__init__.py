@@ -1,0 +1,1 @@
+"""A VAE that predicts an env's next observation and reward."""

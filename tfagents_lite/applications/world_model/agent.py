@@ -1,0 +1,295 @@
+"""A VAE model of an env: observation and action go to a Gaussian latent, and that to the next
+observation and the reward.
+
+An image is predicted as its difference from the mean image: while the decoder is busy drawing a
+still background, it learns to ignore the latent. A vector is predicted as its change, in units of
+the usual change, since next to that its own value is nearly constant.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.agents import actor_critic
+from tfagents_lite.core.config import ReplayConfig, option, options
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.spaces import Field
+from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
+from tfagents_lite.engine.algorithm import Context
+from tfagents_lite.networks.distributions import Distribution, masked, parameter_count
+from tfagents_lite.networks.inputs import code, decode
+from tfagents_lite.networks.moments import Moments
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import fuse, repeat, take, widen
+from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
+from tfagents_lite.replay import samplers
+from tfagents_lite.replay.buffer import Place
+
+ACTIONS, SPECIALIST = actor_critic.ACTIONS, True
+ROLLOUT = 8  # Steps shown in TensorBoard.
+# The latent starts sharp, and free of the KL term. Else its noise drowns what little it says at
+# first, and the decoder learns to ignore it.
+_FIRST_LOG_VARIANCE = -6.0
+Observation = dict[str, Tensor]
+
+
+# fmt: off
+@options
+class Config(ReplayConfig):
+    """VAE: learns to predict an env's next observation and reward."""
+
+    UNUSED = (
+        "gamma", "clip_rewards", "reward_scale", "normalize_returns", "terminal_on_life_loss",
+        "eval_every", "eval_episodes", "eval_max_steps", "stop_at_return",
+    )
+
+    env: str = "lite/Maze-v0"
+    total_steps: int = 50_000
+    num_envs: int = 16
+    unroll_length: int = 4
+    eval_episodes: int = 0
+    learning_rate: float = 1e-3
+    anneal_learning_rate: bool = True
+    max_grad_norm: float = 100.0
+    normalize_observations: bool = True
+    center_images: bool = True
+    activation: str = "relu"
+    replay_capacity: int = 50_000
+
+    policy: str = option(
+        "", "A run whose exploring policy collects the data. Default: random actions.", fixed=True)
+    latent_size: int = option(32, "Dimensions of the latent.", low=1, fixed=True)
+    decoder_size: int = option(128, "Units in the decoder's first layer.", low=1, fixed=True)
+    kl_weight: float = option(0.5, "Weight of the KL divergence from a standard normal.", low=0)
+    kl_warmup: float = option(
+        0.25, "Share of the run in which that weight rises from 0.", low=0, high=1)
+    error_weight: float = option(
+        1.0, "Weight of the errors, which are summed over entries. Few entries need more.", low=0)
+    batch_size: int = option(32, "Transitions in an update.", low=1)
+    updates_per_unroll: int = option(4, "Updates after each unroll.", low=1)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "vector": dict(hidden_sizes=(128, 128), error_weight=100.0, batch_size=128, latent_size=16),
+    "grid": dict(error_weight=100.0),
+    "image": dict(torso="unreal"),
+    "Maze-v0": dict(total_steps=20_000),
+    "atari": dict(torso="unreal", atari_frames="stack", total_steps=200_000, error_weight=10.0),
+}
+# fmt: on
+
+
+class Policy:
+    """The model, and the behaviour that collects its data."""
+
+    def __init__(self, config: Config, context: Context) -> None:
+        from tfagents_lite.applications.world_model.decoders import Decoder
+
+        self._spaces, self._inputs = context.spaces, context.inputs
+        self.fields = context.inputs.fields
+        heads = {"mean": (config.latent_size, 1.0), "log_variance": (config.latent_size, 0.01)}
+        self._encoder = context.network("encoder", heads, critic=True)
+        width, zeros = config.decoder_size, context.spaces.zeros(1)
+
+        def first_layer() -> Any:
+            layers = [keras.Input((config.latent_size,)), keras.layers.Dense(width, "relu")]
+            return keras.Sequential(layers)
+
+        def decoder(name: str, shape: Any, image: bool = False) -> Any:
+            return context.model(f"decoder/{name}", lambda: Decoder(width, tuple(shape), image))
+
+        self._first = context.model("decoder/first", first_layer)
+        shapes = {f.name: tuple(code(f, zeros[f.name]).shape[1:]) for f in self.fields}
+        self._decoders = {
+            f.name: decoder(f.name, shapes[f.name], f.kind == "image") for f in self.fields
+        }
+        self._decoders["reward"] = decoder("reward", ())
+        self.parts = [self._encoder, self._first, *self._decoders.values()]
+        shapes = {f.name: shapes[f.name] for f in self.fields if f.kind == "vector"} | {
+            "reward": ()
+        }
+        with context.replicas.scope():
+            self.moments = {name: Moments(shape) for name, shape in shapes.items()}
+        for name, moments in self.moments.items():
+            context.keep(f"weights/changes/{name}", moments.variables)
+        self._behaviour = context.behaviour
+        self.state_size = self._behaviour.state_size if self._behaviour else 0
+
+    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        actions, batch = self._spaces.actions, step.first.shape[0]
+        if self._behaviour:
+            state = tf.where(step.first[:, None], 0.0, state)
+            action, state = self._behaviour(step, state, keys.integers(key, [2], 2**31))
+            return Decision(actions.from_env(action), {}, state)
+        if actions.kind == "Box":
+            return Decision(keys.uniform(key, [batch, actions.width], -1.0, 1.0), {}, state)
+        even = masked(
+            tf.zeros([batch, parameter_count(actions)]), self._spaces.mask(step.observation)
+        )
+        return Decision(Distribution(actions, even).choose(key), {}, state)
+
+    def encode(self, observation: Observation, action: Tensor, training: bool = False) -> Any:
+        """The latent's mean and log variance, for a batch [N, ...]."""
+        step = Step(take(observation, None), (), tf.zeros([1, 1], tf.bool), (), ())
+        outputs, _ = self._encoder(step, None, self._spaces.actions.encode(action), training)
+        log_variance = outputs["log_variance"][0] + _FIRST_LOG_VARIANCE
+        return outputs["mean"][0], tf.clip_by_value(log_variance, -20.0, 10.0)
+
+    def decode(self, latent: Tensor) -> dict[str, Tensor]:
+        """In the units of `targets`, or logits for a category."""
+        hidden = self._first(latent)
+        return {name: decoder(hidden) for name, decoder in self._decoders.items()}
+
+    def _base(self, field: Field, now: Observation) -> Tensor:
+        """What the decoder's output is added to."""
+        vector = field.kind == "vector"
+        return code(field, now[field.name]) if vector else self._inputs.background(field)
+
+    def changes(self, now: Observation, then: Observation, reward: Tensor) -> dict[str, Tensor]:
+        seen = {f.name: code(f, then[f.name]) - self._base(f, now) for f in self.fields}
+        return seen | {"reward": reward}
+
+    def targets(self, now: Observation, then: Observation, reward: Tensor) -> dict[str, Tensor]:
+        changes = self.changes(now, then, reward)
+        return changes | {name: m.standardize(changes[name]) for name, m in self.moments.items()}
+
+    def predict(self, observation: Observation, action: Tensor) -> dict[str, Tensor]:
+        """The next observation and the `reward` in the env's units, from the latent's mean."""
+        made = self.decode(self.encode(observation, action)[0])
+        made |= {name: made[name] * m.spread + m.mean for name, m in self.moments.items()}
+        for field in self.fields:
+            made[field.name] = decode(field, self._base(field, observation) + made[field.name])
+        return made
+
+    def signatures(self) -> dict[str, Any]:
+        actions = self._spaces.actions
+        specs = {f.name: tf.TensorSpec([None, *f.shape], f.dtype) for f in self.fields}
+        specs["action"] = tf.TensorSpec([None, *actions.shape], actions.dtype)
+
+        def encode(action: Tensor, **observation: Tensor) -> dict[str, Tensor]:
+            mean, log_variance = self.encode(observation, actions.from_env(action))
+            return {"mean": mean, "log_variance": log_variance}
+
+        def predict(action: Tensor, **observation: Tensor) -> dict[str, Tensor]:
+            return self.predict(observation, actions.from_env(action))
+
+        both = {"encode": (encode, specs), "predict": (predict, specs)}
+        return both | {"serving_default": both["predict"]}
+
+
+def _error(field: Field | None, predicted: Tensor, target: Tensor) -> Tensor:
+    """[N]: cross-entropy for a category, and else the summed squared error."""
+    if field and field.kind == "category":
+        logs = [tf.nn.log_softmax(x) for x in tf.split(predicted, field.sizes, -1)]
+        return -tf.reduce_sum(target * tf.concat(logs, -1), -1)
+    return tf.reduce_sum(tf.square(predicted - target), list(range(1, len(target.shape))))
+
+
+class Agent:
+    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
+        self._config, self._context, self._policy = config, context, policy
+        self.act, self._optimizer = policy, context.optimizer(policy.parts)
+        self._ring = context.replay(2)
+
+    def learn(self, unroll: Unroll, key: Key) -> None:
+        config, context, ring = self._config, self._context, self._ring
+        self._check(unroll)
+        ring.add(take(unroll.steps, slice(1, None)), {})
+
+        warmed = context.progress() / config.kl_warmup if config.kl_warmup else 1.0
+        kl_weight = config.kl_weight * tf.minimum(warmed, 1.0)
+
+        def update(i: Tensor) -> None:
+            steps = ring.steps(
+                samplers.uniform(ring, keys.fork(key, 2 * i), config.batch_size, 2).window(2)
+            )
+            noise = keys.normal(
+                keys.fork(key, 2 * i + 1), [1, config.batch_size, config.latent_size]
+            )
+            batch = {
+                "steps": steps,
+                "noise": noise,
+                "weight": context.mean_weights(~steps.last[:1]),
+            }
+            self._optimizer.step(lambda share: self.loss(share, kl_weight), batch)
+
+        repeat(tf.where(context.warmed_up(), config.updates_per_unroll, 0), update)
+
+    def _check(self, unroll: Unroll) -> None:
+        """Follows the size of changes, and scores the model on steps that it has yet to see."""
+        policy, context = self._policy, self._context
+        now, then = (
+            tf.nest.map_structure(
+                lambda x: tf.reshape(x, [-1, *x.shape[2:]]), take(unroll.steps, rows)
+            )
+            for rows in (slice(-1), slice(1, None))
+        )
+        valid = tf.cast(~now.last, tf.float32)
+        changes = policy.changes(now.observation, then.observation, then.reward)
+        for name, moments in policy.moments.items():
+            moments.update(changes[name], widen(valid, changes[name]), context.replicas.total)
+        first = slice(context.num_envs)  # One row of the unroll is sample enough.
+        now, then, valid = take((now, then, valid), first)
+
+        def error(guess: Observation) -> Tensor:
+            pairs = (
+                (code(f, guess[f.name]), code(f, then.observation[f.name])) for f in policy.fields
+            )
+            return tf.add_n([_error(None, *pair) for pair in pairs])
+
+        made = policy.predict(now.observation, then.action)
+        errors = {
+            "held_out/error": error(made),
+            "held_out/error_of_copying": error(now.observation),
+            "held_out/reward_error": tf.square(made["reward"] - then.reward),
+        }
+        context.metrics.add(weighted_sums(errors, valid), tf.reduce_sum(valid))
+
+    def loss(self, batch: dict[str, Any], kl_weight: Tensor) -> Loss:
+        config, policy = self._config, self._policy
+        now, then = take(batch["steps"], 0), take(batch["steps"], 1)
+        mean, log_variance = policy.encode(now.observation, then.action, training=True)
+        made = policy.decode(mean + tf.exp(log_variance / 2) * batch["noise"][0])
+
+        def rows() -> dict[str, Tensor]:
+            target = policy.targets(now.observation, then.observation, then.reward)
+            each = [_error(f, made[f.name], target[f.name]) for f in policy.fields]
+            divergence = (tf.square(mean) + tf.exp(log_variance) - log_variance - 1) / 2
+            return {
+                "loss/observation": tf.add_n(each),
+                "loss/reward": _error(None, made["reward"], target["reward"]),
+                "loss/kl": tf.reduce_sum(divergence, -1),
+            }
+
+        terms = weighted_sums(fuse(rows), batch["weight"][0])
+        errors = terms["loss/observation"] + terms["loss/reward"]
+        return Loss(config.error_weight * errors + kl_weight * terms["loss/kl"], terms)
+
+    def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
+        """The first env's latest steps: as they were, each predicted from the one before, and all
+        predicted from the first. A vector is drawn as a column of its entries."""
+        ring, policy = self._ring, self._policy
+        if samplers.starts(ring, ROLLOUT + 1) == 0:
+            return {}
+        start = Place(ring.written - ROLLOUT - 1, tf.constant(0, tf.int64))
+        steps = ring.steps(start.window(ROLLOUT + 1))
+        length = int(np.argmax([*steps.last[1:-1].numpy(), True])) + 1  # To the episode's end.
+        real = take(steps.observation, slice(length + 1))
+        imagined = [take(real, slice(1))]
+        for t in range(length):
+            imagined.append(policy.predict(imagined[-1], steps.action[t + 1 : t + 2]))
+        single = policy.predict(take(real, slice(-1)), steps.action[1 : length + 1])
+        field = self._context.spaces.picture or policy.fields[0]
+        rows = [[real], [imagined[0], single], imagined]
+        shown = tf.stack([code(field, tf.concat([x[field.name] for x in row], 0)) for row in rows])
+        if not self._context.spaces.picture:
+            shown = tf.reshape(shown, [3, length + 1, -1, 1, 1])
+            shown -= tf.reduce_min(shown[0], 0)
+            shown /= tf.reduce_max(shown[0], 0) + 1e-8
+        shown = shown if shown.shape[-1] == 3 else shown[..., -1:] * tf.ones([3])
+        tiles = [[tf.image.resize(x, (84, 84), "nearest") for x in row] for row in shown]
+        framed = tf.pad(tiles, [[0, 0], [0, 0], [2, 2], [2, 2], [0, 0]], constant_values=0.5)
+        picture = tf.reshape(tf.transpose(framed, [0, 2, 1, 3, 4]), [3 * 88, -1, 3])
+        return {"model/real_predicted_rollout": picture}

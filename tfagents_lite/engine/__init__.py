@@ -1,0 +1,1 @@
+"""What runs an algorithm: the compiled loop, the trainer and evaluation."""

@@ -1,0 +1,218 @@
+"""Plays whole episodes with a served policy, on envs of its own."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core.errors import Aborted, TrainingError, log
+from tfagents_lite.core.imports import install_hint
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.networks.inputs import as_picture
+from tfagents_lite.ops.control import tree_map
+from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.serving.loading import Signature, never_alone
+
+Watcher = Callable[[Array], bool]  # Takes a frame, and says whether it wants more.
+
+# Student's t at 97.5% for 1 to 9 degrees of freedom; 1.96 + 2.6 / df is within 0.3% beyond.
+_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """Raw returns and lengths of episodes. `cut` of them were stopped at the cap."""
+
+    returns: tuple[float, ...]
+    lengths: tuple[int, ...]
+    cut: int = 0
+
+    @property
+    def mean_return(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def mean_length(self) -> float:
+        return float(np.mean(self.lengths))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% confidence interval of the mean return."""
+        freedom = len(self.returns) - 1
+        if not freedom:
+            return -math.inf, math.inf
+        t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.6 / freedom
+        margin = t * float(np.std(self.returns, ddof=1)) / math.sqrt(freedom + 1)
+        return self.mean_return - margin, self.mean_return + margin
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        spread = f" (95% interval {low:.4g} to {high:.4g})" if math.isfinite(low) else ""
+        return (
+            f"Mean return {self.mean_return:.4g}{spread}, mean length {self.mean_length:.1f}, "
+            f"over {len(self.returns)} episode{'s' * (len(self.returns) > 1)}."
+        )
+
+
+class Evaluator:
+    """Each env plays exactly one episode a round, so that short episodes are not favoured."""
+
+    def __init__(
+        self,
+        serve: Signature,
+        state_size: int,
+        source: EnvSource,
+        episodes: int,
+        cap: int,
+        *,
+        explore: bool = False,
+        render: bool = False,
+        widest: int | None = None,
+    ) -> None:
+        self._source, self._episodes, self._cap = source, episodes, source.time_limit or cap
+        rounds = math.ceil(episodes / (widest or (128 if source.compiled else 32)))
+        self._size = size = math.ceil(episodes / rounds)
+        self._env = source.batch(size, render)
+        inputs = source.spaces.zeros(size)
+        if state_size:
+            inputs |= {"reward": np.zeros(size, "f4"), "state": np.zeros((size, state_size), "f4")}
+        if explore:
+            inputs["seed"] = np.zeros(2, np.int32)
+        self._inputs = tree_map(tf.Variable, inputs)
+        self._warned = self._cannot_render = False
+
+        def move() -> tuple[Tensor, dict[str, Tensor]]:
+            outputs = never_alone(serve)(**tree_map(tf.convert_to_tensor, self._inputs))
+            step = self._env.packed_step(outputs["action"])
+            self._set(**step.observation, reward=step.signals[0], state=outputs.get("state"))
+            if explore:
+                self._inputs["seed"].assign_add([0, 1])
+            return step.signals, {
+                k: outputs[k] for k in ("action", "probabilities") if k in outputs
+            }
+
+        self._move = tf.function(move, autograph=False).get_concrete_function()
+
+    def _set(self, **values: Tensor) -> None:
+        for name in self._inputs.keys() & values.keys():
+            self._inputs[name].assign(values[name])
+
+    def __call__(
+        self, seed: int, watch: Watcher | None = None, stop: Callable[[], bool] = lambda: False
+    ) -> Evaluation:
+        """`watch` sees the first env. Raises `Aborted` once `stop()`."""
+        rounds = range(math.ceil(self._episodes / self._size))
+        played = np.concatenate([self._round(derive_seed(seed, i), watch, stop) for i in rounds], 1)
+        returns, lengths, cut = played[:, : self._episodes]
+        if not np.isfinite(returns).all():
+            raise TrainingError(
+                f"{self._source.config.env} gave a NaN or infinite reward in evaluation."
+            )
+        if cut.any() and not self._warned:
+            self._warned = True
+            log.warning(
+                "Evaluation cut episodes at its cap of %d steps. Set --max_episode_steps or "
+                "--eval_max_steps.",
+                self._cap,
+            )
+        return Evaluation(tuple(returns.tolist()), tuple(map(int, lengths)), int(cut.sum()))
+
+    def film(self, seed: int, frames: int) -> list[Array]:
+        """The start of one episode; empty if the env has nothing to show."""
+        seen: list[Array] = []
+        self._start(seed)
+        ended = False
+        while len(seen) < frames and (frame := self._frame()) is not None:
+            seen.append(frame)
+            if ended:
+                break
+            ended = self._step()[2, 0] > 0
+        return seen
+
+    def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
+        """One episode: each observation with what followed it, and last that with a NaN reward."""
+
+        def seen() -> dict[str, Array]:
+            return {f.name: self._inputs[f.name].numpy()[0] for f in self._source.spaces.fields}
+
+        self._start(seed)
+        for age in range(1, self._cap + 1):
+            row = seen()
+            reward, _, last, terminal = self._step()[:, 0]
+            ended, terminated = bool(last) or age == self._cap, bool(last and terminal)
+            row |= {name: x.numpy()[0] for name, x in self._chosen.items()}
+            row |= {
+                "reward": reward,
+                "terminated": terminated,
+                "truncated": ended and not terminated,
+            }
+            yield row
+            if ended:
+                break
+        yield row | seen() | {"reward": np.float32("nan")}
+
+    def _start(self, seed: int) -> None:
+        step = self._env.reset(seed)
+        state = tf.zeros_like(self._inputs["state"]) if "state" in self._inputs else None
+        self._set(**step.observation, reward=step.reward, state=state, seed=[seed, 0])
+
+    def _step(self) -> Array:
+        """The signals [4, B] that the next move brings."""
+        try:
+            signals, self._chosen = self._move()
+            return signals.numpy()
+        except tf.errors.OpError:
+            if (failure := getattr(self._env, "failure", None)) is None:
+                raise
+            message = f"{self._source.config.env} failed in evaluation: {failure}"
+            raise TrainingError(message) from failure.__cause__
+
+    def _round(self, seed: int, watch: Watcher | None, stop: Callable[[], bool]) -> Array:
+        self._start(seed)
+        returns, lengths = np.zeros((2, self._size))
+        playing = np.ones(self._size, bool)
+        watching = watch is not None and self._show(watch)
+        for _ in range(self._cap):
+            if stop():
+                raise Aborted
+            reward, _, last, _ = self._step()
+            watching = watching and playing[0] and self._show(watch)
+            returns += np.where(playing, reward, 0)
+            lengths += playing
+            playing &= last == 0
+            if not playing.any():
+                break
+        return np.stack([returns, lengths, playing])
+
+    def _show(self, watch: Any) -> bool:
+        frame = self._frame()
+        return frame is not None and watch(frame)
+
+    def _frame(self) -> Array | None:
+        """The env's own rendering, or else the observation if that is a picture."""
+        frame = None
+        if not self._cannot_render:
+            try:
+                frame = self._env.render()
+            except Exception as error:  # A missing animation must not end a run.
+                self._cannot_render = True
+                lacking = f"it needs the render extra. {install_hint('render')}"
+                why = lacking if "classic-control" in str(error) else error
+                log.warning("The env cannot be drawn for an animation: %s", why)
+        if frame is None and (field := self._source.spaces.picture):
+            picture = as_picture(field, self._inputs[field.name][0]).numpy()[0]
+            picture = picture if picture.shape[-1] == 3 else picture[..., -1:]
+            frame = 255 * picture.clip(0) / max(picture.max(), 1e-8)
+        if frame is None:
+            return None
+        frame = np.atleast_3d(np.array(frame, np.uint8))
+        return frame if frame.shape[-1] > 2 else frame[..., :1].repeat(3, -1)
+
+    def close(self) -> None:
+        self._env.close()

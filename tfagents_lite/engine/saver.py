@@ -1,0 +1,160 @@
+"""Saves a learner and brings it back, on every worker at once."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.distribute.strategies import chiefs_number, everyone
+from tfagents_lite.engine.learner import Learner
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.folder import RunFolder
+
+KEPT = 2  # The newest, and one to fall back on.
+
+
+class Saver:
+    """Each worker keeps whole checkpoints of its own, so they need no shared disk."""
+
+    def __init__(self, folder: RunFolder, learner: Learner) -> None:
+        self._folder, self._learner = folder, learner
+        self._replicas = replicas = learner.context.replicas
+        self._root = folder.checkpoints / ("" if replicas.chief else f"worker-{replicas.worker}")
+
+    def save(self, state: Mapping[str, Any]) -> None:
+        learner = self._learner
+        variables, resumables = learner.variables, learner.resumables
+        if not getattr(learner.context.config, "checkpoint_replay", True):
+            variables, resumables = _without_replay(variables), _without_replay(resumables)
+        state = {**state, "step": learner.steps, "workers": self._replicas.workers}
+        checkpoint.write(self._root / f"step-{learner.steps}", state, variables, resumables)
+        everyone(self._replicas, True)  # Nothing is deleted until all have the new one.
+        for path in list(checkpoint.listed(self._root, "step").values())[KEPT:]:
+            checkpoint.remove(path)
+
+    def save_best(self, mean_return: float) -> None:
+        path = self._root / f"best-{self._learner.steps}"
+        state = {"step": self._learner.steps, "mean_return": mean_return}
+        checkpoint.write(path, state, self._learner.policy_variables, {})
+        for other in checkpoint.listed(self._root, "best").values():
+            if other != path:
+                checkpoint.remove(other)
+
+    def best(self) -> tuple[int, float | None]:
+        """The step and mean return of the best evaluation so far."""
+        if checkpoint.listed(self._root, "best"):
+            with contextlib.suppress(UsageError):
+                state = self._folder.weights("best").state
+                return state["step"], state["mean_return"]
+        return 0, None
+
+    def restore(self) -> dict[str, Any] | None:
+        """Loads the newest checkpoint that all workers have whole. Returns its state."""
+        replicas, found = self._replicas, checkpoint.listed(self._root, "step")
+        steps = list(found)
+        damaged: list[Path] = []
+        fallback: tuple[int, checkpoint.Contents | None] | None = None
+        for i in range(int(chiefs_number(replicas, len(steps)))):
+            step = int(chiefs_number(replicas, steps[i] if replicas.chief else 0))
+            contents = self._read(found[step], damaged) if step in found else None
+            if not chiefs_number(replicas, contents is not None):
+                continue
+            fallback = fallback or (step, contents)
+            saved_workers = chiefs_number(replicas, contents.state["workers"] if contents else 0)
+            if saved_workers != replicas.workers:
+                break
+            if everyone(replicas, contents is not None) and everyone(
+                replicas, self._read_arrays(found[step], contents, damaged)
+            ):
+                assert contents is not None
+                self._restore_variables(contents)
+                self._set_aside(found, step, damaged)
+                return contents.state
+        if fallback and replicas.workers + chiefs_number(replicas, _workers(fallback[1])) > 2:
+            self._set_aside(found, fallback[0], damaged)
+            return self._restore_common(fallback[1])
+        if chiefs_number(replicas, bool(steps) or self._folder.summary.exists()):
+            raise UsageError(
+                f"No checkpoint in {self._folder.checkpoints} can be read. Restore one from a "
+                "backup, or start in another --logdir. Nothing was changed."
+            )
+        self.broadcast()
+        return None
+
+    def _read(self, path: Path, damaged: list[Path]) -> checkpoint.Contents | None:
+        try:
+            return checkpoint.read(path)
+        except checkpoint.Damaged as error:
+            _note_damage(path, error, damaged)
+            return None
+
+    def _read_arrays(self, path: Path, contents: Any, damaged: list[Path]) -> bool:
+        saved = contents.state["arrays"]
+        try:
+            checkpoint.restore_arrays(
+                path, {k: v for k, v in self._learner.resumables.items() if k in saved}
+            )
+        except checkpoint.Damaged as error:
+            _note_damage(path, error, damaged)
+            return False
+        return True
+
+    def _restore_variables(self, contents: checkpoint.Contents) -> None:
+        learner = self._learner
+        variables = learner.variables
+        if learner.context.ring and "replay@0" not in contents.state["arrays"]:
+            log.warning("Replay was left out of the checkpoint, so it fills up again.")
+            variables = _without_replay(variables)
+        checkpoint.assign(variables, contents.tensors)
+        learner.refresh()
+        if not learner.rejoin_episodes():
+            log.warning("The envs cannot be put back where they were, so new episodes start.")
+
+    def _restore_common(self, contents: checkpoint.Contents | None) -> dict[str, Any]:
+        if self._replicas.chief:
+            assert contents is not None
+            common = {k: v for k, v in self._learner.variables.items() if checkpoint.is_common(k)}
+            checkpoint.assign(common, contents.tensors)
+            log.warning(
+                "The workers are not the %d that saved this run. Weights, optimizer and schedules "
+                "carry on; episodes, replay and random streams start afresh.",
+                contents.state["workers"],
+            )
+        self.broadcast()
+        return contents.state if contents and self._replicas.chief else {}
+
+    def broadcast(self) -> None:
+        """Gives all workers the chief's weights, optimizer and step count."""
+        if self._replicas.workers == 1:
+            return
+        common = [v for k, v in sorted(self._learner.variables.items()) if checkpoint.is_common(k)]
+        flat = tf.concat([tf.reshape(tf.cast(v, tf.float64), [-1]) for v in common], 0)
+        parts = tf.split(self._replicas.chiefs(flat), [v.shape.num_elements() for v in common])
+        for variable, part in zip(common, parts, strict=True):
+            variable.assign(tf.reshape(tf.cast(part, variable.dtype), variable.shape))
+
+    def _set_aside(self, found: Mapping[int, Path], step: int, damaged: list[Path]) -> None:
+        """Clears the way past `step`. What is damaged is kept, for whoever wants to look."""
+        for later, path in found.items():
+            if path in damaged:
+                path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
+            elif later > step:
+                checkpoint.remove(path)
+
+
+def _workers(contents: checkpoint.Contents | None) -> int:
+    return contents.state["workers"] if contents else 0
+
+
+def _note_damage(path: Path, error: Exception, damaged: list[Path]) -> None:
+    log.warning("Checkpoint %s is damaged (%s); falling back to the one before.", path, error)
+    damaged.append(path)
+
+
+def _without_replay(named: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in named.items() if not name.startswith("replay")}

@@ -1,1 +1,0 @@
-"""What runs an agent: the loop, checkpoints, evaluation, export, summaries and strategies."""

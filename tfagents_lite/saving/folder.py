@@ -1,0 +1,182 @@
+"""The run folder: where each thing is, its settings, and who may write to it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.version import __version__
+from tfagents_lite.engine.job import Job
+from tfagents_lite.saving import checkpoint, files
+
+FORMAT_VERSION = 1
+EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.
+_LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "numpy")
+
+
+def checked_path(path: str | os.PathLike[str], flag: str) -> Path:
+    """A path that TensorFlow can read back from."""
+    if "://" in str(path):
+        raise UsageError(f"--{flag}={path}: only local folders work. Mount it, or copy afterwards.")
+    full = Path(path).expanduser()
+    if set("[]") & set(str(full.absolute())):
+        raise UsageError(
+            f"--{flag}={full.absolute()}: TensorFlow cannot read from a path with square "
+            "brackets. Choose another name."
+        )
+    return full
+
+
+def _versions() -> dict[str, str]:
+    versions = {"tfagents_lite": __version__, "python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+def read_versioned(path: Path, what: str, needed: Sequence[str]) -> dict[str, Any]:
+    """A JSON object that this version can open, and that has the `needed` entries."""
+    try:
+        stored = json.loads(path.read_bytes())
+        version, *_ = int(stored["format_version"]), *(stored[name] for name in needed)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{path} is not {what} ({error}). Restore it, or use another folder."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise UsageError(f"{path.parent} is from a newer tfagents_lite. Upgrade to open it.")
+    return stored
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str], flag: str = "logdir") -> None:
+        """With no `flag`, any path will do, but TensorFlow may be unable to read from it."""
+        self.path, self._flag = checked_path(path, flag) if flag else Path(path), flag
+        self.config = self.path / "config.json"
+        self.metrics = self.path / "metrics.jsonl"
+        self.summary = self.path / "summary.json"
+        self.checkpoints = self.path / "checkpoints"
+        self.exports = self.path / "export"
+        self._lock = self.path / ".lock"
+
+    def read_config(self) -> dict[str, Any]:
+        if not self.config.exists():
+            raise UsageError(f"--{self._flag}={self.path} is no run folder: it has no config.json.")
+        return read_versioned(self.config, "a run's config", ("agent",))
+
+    def finished_at(self) -> int | None:
+        """The step at which the run last ended with an export."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            return int(json.loads(self.summary.read_bytes())["steps"])
+        return None
+
+    def write_config(
+        self, job: Job, resolved: Mapping[str, Any], wrappers: list[str]
+    ) -> dict[str, Any]:
+        """Returns the settings that it wrote."""
+        settings = {"agent": job.agent} | dataclasses.asdict(job.config) | dict(resolved)
+        about = {"applied_wrappers": wrappers, "spaces": dataclasses.asdict(job.spaces)}
+        whole = {"format_version": FORMAT_VERSION, **settings, **about, "versions": _versions()}
+        files.write_json(self.config, whole)
+        return settings
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Holds the folder for one live run. The lock dies with its process."""
+        lock = filelock.FileLock(self._lock, thread_local=False)
+        new = not self.path.exists()
+        self._refuse_foreign_files()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(
+                f"--logdir={self.path} is in use by a live run. Stop it, or use another folder."
+            ) from None
+        except OSError as error:
+            raise UsageError(f"--logdir={self.path} cannot be written: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            unused = [p.name for p in self.path.iterdir()] == [self._lock.name]
+            lock.release()
+            if unused:
+                self._lock.unlink(missing_ok=True)
+            if unused and new:
+                self.path.rmdir()
+
+    def _refuse_foreign_files(self) -> None:
+        """Whatever has a name that a run writes, replaces or deletes must be this run's own."""
+        taken = checkpoint.foreign(self.checkpoints)
+        if not self.config.exists():
+            taken += [p for p in (self.metrics, self.summary, self.exports) if p.exists()]
+            for kind in ("step", "best"):
+                taken += checkpoint.listed(self.checkpoints, kind).values()
+            taken += [self._lock] if self._lock.exists() and self._lock.stat().st_size else []
+        if taken:
+            raise UsageError(
+                f"--logdir={self.path} already holds {taken[0].relative_to(self.path)}, which is "
+                "not this run's. Move it, or use another folder."
+            )
+
+    def clear_partial_writes(self) -> None:
+        for parent in (self.path, self.checkpoints, self.exports, *self.exports.glob("[!0-9]*/")):
+            files.clear_drafts(parent)
+
+    def _logs(self) -> list[Path]:
+        return [*self.path.glob(self.metrics.name), *self.path.glob(f"events.out.*{EVENTS}")]
+
+    def log_sizes(self) -> dict[str, int]:
+        for path in self._logs():
+            files.sync(path)
+        return {path.name: path.stat().st_size for path in self._logs()}
+
+    def rewind_logs(self, sizes: Mapping[str, int]) -> None:
+        """Drops what was logged after a checkpoint, since those steps are about to be run again."""
+        for path in self._logs():
+            if path.name not in sizes:
+                path.unlink()
+            elif path.stat().st_size > sizes[path.name]:
+                os.truncate(path, sizes[path.name])
+
+    def newest_export(self, player: str = "") -> Path | None:
+        versions = files.numbered(self.exports / player)
+        return self.exports / player / str(versions[-1]) if versions else None
+
+    def find_export(self, player: str = "") -> Path:
+        """This folder if it is an export itself, or else the run's newest."""
+        if (self.path / "saved_model.pb").exists():
+            return self.path
+        if found := self.newest_export(player) or self.newest_export():
+            return found
+        if players := sorted({path.parts[-3] for path in self.exports.glob("*/*/saved_model.pb")}):
+            raise UsageError(
+                f"{self.path} has a policy for each player. Pass player= one of {players}."
+            )
+        raise UsageError(f"{self.path} has no export. If it is an unfinished run, export it first.")
+
+    def weights(self, which: str) -> checkpoint.Contents:
+        """The `best` or `latest` checkpoint that can be read. `auto` prefers the best."""
+        kinds = {"best": ["best"], "latest": ["step"], "auto": ["best", "step"]}[which]
+        for path in (
+            p for kind in kinds for p in checkpoint.listed(self.checkpoints, kind).values()
+        ):
+            try:
+                return checkpoint.read(path)
+            except checkpoint.Damaged as error:
+                log.warning("Skipping %s, which is damaged (%s).", path, error)
+        fix = " It was never evaluated: use --checkpoint=latest." if which == "best" else ""
+        raise UsageError(
+            f"{self.path} has no {'readable' if which == 'auto' else which} checkpoint.{fix}"
+        )

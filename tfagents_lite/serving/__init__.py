@@ -1,0 +1,1 @@
+"""Exports: their signatures, and writing and loading them."""

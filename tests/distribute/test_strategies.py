@@ -8,8 +8,8 @@ import numpy as np
 import psutil
 import pytest
 
+from tests.distribute import replica_script
 from tests.helpers import ROOT, assert_same, launch, logged, resolve, saved, train, wait_for
-from tests.runtime import replica_script
 from tfagents_lite import UsageError
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.saving import checkpoint
@@ -18,7 +18,7 @@ from tfagents_lite.saving import checkpoint
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
 def test_two_replicas_match_one_device_with_the_doubled_batch(strategy, tmp_path):
     clusters = launcher.local_cluster(2) if strategy == "multi_worker" else ["{}"]
-    script = [sys.executable, "-m", "tests.runtime.replica_script", strategy]
+    script = [sys.executable, "-m", "tests.distribute.replica_script", strategy]
     processes = [
         subprocess.Popen(
             [*script, tmp_path / f"{i}.npz"], cwd=ROOT, env=os.environ | {"TF_CONFIG": cluster}

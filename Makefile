@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow docs lint
 
 demo: $(VENV)/installed
 	$(BIN)/python -m bin.train_unreal --env=lite/Maze-v0 --total_steps=150000 --logdir=runs/demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/installed-dev
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
+
+docs: $(VENV)/installed-docs
+	$(BIN)/sphinx-build -q -W -b html -c docs . build/docs
+	@echo Open build/docs/docs/index.html
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -26,4 +33,8 @@ $(VENV)/installed: setup.py | $(BIN)/python
 
 $(VENV)/installed-dev: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[dev]'
+	touch $@ $(VENV)/installed $(VENV)/installed-docs
+
+$(VENV)/installed-docs: setup.py | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e '.[docs]'
 	touch $@ $(VENV)/installed

@@ -22,7 +22,7 @@ import psutil
 
 import tfagents_lite
 from tfagents_lite import agents
-from tfagents_lite.core.config import offered
+from tfagents_lite.core.options import offered
 
 SHORT = dict(
     preset="none", total_steps=240, num_envs=2, unroll_length=6, hidden_sizes=(8,), lstm_size=4,

@@ -4,16 +4,12 @@ import pytest
 from hypothesis import settings
 
 import tfagents_lite
-from tfagents_lite.core.hardware import prefer_onednn
-from tfagents_lite.core.lazy import tf
 
 # The tests' programs run for less time than it takes to optimize their machine code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-prefer_onednn()  # As the commands do, whose results some tests compare with their own.
-tf.config.threading.set_intra_op_parallelism_threads(1)
-tf.config.threading.set_inter_op_parallelism_threads(1)
+tfagents_lite.configure(threads=1)  # As the commands are set up, whose results some tests compare.
 
 
 @pytest.fixture(scope="session")

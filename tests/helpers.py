@@ -1,6 +1,7 @@
 """Builds the parts of a run without running one."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import subprocess
@@ -10,47 +11,61 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfagents_lite
-from tfagents_lite import settings
+from tfagents_lite.core import process
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.engine.loop import Loop
 from tfagents_lite.ops import keys
 from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.saving.store import VariableStore
+from tfagents_lite.settings.resolving import resolve_run
 
 ROOT = Path(__file__).parent.parent
 
 
-class Parts(NamedTuple):
-    context: object
-    policy: object
+class Built(NamedTuple):
     agent: object
+    handed: object  # The agent's `Parts`.
     source: object
 
     def collect(self):
         """One unroll from fresh envs, eagerly."""
-        with contextlib.closing(self.source.batch(self.context.num_envs)) as env:
-            return Loop(self.agent, self.policy.state_size, env, self.context, 0).collect()()
+        loop = Loop(self.agent, dataclasses.replace(self.handed, store=VariableStore()), 0)
+        with contextlib.closing(self.source.batch(self.agent.num_envs)) as env:
+            loop.start(env.reset(0))
+            return loop.collect(env)()
+
+    @property
+    def variables(self):
+        return self.handed.store.variables
 
     def weights(self):
-        return {k: v.numpy() for k, v in self.context.variables.items() if k.startswith("weights")}
+        return {name: variable.numpy() for name, variable in self.handed.store.weights.items()}
+
+    def metrics(self):
+        return {name: total / count for name, (total, count) in self.agent.metrics.peek().items()}
 
 
 def resolve(agent, env=None, **options):
-    return settings.resolve(
+    """The job and the source of its envs."""
+    return resolve_run(
         agent, {"logdir": "no-such-run", **({"env": env} if env else {}), **options}
-    )
+    )[:2]
 
 
 def build(agent, env=None, replicas=None, **options):
     job, source = resolve(agent, env, **options)
-    context = job.context(replicas)
-    policy = job.make_policy(context)
-    return Parts(context, policy, job.make_agent(context, policy), source)
+    with process.building(job.config.seed):
+        handed = job.parts(replicas)
+        built = job.build_policy(handed)
+        built.build_learner()
+    return Built(built, handed, source)
 
 
 def key(seed=0):
-    return keys.new(seed)
+    return keys.key(seed)
 
 
 def train(agent, env=None, logdir=None, **options):
@@ -64,6 +79,12 @@ def saved(logdir):
 
 def logged(logdir):
     return [json.loads(line) for line in (Path(logdir) / "metrics.jsonl").read_text().splitlines()]
+
+
+def charted(logdir, tag):
+    """What TensorBoard has under a tag, by step."""
+    events = EventAccumulator(str(logdir), {"tensors": 0}, purge_orphaned_data=False).Reload()
+    return [(event.step, tf.make_ndarray(event.tensor_proto)) for event in events.Tensors(tag)]
 
 
 def assert_same(ours, theirs, **tolerance):
@@ -92,9 +113,9 @@ def launch(command, *flags, env=os.environ, **more):
     return subprocess.Popen(words, cwd=ROOT, env=environment, **pipes, **more)
 
 
-def wait_for(condition, process):
+def wait_for(condition, child):
     deadline = time.monotonic() + 240
     while not condition():
-        assert process.poll() is None, process.communicate()
+        assert child.poll() is None, child.communicate()
         assert time.monotonic() < deadline
         time.sleep(0.01)

@@ -6,8 +6,10 @@ import pytest
 
 import tfagents_lite
 from tests.helpers import ROOT
-from tfagents_lite import agents, settings
+from tfagents_lite import agents
 from tfagents_lite.cli import commands, reference
+from tfagents_lite.core.options import parsed
+from tfagents_lite.settings import registry
 
 PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
@@ -17,6 +19,7 @@ EXAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_pages_examples_run_and_leave_an_export(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -46,8 +49,8 @@ def test_links_lead_somewhere_and_commands_parse(page):
         if command.passes_on:
             own = command.options.__dataclass_fields__
             passed = {name: given.pop(name) for name in list(given) if name not in own}
-            settings.parsed(agents.find(given["agent"]).Config, passed)
-        settings.parsed(command.options, given)
+            parsed(registry.find(given["agent"]).Config, passed)
+        parsed(command.options, given)
 
 
 def test_the_flag_reference_is_current():

@@ -7,12 +7,13 @@ import pytest
 
 import tfagents_lite
 from tests.helpers import assert_same, build, key, logged, saved
-from tfagents_lite import agents
-from tfagents_lite.core.config import offered
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import offered
 from tfagents_lite.engine.learner import Learner
-from tfagents_lite.ops.control import allow_fusing, fuse, take, widen
-from tfagents_lite.serving.signatures import Served
+from tfagents_lite.ops.control import allow_jit, expand_like, jit, take
+from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.settings import registry
+from tfagents_lite.testing import contract
 
 SMALL = dict(
     preset="none", num_envs=2, unroll_length=6, hidden_sizes=(8,), initializer="fan_in",
@@ -51,9 +52,11 @@ every_agent = pytest.mark.parametrize("name", ROWS)
 
 
 def options(name, env):
-    module = agents.find(name)
+    module = registry.find(name)
     given = (
-        SMALL | ROWS[name] | {"env": env, "env_kwargs": {"box": "Discrete" not in module.ACTIONS}}
+        SMALL
+        | ROWS[name]
+        | {"env": env, "env_kwargs": {"box": "Discrete" not in module.action_kinds}}
     )
     return {
         field.name: given[field.name] for field in offered(module.Config) if field.name in given
@@ -61,7 +64,25 @@ def options(name, env):
 
 
 def test_every_agent_has_a_row():
-    assert sorted(ROWS) == agents.names()
+    assert sorted(ROWS) == registry.names()
+
+
+def checked_with(name):
+    """The row's switches, on the contract test's own env and sizes."""
+    given = options(name, None)
+    return {k: v for k, v in given.items() if k not in ("env", "env_kwargs", "actors")}
+
+
+@every_agent
+def test_it_learns_alike_compiled_and_resumes_exactly_with_xla(name, tmp_path):
+    make, given = contract.maker(registry.find(name), None, checked_with(name))
+    contract.check_resuming(make, given, tmp_path)
+
+
+@pytest.mark.slow
+@every_agent
+def test_the_whole_contract(name):
+    tfagents_lite.testing.check_agent(registry.find(name), **checked_with(name))
 
 
 def learned(name, compiled=False, poisoned=False):
@@ -71,7 +92,7 @@ def learned(name, compiled=False, poisoned=False):
 
         def poison(x):
             junk = 1e3 if x.dtype.is_floating else 1 - x
-            return tf.where(widen(unroll.valid, x), x, junk)
+            return tf.where(expand_like(unroll.valid, x), x, junk)
 
         def arrivals(x):
             return tf.concat([x[:1], poison(x[1:])], 0)
@@ -84,8 +105,8 @@ def learned(name, compiled=False, poisoned=False):
         unroll = unroll._replace(steps=steps, outputs=outputs)
 
     def learn(k):
-        with allow_fusing(compiled):
-            fuse(lambda: parts.agent.learn(unroll, k))
+        with allow_jit(compiled):
+            jit(lambda: parts.agent.learn(unroll, k))
 
     before, learn = parts.weights(), tf.function(learn, autograph=False) if compiled else learn
     for seed in range(3):
@@ -94,6 +115,7 @@ def learned(name, compiled=False, poisoned=False):
     return parts.weights()
 
 
+@pytest.mark.slow
 @every_agent
 def test_learning_is_the_same_compiled_and_ignores_joining_rows(name):
     eager = learned(name)
@@ -102,14 +124,15 @@ def test_learning_is_the_same_compiled_and_ignores_joining_rows(name):
     assert_same(learned(name, poisoned=True), eager, atol=1e-6)
 
 
+@pytest.mark.slow
 @every_agent
 def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp_path, monkeypatch):
     given = options(name, "tests.toys:Everything")
     given |= dict(total_steps=150, checkpoint_every=70, log_every=30)
-    given["compile"] = "graph"  # It starts sooner. The commands' tests kill runs that use XLA.
+    given["compile"] = "graph"  # The tests above use XLA.
     given |= {} if name == "vae" else {"eval_episodes": 0}
     learners, traces, advance = [], [], Learner.advance
-    agent = agents.find(name).Agent
+    agent = registry.find(name)
     monkeypatch.setattr(
         Learner, "advance", lambda self, *a: learners.append(self) or advance(self, *a)
     )
@@ -122,9 +145,9 @@ def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp
     assert progress.updates > 0
 
     live = learners[-1]
-    serve, (step, _) = Served(live.policy, live.context), live.loops[0].current
+    serve, (step, _) = ServingPolicy(live.algorithm), live.loops[0].current
     known = take(step.observation, slice(1)) | {"reward": tf.ones([1]), "seed": tf.constant([3, 4])}
-    known["action"] = live.context.spaces.actions.to_env(step.action[:1])
+    known["action"] = live.parts.spaces.actions.to_env(step.action[:1])
     known["image"] = tf.random.stateless_uniform([1, 7, 11, 1], [0, 0])
     known["state"] = tf.zeros([1, serve.state_size])
     model = tf.saved_model.load(str(whole / "export" / "1"))

@@ -5,32 +5,27 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.helpers import build, key
-from tfagents_lite.agents.continuous import judge
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import take
-from tfagents_lite.replay.buffer import Place
+from tfagents_lite.replay.buffer import Position
 
 PLAIN = dict(preset="none", gamma=0.9, num_envs=1, hidden_sizes=(4,))
 
 
 def at(*rows):
-    return Place(tf.constant(rows, tf.int64), tf.zeros(len(rows), tf.int64))
+    return Position(tf.constant(rows, tf.int64), tf.zeros(len(rows), tf.int64))
 
 
-def fix(context, head, biases):
+def fix(parts, head, biases):
     """Makes a head give the same numbers whatever it sees."""
-    kernel = context.variables[f"weights/{head}/0"]
+    kernel = parts.variables[f"weights/{head}/0"]
     kernel.assign(tf.zeros_like(kernel))
-    context.variables[f"weights/{head}/1"].assign(biases)
+    parts.variables[f"weights/{head}/1"].assign(biases)
 
 
-def metrics(context):
-    return {name: total / count for name, (total, count) in context.metrics.peek().items()}
-
-
-def reached(context, loss):
+def reached(parts, loss):
     """The names of the networks and heads that the loss's gradient reaches."""
-    weights = {k: v for k, v in context.variables.items() if k.startswith("weights/")}
+    weights = {k: v for k, v in parts.variables.items() if k.startswith("weights/")}
     with tf.GradientTape() as tape:
         total = loss()
     found = tape.gradient(total, weights, unconnected_gradients="zero")
@@ -48,14 +43,14 @@ def filled(name, env="tests.toys:Counter", env_kwargs=None, **options):
 
 def test_a2c_loss_by_hand():
     parts = build("a2c", "tests.toys:Counter", unroll_length=4, entropy_weight=0.1, **PLAIN)
-    fix(parts.context, "network/policy", [0.0, 0.0])
-    fix(parts.context, "critic/value", [2.0])
+    fix(parts, "network/policy", [0.0, 0.0])
+    fix(parts, "critic/value", [2.0])
     parts.agent.learn(parts.collect(), key())
     advantage = (
         np.array([1 + 0.9 * 2 + 0.81 * 3 + 0.729 * 2, 2 + 0.9 * 3 + 0.81 * 2, 3 + 0.9 * 2]) - 2
     )
     expected = np.log(2) * advantage.mean() + 0.5 * np.mean(advantage**2) - 0.1 * np.log(2)
-    assert metrics(parts.context)["loss/total"] == pytest.approx(expected, rel=1e-5)
+    assert parts.metrics()["loss/total"] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo", "unreal", "acer"])
@@ -82,10 +77,10 @@ def test_recurrent_ppo_starts_with_every_ratio_at_one():
     parts = build("ppo", "tests.toys:Everything", recurrent=True, unroll_length=25, num_envs=2)
     unroll = parts.collect()
     data = parts.agent.prepare(unroll)
-    predicted, _ = parts.policy.unroll(data["steps"], data["state"][0])
+    predicted, _ = parts.agent.forward(data["steps"], data["state"][0])
     assert unroll.steps.first[1:].numpy().any()
     assert_allclose(
-        parts.policy.distribution(predicted.parameters).log_prob(data["action"]),
+        parts.agent.distribution(predicted.parameters).log_prob(data["action"]),
         data["log_prob"],
         atol=1e-6,
     )
@@ -95,9 +90,9 @@ def test_recurrent_ppo_starts_with_every_ratio_at_one():
 def test_ppo_splits_65_steps_into_two_sound_minibatches():
     parts = build("ppo", "CartPole-v1", unroll_length=65, batch_size=64, epochs=1, **PLAIN)
     parts.agent.learn(parts.collect(), key())
-    assert parts.context.updates.numpy() == 2
-    assert np.isfinite(metrics(parts.context)["loss/total"])
-    assert metrics(parts.context)["train/gradient_norm"] > 0
+    assert parts.agent.clock.updates.numpy() == 2
+    assert np.isfinite(parts.metrics()["loss/total"])
+    assert parts.metrics()["train/gradient_norm"] > 0
 
 
 @pytest.mark.parametrize(("kl_stop", "updates"), [(0, 10), (1e-6, 2)])
@@ -112,7 +107,7 @@ def test_ppo_stops_at_its_kl_limit(kl_stop, updates):
         **PLAIN,
     )
     parts.agent.learn(parts.collect(), key())
-    assert parts.context.updates.numpy() == updates
+    assert parts.agent.clock.updates.numpy() == updates
 
 
 def test_acer_moves_its_average_and_bootstraps_from_the_last_observation():
@@ -120,11 +115,11 @@ def test_acer_moves_its_average_and_bootstraps_from_the_last_observation():
         "acer", "tests.toys:Counter", unroll_length=1, recurrent=False, on_policy_only=True, **PLAIN
     )
     unroll, before = parts.collect(), parts.weights()
-    logits, q, _ = parts.policy.unroll(parts.policy.network, unroll.steps, None)
+    logits, q, _ = parts.agent.forward(parts.agent.network, unroll.steps, None)
     target = 1 + 0.9 * np.dot(tf.nn.softmax(logits[1, 0]), q[1, 0])
     parts.agent.learn(unroll, key())
     error = target - q[0, 0, unroll.steps.action[1, 0]].numpy()
-    assert metrics(parts.context)["loss/value"] == pytest.approx(error**2, rel=1e-4)
+    assert parts.metrics()["loss/value"] == pytest.approx(error**2, rel=1e-4)
     after = parts.weights()
     expected = 0.99 * before["weights/network/policy/1"] + 0.01 * after["weights/network/policy/1"]
     assert expected.any()
@@ -141,9 +136,9 @@ def test_n_step_stops_at_a_time_limit_also_across_the_write_position():
         replay_capacity=7,
         **PLAIN,
     )
-    for _ in range(4):  # Rows 5 and 8 start episodes; the ring wraps at row 7.
+    for _ in range(4):  # Rows 5 and 8 start episodes; replay wraps at row 7.
         parts.agent.learn(parts.collect(), key())
-    batch = parts.agent.memory.transitions(at(5, 7), tf.ones([2]))
+    batch = parts.agent.sample(at(5, 7), tf.ones([2]))
     assert_allclose([batch["reward"][0, 0], batch["discount"][0, 0]], [1.9, 0.81], rtol=1e-6)
     assert batch["next"].last[0, 0]
     assert batch["valid"].numpy().tolist() == [[1, 0]]
@@ -152,19 +147,19 @@ def test_n_step_stops_at_a_time_limit_also_across_the_write_position():
 @pytest.mark.parametrize(("double", "bootstrap"), [(False, 7), (True, 5)])
 def test_dqn_targets_and_priorities_by_hand(double, bootstrap):
     parts = filled("dqn", double=double, loss="squared")
-    fix(parts.context, "network/q", [2.0, 1.0])
-    fix(parts.context, "target/q", [5.0, 7.0])
-    batch = parts.agent.memory.transitions(at(0, 1), tf.constant([1, 1 / 3]))
+    fix(parts, "network/q", [2.0, 1.0])
+    fix(parts, "target/q", [5.0, 7.0])
+    batch = parts.agent.sample(at(0, 1), tf.constant([1, 1 / 3]))
     errors = np.array([2, 3]) + 0.9 * bootstrap - np.array([2, 1])[batch["action"][0]]
     loss = parts.agent.loss(batch)
-    assert_allclose(loss.columns, errors**2, rtol=1e-5)
+    assert_allclose(loss.per_sample, errors**2, rtol=1e-5)
     assert_allclose(loss.total, (errors[0] ** 2 + errors[1] ** 2 / 3) / 2, rtol=1e-5)
 
 
 def test_losses_one_and_nine_with_weights_one_and_a_third_give_two():
     parts = filled("dqn", loss="squared")
-    fix(parts.context, "network/q", [0.0, 0.0])
-    batch = parts.agent.memory.transitions(at(3, 1), tf.constant([1, 1 / 3]))
+    fix(parts, "network/q", [0.0, 0.0])
+    batch = parts.agent.sample(at(3, 1), tf.constant([1, 1 / 3]))
     assert parts.agent.loss(batch | {"discount": tf.zeros([1, 2])}).total.numpy() == pytest.approx(
         2
     )
@@ -173,26 +168,27 @@ def test_losses_one_and_nine_with_weights_one_and_a_third_give_two():
 @pytest.mark.parametrize("double", [False, True])
 def test_a_masked_action_is_never_bootstrapped_from(double):
     parts = filled("dqn", "tests.toys:PaysForMinusOne", double=double, loss="squared")
-    fix(parts.context, "network/q", [0.0, 0.0, 100.0])
-    fix(parts.context, "target/q", [1.0, 1.0, 100.0])
-    batch = parts.agent.memory.transitions(at(0), tf.ones([1]))
+    fix(parts, "network/q", [0.0, 0.0, 100.0])
+    fix(parts, "target/q", [1.0, 1.0, 100.0])
+    batch = parts.agent.sample(at(0), tf.ones([1]))
     assert_allclose(parts.agent.loss(batch).total, (batch["reward"][0, 0] + 0.9) ** 2, rtol=1e-5)
 
 
 def test_dueling_subtracts_the_mean_advantage():
     parts = filled("dqn", dueling=True)
-    fix(parts.context, "network/q", [1.0, 3.0])
-    fix(parts.context, "network/value", [10.0])
+    fix(parts, "network/q", [1.0, 3.0])
+    fix(parts, "network/value", [10.0])
     assert_allclose(
-        parts.policy(take(parts.collect().steps, 0), None, None).outputs["q_values"], [[9, 11]]
+        parts.agent.policy(take(parts.collect().steps, 0), None, None).outputs["q_values"],
+        [[9, 11]],
     )
 
 
 @pytest.mark.parametrize("name", ["dqn", "c51", "qrdqn"])
 def test_no_gradient_reaches_the_target_network(name):
     parts = filled(name, double=True)
-    batch = parts.agent.memory.transitions(at(0, 1), tf.ones([2]))
-    assert reached(parts.context, lambda: parts.agent.loss(batch).total) == {
+    batch = parts.agent.sample(at(0, 1), tf.ones([2]))
+    assert reached(parts, lambda: parts.agent.loss(batch).total) == {
         "network/torso",
         "network/q",
     }
@@ -219,10 +215,10 @@ def test_hard_and_soft_targets(period, rate, share):
 )
 def test_exploration(options, halfway, share):
     parts = filled("dqn", exploration_fraction=0.5, **options)
-    fix(parts.context, "network/q", [1.0, 0.0])
-    assert parts.policy.exploration(tf.constant(0.25)).numpy() == pytest.approx(halfway)
+    fix(parts, "network/q", [1.0, 0.0])
+    assert parts.agent.exploration_rate(tf.constant(0.25)).numpy() == pytest.approx(halfway)
     step = parts.source.batch(3000).reset(0)
-    draws = [parts.policy(step, None, key(i)).action.numpy() for i in range(2)]
+    draws = [parts.agent.policy(step, None, key(i)).action.numpy() for i in range(2)]
     assert draws[0].mean() == pytest.approx(share, abs=0.02)
     assert (draws[0] != draws[1]).any()
 
@@ -238,21 +234,19 @@ def test_drqn_advances_its_state_while_exploring_and_burns_in_without_gradient()
     parts = filled(
         "drqn", sequence_length=2, burn_in=2, n_step=2, lstm_size=3, batch_size=1, loss="squared"
     )
-    unroll, policy = parts.collect(), parts.policy
-    q, state = policy.predict(policy.network, take(unroll.steps, slice(-1)), unroll.states[0])
+    unroll, policy = parts.collect(), parts.agent
+    q, state = policy.forward(policy.network, take(unroll.steps, slice(-1)), unroll.states[0])
     assert_allclose(unroll.states[-1], state, atol=1e-6)
     # From row 1, the counter shows 2, 3 (burn-in), 0, 1 (learned), 2, 3.
-    batch = parts.agent.sequences(at(1), tf.ones([1]))
+    batch = parts.agent.sample(at(1), tf.ones([1]))
     assert_allclose(batch["state"][0], unroll.states[2])
     q = q.numpy()[4:, 0, :, 0]
     targets = np.array([1 + 0.9 * 2, 2 + 0.9 * 3]) + 0.81 * q[2:].max(1)
     expected = np.mean((targets - q[[0, 1], batch["action"][:, 0]]) ** 2)
     assert parts.agent.loss(batch).total.numpy() == pytest.approx(expected, rel=1e-4)
-    seen = tf.Variable(
-        parts.agent.sequences(at(3), tf.ones([1]))["steps"].observation["observation"]
-    )
+    seen = tf.Variable(parts.agent.sample(at(3), tf.ones([1]))["steps"].observation["observation"])
     with tf.GradientTape() as tape:
-        batch = parts.agent.sequences(at(3), tf.ones([1]))
+        batch = parts.agent.sample(at(3), tf.ones([1]))
         total = parts.agent.loss(
             batch | {"steps": batch["steps"]._replace(observation={"observation": seen})}
         ).total
@@ -266,7 +260,7 @@ def test_drqn_advances_its_state_while_exploring_and_burns_in_without_gradient()
 def continuous(name, **options):
     parts = filled(name, env_kwargs={"box": True}, hidden_sizes=(16,), **options)
     noise = tf.constant([[[0.3], [-0.6]]])
-    return parts, parts.agent.memory.transitions(at(0, 1), tf.ones([2])) | {
+    return parts, parts.agent.sample(at(0, 1), tf.ones([2])) | {
         "noise": noise,
         "next_noise": noise,
     }
@@ -280,25 +274,25 @@ def test_td3_bootstraps_from_the_lower_target_critic():
         "target_critic_0": 7.0,
         "target_critic_1": 5.0,
     }.items():
-        fix(parts.context, f"{head}/q", [q])
+        fix(parts, f"{head}/q", [q])
 
     def loss():
-        return parts.agent.critic.loss(batch, parts.agent.next_value(batch)).total
+        return parts.agent.critic_loss(batch).total
 
     targets = np.array([2, 3]) + 0.9 * 5
     assert loss().numpy() == pytest.approx(np.mean((targets - 1) ** 2 + (targets - 2) ** 2))
-    assert reached(parts.context, loss) == {"critic_0/q", "critic_1/q"}
+    assert reached(parts, loss) == {"critic_0/q", "critic_1/q"}
 
 
 def test_td3_delays_its_actor():
-    context = filled("td3", env_kwargs={"box": True}, warmup_steps=0, updates_per_unroll=5).context
-    assert [optimizer.rule.count.numpy() for optimizer in context.optimizers] == [5, 2]
+    handed = filled("td3", env_kwargs={"box": True}, warmup_steps=0, updates_per_unroll=5).handed
+    assert [optimizer.rule.count.numpy() for optimizer in handed.optimizers] == [5, 2]
 
 
-def test_ddpg_judges_the_actors_action_and_not_the_replayed_one():
+def test_ddpg_values_the_actors_action_and_not_the_replayed_one():
     parts, batch = continuous("ddpg")
-    own = judge(
-        parts.policy.critics, batch["step"], parts.policy.choose(parts.policy.actor, batch["step"])
+    own = parts.agent.q_values(
+        parts.agent.critics, batch["step"], parts.agent.choose(parts.agent.actor, batch["step"])
     )
     loss = parts.agent.actor_loss(batch | {"action": batch["action"] * np.nan})
     assert loss.total.numpy() == pytest.approx(-np.mean(own))
@@ -311,7 +305,7 @@ def test_ou_noise_persists_within_an_episode_and_resets_with_it():
         env_kwargs={"box": True},
         **PLAIN | {"num_envs": 2000, "unroll_length": 5},
     )
-    fix(parts.context, "actor/action", [0.0])
+    fix(parts, "actor/action", [0.0])
     noise = parts.collect().steps.action.numpy()[1:, :, 0]
     assert noise[[0, 1, 4]].std(1) == pytest.approx([0.2, 0.2 * np.hypot(1, 0.85), 0.2], rel=0.05)
     assert abs(np.corrcoef(noise[3], noise[4])[0, 1]) < 0.07
@@ -319,14 +313,14 @@ def test_ou_noise_persists_within_an_episode_and_resets_with_it():
 
 def test_sac_losses_by_hand():
     parts, batch = continuous("sac", temperature=0.5)
-    fix(parts.context, "actor/action", [0.0, 0.0])
+    fix(parts, "actor/action", [0.0, 0.0])
     for head, q in {
         "critic_0": 1.0,
         "critic_1": 2.0,
         "target_critic_0": 7.0,
         "target_critic_1": 5.0,
     }.items():
-        fix(parts.context, f"{head}/q", [q])
+        fix(parts, f"{head}/q", [q])
     noise = np.array([0.3, -0.6])
     log_prob = -0.5 * noise**2 - 0.5 * np.log(2 * np.pi) - np.log(1 - np.tanh(noise) ** 2)
     assert_allclose(parts.agent.next_value(batch)[0], 5 - 0.5 * log_prob, rtol=1e-5)
@@ -337,7 +331,7 @@ def test_sac_losses_by_hand():
     )
 
     def term(name):
-        return reached(parts.context, lambda: parts.agent.actor_loss(batch).metrics[f"loss/{name}"])
+        return reached(parts, lambda: parts.agent.actor_loss(batch).metrics[f"loss/{name}"])
 
     assert term("temperature") == {"log_temperature"}
     assert "log_temperature" not in term("actor")
@@ -356,9 +350,7 @@ def test_each_unreal_task_switches_off(task):
     )
     for _ in range(2):
         parts.agent.learn(parts.collect(), key())
-    losses = {
-        name.removeprefix("loss/") for name in metrics(parts.context) if name.startswith("loss/")
-    }
+    losses = {name.removeprefix("loss/") for name in parts.metrics() if name.startswith("loss/")}
     assert losses == {
         "total",
         "policy",
@@ -379,13 +371,13 @@ def test_unreal_replays_terminal_rewards_and_says_when_pixel_control_is_off(capl
         learning_rate=0,
         **PLAIN,
     )
-    fix(parts.context, "network/value", [0.0])
+    fix(parts, "network/value", [0.0])
     for _ in range(4):
         parts.agent.learn(parts.collect(), key(_))
     # The returns are 5.23, 4.7 and 3. A window's end can cut them short, to no less than 1, 2, 3.
     assert (
         (1 + 4.7**2 + 9) / 3
-        <= metrics(parts.context)["loss/value_replay"]
+        <= parts.metrics()["loss/value_replay"]
         <= (5.23**2 + 4.7**2 + 9) / 3 + 1e-4
     )
     assert "Pixel control needs images" in caplog.text

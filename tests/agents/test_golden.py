@@ -28,7 +28,8 @@ OWN = {
 def first_updates(name):
     """The logged means, and how far each network or weight moved along a fixed direction."""
     job, source = resolve(name, **options(name, "tests.toys:Counter") | STEADY | OWN.get(name, {}))
-    with contextlib.closing(Learner(job, source, Replicas())) as learner:
+    learner = Learner(job, Replicas())
+    with contextlib.closing(learner), learner.connected(source):
         weights = {k: v for k, v in sorted(learner.variables.items()) if k.startswith("weights/")}
         before = {k: v.numpy() for k, v in weights.items()}
         while learner.updates < 4:

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import tfagents_lite
-from tests.helpers import resolve, saved, train
-from tfagents_lite import agents
+from tests.helpers import resolve, train
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.saving import checkpoint
+from tfagents_lite.settings import registry
+
+pytestmark = pytest.mark.slow
 
 FAST = dict(
     preset="none",
@@ -58,8 +59,8 @@ CONTINUOUS = {
 
 
 def test_every_agent_has_a_learning_test():
-    elsewhere = ("pixel_a3c", "vae")  # In test_denoising.py and test_vae.py.
-    assert sorted({*DISCRETE, *CONTINUOUS, *elsewhere}) == agents.names()
+    elsewhere = ("pixel_a3c", "vae")  # In tests/applications.
+    assert sorted({*DISCRETE, *CONTINUOUS, *elsewhere}) == registry.names()
 
 
 @pytest.mark.parametrize("name", DISCRETE)
@@ -103,13 +104,8 @@ def test_other_action_spaces(name, kind, best, tmp_path):
 def test_learns_a_two_peaked_return_distribution(name, options, tmp_path):
     options = OFF_POLICY | options | {"epsilon_end": 1, "total_steps": 5000}
     train(name, "tests.toys:TwoPeaks", tmp_path, **options)
-    job, source = resolve(name, "tests.toys:TwoPeaks", **options)
-    context = job.context()
-    policy = job.module.Policy(job.config, context)
-    checkpoint.assign(context.variables, saved(tmp_path))
-    shown = job.module.Agent(job.config, context, policy).pictures(
-        source.batch(1).reset(0), tf.zeros([1, 0])
-    )
+    step = resolve(name, "tests.toys:TwoPeaks")[1].batch(1).reset(0)
+    shown = tfagents_lite.load(tmp_path).summaries(step, tf.zeros([1, 0]))
     values, weights = map(np.array, shown["return_distribution"])
     masses = [weights[np.abs(values - peak) < 0.5].sum() for peak in (-4, 4)]
     assert masses == pytest.approx([0.3, 0.7], abs=0.06)

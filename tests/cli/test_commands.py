@@ -39,7 +39,7 @@ def test_flags_as_people_type_them(tmp_path):
         "--shared_torso=false",
         f"--flagfile={tmp_path / 'flags'}",
     ]
-    config = ppo.Config(**flags.parse([ppo.Config], words))
+    config = ppo.PPOConfig(**flags.parse([ppo.PPOConfig], words))
     assert (config.total_steps, config.recurrent, config.shared_torso) == (10**6, False, False)
     assert (config.gamma, config.anneal_clip) == (0.5, True)
 
@@ -80,6 +80,7 @@ def test_evaluate_and_export(maze_run, tmp_path, capsys):
     assert (tmp_path / "1" / "saved_model.pb").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "options"),
     [
@@ -133,6 +134,7 @@ def test_a_run_killed_outright_ends_with_identical_weights(agent, options, tmp_p
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_exits_even_in_a_slow_unroll(number, tmp_path):
     # Each step of the second unroll takes a second.

@@ -15,7 +15,7 @@ from tfagents_lite.datasets import episodes, tables
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine import prefill
 from tfagents_lite.engine.learner import Learner
-from tfagents_lite.replay.buffer import Place
+from tfagents_lite.replay.buffer import Position
 
 SPACES = describe(gym.spaces.Box(-9, 9, (2,)), gym.spaces.Discrete(3, start=-1), {})
 CLEAN = """episode,observation_0,observation_1,action,reward,terminated,truncated
@@ -101,11 +101,11 @@ def test_nothing_is_unpickled(tmp_path):
 
 
 @given(st.integers(2, 40), st.integers(1, 5), st.integers(2, 50))
-def test_columns_hold_the_newest_transitions_once_each(count, envs, room):
-    index = prefill._columns(count, envs, room)
+def test_columns_hold_the_newest_transitions_once_each(count, envs, capacity):
+    index = prefill._columns(count, envs, capacity)
     starts = sorted(index[:-1][index[:-1] >= 0])
-    assert len(index) <= room
-    assert starts == list(range(max(count - 1 - envs * (room - 1), 0), count - 1))
+    assert len(index) <= capacity
+    assert starts == list(range(max(count - 1 - envs * (capacity - 1), 0), count - 1))
 
 
 def test_replay_holds_the_files_transitions_and_no_others(tmp_path, caplog):
@@ -115,11 +115,14 @@ def test_replay_holds_the_files_transitions_and_no_others(tmp_path, caplog):
     job, source = resolve(
         "acer", "tests.toys:Counter", num_envs=2, eager=True, prefill=tmp_path / "log.csv"
     )
-    with contextlib.closing(Learner(job, source, Replicas())) as learner:
+    learner = Learner(job, Replicas())
+    with contextlib.closing(learner), learner.connected(source):
         prefill.prefill(learner, job.config.prefill)
-        ring = learner.context.ring
-        steps = ring.steps(
-            Place(tf.zeros([2], tf.int64), tf.range(2, dtype=tf.int64)).window(int(ring.written))
+        replay = learner.parts.replay
+        steps = replay.steps(
+            Position(tf.zeros([2], tf.int64), tf.range(2, dtype=tf.int64)).window(
+                int(replay.written)
+            )
         )
     seen, valid = steps.observation["observation"].numpy()[..., 0], ~steps.last.numpy()[:-1]
     moves = np.stack(
@@ -134,7 +137,7 @@ def test_acer_takes_missing_probabilities_as_its_own():
     parts = build("acer", "tests.toys:Counter", num_envs=1, unroll_length=3)
     unroll = parts.collect()
     batch = {"steps": unroll.steps, "state": unroll.states[:1], "weight": tf.ones([3, 1])}
-    batch["moves"] = parts.context.rewards.transitions(unroll.steps)
+    batch["transitions"] = parts.agent.rewards.transitions(unroll.steps)
     own, none = (
         parts.agent.loss(batch | {"behaviour": k * unroll.outputs["behaviour"]}) for k in (1, 0)
     )

@@ -10,7 +10,7 @@ import numpy as np
 from tests.helpers import build, key, resolve
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.distribute import strategies
-from tfagents_lite.ops.control import allow_fusing, tree_map
+from tfagents_lite.ops.control import allow_jit, tree_map
 
 # RMSProp with a large epsilon, so that a gradient of the wrong size cannot be normalized away.
 OPTIONS = dict(
@@ -33,12 +33,12 @@ def trained(replicas=None):
 
     @tf.function(autograph=False)
     def learn():
-        with allow_fusing(True):
+        with allow_jit(True):
             parts.agent.learn(unroll, key())
 
     for _ in range(3):
         learn()
-    total, count = parts.context.metrics.peek()["train/gradient_norm"]
+    total, count = parts.agent.metrics.peek()["train/gradient_norm"]
     valid = np.sum(unroll.valid, 0)
     return parts.weights() | {"norm": total / count}, valid
 

@@ -15,6 +15,7 @@ from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.saving import checkpoint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
 def test_two_replicas_match_one_device_with_the_doubled_batch(strategy, tmp_path):
     clusters = launcher.local_cluster(2) if strategy == "multi_worker" else ["{}"]
@@ -37,6 +38,7 @@ def test_two_replicas_match_one_device_with_the_doubled_batch(strategy, tmp_path
         assert_same(dict(np.load(tmp_path / f"{i}.npz")), expected, atol=1e-5, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_cluster_survives_a_killed_worker_a_signal_and_a_new_size(tmp_path):
     words = [
         "train_dqn",
@@ -89,6 +91,7 @@ def test_a_cluster_survives_a_killed_worker_a_signal_and_a_new_size(tmp_path):
     assert len({row["step"] for row in logged(tmp_path)}) == len(logged(tmp_path))
 
 
+@pytest.mark.slow
 def test_workers_on_separate_disks_resume_and_name_a_differing_flag(tmp_path):
     def run(*flags):
         words = ["train_a2c", "--env=CartPole-v1", "--strategy=multi_worker", "--eval_episodes=0"]

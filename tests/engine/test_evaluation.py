@@ -11,15 +11,15 @@ from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.engine.evaluation import Evaluation, Evaluator
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.serving import loading as exported
-from tfagents_lite.serving.signatures import Served
+from tfagents_lite.serving import loading
+from tfagents_lite.serving.signatures import ServingPolicy
 
 
 def evaluate(env, episodes, cap=1000):
     parts = build("ppo", f"tests.toys:{env}")
     before = parts.weights()
     with contextlib.closing(
-        Evaluator(Served(parts.policy, parts.context), 0, parts.source, episodes, cap)
+        Evaluator(ServingPolicy(parts.agent), 0, parts.source, episodes, cap)
     ) as evaluator:
         result = evaluator(0)
     assert_same(parts.weights(), before)  # The normalizers' statistics are among these.
@@ -72,10 +72,10 @@ def test_an_env_with_other_spaces_is_refused(maze_run):
 def test_a_lone_image_gives_the_same_answer_when_served_twice(maze_run, monkeypatch, explore):
     picture, answers = tfagents_lite.make_env(maze_run).reset(seed=0)[0], []
     for slow in (False, True):
-        monkeypatch.setattr(exported, "onednn_without_avx512", lambda slow=slow: slow)
+        monkeypatch.setattr(loading, "onednn_without_avx512", lambda slow=slow: slow)
         policy = tfagents_lite.load_policy(maze_run, explore=explore)
         answers.append({"actions": [policy(picture) for _ in range(5)], **policy.outputs})
     assert_same(*answers, atol=1e-5)
-    batch = exported.never_alone(lambda x: {"rows": tf.fill([len(x)], len(x))})
+    batch = loading.never_alone(lambda x: {"rows": tf.fill([len(x)], len(x))})
     assert batch(x=tf.zeros([1, 4, 4]))["rows"].numpy().tolist() == [2]
     assert batch(x=tf.zeros([1, 4]))["rows"].numpy().tolist() == [1]

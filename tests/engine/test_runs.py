@@ -2,6 +2,7 @@
 
 import errno
 import json
+import random
 import shutil
 
 import numpy as np
@@ -10,10 +11,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfagents_lite
 from tests import toys
-from tests.helpers import assert_same, logged, saved, train
+from tests.helpers import assert_same, charted, logged, saved, train
 from tfagents_lite import TrainingError, UsageError
+from tfagents_lite.core import process
 from tfagents_lite.core.errors import Aborted
-from tfagents_lite.engine.evaluation import Evaluator
+from tfagents_lite.engine.evaluation import Evaluation, Evaluator
 from tfagents_lite.saving import checkpoint, files
 from tfagents_lite.saving.folder import RunFolder
 
@@ -64,14 +66,18 @@ def test_the_run_folder(original):
 
 def test_tensorboard_has_everything(maze_run):
     events = EventAccumulator(str(maze_run.logdir)).Reload()
-    tags = events.Tags()
+    tags = {kind: set() for kind in ("scalars", "images", "text")} | {
+        "graph": events.Tags()["graph"]
+    }
+    for tag in events.Tags()["tensors"]:
+        tags[events.SummaryMetadata(tag).plugin_data.plugin_name].add(tag)
     losses = ("total", "policy", "value", "pixel_control", "value_replay", "reward_prediction")
     assert set(tags["scalars"]) >= {
         *(f"loss/{name}" for name in losses), "episode/return", "episode/length", "eval/return",
         "train/entropy", "train/gradient_norm", "train/learning_rate", "speed/steps_per_second",
     }  # fmt: skip
     assert set(tags["images"]) == {"eval/episode", "pixel_control/frame_change_q"}
-    assert events.Images("eval/episode")[0].encoded_image_string.startswith(b"GIF")
+    assert charted(maze_run.logdir, "eval/episode")[0][1][2].startswith(b"GIF")
     assert b'    env = "lite/Maze-v0"' in events.Tensors("settings")[0].tensor_proto.string_val[0]
     assert tags["graph"]
     assert list(maze_run.logdir.glob("plugins/profile/*/*.xplane.pb"))
@@ -146,13 +152,8 @@ def test_a_truncated_checkpoint_falls_back_to_the_one_before(original, copy, vic
     assert "step-300 is damaged" in caplog.text
     assert_same(saved(copy), saved(original))
     assert [row["step"] for row in logged(copy)] == [row["step"] for row in logged(original)]
-    charted = [
-        event.step
-        for event in EventAccumulator(str(copy), purge_orphaned_data=False)
-        .Reload()
-        .Scalars("episode/return")
-    ]
-    assert charted == [row["step"] for row in logged(original)]
+    steps = [step for step, _ in charted(copy, "episode/return")]
+    assert steps == [row["step"] for row in logged(original)]
     assert not list(copy.rglob(".partial*"))
 
 
@@ -225,12 +226,19 @@ def test_replay_never_joins_an_abandoned_episode_to_the_next(tmp_path):
 
 
 def test_training_leaves_the_callers_random_numbers_alone(tmp_path, monkeypatch):
+    def draws():
+        return np.random.random(), random.random()
+
     monkeypatch.chdir(tmp_path)
-    options, runs, draws = QUICK | dict(total_steps=0, eager=True, progress=False), set(), set()
+    options, runs, found = QUICK | dict(total_steps=0, eager=True, progress=False), set(), []
+    process.seed_globally(5)
+    expected = [draws(), draws()]
+    process.seed_globally(5)
     for _ in range(2):
         runs.add(tfagents_lite.train("a2c", lambda: toys.Toy(), **options).logdir)
-        draws.add(np.random.random())
-    assert len(draws) == len(runs) == 2
+        found.append(draws())
+    assert found == expected
+    assert len(set(found)) == len(runs) == 2
 
 
 def test_an_interrupted_evaluation_is_made_up_for(original, tmp_path, monkeypatch):
@@ -292,7 +300,7 @@ def test_leaving_the_generator_ends_the_run_with_an_export(tmp_path):
 
 def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path, monkeypatch):
     scores = iter([1.0, 5.0, 2.0, 9.0])
-    result = tfagents_lite.api.Evaluation
+    result = Evaluation
     monkeypatch.setattr(
         "tfagents_lite.engine.evaluation.Evaluator.__call__",
         lambda *_, **__: result((next(scores),), (1,)),
@@ -307,6 +315,7 @@ def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path,
     )
 
 
+@pytest.mark.slow
 def test_a_users_torso_with_dropout_resumes_exactly(tmp_path):
     options = QUICK | dict(
         network="tests.toys:dropout_torso", anneal_learning_rate=False, compile="auto"

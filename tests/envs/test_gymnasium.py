@@ -36,7 +36,7 @@ def test_the_last_observation_stays_and_only_termination_stops_bootstrapping(ter
         gamma=0.9,
     )
     unroll = parts.collect()
-    moves = parts.context.rewards.transitions(unroll.steps)
+    moves = parts.agent.rewards.transitions(unroll.steps)
     assert unroll.steps.observation["observation"].numpy().ravel().tolist() == [0, 1, 2, 3, 0, 1]
     assert unroll.valid.numpy().ravel().tolist() == [True, True, True, False, True]
     assert moves.reward.numpy().ravel().tolist() == [1, 2, 3, 0, 1]
@@ -56,8 +56,7 @@ def test_workers_step_and_resume_as_one_process_does():
     with batch("CartPole-v1", 3) as here, batch("CartPole-v1", 3, env_workers=2) as there:
         here.reset(5), there.reset(5)
         now = play(here, actions)[-1]
-        there.restore(dict(here.snapshot()))
-        assert there.rejoin(now)
+        assert there.rejoin(now, here.snapshot())
         for ours, theirs in zip(play(here, actions), play(there, actions), strict=True):
             tf.nest.map_structure(np.testing.assert_array_equal, ours, theirs)
 
@@ -186,7 +185,7 @@ def test_the_extras_envs_give_a_finite_update(env, kind, tmp_path, monkeypatch):
     unroll = parts.collect()
     parts.agent.learn(unroll, key())
     parts.agent.learn(unroll, key())
-    assert (parts.context.spaces.kind, parts.context.updates.numpy()) == (kind, 1)
+    assert (parts.agent.spaces.kind, parts.agent.clock.updates.numpy()) == (kind, 1)
     assert all(np.isfinite(weight).all() for weight in parts.weights().values())
 
 

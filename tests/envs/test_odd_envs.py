@@ -14,7 +14,7 @@ from tests import toys
 from tests.helpers import build, key, resolve, train
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.serving.signatures import Served
+from tfagents_lite.serving.signatures import ServingPolicy
 
 DTYPES = ["bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
 DTYPES += ["float16", "float32", "float64"]
@@ -80,6 +80,7 @@ class Odd(toys.Toy):
         return self._lie.get("reward", 1) if self.t == 1 else np.array([self.t])
 
 
+@pytest.mark.slow
 @given(NESTED, FLAT)
 @settings(phases=[Phase.generate])
 def test_any_spaces_learn_and_serve_what_the_policy_chose(observations, actions):
@@ -90,12 +91,12 @@ def test_any_spaces_learn_and_serve_what_the_policy_chose(observations, actions)
     env = functools.partial(Odd, observations, actions)
     parts = build(agent, env, preset="none", **sizes | scaling | replay)
     unroll = parts.collect()  # The env asserts that each action is in its space.
-    parts.context.learn(unroll, lambda: parts.agent.learn(unroll, key()))
-    assert parts.context.updates > 0
+    parts.handed.update_around(unroll, lambda: parts.agent.learn(unroll, key()))
+    assert parts.agent.clock.updates > 0
     assert all(np.isfinite(weight).all() for weight in parts.weights().values())
     seen, serve = (
         {k: x[1] for k, x in unroll.steps.observation.items()},
-        Served(parts.policy, parts.context),
+        ServingPolicy(parts.agent),
     )
     action = serve.concrete()(**seen)["action"].numpy()[0]
     assert actions.contains(np.asarray(action))
@@ -104,6 +105,7 @@ def test_any_spaces_learn_and_serve_what_the_policy_chose(observations, actions)
     )
 
 
+@pytest.mark.slow
 def test_every_dtype_goes_through_xla_replay_checkpoints_and_the_export(tmp_path):
     parts = {
         dtype: spaces.Tuple(

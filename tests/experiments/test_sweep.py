@@ -12,11 +12,12 @@ from tests.helpers import launch, logged, wait_for
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.agents import ppo
 from tfagents_lite.cli import flags
+from tfagents_lite.core.types import Progress
 from tfagents_lite.distribute.signals import Interrupted
 from tfagents_lite.experiments import search, sweeping, trials
-from tfagents_lite.monitoring.progress import Progress
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_survives_a_failure_and_prints_the_best_command(tmp_path):
     grid = [{"wrappers": "Nonsense"}, {"learning_rate": 0.02}]
     words = ["sweep", "--agent=a2c", "--env=tests.toys:Choices", f"--logdir={tmp_path}", "--jobs=2"]
@@ -34,7 +35,7 @@ def test_a_killed_sweep_resumes_survives_a_failure_and_prints_the_best_command(t
     assert "seed 0 failed: --wrappers: there is no wrapper" in errors
     best = shlex.split(output.splitlines()[-1])
     assert best[:3] == ["python", "-m", "bin.train_a2c"]
-    config = ppo.Config(**flags.parse([ppo.Config], best[3:]))
+    config = ppo.PPOConfig(**flags.parse([ppo.PPOConfig], best[3:]))
     assert (config.learning_rate, config.env_kwargs) == (0.02, {"kind": "MultiBinary"})
     assert not Path(config.logdir).exists()
     summaries = [json.loads(path.read_text()) for path in tmp_path.glob("*/seed0/summary.json")]
@@ -132,7 +133,7 @@ def test_shared_flags_may_need_a_varied_one(started, tmp_path):
 
 def test_grids_are_parsed_and_each_setting_has_its_own_folder():
     grids = [{"gamma": ["0.5", 0.5], "hidden_sizes": ["8,8", [4]]}, {"env": ["a/b", "a:b"]}]
-    settings = search.expand(ppo.Config, grids)
+    settings = search.expand(ppo.PPOConfig, grids)
     assert settings[:2] == [{"gamma": 0.5, "hidden_sizes": sizes} for sizes in ([8, 8], [4])]
     names = [trials.folder_name(setting) for setting in settings]
     assert (len(set(names)), names[0], "/" in names[2]) == (4, "gamma=0.5,hidden_sizes=8,8", False)

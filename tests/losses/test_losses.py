@@ -12,21 +12,23 @@ def f(x):
 
 
 def test_value_losses_by_hand():
-    assert_allclose(value.squared(f([1, -2]), f([3, 1])), [4, 9])
+    assert_allclose(value.squared_error(f([1, -2]), f([3, 1])), [4, 9])
     assert_allclose(value.huber(f([0.5, -3]), f([0, 0])), [0.125, 2.5])
     # The second prediction moved 2 from the old one, and only 0.5 of that counts.
-    assert_allclose(value.clipped_squared(f([0.25, 2]), f([3, 3]), f([0, 0]), 0.5), [7.5625, 6.25])
+    assert_allclose(
+        value.clipped_squared_error(f([0.25, 2]), f([3, 3]), f([0, 0]), 0.5), [7.5625, 6.25]
+    )
 
 
 @pytest.mark.parametrize(
     "loss",
     [
-        value.squared,
+        value.squared_error,
         value.huber,
         policy.policy_gradient,
         policy.follow,
         distributional.cross_entropy,
-        lambda x, y: value.clipped_squared(x, y, y, 5.0),
+        lambda x, y: value.clipped_squared_error(x, y, y, 5.0),
         lambda x, y: policy.clipped_surrogate(x, y, 0.9),
         lambda x, y: distributional.quantile_loss(x, y, 1.0),
         lambda x, y: distributional.quantile_loss(x, y, 0.0),
@@ -49,15 +51,17 @@ def test_policy_losses_by_hand():
 def test_acer_direction_by_hand():
     # Ratios 8 and 2/9, V = 1.4, c = 2. Action 0: 2 * (3 - 1.4) / 0.8 + (1 - 2/8) * (1 - 1.4).
     probs, behaviour, q = f([0.8, 0.2]), f([0.1, 0.9]), f([1, 3])
-    assert_allclose(policy.acer_direction(probs, behaviour, 0, q, f(3), 2.0), [3.7, 0], atol=1e-5)
+    assert_allclose(
+        policy.acer_direction(probs, behaviour, tf.constant(0), q, f(3), 2.0), [3.7, 0], atol=1e-5
+    )
     # Action 1 is not truncated, and action 0 is still corrected for.
-    found = policy.acer_direction(probs, behaviour, 1, q, f(3), 2.0)
+    found = policy.acer_direction(probs, behaviour, tf.constant(1), q, f(3), 2.0)
     assert_allclose(found, [-0.3, 2 / 9 * 1.6 / 0.2], atol=1e-5)
 
 
 def test_acer_direction_is_unbiased_whatever_the_truncation():
     probs, behaviour, q = f([0.7, 0.2, 0.1]), f([0.1, 0.3, 0.6]), f([1, 4, -2])
-    each = [policy.acer_direction(probs, behaviour, a, q, q[a], 1.5) for a in range(3)]
+    each = [policy.acer_direction(probs, behaviour, tf.constant(a), q, q[a], 1.5) for a in range(3)]
     assert_allclose(behaviour.numpy() @ np.array(each), q - np.dot(probs, q), atol=1e-5)
 
 
@@ -70,13 +74,13 @@ def test_trust_region_projects_each_sample_on_its_own():
 @pytest.mark.parametrize(("reward", "atom"), [(0, 25), (10, 50), (100, 50), (-100, 0)])
 def test_a_terminal_reward_puts_all_mass_on_one_atom(reward, atom):
     support = np.linspace(-10, 10, 51, dtype="f4")
-    found = distributional.project(f([reward] * 51), f([1 / 51] * 51), support)
+    found = distributional.categorical_projection(f([reward] * 51), f([1 / 51] * 51), support)
     assert_allclose(found, np.eye(51)[atom], atol=1e-5)
 
 
 def test_distributional_losses_by_hand():
     support = np.array([0, 1, 2], "f4")
-    found = distributional.project(f([0.25, 1, 1.5]), f([0.4, 0.2, 0.4]), support)
+    found = distributional.categorical_projection(f([0.25, 1, 1.5]), f([0.4, 0.2, 0.4]), support)
     assert_allclose(found, [0.3, 0.5, 0.2], atol=1e-6)
     entropy = distributional.cross_entropy(f(np.log([0.25, 0.75])), f([0.5, 0.5]))
     assert_allclose(entropy, -0.5 * np.log(0.25 * 0.75), rtol=1e-6)

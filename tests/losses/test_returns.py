@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import gradients
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.losses.returns import Transitions, lambda_returns, n_step, retrace
+from tfagents_lite.losses.returns import Transitions, lambda_returns, n_step_returns, retrace
 
 seeds = st.integers(0, 2**31)
 
@@ -47,7 +47,9 @@ def test_lambda_returns_are_the_weighted_mean_of_n_step_returns(seed, length, la
 def test_n_step_matches_a_loop(seed, n):
     _, moves = random_moves(seed, 8)
     expected = np.array([slow_n_step(moves, t, n) for t in range(8 - n + 1)]).T
-    np.testing.assert_allclose([x[:, 0] for x in n_step(columns(moves), n)], expected, atol=1e-5)
+    np.testing.assert_allclose(
+        [x[:, 0] for x in n_step_returns(columns(moves), n)], expected, atol=1e-5
+    )
 
 
 @given(seeds)

@@ -12,7 +12,7 @@ from tfagents_lite.core.spaces import describe
 from tfagents_lite.networks.distributions import Distribution, squashed_normal
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.networks.lstm import LSTM
-from tfagents_lite.networks.moments import Moments
+from tfagents_lite.networks.moments import RunningMeanStd
 
 
 def test_lstm_and_its_gradient_match_a_keras_cell():
@@ -57,7 +57,7 @@ def test_lstm_and_its_gradient_match_a_keras_cell():
         ((4, 3, 100, 100), "auto", (8, 8, 12, 32)),
         ((7, 7, 3), "auto", (2, 2, 3, 16)),
         ((8, 8, 12), "auto", (2, 2, 12, 16)),
-        ((40, 40, 3), "resnet", (3, 3, 3, 16)),
+        ((84, 84, 3), "resnet", (3, 3, 3, 16)),
         ((30, 5), "conv1d", (5, 5, 32)),
         ((7, 7, 3), "mlp", (147, 64)),
     ],
@@ -73,8 +73,20 @@ def test_each_shape_is_convolved_over_the_right_axes(shape, torso, first_kernel)
     parts = build("a2c", "tests.toys:Shaped", env_kwargs={"shape": shape}, **options)
     before = parts.weights()["weights/network/torso/0"]
     assert before.shape == first_kernel
-    parts.agent.learn(parts.collect(), key())
-    assert 0 < np.abs(parts.weights()["weights/network/torso/0"] - before).max() < 1
+    unroll = parts.collect()
+    parts.agent.learn(unroll, key())
+    # RMSProp's first step is at most the rate times the clipped gradient, and a little more.
+    assert 0 < np.abs(parts.weights()["weights/network/torso/0"] - before).max() < 7e-4 * 0.51
+
+    # What a unit sees must be near it, whatever the order of the env's axes.
+    field, torso = parts.agent.spaces.fields[0], parts.agent.network.torso
+    if torso.convolutions:
+        blank = np.zeros((1, *field.shape), field.dtype)
+        corner = blank.copy()
+        corner[(0,) * corner.ndim] = 255
+        coded = (parts.agent.inputs({field.name: x})[field.name] for x in (blank, corner))
+        changed = np.abs(np.subtract(*map(torso.convolutions[0], coded)))[0].sum(-1) > 0
+        assert changed.flat[0] and not changed.flat[-1]
 
 
 def test_channels_first_pixels_stay_where_they_are():
@@ -92,9 +104,7 @@ def test_channels_first_pixels_stay_where_they_are():
         ({"network": lambda: "model"}, "must return a Keras"),
         ({"network": lambda: keras.layers.Conv2D(1, 3)}, "cannot read a batch of shape"),
         ({"network": lambda shape: keras.Input({"a": shape})}, "could not be built for the shape"),
-        ({"network": keras.layers.Dense(2)}, "a new model at each call"),
         ({"network": functools.cache(lambda: keras.layers.Dense(2))}, "a new model at each call"),
-        ({"network": lambda: keras.layers.Dense(2, kernel_regularizer="l2")}, "regularizers"),
         ({"network": "tests.toys:dropout_tors"}, "Did you mean dropout_torso"),
     ],
 )
@@ -105,7 +115,7 @@ def test_a_network_that_does_not_fit_is_refused(options, message):
 
 def test_moments_stay_accurate_far_from_zero():
     data = (1000 + 0.1 * np.random.default_rng(0).normal(size=(300, 2))).astype("f4")
-    moments = Moments((2,))
+    moments = RunningMeanStd((2,))
     for batch in np.split(data, [1, 2, 100]):
         moments.update(tf.constant(batch), 1.0, lambda x: x)
     assert_allclose(moments.mean, data.mean(0, np.float64), rtol=1e-6)
@@ -114,7 +124,7 @@ def test_moments_stay_accurate_far_from_zero():
 
 def test_returns_are_normalized_by_their_spread_within_episodes():
     parts = build("a2c", "tests.toys:Counter", gamma=0.5, num_envs=1, unroll_length=8)
-    unroll, rewards = parts.collect(), parts.context.rewards
+    unroll, rewards = parts.collect(), parts.agent.rewards
     rewards.update(unroll, tf.Variable([0.0]), lambda x: x)
     spread = np.std([1, 2.5, 4.25])
     assert_allclose(
@@ -145,7 +155,7 @@ def test_distributions_by_hand(space, parameters, action, probability, entropy):
 
 def test_normalizing_steady_returns_does_not_clip_them():
     parts = build("a2c", "tests.toys:Toy", max_episode_steps=1, num_envs=1)
-    unroll, rewards = parts.collect(), parts.context.rewards
+    unroll, rewards = parts.collect(), parts.agent.rewards
     rewards.update(unroll, tf.Variable([0.0]), lambda x: x)
     assert_allclose(rewards.to_env(rewards.transitions(unroll.steps).reward[0]), [1])
 

@@ -8,7 +8,7 @@ from tfagents_lite.ops import keys
 
 def test_bits_are_splitmix64s():
     # The generator's published first output for seed 0.
-    assert int(keys.new(0).numpy()) == 0xE220A8397B1DCDAF
+    assert int(keys.key(0).numpy()) == 0xE220A8397B1DCDAF
 
 
 def test_draws_have_the_right_distributions():
@@ -26,7 +26,9 @@ def test_draws_have_the_right_distributions():
 
 
 def test_forks_are_independent():
-    draws = [keys.uniform(k, [5000]) for k in (key(), keys.fork(key(), 0), keys.fork(key(), 1))]
+    draws = [
+        keys.uniform(k, [5000]) for k in (key(), keys.fold_in(key(), 0), keys.fold_in(key(), 1))
+    ]
     assert np.abs(np.corrcoef(draws) - np.eye(3)).max() < 0.05
 
 
@@ -38,6 +40,6 @@ def test_permutations_hold_each_index_once_and_differ():
 
 def test_xla_draws_what_eager_mode_draws():
     def draw(k):
-        return keys.uniform(keys.fork(k, 3), [100])
+        return keys.uniform(keys.fold_in(k, 3), [100])
 
     np.testing.assert_array_equal(tf.function(draw, jit_compile=True)(key()), draw(key()))

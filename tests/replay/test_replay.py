@@ -12,24 +12,24 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import describe
 from tfagents_lite.core.types import Step
 from tfagents_lite.replay import samplers
-from tfagents_lite.replay.buffer import Place, Ring
-from tfagents_lite.replay.prioritized import Prioritized
+from tfagents_lite.replay.buffer import Position, ReplayBuffer
+from tfagents_lite.replay.prioritized import PrioritizedSampler
 from tfagents_lite.replay.sum_tree import SumTree
 
 
-def make_ring(rows, envs=1, stack=1):
+def make_replay(rows, envs=1, stack=1):
     shape = (stack, 2) if stack > 1 else (2,)
     described = describe(spaces.Box(0, 999, shape, np.int32), spaces.Discrete(2), {})
-    return Ring(dataclasses.replace(described, frame_stack=stack), rows, envs, {})
+    return ReplayBuffer(dataclasses.replace(described, frame_stack=stack), rows, envs, {})
 
 
-def add(ring, observation, reward=0.0, first=False):
+def add(replay, observation, reward=0.0, first=False):
     def row(value, dtype):
-        return tf.constant(np.broadcast_to(value, (1, ring.envs)), dtype)
+        return tf.constant(np.broadcast_to(value, (1, replay.envs)), dtype)
 
-    stacked = np.broadcast_to(observation, (1, ring.envs, *np.shape(observation))).astype("i4")
+    stacked = np.broadcast_to(observation, (1, replay.envs, *np.shape(observation))).astype("i4")
     no = row(False, tf.bool)
-    ring.add(
+    replay.add(
         Step(
             {"observation": stacked},
             row(reward, tf.float32),
@@ -43,39 +43,39 @@ def add(ring, observation, reward=0.0, first=False):
 
 
 def at(*rows):
-    return Place(tf.constant(rows, tf.int64), tf.zeros(len(rows), tf.int64))
+    return Position(tf.constant(rows, tf.int64), tf.zeros(len(rows), tf.int64))
 
 
 @settings(max_examples=10)
 @given(st.lists(st.integers(1, 6), min_size=3, max_size=7), st.integers(8, 15))
 def test_replayed_stacks_are_the_ones_that_were_seen(lengths, rows):
-    ring, seen = make_ring(rows, envs=2, stack=4), []
+    replay, seen = make_replay(rows, envs=2, stack=4), []
     for episode, length in enumerate([*lengths, 3], 1):
         stack = np.zeros((4, 2), int)
         for t in range(length):
             stack = np.concatenate([stack[1:], [[episode, t]]])
-            add(ring, stack, first=t == 0)
+            add(replay, stack, first=t == 0)
             seen.append(stack)
-    place = samplers.uniform(ring, key(), 300, 2)
-    assert set(place.row.numpy()) == set(range(max(len(seen) - rows, 0) + 3, len(seen) - 1))
-    window = place.window(2)
+    position = samplers.uniform(replay, key(), 300, 2)
+    assert set(position.row.numpy()) == set(range(max(len(seen) - rows, 0) + 3, len(seen) - 1))
+    window = position.window(2)
     np.testing.assert_array_equal(
-        ring.steps(window).observation["observation"], np.array(seen)[window.row]
+        replay.steps(window).observation["observation"], np.array(seen)[window.row]
     )
 
 
-def test_a_snapshot_restores_the_ring():
-    ring, copy = make_ring(5, envs=2), make_ring(5, envs=2)
+def test_a_snapshot_restores_the_replay():
+    replay, copy = make_replay(5, envs=2), make_replay(5, envs=2)
     for t in range(8):
-        add(ring, [t, t], reward=t)
-    copy.restore(dict(ring.snapshot()))
+        add(replay, [t, t], reward=t)
+    copy.restore(dict(replay.snapshot()))
     assert copy.written.numpy() == 8
     np.testing.assert_array_equal(copy.steps(at(3, 7)).observation["observation"], [[3, 3], [7, 7]])
 
 
 def test_a_million_atari_steps_fit_in_seven_and_a_half_gigabytes():
-    ring = build("dqn", "ALE/Pong-v5", replay_capacity=1000, hidden_sizes=(8,)).context.ring
-    assert 84 * 84 * 10**6 < ring.bytes * 1000 < 7.5e9
+    replay = build("dqn", "ALE/Pong-v5", replay_capacity=1000, hidden_sizes=(8,)).context.replay
+    assert 84 * 84 * 10**6 < replay.bytes * 1000 < 7.5e9
 
 
 @pytest.mark.parametrize(
@@ -87,11 +87,11 @@ def test_an_impossible_capacity_is_refused(capacity, message):
 
 
 def test_zero_and_paid_rewards_are_drawn_equally_and_within_episodes():
-    ring = make_ring(30)
+    replay = make_replay(30)
     for t in range(45):
-        add(ring, [t, t], reward=-1.0 if t in (5, 31, 39) else 0.0, first=t % 10 == 0)
-    place, found = samplers.reward_skewed(ring, key(), 2000, 4)
-    ends = place.row.numpy() + 3
+        add(replay, [t, t], reward=-1.0 if t in (5, 31, 39) else 0.0, first=t % 10 == 0)
+    position, found = samplers.reward_skewed(replay, key(), 2000, 4)
+    ends = position.row.numpy() + 3
     assert found.numpy().all()
     assert np.mean(ends == 39) == pytest.approx(0.5, abs=0.04)
     assert set(ends) == {t for t in range(18, 45) if t % 10 >= 3}
@@ -101,12 +101,12 @@ def test_zero_and_paid_rewards_are_drawn_equally_and_within_episodes():
     ("reward", "first", "any_found"), [(0, False, True), (1, False, True), (1, True, False)]
 )
 def test_reward_skew_copes_with_one_kind_or_none(reward, first, any_found):
-    ring = make_ring(30)
+    replay = make_replay(30)
     for t in range(6):
-        add(ring, [t, t], reward, first)
-    place, found = samplers.reward_skewed(ring, key(), 50, 4)
+        add(replay, [t, t], reward, first)
+    position, found = samplers.reward_skewed(replay, key(), 50, 4)
     assert found.numpy().all() == any_found
-    assert not any_found or set(place.row.numpy()) == {0, 1, 2}
+    assert not any_found or set(position.row.numpy()) == {0, 1, 2}
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**31))
@@ -125,31 +125,31 @@ def test_sum_tree_matches_a_cumulative_sum(size, seed):
 
 
 def prioritized(rows, filled, by_rank=False, stack=1):
-    ring = make_ring(rows, stack=stack)
-    priorities = Prioritized(ring, 2, 1.0, by_rank)
+    replay = make_replay(rows, stack=stack)
+    priorities = PrioritizedSampler(replay, 2, 1.0, by_rank)
     for _ in range(filled):
-        add(ring, np.zeros((stack, 2) if stack > 1 else 2))
+        add(replay, np.zeros((stack, 2) if stack > 1 else 2))
     return priorities
 
 
 def test_priorities_one_and_three():
     priorities = prioritized(rows=50, filled=3)
     priorities.update(at(0, 1, 1, 1), tf.constant([1.0, 3, 3, 3]))
-    place, weight = priorities.sample(key(), 400, 1.0)
-    assert np.bincount(place.row) == pytest.approx([100, 300], abs=1)
-    np.testing.assert_allclose(weight, np.where(place.row == 0, 1, 1 / 3), rtol=1e-5)
+    position, weight = priorities.sample(key(), 400, 1.0)
+    assert np.bincount(position.row) == pytest.approx([100, 300], abs=1)
+    np.testing.assert_allclose(weight, np.where(position.row == 0, 1, 1 / 3), rtol=1e-5)
 
 
 def test_rank_priorities_ignore_the_size_of_a_loss():
     priorities = prioritized(rows=50, filled=4, by_rank=True)
     priorities.update(at(0, 1, 2), tf.constant([5.0, 1e6, 0.1]))
-    place, _ = priorities.sample(key(), 1100, 1.0)
-    assert np.bincount(place.row) == pytest.approx([300, 600, 200], abs=1)
+    position, _ = priorities.sample(key(), 1100, 1.0)
+    assert np.bincount(position.row) == pytest.approx([300, 600, 200], abs=1)
     priorities.update(at(2), tf.constant([1e7]))  # Between sorts, it is ranked by the ladder.
     assert np.bincount(priorities.sample(key(), 1000, 1.0)[0].row)[2] == pytest.approx(400, abs=2)
 
 
 @pytest.mark.parametrize(("filled", "expected"), [(8, range(3, 7)), (27, range(18, 26))])
 def test_only_whole_windows_have_priority(filled, expected):
-    place, _ = prioritized(rows=12, filled=filled, stack=4).sample(key(), 200, 1.0)
-    assert set(place.row.numpy()) == set(expected)
+    position, _ = prioritized(rows=12, filled=filled, stack=4).sample(key(), 200, 1.0)
+    assert set(position.row.numpy()) == set(expected)

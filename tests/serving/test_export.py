@@ -10,10 +10,11 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfagents_lite
 from tests.helpers import assert_same, build, saved, train
-from tfagents_lite import UsageError, settings
+from tfagents_lite import UsageError
 from tfagents_lite.ops.control import take
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.settings.resolving import stored_job
 
 
 @pytest.fixture(scope="module")
@@ -28,12 +29,12 @@ def trainers(maze_run):
     """Inputs from the middle of seven episodes, and what the trainer's own policy makes of them."""
     parts = build("unreal", "lite/Maze-v0", num_envs=7, unroll_length=9)
     checkpoint.assign(
-        {k: v for k, v in parts.context.variables.items() if k.startswith("weights")},
+        {k: v for k, v in parts.variables.items() if k.startswith("weights")},
         saved(maze_run),
     )
     unroll = parts.collect()
     step, state = take((unroll.steps, unroll.states), -1)
-    action, outputs, _ = parts.policy(step, state, None)
+    action, outputs, _ = parts.agent.policy(step, state, None)
     state = np.hstack([state, step.action.numpy()[:, None]]).astype("f4")
     inputs = {
         "observation": step.observation["observation"].numpy(),
@@ -43,6 +44,7 @@ def trainers(maze_run):
     return inputs, {name: x.numpy() for name, x in (outputs | {"action": action}).items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 7])
 def test_saved_model_cli_gives_the_trainers_actions(exported, trainers, batch, tmp_path):
     inputs, expected = ({name: x[:batch] for name, x in side.items()} for side in trainers)
@@ -74,6 +76,7 @@ def test_the_export_holds_no_xla_or_python_op(exported):
     assert not [word for word in ("_XlaMustCompile", "PyFunc", "Cudnn") if word in text]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "box"), [("ppo", False), ("drqn", False), ("sac", True)])
 def test_litert_takes_every_kind_of_observation(agent, box, tmp_path):
     options = dict(env_kwargs={"box": box}, hidden_sizes=(4,), total_steps=0, eager=True)
@@ -87,7 +90,7 @@ def test_litert_takes_every_kind_of_observation(agent, box, tmp_path):
     observation, _ = tfagents_lite.make_env(run).reset(seed=0)
     policy, fields = (
         tfagents_lite.load_policy(path),
-        settings.stored_job(RunFolder(run)).spaces.fields,
+        stored_job(RunFolder(run)).spaces.fields,
     )
     policy(observation)
     inputs = {f.name: np.asarray(f.read(observation, {}), f.dtype)[None] for f in fields}

@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import resolve
-from tfagents_lite import UsageError, agents, settings
+from tests.helpers import build, resolve
+from tfagents_lite import UsageError
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import keras
 from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.settings import checks, registry
+from tfagents_lite.settings.resolving import stored_job
 
 
 @given(st.integers(0, 10**12))
@@ -44,10 +46,10 @@ def test_flags_beat_presets_and_presets_beat_defaults():
     assert resolve("ppo", "CartPole-v1", gae_lambda=0.5)[0].config.gae_lambda == 0.5
 
 
-@pytest.mark.parametrize("name", agents.names())
+@pytest.mark.parametrize("name", registry.names())
 def test_every_preset_is_a_valid_config(name):
-    module = agents.find(name)
-    for preset in module.PRESETS.values():
+    module = registry.find(name)
+    for preset in module.presets.values():
         config = module.Config(**preset)
         assert all(getattr(config, option) == value for option, value in preset.items())
 
@@ -74,7 +76,7 @@ def test_every_preset_is_a_valid_config(name):
         ("ppo", "CartPole-v1", {"preset": "tf1"}, "has the presets auto, none"),
         ("ppo", "CartPole-v1", {"gama": 1}, "Did you mean --gamma"),
         ("ppo", "CartPole-v1", {"n_steps": 8}, "Did you mean --unroll_length"),
-        ("ppo", gym.make("CartPole-v1"), {}, "an id, a class or a function"),
+        ("ppo", gym.make("CartPole-v1"), {"num_envs": 2}, "an id or a function"),
         ("ppo", "tests.toys.py:Toy", {}, "write tests.toys, without the .py"),
         ("ppo", "CartPole-v1", {"logdir": "run[1]"}, "square brackets"),
         ("a3c", "CartPole-v1", {"strategy": "mirrored"}, "--actors=1"),
@@ -88,7 +90,7 @@ def test_impossible_requests_are_refused_with_a_way_out(agent, env, options, mes
 
 
 def test_a_runs_config_starts_a_new_run(maze_run, tmp_path):
-    old = settings.stored_job(RunFolder(maze_run)).config
+    old = stored_job(RunFolder(maze_run)).config
     for path in (maze_run.logdir, maze_run.logdir / "config.json"):
         new = resolve("unreal", config=path, seed=7)[0].config
         assert new == dataclasses.replace(
@@ -107,8 +109,8 @@ def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
 
 
 def test_bfloat16_gives_way_on_a_cpu_without_it(monkeypatch, caplog):
-    monkeypatch.setattr(settings, "native_bfloat16", lambda: False)
-    monkeypatch.setattr(settings.tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(checks, "native_bfloat16", lambda: False)
+    monkeypatch.setattr(checks.tf.config, "list_physical_devices", lambda kind: [])
     assert resolve("ppo", precision="bfloat16")[0].config.precision == "float32"
     assert "no bfloat16" in caplog.text
 
@@ -116,4 +118,4 @@ def test_bfloat16_gives_way_on_a_cpu_without_it(monkeypatch, caplog):
 def test_keras_settings_that_would_change_the_networks_are_refused(monkeypatch):
     monkeypatch.setattr(keras.config, "image_data_format", lambda: "channels_first")
     with pytest.raises(UsageError, match="image_data_format is channels_first"):
-        resolve("ppo")[0].context()
+        build("ppo")

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.agents import actor_critic
-from tfagents_lite.agents.actor_critic import ActorCriticConfig, combine
-from tfagents_lite.core.config import TeamConfig, option, options
-from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.ops.control import fuse, take
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
-
-ACTIONS = actor_critic.ACTIONS
-Policy = actor_critic.ActorCritic
+from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
+from tfagents_lite.core.config import (
+    MultiAgentConfig,
+)
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Key, Presets, Unroll
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.ops.control import jit
 
 
 # fmt: off
 @options
-class Config(ActorCriticConfig, TeamConfig):
+class A2CConfig(ActorCriticConfig, MultiAgentConfig):
     """A2C: a synchronous advantage actor-critic."""
 
     total_steps: int = 300_000
@@ -30,7 +28,7 @@ class Config(ActorCriticConfig, TeamConfig):
     normalize_advantages: bool = option(False, "Standardize advantages over each unroll.")
 
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: Presets = {
     "vector": dict(optimizer="adam", learning_rate=1e-3, anneal_learning_rate=True,
                    unroll_length=8, gae_lambda=0.95, normalize_observations=True,
                    normalize_returns=True, entropy_weight=0.003),
@@ -49,34 +47,44 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 
 
-class Agent:
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self._optimizer = context.optimizer(policy.parts)
+class A2C(ActorCritic):
+    """The synchronous advantage actor-critic (Mnih et al. 2016).
 
-    def act(self, step: Step, state: Tensor, key: Key) -> Decision:
-        decision = self._policy.decide(step, state, key)
-        del decision.outputs["parameters"]
-        return decision
+    Example:
+        >>> agent = tl.agents.A2C("CartPole-v1", entropy_weight=0.02)
+    """
+
+    Config = A2CConfig
+    config: A2CConfig
+    presets = PRESETS
 
     def learn(self, unroll: Unroll, key: Key) -> None:
-        config, context = self._config, self._context
-        target, advantage = fuse(lambda: self._policy.targets(unroll))
+        config = self.config
+        target, advantage = jit(lambda: self.targets(unroll, self.values(unroll)))
         if config.normalize_advantages:
-            advantage = actor_critic.standardize(advantage, unroll.valid, context)
-        entropy_weight = context.annealed(config.entropy_weight, config.anneal_entropy)
+            advantage = self.standardize(advantage, unroll.valid)
         batch = {
-            "steps": take(unroll.steps, slice(-1)),
+            "steps": unroll.before,
             "state": unroll.states[:1],
             "action": unroll.steps.action[1:],
             "target": target,
             "advantage": advantage,
-            "weight": context.mean_weights(unroll.valid),
+            "weight": self.mean_weights(unroll.valid),
+            "entropy_weight": self.clock.annealed(config.entropy_weight, config.anneal_entropy),
         }
-        self._optimizer.step(lambda share: self.loss(share, entropy_weight), batch)
+        self.optimizer.minimize(self.loss, batch)
 
-    def loss(self, batch: dict[str, Any], entropy_weight: Tensor) -> Loss:
-        predicted, _ = self._policy.unroll(batch["steps"], batch["state"][0], training=True)
-        rows = self._policy.losses(predicted, batch["action"], batch["advantage"], batch["target"])
+    def loss(self, batch: dict[str, Any]) -> Loss:
+        """The policy, value and entropy terms. Override it to change or add to them.
+
+        Args:
+            batch: `steps`, `action`, `target`, `advantage` and `weight`, each [T, B, ...]; the
+                first `state`, [1, B, S]; and `entropy_weight`.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        predicted, _ = self.forward(batch["steps"], batch["state"][0], training=True)
+        rows = self.loss_terms(predicted, batch["action"], batch["advantage"], batch["target"])
         terms = weighted_sums(rows, batch["weight"])
-        return Loss(combine(terms, self._config.value_weight, entropy_weight), terms)
+        return Loss(total_loss(terms, self.config.value_weight, batch["entropy_weight"]), terms)

@@ -8,26 +8,33 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.agents.actor_critic import combine
-from tfagents_lite.core.config import AsyncConfig, PrefillConfig, RecurrentConfig, option, options
+from tfagents_lite import losses
+from tfagents_lite.agents.actor_critic import total_loss
+from tfagents_lite.agents.base import Agent
+from tfagents_lite.core.config import (
+    AsyncConfig,
+    PrefillConfig,
+    RecurrentConfig,
+)
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses import policy as policy_ops
-from tfagents_lite.losses import value
-from tfagents_lite.losses.returns import retrace
-from tfagents_lite.networks.distributions import Distribution, masked
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.losses.policy import acer_direction, follow, trust_region
+from tfagents_lite.networks import (
+    Distribution,
+    masked,
+    update_target,
+)
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 from tfagents_lite.replay import samplers
-
-ACTIONS = ("Discrete",)
 
 
 # fmt: off
 @options
-class Config(RecurrentConfig, PrefillConfig, AsyncConfig):
+class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig):
     """ACER: an actor-critic with experience replay."""
 
     total_steps: int = 200_000
@@ -50,8 +57,13 @@ class Config(RecurrentConfig, PrefillConfig, AsyncConfig):
     value_weight: float = option(0.5, "Weight of the squared Q error.", low=0)
     entropy_weight: float = option(0.01, "Weight of the entropy bonus.", low=0)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.prefill and self.on_policy_only:
+            raise UsageError("--prefill needs a replay. Drop --on_policy_only.")
 
-PRESETS: dict[str, dict[str, Any]] = {
+
+PRESETS: Presets = {
     "vector": dict(lstm_size=64, learning_rate=1e-3, anneal_learning_rate=True,
                    normalize_observations=True, normalize_returns=True),
     "grid": dict(normalize_observations=True, total_steps=500_000),
@@ -65,111 +77,123 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 
 
-def _network(name: str, context: Context) -> Any:
-    actions = context.spaces.actions.sizes[0]
-    return context.network(name, {"policy": (actions, 0.01), "q": (actions, 1.0)})
+class ACER(Agent):
+    """The actor-critic with experience replay (Wang et al. 2016).
 
+    Example:
+        >>> agent = tl.agents.ACER("CartPole-v1", replay_ratio=2)
+    """
 
-class Policy:
-    def __init__(self, config: Config, context: Context) -> None:
-        self._spaces = context.spaces
-        self.network = _network("network", context)
+    Config = ACERConfig
+    config: ACERConfig
+    presets = PRESETS
+    action_kinds = ("Discrete",)
+
+    def build_policy(self) -> None:
+        self.network = self._add_network("network")
         self.state_size = self.network.state_size
 
-    def unroll(self, network: Any, steps: Step, state: Tensor, training: bool = False) -> Any:
+    def _add_network(self, name: str) -> Any:
+        actions = self.spaces.actions.sizes[0]
+        return self.add_network(name, {"policy": (actions, 0.01), "q": (actions, 1.0)})
+
+    def build_learner(self) -> None:
+        def add_average() -> Any:
+            average = self._add_network("average")
+            update_target(average, self.network)
+            return average
+
+        config = self.config
+        self.optimizer = self.add_optimizer([self.network])
+        self.average = self.shared("average", add_average) if config.trust_region else None
+        self.replay = None
+        if not config.on_policy_only:
+            extras = {"behaviour": self.spaces.actions.sizes[0], "state": self.state_size}
+            self.replay = self.add_replay(config.unroll_length + 1, extras)
+
+    def forward(self, network: Any, steps: Step, state: Tensor, training: bool = False) -> Any:
         """Logits and Q values [T, B, A], and the next state."""
         outputs, state = network(steps, state, training=training)
-        return masked(outputs["policy"], self._spaces.mask(steps.observation)), outputs["q"], state
+        return masked(outputs["policy"], self.spaces.mask(steps.observation)), outputs["q"], state
 
-    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        logits, q, state = self.unroll(self.network, take(step, None), state)
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        logits, q, state = self.forward(self.network, take(step, None), state)
         probs = tf.nn.softmax(logits[0])
-        action = Distribution(self._spaces.actions, logits[0]).choose(key)
-        shown = masked(q[0], self._spaces.mask(step.observation))
+        action = Distribution(self.spaces.actions, logits[0]).choose(key)
         outputs = {
             "probabilities": probs,
-            "q_values": shown,
+            "q_values": masked(q[0], self.spaces.mask(step.observation)),
             "value": tf.reduce_sum(probs * q[0], -1),
         }
         return Decision(action, outputs, state)
 
-
-class Agent:
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self._optimizer = context.optimizer([policy.network])
-        self.average = (
-            context.shared("average", self._make_average) if config.trust_region else None
-        )
-        self._ring = None
-        if not config.on_policy_only:
-            extras = {"behaviour": context.spaces.actions.sizes[0], "state": policy.state_size}
-            self._ring = context.replay(config.unroll_length + 1, extras)
-
-    def _make_average(self) -> Any:
-        average = _network("average", self._context)
-        self._context.blend(average, self._policy.network, 1)
-        return average
-
-    def act(self, step: Step, state: Tensor, key: Key) -> Decision:
-        action, outputs, state = self._policy(step, state, key)
+    def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
+        action, outputs, state = self.policy(step, state, key)
         return Decision(action, {"behaviour": outputs["probabilities"]}, state)
 
     def learn(self, unroll: Unroll, key: Key) -> None:
-        config, context, ring = self._config, self._context, self._ring
+        config, replay = self.config, self.replay
         self._update(unroll.steps, unroll.states[:1], unroll.outputs["behaviour"])
-        if ring is None:
+        if replay is None:
             return
         # Beside a step go the state on entering it and the probabilities of the action before it.
-        ring.add(take(unroll.steps, slice(1, None)), unroll.outputs | {"state": unroll.states[1:]})
+        replay.add(unroll.after, unroll.outputs | {"state": unroll.states[1:]})
 
-        def replay(i: Tensor) -> None:
-            count, length = config.batch_size or context.num_envs, config.unroll_length + 1
-            places = samplers.uniform(ring, keys.fork(key, i + 1), count, length).window(length)
-            state = ring.extra("state", take(places, slice(1)))
-            self._update(ring.steps(places), state, ring.extra("behaviour", places)[1:])
+        def replayed_update(i: Tensor) -> None:
+            count, length = config.batch_size or self.num_envs, config.unroll_length + 1
+            window = samplers.uniform(replay, keys.fold_in(key, i + 1), count, length).window(
+                length
+            )
+            state = replay.extra("state", take(window, slice(1)))
+            self._update(replay.steps(window), state, replay.extra("behaviour", window)[1:])
 
-        count = context.replicas.chiefs(keys.poisson(keys.fork(key, 0), config.replay_ratio))
-        repeat(tf.where(context.warmed_up(), count, 0), replay)
+        count = self.replicas.chiefs(keys.poisson(keys.fold_in(key, 0), config.replay_ratio))
+        repeat(tf.where(replay.ready(), count, 0), replayed_update)
 
     def _update(self, steps: Step, state: Tensor, behaviour: Tensor) -> None:
-        context = self._context
-        batch = {"steps": steps, "state": state, "behaviour": behaviour}
-        batch |= {
-            "moves": context.rewards.transitions(steps),
-            "weight": context.mean_weights(~steps.last[:-1]),
+        batch = {
+            "steps": steps,
+            "state": state,
+            "behaviour": behaviour,
+            "transitions": self.rewards.transitions(steps),
+            "weight": self.mean_weights(~steps.last[:-1]),
         }
-        self._optimizer.step(self.loss, batch)
+        self.optimizer.minimize(self.loss, batch)
         if self.average:
-            context.blend(self.average, self._policy.network, 1 - self._config.average_decay)
+            update_target(self.average, self.network, 1 - self.config.average_decay)
 
     def loss(self, batch: dict[str, Any]) -> Loss:
-        config, policy = self._config, self._policy
+        """The policy, Q and entropy terms, of a fresh or a replayed sequence.
+
+        Args:
+            batch: `steps`, [T + 1, B]; the first `state`, [1, B, S]; the `behaviour`'s
+                probabilities, the `transitions` and `weight`, each [T, B, ...].
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        config = self.config
         steps, state, behaviour = batch["steps"], batch["state"][0], batch["behaviour"]
         action = steps.action[1:]
-        logits, q, _ = policy.unroll(policy.network, steps, state, training=True)
+        logits, q, _ = self.forward(self.network, steps, state, training=True)
         values = tf.reduce_sum(tf.nn.softmax(logits) * q, -1)
         logits, q = logits[:-1], q[:-1]
-        probs, q_taken = tf.nn.softmax(logits), value.select(q, action)
+        probs, q_taken = tf.nn.softmax(logits), losses.select(q, action)
         logged_without = tf.reduce_sum(behaviour, -1, keepdims=True) == 0  # From --prefill.
         behaviour = tf.where(logged_without, tf.stop_gradient(probs), behaviour)
-        ratio = value.select(probs, action) / (value.select(behaviour, action) + 1e-8)
-        target = retrace(batch["moves"], q_taken, values, ratio)
+        ratio = losses.select(probs, action) / (losses.select(behaviour, action) + 1e-8)
+        target = losses.retrace(batch["transitions"], q_taken, values, ratio)
 
-        direction = policy_ops.acer_direction(
-            probs, behaviour, action, q, target, config.truncation
-        )
+        direction = acer_direction(probs, behaviour, action, q, target, config.truncation)
         if self.average:
-            average = tf.nn.softmax(policy.unroll(self.average, take(steps, slice(-1)), state)[0])
-            direction = policy_ops.trust_region(
-                direction, probs, average, config.trust_region_delta
-            )
+            average = tf.nn.softmax(self.forward(self.average, take(steps, slice(-1)), state)[0])
+            direction = trust_region(direction, probs, average, config.trust_region_delta)
         rows = {
-            "loss/policy": policy_ops.follow(probs, direction),
-            "loss/value": value.squared(q_taken, target),
-            "train/entropy": Distribution(self._context.spaces.actions, logits).entropy(),
+            "loss/policy": follow(probs, direction),
+            "loss/value": losses.squared_error(q_taken, target),
+            "train/entropy": Distribution(self.spaces.actions, logits).entropy(),
             "train/q": q_taken,
             "train/importance_weight": tf.minimum(ratio, config.truncation),
         }
         terms = weighted_sums(rows, batch["weight"])
-        return Loss(combine(terms, config.value_weight, config.entropy_weight), terms)
+        return Loss(total_loss(terms, config.value_weight, config.entropy_weight), terms)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfagents_lite.core.config import RecurrentConfig, option, options
+from tfagents_lite import losses
+from tfagents_lite.agents.base import Agent
+from tfagents_lite.core.config import (
+    RecurrentConfig,
+)
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses import policy as policy_ops
-from tfagents_lite.losses import value as value_ops
-from tfagents_lite.losses.returns import lambda_returns
-from tfagents_lite.networks.distributions import Distribution, masked, parameter_count
+from tfagents_lite.networks import (
+    Distribution,
+    masked,
+    parameter_count,
+)
 from tfagents_lite.ops.control import take
-
-ACTIONS = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
 
 
 # fmt: off
@@ -38,91 +41,136 @@ class Prediction(NamedTuple):
     features: Tensor
 
 
-class ActorCritic:
-    def __init__(self, config: ActorCriticConfig, context: Context, **torso: Any) -> None:
-        self._spaces = spaces = context.spaces
-        self._rewards, self._lambda = context.rewards, config.gae_lambda
-        policy, value = {"policy": (parameter_count(spaces.actions), 0.01)}, {"value": (1, 1.0)}
-        shared = spaces.kind != "vector" if config.shared_torso is None else config.shared_torso
-        context.resolved["shared_torso"] = shared
-        self.network = context.network("network", policy | value if shared else policy, **torso)
-        self._critic = None if shared else context.network("critic", value, **torso)
-        self.parts: list[Any] = [self.network] if shared else [self.network, self._critic]
-        self.state_size = sum(network.state_size for network in self.parts)
-        self._log_deviation = None
-        if spaces.actions.kind == "Box":
-            start = tf.fill([spaces.actions.width], config.initial_log_deviation)
-            self._log_deviation = context.weight("log_deviation", start)
-            self.parts.append(self._log_deviation)
+class ActorCritic(Agent):
+    """The base of agents that learn an action distribution and a state value.
 
-    def unroll(
-        self, steps: Step, state: Tensor, training: bool = False, judged: bool = True
+    A subclass writes `learn`.
+
+    Attributes:
+        network: Gives the policy, and the value too if the torso is shared.
+        critic: A separate value network, or None.
+        trained: The networks and weights that `optimizer` trains.
+
+    Example:
+        >>> issubclass(tl.agents.PPO, tl.agents.ActorCritic)
+        True
+    """
+
+    Config = ActorCriticConfig
+    config: ActorCriticConfig
+    image_torso = "nature"  # What `torso="auto"` gives to images.
+
+    def build_policy(self) -> None:
+        config, actions = self.config, self.spaces.actions
+        policy, value = {"policy": (parameter_count(actions), 0.01)}, {"value": (1, 1.0)}
+        shared = (
+            self.spaces.kind != "vector" if config.shared_torso is None else config.shared_torso
+        )
+        self.resolve_option("shared_torso", shared)
+        heads, torso = policy | value if shared else policy, self.image_torso
+        self.network = self.add_network("network", heads, image_torso=torso)
+        self.critic = None if shared else self.add_network("critic", value, image_torso=torso)
+        self.trained: list[Any] = [self.network] if shared else [self.network, self.critic]
+        self.state_size = sum(network.state_size for network in self.trained)
+        self.log_deviation = None
+        if actions.kind == "Box":
+            start = tf.fill([actions.width], config.initial_log_deviation)
+            self.log_deviation = self.add_weight("log_deviation", start)
+            self.trained.append(self.log_deviation)
+
+    def build_learner(self) -> None:
+        self.optimizer = self.add_optimizer(self.trained)
+
+    def forward(
+        self, steps: Step, state: Tensor, training: bool = False, with_value: bool = True
     ) -> tuple[Prediction, Tensor]:
+        """Runs the networks.
+
+        Args:
+            steps: [T, B]
+            state: [B, S], on entering the first of them.
+            training: Whether dropout and batch normalization are on.
+            with_value: Whether a separate critic runs too.
+
+        Returns:
+            The `parameters` of the action distribution, the `value` and the `features`, each
+            [T, B, ...]; and the next state.
+        """
         split = self.network.state_size
         outputs, new_state = self.network(steps, state[:, :split], training=training)
-        if self._critic and judged:
-            critics, critic_state = self._critic(steps, state[:, split:], training=training)
+        if self.critic and with_value:
+            critics, critic_state = self.critic(steps, state[:, split:], training=training)
             outputs, new_state = critics | outputs, tf.concat([new_state, critic_state], -1)
-        parameters = masked(outputs["policy"], self._spaces.mask(steps.observation))
-        if self._log_deviation is not None:
-            spread = tf.zeros_like(parameters) + self._log_deviation
+        parameters = masked(outputs["policy"], self.spaces.mask(steps.observation))
+        if self.log_deviation is not None:
+            spread = tf.zeros_like(parameters) + self.log_deviation
             parameters = tf.concat([parameters, spread], -1)
-        value = outputs["value"][..., 0] if judged else None
+        value = outputs["value"][..., 0] if with_value else None
         return Prediction(parameters, value, outputs["features"]), new_state
 
     def distribution(self, parameters: Tensor) -> Distribution:
-        return Distribution(self._spaces.actions, parameters)
+        """The action distribution that `forward`'s `parameters` describe."""
+        return Distribution(self.spaces.actions, parameters)
 
-    def decide(self, step: Step, state: Tensor, key: Key | None, judged: bool = False) -> Decision:
-        """Acts. The outputs are the distribution's `parameters` and, if it is at hand, the `value`.
-
-        A separate critic with no state to advance is left for `targets` to run in one batch.
-        """
-        judged = judged or not self._critic or bool(self.state_size)
-        predicted, state = self.unroll(take(step, None), state, judged=judged)
+    def _decide(self, step: Step, state: Tensor, key: Key | None, with_value: bool) -> Decision:
+        predicted, state = self.forward(take(step, None), state, with_value=with_value)
         outputs = {"parameters": predicted.parameters[0]}
-        if judged:
+        if with_value:
             outputs["value"] = predicted.value[0]
         return Decision(self.distribution(outputs["parameters"]).choose(key), outputs, state)
 
-    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        action, outputs, state = self.decide(step, state, key, judged=True)
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        action, outputs, state = self._decide(step, state, key, with_value=True)
         shown = self.distribution(outputs["parameters"]).outputs()
         return Decision(action, shown | {"value": outputs["value"]}, state)
 
-    def targets(self, unroll: Unroll) -> tuple[Tensor, Tensor]:
-        """Value targets and advantages [T, B], from the weights that acted."""
-        if self._critic and not self.state_size:
-            values = self._critic(unroll.steps, None)[0]["value"][..., 0]
-        else:
-            final, _ = self.unroll(take(unroll.steps, slice(-1, None)), unroll.states[-1])
-            values = tf.concat([unroll.outputs["value"], final.value], 0)
-        target = lambda_returns(self._rewards.transitions(unroll.steps), values, self._lambda)
+    def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
+        # A separate critic with no state to advance is left for `targets` to run in one batch.
+        return self._decide(step, state, key, not self.critic or bool(self.state_size))
+
+    def values(self, unroll: Unroll) -> Tensor:
+        """The values [T + 1, B] of an unroll's steps, from the weights that acted."""
+        if self.critic and not self.state_size:
+            return self.critic(unroll.steps, None)[0]["value"][..., 0]
+        final, _ = self.forward(take(unroll.steps, slice(-1, None)), unroll.states[-1])
+        return tf.concat([unroll.outputs["value"], final.value], 0)
+
+    def targets(self, unroll: Unroll, values: Tensor) -> tuple[Tensor, Tensor]:
+        """GAE. Override it for another estimate of returns.
+
+        Args:
+            unroll: T transitions.
+            values: [T + 1, B], of its steps.
+
+        Returns:
+            Value targets and advantages, each [T, B].
+        """
+        transitions = self.rewards.transitions(unroll.steps)
+        target = losses.lambda_returns(transitions, values, self.config.gae_lambda)
         return target, target - values[:-1]
 
-    def losses(
+    def loss_terms(
         self, predicted: Prediction, action: Tensor, advantage: Tensor, target: Tensor
     ) -> dict[str, Tensor]:
         """The terms of the advantage actor-critic loss, [T, B] each."""
         distribution = self.distribution(predicted.parameters)
         return {
-            "loss/policy": policy_ops.policy_gradient(distribution.log_prob(action), advantage),
-            "loss/value": value_ops.squared(predicted.value, target),
+            "loss/policy": losses.policy_gradient(distribution.log_prob(action), advantage),
+            "loss/value": losses.squared_error(predicted.value, target),
             "train/entropy": distribution.entropy(),
         }
 
+    def standardize(self, advantage: Tensor, valid: Tensor) -> Tensor:
+        """Zero mean and unit spread over the valid rows of all workers. One row stays as it is."""
+        kept = tf.where(valid, advantage, 0.0)
+        sums = [tf.reduce_sum(x) for x in (tf.cast(valid, tf.float32), kept, tf.square(kept))]
+        count, total, squares = tf.unstack(self.replicas.total(tf.stack(sums)))
+        mean = tf.math.divide_no_nan(total, count)
+        variance = tf.nn.relu(tf.math.divide_no_nan(squares, count) - tf.square(mean))
+        return tf.where(count > 1, (kept - mean) / (tf.sqrt(variance) + 1e-6), kept)
 
-def combine(terms: dict[str, Tensor], value_weight: float, entropy_weight: Tensor) -> Tensor:
+
+def total_loss(terms: dict[str, Tensor], value_weight: float, entropy_weight: Tensor) -> Tensor:
     """The actor-critic loss from its terms. Entropy is a bonus, so it is subtracted."""
     penalty = terms["loss/policy"] + value_weight * terms["loss/value"]
     return penalty - entropy_weight * terms["train/entropy"]
-
-
-def standardize(advantage: Tensor, valid: Tensor, context: Context) -> Tensor:
-    """Zero mean and unit spread over the valid rows of all workers. One row is left as it is."""
-    kept = tf.where(valid, advantage, 0.0)
-    sums = [tf.reduce_sum(x) for x in (tf.cast(valid, tf.float32), kept, tf.square(kept))]
-    count, total, squares = tf.unstack(context.replicas.total(tf.stack(sums)))
-    mean = tf.math.divide_no_nan(total, count)
-    variance = tf.nn.relu(tf.math.divide_no_nan(squares, count) - tf.square(mean))
-    return tf.where(count > 1, (kept - mean) / (tf.sqrt(variance) + 1e-6), kept)

@@ -6,21 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite import losses
 from tfagents_lite.agents import dqn
-from tfagents_lite.agents.q_learning import QConfig, QPolicy
-from tfagents_lite.core.config import option, options
+from tfagents_lite.agents.dqn import QConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Histogram, Tensor
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses import distributional
-
-ACTIONS, Agent = dqn.ACTIONS, dqn.Agent
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Histogram, Presets, Step, Tensor
 
 
 # fmt: off
 @options
-class Config(QConfig):
+class C51Config(QConfig):
     """C51: DQN with a categorical distribution of returns."""
 
     atoms: int = option(51, "Returns that get a probability.", low=2, fixed=True)
@@ -37,7 +34,7 @@ def _ranged(name: str, low: float, high: float) -> dict[str, Any]:
     return dqn.TUNED[name] | dict(min_return=low, max_return=high, normalize_returns=False)
 
 
-PRESETS: dict[str, dict[str, Any]] = dqn.TUNED | {
+PRESETS: Presets = dqn.TUNED | {
     # The range of an unknown env's returns is unknown, so they are normalized into the default.
     "vector": dqn.TUNED["vector"] | dict(normalize_returns=True),
     "CartPole-v1": _ranged("CartPole-v1", 0, 100),
@@ -47,27 +44,34 @@ PRESETS: dict[str, dict[str, Any]] = dqn.TUNED | {
 # fmt: on
 
 
-class Categorical:
-    """A return as logits over evenly spaced atoms."""
+class C51(dqn.DQN):
+    """DQN that predicts a return as logits over evenly spaced atoms (Bellemare et al. 2017).
 
-    def __init__(self, config: Config) -> None:
-        self.size = config.atoms
-        self._support = np.linspace(config.min_return, config.max_return, self.size, dtype="f4")
+    Example:
+        >>> agent = tl.agents.C51("CartPole-v1", atoms=21)
+    """
+
+    Config = C51Config
+    config: C51Config
+    presets = PRESETS
+
+    @property
+    def return_size(self) -> int:
+        return self.config.atoms
+
+    def build_policy(self) -> None:
+        super().build_policy()
+        config = self.config
+        self.support = np.linspace(config.min_return, config.max_return, config.atoms, dtype="f4")
 
     def mean(self, prediction: Tensor) -> Tensor:
-        return tf.reduce_sum(tf.nn.softmax(prediction) * self._support, -1)
+        return tf.reduce_sum(tf.nn.softmax(prediction) * self.support, -1)
 
-    def loss(
-        self, prediction: Tensor, reward: Tensor, discount: Tensor, following: Tensor
-    ) -> Tensor:
-        points = reward[..., None] + discount[..., None] * self._support
-        target = distributional.project(points, tf.nn.softmax(following), self._support)
-        return distributional.cross_entropy(prediction, target)
+    def td_loss(self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        points = reward[..., None] + discount[..., None] * self.support
+        target = losses.categorical_projection(points, tf.nn.softmax(following), self.support)
+        return losses.cross_entropy(taken, target)
 
-    def histogram(self, prediction: Tensor) -> Histogram:
-        return Histogram(self._support, tf.nn.softmax(prediction))
-
-
-class Policy(QPolicy):
-    def __init__(self, config: Config, context: Context) -> None:
-        super().__init__(config, context, Categorical(config))
+    def summaries(self, step: Step, state: Tensor) -> dict[str, Any]:
+        mass = tf.nn.softmax(self._best_prediction(step, state))
+        return {"return_distribution": Histogram(self.rewards.to_env(self.support), mass)}

@@ -1,18 +1,21 @@
-"""The action-value networks of DDPG, TD3 and SAC, with their soft targets."""
+"""The base of DDPG, TD3 and SAC."""
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Sequence
 from typing import Any
 
-from tfagents_lite.agents.off_policy import OffPolicyConfig
-from tfagents_lite.core.config import option, options
+from tfagents_lite import losses
+from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Key, Step, Tensor
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses import value
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Key, Presets, Step, Tensor
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.networks import (
+    update_target,
+)
 from tfagents_lite.ops import keys
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
 
 
 # fmt: off
@@ -31,7 +34,7 @@ class ContinuousConfig(OffPolicyConfig):
         0.005, "How far the targets move at each update.", above=0, high=1)
 
 
-PIXEL_PRESETS: dict[str, dict[str, Any]] = {
+PIXEL_PRESETS: Presets = {
     "grid": dict(normalize_observations=True, replay_capacity=200_000),
     "image": dict(replay_capacity=100_000, batch_size=64, unroll_length=4, learning_rate=1e-4,
                   normalize_returns=True, total_steps=500_000),
@@ -41,45 +44,66 @@ PENDULUM = dict(total_steps=20_000, gamma=0.98, hidden_sizes=(128, 128), batch_s
 # fmt: on
 
 
-def make_critics(context: Context, name: str, count: int) -> list[Any]:
-    return [context.network(f"{name}_{i}", {"q": (1, 1.0)}, critic=True) for i in range(count)]
+class ContinuousAgent(OffPolicyAgent):
+    """An `actor`, and `critics` that give the Q value of an action, with their soft targets."""
 
+    Config = ContinuousConfig
+    config: ContinuousConfig
+    action_kinds = ("Box",)
+    needs_bounds = True
+    critic_count = 1
 
-def judge(critics: Sequence[Any], steps: Step, action: Tensor, training: bool = False) -> Tensor:
-    """Each critic's Q, [critics, T, B]."""
-    return tf.stack([critic(steps, None, action, training)[0]["q"][..., 0] for critic in critics])
+    def _add_critics(self, name: str) -> list[Any]:
+        names = (f"{name}_{i}" for i in range(self.critic_count))
+        return [self.add_network(name, {"q": (1, 1.0)}, takes_action=True) for name in names]
 
+    def build_policy(self) -> None:
+        self.critics = self._add_critics("critic")
 
-def until_learning(context: Context, key: Key, action: Tensor) -> Tensor:
-    """Uniform actions during warm-up, and `action` afterwards."""
-    return tf.where(context.updates == 0, keys.uniform(key, action.shape, -1.0, 1.0), action)
+    def build_learner(self) -> None:
+        self.target_critics = self._add_critics("target_critic")
+        self.update_target_critics(1)
+        self.optimizer = self.add_optimizer(self.critics)
+        self.build_replay()
 
+    def update_target_critics(self, rate: float) -> None:
+        for target, critic in zip(self.target_critics, self.critics, strict=True):
+            update_target(target, critic, rate)
 
-class CriticLearner:
-    def __init__(self, config: ContinuousConfig, context: Context, critics: Sequence[Any]) -> None:
-        self._config, self._context, self._critics = config, context, critics
-        self._targets = make_critics(context, "target_critic", len(critics))
-        self.move_targets(1)
-        self._optimizer = context.optimizer(critics)
+    def q_values(
+        self, critics: Sequence[Any], steps: Step, action: Tensor, training: bool = False
+    ) -> Tensor:
+        """Each critic's Q, [critics, T, B], for actions [T, B, A] in [-1, 1]."""
+        return tf.stack([q(steps, None, action, training)[0]["q"][..., 0] for q in critics])
 
-    def move_targets(self, rate: float) -> None:
-        for target, critic in zip(self._targets, self._critics, strict=True):
-            self._context.blend(target, critic, rate)
+    def random_until_learning(self, key: Key, action: Tensor) -> Tensor:
+        """Uniform actions during warm-up, and `action` afterwards."""
+        return tf.where(self.clock.updates == 0, keys.uniform(key, action.shape, -1.0, 1.0), action)
 
-    def next_value(self, batch: dict[str, Any], action: Tensor) -> Tensor:
-        """The most doubtful target critic's Q at the bootstrap step."""
-        return tf.reduce_min(judge(self._targets, batch["next"], action), 0)
+    @abc.abstractmethod
+    def next_value(self, batch: dict[str, Any]) -> Tensor:
+        """What the next step is worth. Override it for another target.
 
-    def update(self, batch: dict[str, Any], next_value: Any) -> Tensor:
-        """One gradient step, bootstrapping from `next_value(batch)`. Returns each column's loss."""
-        return self._optimizer.step(
-            lambda share: self.loss(share, next_value(share)), batch
-        ).columns
+        Args:
+            batch: What `sample` gave.
 
-    def loss(self, batch: dict[str, Any], next_value: Tensor) -> Loss:
-        target = batch["reward"] + batch["discount"] * next_value
-        q = judge(self._critics, batch["step"], batch["action"], training=True)
-        each = tf.reduce_sum(value.squared(q, target), 0) * batch["valid"]
+        Returns:
+            [1, B]
+        """
+
+    def critic_loss(self, batch: dict[str, Any]) -> Loss:
+        """The critics' squared TD error.
+
+        Args:
+            batch: What `sample` gave.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        target = batch["reward"] + batch["discount"] * self.next_value(batch)
+        q = self.q_values(self.critics, batch["step"], batch["action"], training=True)
+        errors = losses.squared_error(q, tf.broadcast_to(target, q.shape))
+        each = tf.reduce_sum(errors, 0) * batch["valid"]
         rows = {
             "loss/critic": each * batch["importance"],
             "train/q": q[0],

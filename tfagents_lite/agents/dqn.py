@@ -5,24 +5,48 @@ C51 and QR-DQN are this agent with another description of returns.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
-from tfagents_lite.agents.off_policy import Memory
-from tfagents_lite.agents.q_learning import QConfig, QLearner, QPolicy
-from tfagents_lite.core.config import option, options
+from tfagents_lite import losses
+from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Key, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses import value
-from tfagents_lite.optimizers.optimizer import Loss
-from tfagents_lite.replay.buffer import Place
-
-ACTIONS = ("Discrete",)
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.networks import (
+    masked,
+    update_target,
+)
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import take, when
 
 
 # fmt: off
 @options
-class Config(QConfig):
+class QConfig(OffPolicyConfig):
+    learning_rate: float = 1e-4
+    max_grad_norm: float = 10.0
+
+    double: bool = option(False, "Choose the next action with the online network.")
+    dueling: bool = option(False, "Predict a state value and advantages.", fixed=True)
+    target_period: int = option(1_000, "Updates between changes of the target network.", low=1)
+    target_rate: float = option(
+        1.0, "How far the target then moves: 1 is a hard copy, less is soft.", above=0, high=1)
+    exploration: str = option(
+        "epsilon", "Epsilon-greedy, or a softmax over Q.", choices=("epsilon", "boltzmann"))
+    exploration_decay: str = option(
+        "linear", "How epsilon or the temperature falls.", choices=("linear", "exponential"))
+    exploration_fraction: float = option(0.1, "Share of the run in which it falls.", low=0, high=1)
+    epsilon_start: float = option(1.0, "First chance of a random action.", low=0, high=1)
+    epsilon_end: float = option(0.05, "Last chance of one.", low=0, high=1)
+    epsilon_repeat: float = option(
+        0.0, "Chance that a random action in training is the last one again.", low=0, high=1)
+    temperature_start: float = option(1.0, "First Boltzmann temperature.", above=0)
+    temperature_end: float = option(0.05, "Last Boltzmann temperature.", above=0)
+
+
+@options
+class DQNConfig(QConfig):
     """DQN: deep Q-learning, with double, dueling, n-step and prioritized switches."""
 
     loss: str = option("huber", "On the TD error.", choices=("huber", "squared"))
@@ -32,7 +56,7 @@ _SWITCHES = dict(double=True, dueling=True, n_step=3)
 _PIXELS = dict(_SWITCHES, prioritized=True, num_envs=8, batch_size=64, learning_rate=2.5e-4,
                optimizer_epsilon=1.5e-4, target_period=500, warmup_steps=10_000, epsilon_end=0.01,
                total_steps=1_000_000)
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: Presets = {
     "vector": dict(_SWITCHES, hidden_sizes=(128, 128), num_envs=4, updates_per_unroll=2,
                    batch_size=128, learning_rate=1e-3, anneal_learning_rate=True,
                    target_period=100, exploration_fraction=0.2),
@@ -53,51 +77,187 @@ PRESETS: dict[str, dict[str, Any]] = {
                 replay_capacity=3_000, warmup_steps=64, target_period=100),
 }
 # fmt: on
+
+
 # What the distributional agents start from. The other two presets are for this agent alone.
 TUNED = {name: preset for name, preset in PRESETS.items() if name not in ("tf1", "LunarLander-v3")}
 
 
-class Expected:
-    """A return as one number."""
+class DQN(OffPolicyAgent):
+    """Deep Q-learning (Mnih et al. 2015), with double, dueling, n-step and prioritized switches.
 
-    size = 1
+    A network predicts `return_size` numbers for each action. C51 and QR-DQN change that, `mean` and
+    `td_loss`, and nothing else.
 
-    def __init__(self, config: Config) -> None:
-        self._distance = value.huber if config.loss == "huber" else value.squared
+    Example:
+        >>> agent = tl.agents.DQN("CartPole-v1", prioritized=True)
+    """
+
+    Config: ClassVar[type[QConfig]] = DQNConfig
+    config: Any
+    presets = PRESETS
+    action_kinds = ("Discrete",)
+
+    @property
+    def return_size(self) -> int:
+        return 1
+
+    def build_policy(self) -> None:
+        self.network = self._add_network("network")
+        self.state_size = self.network.state_size
+
+    def _add_network(self, name: str) -> Any:
+        heads = {"q": (self.spaces.actions.sizes[0] * self.return_size, 1.0)}
+        if self.config.dueling:
+            heads["value"] = (self.return_size, 1.0)
+        return self.add_network(name, heads)
+
+    def build_learner(self) -> None:
+        self.target_network = self._add_network("target")
+        update_target(self.target_network, self.network)
+        self.optimizer = self.add_optimizer([self.network])
+        self.build_replay()
+
+    def forward(
+        self, network: Any, steps: Step, state: Tensor = None, training: bool = False
+    ) -> Any:
+        """Predictions [T, B, A, return_size], and the next state."""
+        outputs, state = network(steps, state, training=training)
+        shape = [steps.first.shape[0], -1, self.spaces.actions.sizes[0], self.return_size]
+        q = tf.reshape(outputs["q"], shape)
+        if self.config.dueling:
+            q += outputs["value"][:, :, None] - tf.reduce_mean(q, 2, keepdims=True)
+        return q, state
 
     def mean(self, prediction: Tensor) -> Tensor:
+        """The expected return [...] of a prediction [..., return_size]."""
         return prediction[..., 0]
 
-    def loss(
-        self, prediction: Tensor, reward: Tensor, discount: Tensor, following: Tensor
+    def q_values(self, prediction: Tensor, steps: Step) -> Tensor:
+        """[..., A], where a masked action's is far below all others."""
+        return masked(self.mean(prediction), self.spaces.mask(steps.observation))
+
+    def exploration_rate(self, progress: Tensor) -> Tensor:
+        """Override it for another schedule of exploration.
+
+        Args:
+            progress: The fraction of the run that is done.
+
+        Returns:
+            Epsilon, or the Boltzmann temperature.
+        """
+        config = self.config
+        start, end = config.epsilon_start, config.epsilon_end
+        if config.exploration == "boltzmann":
+            start, end = config.temperature_start, config.temperature_end
+        fraction = config.exploration_fraction
+        done = tf.minimum(progress / fraction, 1.0) if fraction else tf.constant(1.0)
+        if config.exploration_decay == "linear":
+            return start + (end - start) * done
+        return tf.where(done < 1, start * (max(end, 1e-3) / max(start, 1e-3)) ** done, end)
+
+    def _explored(
+        self, q: Tensor, step: Step, key: Key, rate: Tensor, random: Any = False, repeat: float = 0
     ) -> Tensor:
-        return self._distance(prediction[..., 0], reward + discount * following[..., 0])
+        allowed = masked(tf.zeros_like(q), self.spaces.mask(step.observation))
+        if self.config.exploration == "boltzmann":
+            return keys.categorical(key, tf.where(random, 0.0, q / rate) + allowed)
+        greedy = tf.argmax(q, -1)
+        if repeat:  # Runs of one action get further than dithering (Dabney et al. 2021).
+            again = (keys.uniform(keys.fold_in(key, 1), greedy.shape) < repeat) & ~step.first
+            allowed += tf.where(again[:, None], 100 * tf.one_hot(step.action, q.shape[-1]), 0.0)
+        chance = keys.uniform(keys.fold_in(key, 0), keys.shape_of(greedy))
+        return tf.where((chance < rate) | random, keys.categorical(key, allowed), greedy)
 
-    def histogram(self, prediction: Tensor) -> None:
-        return None
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        prediction, state = self.forward(self.network, take(step, None), state)
+        q = self.q_values(prediction[0], step)
+        if key is None:
+            action = tf.argmax(q, -1)
+        else:
+            action = self._explored(q, step, key, self.exploration_rate(tf.constant(1.0)))
+        return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
 
+    def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
+        # The network runs on random steps too, so that its state follows the episode.
+        _, outputs, state = self.policy(step, state, None)
+        rate, warming_up = self.exploration_rate(self.clock.progress()), self.clock.updates == 0
+        q, repeat = outputs["q_values"], self.config.epsilon_repeat
+        return Decision(self._explored(q, step, key, rate, warming_up, repeat), {}, state)
 
-class Policy(QPolicy):
-    def __init__(self, config: Config, context: Context) -> None:
-        super().__init__(config, context, Expected(config))
+    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+        config = self.config
+        per_sample = self.optimizer.minimize(self.loss, batch).per_sample
 
+        def move_target() -> None:
+            update_target(self.target_network, self.network, config.target_rate)
 
-class Agent:
-    def __init__(self, config: QConfig, context: Context, policy: QPolicy) -> None:
-        self._config, self._policy = config, policy
-        self.learner, self.memory = QLearner(config, context, policy), Memory(config, context)
-        self.act, self.pictures = self.learner.act, self.learner.pictures
+        if config.target_period == 1:
+            move_target()
+        else:
+            when(self.clock.updates % config.target_period == 0, move_target)
+        name = "epsilon" if config.exploration == "epsilon" else "temperature"
+        self.metrics.add({f"train/{name}": self.exploration_rate(self.clock.progress())})
+        return per_sample
 
-    def learn(self, unroll: Unroll, key: Key) -> None:
-        def update(place: Place, importance: Tensor, _: Key) -> Tensor:
-            return self.learner.update(self.loss, self.memory.transitions(place, importance))
+    def predictions(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """The prediction now, the target network's at the next step, and the Q values there that
+        choose the next action."""
+        now, _ = self.forward(self.network, batch["step"], training=True)
+        chooser = following = self.forward(self.target_network, batch["next"])[0]
+        if self.config.double:
+            chooser, _ = self.forward(self.network, batch["next"])
+        return now, following, self.q_values(chooser, batch["next"])
 
-        self.memory.learn(unroll, key, update)
+    def bootstrap(self, prediction: Tensor, q_values: Tensor) -> Tensor:
+        """What the next step is worth: the best action's return. Override it for another target.
+
+        Args:
+            prediction: [T, B, A, return_size], the target network's at the next step.
+            q_values: [T, B, A], which choose the action there. With `double` they are the online
+                network's.
+
+        Returns:
+            [T, B, return_size]
+        """
+        return losses.select(prediction, tf.argmax(q_values, -1), axis=2)
+
+    def td_loss(self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        """The distance from the Bellman target. Override it for another loss.
+
+        Args:
+            taken: [T, B, return_size], the prediction for the action taken.
+            reward: [T, B], summed over `n_step` steps.
+            discount: [T, B], 0 after a terminal step.
+            following: [T, B, return_size], from `bootstrap`.
+
+        Returns:
+            [T, B]
+        """
+        distance = losses.huber if self.config.loss == "huber" else losses.squared_error
+        return distance(taken[..., 0], reward + discount * following[..., 0])
 
     def loss(self, batch: dict[str, Any]) -> Loss:
-        policy, stateless = self._policy, tf.zeros([0])
-        now, _ = policy.predict(policy.network, batch["step"], stateless, training=True)
-        chooser = judged = policy.predict(self.learner.target, batch["next"], stateless)[0]
-        if self._config.double:
-            chooser, _ = policy.predict(policy.network, batch["next"], stateless)
-        return self.learner.loss(batch, now, judged, policy.q_values(chooser, batch["next"]))
+        """The TD loss of a batch. Override it to add a term.
+
+        Args:
+            batch: What `sample` gave.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        now, following, next_q = self.predictions(batch)
+        taken = losses.select(now, batch["action"], axis=2)
+        following = tf.stop_gradient(self.bootstrap(following, next_q))
+        each = self.td_loss(taken, batch["reward"], batch["discount"], following) * batch["valid"]
+        q = self.mean(taken)
+        error = batch["reward"] + batch["discount"] * self.mean(following) - q
+        rows = {"loss/q": each * batch["importance"], "train/q": q, "train/td_error": tf.abs(error)}
+        terms = weighted_sums(rows, batch["weight"])
+        per_sample = tf.math.divide_no_nan(tf.reduce_sum(each, 0), tf.reduce_sum(batch["valid"], 0))
+        return Loss(terms["loss/q"], terms, per_sample)
+
+    def _best_prediction(self, step: Step, state: Tensor) -> Tensor:
+        """For the first env's best action."""
+        prediction = self.forward(self.network, take(step, None), state)[0][0]
+        return prediction[0, tf.argmax(self.q_values(prediction, step)[0])]

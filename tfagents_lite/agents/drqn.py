@@ -8,24 +8,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from tfagents_lite import losses
 from tfagents_lite.agents import dqn
-from tfagents_lite.agents.off_policy import Memory
-from tfagents_lite.agents.q_learning import QLearner, QPolicy
-from tfagents_lite.core.config import RecurrentConfig, option, options
+from tfagents_lite.core.config import (
+    RecurrentConfig,
+)
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Key, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses.returns import n_step
-from tfagents_lite.ops.control import take, widen
-from tfagents_lite.optimizers.optimizer import Loss
-from tfagents_lite.replay.buffer import Place
-
-ACTIONS, Policy = dqn.ACTIONS, dqn.Policy
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Presets, Tensor
+from tfagents_lite.ops.control import expand_like, take
+from tfagents_lite.replay import Position
 
 
 # fmt: off
 @options
-class Config(dqn.Config, RecurrentConfig):
+class DRQNConfig(dqn.DQNConfig, RecurrentConfig):
     """DRQN: a recurrent DQN for envs that show only part of their state."""
 
     total_steps: int = 300_000
@@ -44,7 +41,7 @@ _SWITCHES = dict(double=True, dueling=True, n_step=3, target_period=100)
 _PIXELS = dict(_SWITCHES, num_envs=8, lstm_size=256, learning_rate=2.5e-4, target_period=400,
                optimizer_epsilon=1.5e-4, warmup_steps=10_000, epsilon_end=0.01,
                total_steps=2_000_000)
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: Presets = {
     "vector": dict(_SWITCHES, hidden_sizes=(64,), lstm_size=64, num_envs=4, unroll_length=4,
                    learning_rate=2e-3, anneal_learning_rate=True, target_period=25, n_step=5,
                    loss="squared", normalize_observations=True, epsilon_end=0.02),
@@ -58,54 +55,56 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 
 
-class Agent:
-    def __init__(self, config: Config, context: Context, policy: QPolicy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self.learner = QLearner(config, context, policy)
-        extras = {"state": policy.state_size if config.stored_state else 0}
-        self.memory = Memory(config, context, config.burn_in + config.sequence_length, extras)
-        self.act = self.learner.act
+class DRQN(dqn.DQN):
+    """DQN with an LSTM, trained on replayed sequences (Hausknecht and Stone 2015).
 
-    def learn(self, unroll: Unroll, key: Key) -> None:
-        def update(place: Place, importance: Tensor, _: Key) -> Tensor:
-            return self.learner.update(self.loss, self.sequences(place, importance))
+    Example:
+        >>> agent = tl.agents.DRQN("CartPole-v1", sequence_length=8)
+    """
 
-        self.memory.learn(unroll, key, update)
+    Config = DRQNConfig
+    config: DRQNConfig
+    presets = PRESETS
 
-    def sequences(self, place: Place, importance: Tensor) -> dict[str, Any]:
-        config, ring = self._config, self.memory.ring
-        whole = ring.steps(place.window(self.memory.window))
+    def build_replay(self, steps: int = 1, store_state: bool = False) -> None:
+        config = self.config
+        super().build_replay(config.burn_in + config.sequence_length, config.stored_state)
+
+    def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
+        config, replay = self.config, self.replay
+        whole = replay.steps(start.window(self.window))
         steps = take(whole, slice(config.burn_in, None))
-        reward, discount, ahead = n_step(self._context.rewards.transitions(steps), config.n_step)
+        transitions = self.rewards.transitions(steps)
+        reward, discount, ahead = losses.n_step_returns(transitions, config.n_step)
         valid = ~steps.last[: config.sequence_length]
-        state = tf.zeros([1, config.batch_size, self._policy.state_size])
+        state = tf.zeros([1, config.batch_size, self.state_size])
         return {
             "steps": whole,
-            "state": ring.extra("state", take(place, None)) if config.stored_state else state,
+            "state": replay.extra("state", take(start, None)) if config.stored_state else state,
             "action": steps.action[1 : config.sequence_length + 1],
             "reward": reward,
             "discount": discount,
             "ahead": ahead,
             "valid": tf.cast(valid, tf.float32),
-            "weight": self._context.mean_weights(valid),
+            "weight": self.mean_weights(valid),
             "importance": importance[None],
         }
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
-        config, policy = self._config, self._policy
+    def predictions(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+        config = self.config
         burn_in, length = config.burn_in, config.sequence_length
         steps = take(batch["steps"], slice(burn_in, None))
         state = batch["state"][0]
-        judged = policy.predict(self.learner.target, batch["steps"], state)[0][burn_in:]
+        target = self.forward(self.target_network, batch["steps"], state)[0][burn_in:]
         if burn_in:
-            _, state = policy.predict(policy.network, take(batch["steps"], slice(burn_in)), state)
-        online, _ = policy.predict(policy.network, steps, tf.stop_gradient(state), training=True)
+            _, state = self.forward(self.network, take(batch["steps"], slice(burn_in)), state)
+        online, _ = self.forward(self.network, steps, tf.stop_gradient(state), training=True)
 
         def at_bootstrap(x: Tensor) -> Tensor:
             found = x[1 : length + 1]
             for k in range(2, config.n_step + 1):
-                found = tf.where(widen(batch["ahead"] == k, x), x[k : length + k], found)
+                found = tf.where(expand_like(batch["ahead"] == k, x), x[k : length + k], found)
             return found
 
-        next_q = policy.q_values(online if config.double else judged, steps)
-        return self.learner.loss(batch, online[:length], at_bootstrap(judged), at_bootstrap(next_q))
+        next_q = self.q_values(online if config.double else target, steps)
+        return online[:length], at_bootstrap(target), at_bootstrap(next_q)

@@ -1,20 +1,21 @@
-"""Replay as the off-policy agents use it: store an unroll, then update from drawn batches."""
+"""The base of the off-policy agents: store an unroll, then update from drawn batches."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import abc
 from typing import Any
 
-from tfagents_lite.core.config import PrefillConfig, option, options
+from tfagents_lite import losses
+from tfagents_lite.agents.base import Agent
+from tfagents_lite.core.config import (
+    PrefillConfig,
+)
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses.returns import n_step
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
-from tfagents_lite.replay import samplers
-from tfagents_lite.replay.buffer import Place
-from tfagents_lite.replay.prioritized import Prioritized
+from tfagents_lite.replay import Position, PrioritizedSampler, samplers
 
 
 # fmt: off
@@ -35,63 +36,99 @@ class OffPolicyConfig(PrefillConfig):
     priority_alpha: float = option(0.6, "Exponent on priorities.", low=0, fixed=True)
     priority_beta: float = option(
         0.4, "Exponent on importance weights at the start; it rises to 1.", low=0, high=1)
+
+    def rebatched(self, num_envs: int) -> dict[str, Any]:
+        """Keeps the number of updates for each step, too."""
+        changes = super().rebatched(num_envs)
+        growth = num_envs * changes["unroll_length"] / (self.num_envs * self.unroll_length)
+        return changes | {"updates_per_unroll": round(growth * self.updates_per_unroll)}
 # fmt: on
 
 
-class Memory:
-    """Holds windows of `steps` + `n_step` consecutive steps."""
+class OffPolicyAgent(Agent):
+    """The base of agents that store each unroll, and then learn from batches drawn from replay.
 
-    def __init__(
-        self,
-        config: OffPolicyConfig,
-        context: Context,
-        steps: int = 1,
-        extras: Mapping[str, int] | None = None,
-    ) -> None:
-        self._config, self._context = config, context
+    A subclass writes `build_policy`, `build_learner`, `policy` and `update`, and calls
+    `build_replay` in `build_learner`. It gets n-step returns and prioritized replay.
+
+    Example:
+        >>> issubclass(tl.agents.DQN, tl.agents.OffPolicyAgent)
+        True
+    """
+
+    Config = OffPolicyConfig
+    config: OffPolicyConfig
+
+    def build_replay(self, steps: int = 1, store_state: bool = False) -> None:
+        """Sets `replay`.
+
+        Args:
+            steps: How many consecutive steps a sample has, before the `n_step` that follow them.
+            store_state: Whether the recurrent state is kept, as the extra "state".
+        """
+        config = self.config
         self.window = steps + config.n_step
-        self.ring = context.replay(self.window, extras)
-        self._priorities = None
+        self.replay = self.add_replay(
+            self.window, {"state": self.state_size} if store_state else {}
+        )
+        self._sampler = None
         if config.prioritized:
-            self._priorities = Prioritized(
-                self.ring, self.window, config.priority_alpha, config.priority == "rank"
+            by_rank = config.priority == "rank"
+            self._sampler = PrioritizedSampler(
+                self.replay, self.window, config.priority_alpha, by_rank
             )
-            context.keep("replay/priorities", self._priorities.variables)
 
-    def learn(
-        self, unroll: Unroll, key: Key, update: Callable[[Place, Tensor, Key], Tensor]
-    ) -> None:
-        """Once warm, calls `update(starts, importance weights, key)`, which returns [B] losses."""
-        config = self._config
-        self.ring.add(take(unroll.steps, slice(1, None)), {"state": unroll.states[1:]})
+    def learn(self, unroll: Unroll, key: Key) -> None:
+        config, replay, sampler = self.config, self.replay, self._sampler
+        replay.add(unroll.after, dict.fromkeys(replay.extras, unroll.states[1:]))
 
         def once(i: Tensor) -> None:
-            draw_key, update_key = keys.fork(key, 2 * i), keys.fork(key, 2 * i + 1)
-            if self._priorities:
-                beta = config.priority_beta + (1 - config.priority_beta) * self._context.progress()
-                place, weight = self._priorities.sample(draw_key, config.batch_size, beta)
-                self._priorities.update(place, update(place, weight, update_key))
+            draw_key, update_key = keys.fold_in(key, 2 * i), keys.fold_in(key, 2 * i + 1)
+            if sampler:
+                beta = config.priority_beta + (1 - config.priority_beta) * self.clock.progress()
+                start, importance = sampler.sample(draw_key, config.batch_size, beta)
+                sampler.update(start, self.update(self.sample(start, importance), update_key))
             else:
-                place = samplers.uniform(self.ring, draw_key, config.batch_size, self.window)
-                update(place, tf.ones([config.batch_size]), update_key)
+                start = samplers.uniform(replay, draw_key, config.batch_size, self.window)
+                self.update(self.sample(start, tf.ones([config.batch_size])), update_key)
 
-        repeat(tf.where(self._context.warmed_up(), config.updates_per_unroll, 0), once)
+        repeat(tf.where(replay.ready(), config.updates_per_unroll, 0), once)
 
-    def transitions(self, place: Place, importance: Tensor) -> dict[str, Any]:
-        """n-step transitions as [1, B, ...]. Only their two ends' observations are read."""
-        ring, start = self.ring, take(place, None)
-        signals = ring.signals(place.window(self.window))
-        reward, discount, ahead = n_step(
-            self._context.rewards.transitions(signals), self._config.n_step
-        )
+    def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
+        """Reads n-step transitions. Only their two ends' observations are read.
+
+        Args:
+            start: [B], where they begin.
+            importance: [B], prioritized replay's weights, or ones.
+
+        Returns:
+            `step`, `action`, `reward`, `discount`, the `next` step, `importance`, `valid` (0 between
+            two episodes) and `weight` (to average over the valid), each [1, B, ...].
+        """
+        replay, first = self.replay, take(start, None)
+        signals = replay.signals(start.window(self.window))
+        transitions = self.rewards.transitions(signals)
+        reward, discount, ahead = losses.n_step_returns(transitions, self.config.n_step)
         valid = ~signals.last[:1]
         return {
-            "step": ring.steps(start),
-            "action": ring.actions(start.ahead(1)),
+            "step": replay.steps(first),
+            "action": replay.actions(first.ahead(1)),
             "reward": reward,
             "discount": discount,
-            "next": ring.steps(start.ahead(ahead)),
+            "next": replay.steps(first.ahead(ahead)),
             "valid": tf.cast(valid, tf.float32),
-            "weight": self._context.mean_weights(valid),
+            "weight": self.mean_weights(valid),
             "importance": importance[None],
         }
+
+    @abc.abstractmethod
+    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+        """Learns from one batch.
+
+        Args:
+            batch: What `sample` gave.
+            key: For random draws.
+
+        Returns:
+            [B], each sample's loss, which becomes its priority.
+        """

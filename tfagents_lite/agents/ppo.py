@@ -9,25 +9,23 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tfagents_lite.agents import actor_critic
-from tfagents_lite.agents.actor_critic import ActorCriticConfig, combine
-from tfagents_lite.core.config import TeamConfig, option, options
+from tfagents_lite import losses
+from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
+from tfagents_lite.core.config import (
+    MultiAgentConfig,
+)
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses import value
-from tfagents_lite.losses.policy import clipped_surrogate
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Key, Presets, Tensor, Unroll
+from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import fuse, loop, take, tree_map
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
-
-ACTIONS = actor_critic.ACTIONS
-Policy = actor_critic.ActorCritic
+from tfagents_lite.ops.control import jit, tree_map, while_loop
 
 
 # fmt: off
 @options
-class Config(ActorCriticConfig, TeamConfig):
+class PPOConfig(ActorCriticConfig, MultiAgentConfig):
     """PPO: proximal policy optimization."""
 
     total_steps: int = 300_000
@@ -37,7 +35,9 @@ class Config(ActorCriticConfig, TeamConfig):
     optimizer_epsilon: float = 1e-5
 
     batch_size: int = option(
-        256, "Most steps in a minibatch. A recurrent network takes whole unrolls.", low=1)
+        256, "Most steps in a minibatch. A recurrent network takes whole sequences.", low=1)
+    sequence_length: int | None = option(
+        None, "Steps that a recurrent network learns from in a row. auto: the unroll.", low=1)
     epochs: int = option(4, "Passes over each unroll.", low=1)
     clip: float = option(0.2, "How far from 1 the probability ratio is rewarded.", above=0)
     anneal_clip: bool = option(False, "Lower that linearly to 0 over the run.")
@@ -46,8 +46,12 @@ class Config(ActorCriticConfig, TeamConfig):
         0.0, "End an unroll's epochs once a minibatch's KL exceeds this; 0 never does.", low=0)
     normalize_advantages: bool = option(True, "Standardize advantages over each unroll.")
 
+    def rebatched(self, num_envs: int) -> dict[str, Any]:
+        kept = {"sequence_length": self.sequence_length or self.unroll_length}
+        return super().rebatched(num_envs) | kept
 
-PRESETS: dict[str, dict[str, Any]] = {
+
+PRESETS: Presets = {
     "vector": dict(epochs=8, learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
                    normalize_observations=True, normalize_returns=True),
     # Before the first sparse reward, normalized advantages are only the critic's noise, enlarged.
@@ -75,86 +79,127 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 
 
-class Agent:
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self._optimizer = context.optimizer(policy.parts)
+class PPO(ActorCritic):
+    """Proximal policy optimization (Schulman et al. 2017).
+
+    Example:
+        >>> agent = tl.agents.PPO("CartPole-v1", clip=0.1)
+    """
+
+    Config = PPOConfig
+    config: PPOConfig
+    presets = PRESETS
+
+    def build_learner(self) -> None:
+        super().build_learner()
+        config = self.config
         # What gets shuffled is sequences. Without a state to carry, each step is one.
-        self._length = config.unroll_length if policy.state_size else 1
-        self._sequences = context.num_envs * config.unroll_length // self._length
+        self._length = (config.sequence_length or config.unroll_length) if self.state_size else 1
+        if config.unroll_length % self._length:
+            raise UsageError(
+                f"--sequence_length={self._length} must divide --unroll_length="
+                f"{config.unroll_length}."
+            )
+        self._sequences = self.num_envs * config.unroll_length // self._length
         self._minibatches = math.ceil(self._sequences / max(config.batch_size // self._length, 1))
         self._width = math.ceil(self._sequences / self._minibatches)
 
-    def act(self, step: Step, state: Tensor, key: Key) -> Decision:
-        return self._policy.decide(step, state, key)
-
     def learn(self, unroll: Unroll, key: Key) -> None:
-        config, context = self._config, self._context
+        config = self.config
         data = self.prepare(unroll)
-        clip = context.annealed(config.clip, config.anneal_clip)
-        entropy_weight = context.annealed(config.entropy_weight, config.anneal_entropy)
-        order = fuse(lambda: self._shuffled(key))
+        schedules = {
+            "clip": self.clock.annealed(config.clip, config.anneal_clip),
+            "entropy_weight": self.clock.annealed(config.entropy_weight, config.anneal_entropy),
+        }
+        order = jit(lambda: self._shuffled(key))
 
         def update(i: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
             chosen = tf.gather(order, i)
             batch = tree_map(lambda x: tf.gather(x, chosen % self._sequences, axis=1), data)
-            batch["weight"] = context.mean_weights(batch.pop("valid") & (chosen < self._sequences))
-            loss = self._optimizer.step(lambda share: self.loss(share, clip, entropy_weight), batch)
-            return i + 1, loss.metrics["train/kl"]
+            batch["weight"] = self.mean_weights(batch.pop("valid") & (chosen < self._sequences))
+            logged = self.optimizer.minimize(self.loss, batch | schedules).metrics
+            return i + 1, logged["train/kl"] if config.kl_stop else tf.constant(0.0)
 
         def going(i: Tensor, kl: Tensor) -> Tensor:
             more = i < config.epochs * self._minibatches
             return more & (kl <= config.kl_stop) if config.kl_stop else more
 
-        loop(going, update, (tf.constant(0), tf.constant(0.0)))
+        while_loop(going, update, (tf.constant(0), tf.constant(0.0)))
 
     def _shuffled(self, key: Key) -> Tensor:
         """One row of sequence numbers per update. Numbers past the last sequence are padding."""
         size = self._minibatches * self._width
-        orders = keys.permutations(key, self._config.epochs, size)
+        orders = keys.permutations(key, self.config.epochs, size)
         return tf.reshape(orders, [-1, self._width])
 
     def prepare(self, unroll: Unroll) -> dict[str, Any]:
         """Everything that the loss needs, as [length, sequences, ...]."""
-        policy, action = self._policy, unroll.steps.action[1:]
-        target, advantage = fuse(lambda: policy.targets(unroll))
+        action = unroll.steps.action[1:]
+        target, advantage = jit(lambda: self.targets(unroll, self.values(unroll)))
         old_value = target - advantage
-        if self._config.normalize_advantages:
-            advantage = actor_critic.standardize(advantage, unroll.valid, self._context)
+        if self.config.normalize_advantages:
+            advantage = self.standardize(advantage, unroll.valid)
         data = {
-            "steps": take(unroll.steps, slice(-1)),
+            "steps": unroll.before,
             "state": unroll.states[:-1],
             "action": action,
-            "log_prob": policy.distribution(unroll.outputs["parameters"]).log_prob(action),
+            "log_prob": self.distribution(unroll.outputs["parameters"]).log_prob(action),
             "value": old_value,
             "target": target,
             "advantage": advantage,
             "valid": unroll.valid,
         }
-        data = tree_map(
-            lambda x: tf.reshape(x, [self._length, self._sequences, *x.shape[2:]]), data
-        )
+
+        def cut(x: Tensor) -> Tensor:
+            if 1 < self._length < x.shape[0]:
+                return tf.concat(tf.split(x, x.shape[0] // self._length), 1)
+            return tf.reshape(x, [self._length, self._sequences, *x.shape[2:]])
+
+        data = tree_map(cut, data)
         return data | {"state": data["state"][:1]}
 
-    def loss(self, batch: dict[str, Any], clip: Tensor, entropy_weight: Tensor) -> Loss:
-        config = self._config
-        predicted, _ = self._policy.unroll(batch["steps"], batch["state"][0], training=True)
-        distribution = self._policy.distribution(predicted.parameters)
+    def loss(self, batch: dict[str, Any]) -> Loss:
+        """The policy, value and entropy terms of one minibatch. Override it to add to them.
+
+        Args:
+            batch: `steps`, `action`, its old `log_prob` and `value`, `target`, `advantage` and
+                `weight`, each [T, B, ...]; the first `state`, [1, B, S]; `clip` and
+                `entropy_weight`.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        config, clip = self.config, batch["clip"]
+        predicted, _ = self.forward(batch["steps"], batch["state"][0], training=True)
+        distribution = self.distribution(predicted.parameters)
         change = distribution.log_prob(batch["action"]) - batch["log_prob"]
         change = tf.where(batch["weight"] > 0, change, 0.0)  # Its exponential must stay finite.
         ratio = tf.exp(change)
         if config.value_clip:
-            error = value.clipped_squared(
+            error = losses.clipped_squared_error(
                 predicted.value, batch["target"], batch["value"], config.value_clip
             )
         else:
-            error = value.squared(predicted.value, batch["target"])
+            error = losses.squared_error(predicted.value, batch["target"])
         rows = {
-            "loss/policy": clipped_surrogate(ratio, batch["advantage"], clip),
+            "loss/policy": self.policy_loss(ratio, batch["advantage"], clip),
             "loss/value": error,
             "train/entropy": distribution.entropy(),
             "train/kl": ratio - 1 - change,
             "train/clipped_fraction": tf.cast(tf.abs(ratio - 1) > clip, tf.float32),
         }
         terms = weighted_sums(rows, batch["weight"])
-        return Loss(combine(terms, config.value_weight, entropy_weight), terms)
+        return Loss(total_loss(terms, config.value_weight, batch["entropy_weight"]), terms)
+
+    def policy_loss(self, ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
+        """The clipped surrogate. Override it for another objective.
+
+        Args:
+            ratio: [T, B], each action's probability now over that at the time of acting.
+            advantage: [T, B]
+            clip: The option, after any annealing.
+
+        Returns:
+            [T, B], to be minimized.
+        """
+        return losses.clipped_surrogate(ratio, advantage, clip)

@@ -8,25 +8,22 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tfagents_lite.agents import continuous as critics
-from tfagents_lite.agents.continuous import ContinuousConfig, CriticLearner, judge
-from tfagents_lite.agents.off_policy import Memory
-from tfagents_lite.core.config import option, options
+from tfagents_lite.agents import continuous
+from tfagents_lite.agents.continuous import ContinuousAgent, ContinuousConfig
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.networks.distributions import squashed_normal
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.networks import (
+    squashed_normal,
+)
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
-from tfagents_lite.replay.buffer import Place
-
-ACTIONS, NEEDS_BOUNDS = ("Box",), True
 
 
 # fmt: off
 @options
-class Config(ContinuousConfig):
+class SACConfig(ContinuousConfig):
     """SAC: soft actor-critic."""
 
     learning_rate: float = 3e-4
@@ -36,76 +33,82 @@ class Config(ContinuousConfig):
     target_entropy: float | None = option(None, "In nats. auto: minus the number of actions.")
 
 
-PRESETS: dict[str, dict[str, Any]] = critics.PIXEL_PRESETS | {
-    "Pendulum-v1": dict(critics.PENDULUM, learning_rate=2e-3, warmup_steps=500, temperature=0.2,
+PRESETS: Presets = continuous.PIXEL_PRESETS | {
+    "Pendulum-v1": dict(continuous.PENDULUM, learning_rate=2e-3, warmup_steps=500, temperature=0.2,
                         target_rate=0.02),
 }
 # fmt: on
 
 
-class Policy:
-    def __init__(self, config: Config, context: Context) -> None:
-        width = context.spaces.actions.width
-        self.actor = context.network("actor", {"action": (2 * width, 0.01)})
-        self.critics = critics.make_critics(context, "critic", 2)
-        self.state_size = 0
+class SAC(ContinuousAgent):
+    """The soft actor-critic, with a learned temperature (Haarnoja et al. 2018).
 
-    def sample(self, steps: Step, noise: Any, training: bool = False) -> tuple[Tensor, Tensor]:
-        """Actions and their log densities. Zero noise gives the greedy action."""
+    Example:
+        >>> agent = tl.agents.SAC("Pendulum-v1", temperature=0.1)
+    """
+
+    Config = SACConfig
+    config: SACConfig
+    presets = PRESETS
+    critic_count = 2
+
+    def build_policy(self) -> None:
+        self.actor = self.add_network("actor", {"action": (2 * self.spaces.actions.width, 0.01)})
+        super().build_policy()
+
+    def build_learner(self) -> None:
+        super().build_learner()
+        config = self.config
+        self.log_temperature = self.add_weight("log_temperature", math.log(config.temperature))
+        trained = [self.actor, *([self.log_temperature] if config.learn_temperature else [])]
+        self.actor_optimizer = self.add_optimizer(trained, "actor", config.actor_learning_rate)
+        given = config.target_entropy
+        self.target_entropy = -self.spaces.actions.width if given is None else given
+
+    def choose(self, steps: Step, noise: Any, training: bool = False) -> tuple[Tensor, Tensor]:
+        """Actions [T, B, A] and their log densities. Zero noise gives the greedy action."""
         outputs, _ = self.actor(steps, None, training=training)
         mean, log_deviation = tf.split(outputs["action"], 2, -1)
         return squashed_normal(mean, tf.clip_by_value(log_deviation, -20.0, 2.0), noise)
 
-    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         steps = take(step, None)
-        action, _ = self.sample(
-            steps, 0.0 if key is None else keys.normal(key, keys.shape_of(step.action))
-        )
-        return Decision(
-            action[0], {"value": tf.reduce_min(judge(self.critics, steps, action), 0)[0]}, state
-        )
+        noise = 0.0 if key is None else keys.normal(key, keys.shape_of(step.action))
+        action, _ = self.choose(steps, noise)
+        value = tf.reduce_min(self.q_values(self.critics, steps, action), 0)[0]
+        return Decision(action[0], {"value": value}, state)
 
+    def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
+        noise = keys.normal(keys.fold_in(key, 0), step.action.shape)
+        action, _ = self.choose(take(step, None), noise)
+        return Decision(self.random_until_learning(key, action[0]), {}, state)
 
-class Agent:
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self.critic = CriticLearner(config, context, policy.critics)
-        self.log_temperature = context.weight("log_temperature", math.log(config.temperature))
-        trained = [policy.actor, *([self.log_temperature] if config.learn_temperature else [])]
-        self._optimizer = context.optimizer(trained, "actor", config.actor_learning_rate)
-        self.memory = Memory(config, context)
-        given = config.target_entropy
-        self._target_entropy = -context.spaces.actions.width if given is None else given
-
-    def act(self, step: Step, state: Tensor, key: Key) -> Decision:
-        action, _ = self._policy.sample(
-            take(step, None), keys.normal(keys.fork(key, 0), step.action.shape)
-        )
-        return Decision(critics.until_learning(self._context, key, action[0]), {}, state)
-
-    def learn(self, unroll: Unroll, key: Key) -> None:
-        self.memory.learn(unroll, key, self._update)
-
-    def _update(self, place: Place, importance: Tensor, key: Key) -> Tensor:
-        batch = self.memory.transitions(place, importance)
-        batch["noise"], batch["next_noise"] = tf.unstack(
-            keys.normal(key, [2, *batch["action"].shape])
-        )
-        losses = self.critic.update(batch, self.next_value)
-        self._optimizer.step(self.actor_loss, batch)
-        self.critic.move_targets(self._config.target_rate)
-        return losses
+    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+        noise, next_noise = tf.unstack(keys.normal(key, [2, *batch["action"].shape]))
+        batch = batch | {"noise": noise, "next_noise": next_noise}
+        per_sample = self.optimizer.minimize(self.critic_loss, batch).per_sample
+        self.actor_optimizer.minimize(self.actor_loss, batch)
+        self.update_target_critics(self.config.target_rate)
+        return per_sample
 
     def next_value(self, batch: dict[str, Any]) -> Tensor:
-        action, log_prob = self._policy.sample(batch["next"], batch["next_noise"])
-        return self.critic.next_value(batch, action) - tf.exp(self.log_temperature) * log_prob
+        action, log_prob = self.choose(batch["next"], batch["next_noise"])
+        smaller_q = tf.reduce_min(self.q_values(self.target_critics, batch["next"], action), 0)
+        return smaller_q - tf.exp(self.log_temperature) * log_prob
 
     def actor_loss(self, batch: dict[str, Any]) -> Loss:
-        """The actor's loss and the temperature's, neither of which reaches the other."""
-        action, log_prob = self._policy.sample(batch["step"], batch["noise"], training=True)
-        q = tf.reduce_min(judge(self._policy.critics, batch["step"], action), 0)
+        """The actor's loss and the temperature's, neither of which reaches the other.
+
+        Args:
+            batch: What `sample` gave.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        action, log_prob = self.choose(batch["step"], batch["noise"], training=True)
+        q = tf.reduce_min(self.q_values(self.critics, batch["step"], action), 0)
         temperature = tf.stop_gradient(tf.exp(self.log_temperature))
-        surplus = tf.stop_gradient(-log_prob - self._target_entropy)
+        surplus = tf.stop_gradient(-log_prob - self.target_entropy)
         rows = {
             "loss/actor": temperature * log_prob - q,
             "loss/temperature": self.log_temperature * surplus,

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from tfagents_lite.agents import ddpg
-from tfagents_lite.core.config import option, options
-from tfagents_lite.engine.algorithm import Context
+from typing import Any
 
-ACTIONS, NEEDS_BOUNDS, PRESETS = ddpg.ACTIONS, ddpg.NEEDS_BOUNDS, ddpg.TUNED
+from tfagents_lite.agents import ddpg
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Key, Tensor
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import when
 
 
 @options
-class Config(ddpg.Config):
+class TD3Config(ddpg.DDPGConfig):
     """TD3: twin delayed DDPG."""
 
     noise: str = "gaussian"
@@ -21,12 +24,26 @@ class Config(ddpg.Config):
     target_noise_clip: float = option(0.5, "Bound on that noise.", low=0)
 
 
-class Policy(ddpg.Policy):
-    def __init__(self, config: Config, context: Context) -> None:
-        super().__init__(config, context, critic_count=2)
+class TD3(ddpg.DDPG):
+    """Twin delayed DDPG (Fujimoto et al. 2018).
 
+    Example:
+        >>> agent = tl.agents.TD3("Pendulum-v1", actor_delay=3)
+    """
 
-class Agent(ddpg.Agent):
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        smoothing = config.target_noise, config.target_noise_clip
-        super().__init__(config, context, policy, config.actor_delay, smoothing)
+    Config = TD3Config
+    config: TD3Config
+    presets = ddpg.TUNED
+    critic_count = 2
+
+    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+        noise = self.config.target_noise * keys.normal(key, batch["action"].shape)
+        clip = self.config.target_noise_clip
+        return super().update(batch | {"noise": tf.clip_by_value(noise, -clip, clip)}, key)
+
+    def next_action(self, batch: dict[str, Any]) -> Tensor:
+        return tf.clip_by_value(super().next_action(batch) + batch["noise"], -1.0, 1.0)
+
+    def update_actor(self, batch: dict[str, Any]) -> None:
+        update = super().update_actor
+        when(self.clock.updates % self.config.actor_delay == 0, lambda: update(batch))

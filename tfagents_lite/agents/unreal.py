@@ -8,30 +8,26 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from tfagents_lite.agents import actor_critic
-from tfagents_lite.agents.actor_critic import ActorCriticConfig, Prediction
-from tfagents_lite.core.config import AsyncConfig, ReplayConfig, option, options
+from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, Prediction, total_loss
+from tfagents_lite.core.config import AsyncConfig, ReplayConfig
 from tfagents_lite.core.errors import log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.losses import auxiliary, value
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
+from tfagents_lite.losses import Loss, auxiliary, value, weighted_sums
 from tfagents_lite.losses.auxiliary import REWARD_FRAMES
 from tfagents_lite.losses.returns import Transitions, lambda_returns
 from tfagents_lite.networks.distributions import masked
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import fuse, take, tree_map, when
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
+from tfagents_lite.ops.control import jit, take, tree_map, when
 from tfagents_lite.replay import samplers
-from tfagents_lite.replay.buffer import Place
-
-ACTIONS = actor_critic.ACTIONS
+from tfagents_lite.replay.buffer import Position
 
 
 # fmt: off
 @options
-class Config(ActorCriticConfig, ReplayConfig, AsyncConfig):
+class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
     """UNREAL: a conv-LSTM actor-critic with pixel control, value replay and reward prediction."""
 
     env: str = "lite/Maze-v0"
@@ -57,7 +53,7 @@ class Config(ActorCriticConfig, ReplayConfig, AsyncConfig):
     sum_over_time: bool = option(False, "Sum losses over an unroll, as TF1 did; else average.")
 
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: Presets = {
     "vector": dict(lstm_size=64, normalize_observations=True, normalize_returns=True,
                    gae_lambda=0.95, learning_rate=1e-3),
     "grid": dict(lstm_size=128, normalize_observations=True, gae_lambda=0.95),
@@ -77,154 +73,180 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 
 
-class Policy(actor_critic.ActorCritic):
-    """The actor-critic, and the heads of the auxiliary tasks that are on."""
+class Sequence(NamedTuple):
+    steps: Step  # [T + 1, B]
+    transitions: Transitions
+    weight: Tensor  # [T, B]
 
-    def __init__(self, config: Config, context: Context) -> None:
+
+class UNREAL(ActorCritic):
+    """A recurrent actor-critic with pixel control, value replay and reward prediction (Jaderberg
+    et al. 2016).
+
+    Example:
+        >>> agent = tl.agents.UNREAL("lite/Maze-v0", value_replay=False)
+    """
+
+    Config = UNREALConfig
+    config: UNREALConfig
+    presets = PRESETS
+    image_torso = "unreal"
+
+    def build_policy(self) -> None:
         from tfagents_lite.networks.heads import PixelHead, RewardHead
 
-        super().__init__(config, context, for_images="unreal")
-        spaces, torso = context.spaces, self.network.torso
-        self._inputs = context.inputs
+        super().build_policy()
+        config, spaces, torso = self.config, self.spaces, self.network.torso
         self.pixel_head = self.reward_head = None
         if config.pixel_control and spaces.picture and spaces.actions.kind == "Discrete":
-            self.pixel_head = context.model(
+            self.pixel_head = self.add_model(
                 "pixel_control",
                 lambda: PixelHead(config, self.network.width, spaces.actions.sizes[0]),
             )
-            self.parts.append(self.pixel_head)
+            self.trained.append(self.pixel_head)
         if config.reward_prediction:
             # Without convolutions the task has only the dense layers to shape.
             self._encode = torso.encode if torso.convolutions else torso.call
             width = torso.encoded_width if torso.convolutions else torso.width
-            self.reward_head = context.model("reward_prediction", lambda: RewardHead(config, width))
-            self.parts.append(self.reward_head)
+            self.reward_head = self.add_model(
+                "reward_prediction", lambda: RewardHead(config, width)
+            )
+            self.trained.append(self.reward_head)
 
     def reward_logits(self, observation: dict[str, Tensor]) -> Tensor:
         """[B, 3] from three observations [3, B]."""
         assert self.reward_head is not None
-        return self.reward_head(self._encode(self._inputs(observation), training=True))
+        return self.reward_head(self._encode(self.inputs(observation), training=True))
 
-
-class Sequence(NamedTuple):
-    steps: Step  # [T + 1, B]
-    moves: Transitions
-    weight: Tensor  # [T, B]
-
-
-class Agent:
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self.optimizer = context.optimizer(policy.parts)
-        self._replays = config.value_replay or policy.pixel_head is not None
-        self._ring = None
+    def build_learner(self) -> None:
+        super().build_learner()
+        config = self.config
+        self._replays = config.value_replay or self.pixel_head is not None
+        self.replay = None
         if self._replays or config.reward_prediction:
-            self._ring = context.replay(max(config.unroll_length, REWARD_FRAMES) + 1)
-        if config.pixel_control and policy.pixel_head is None:
-            needs = "Discrete actions" if context.spaces.picture else "images"
+            self.replay = self.add_replay(max(config.unroll_length, REWARD_FRAMES) + 1)
+        if config.pixel_control and self.pixel_head is None:
+            needs = "Discrete actions" if self.spaces.picture else "images"
             notice = f"Pixel control needs {needs}, so UNREAL runs without it."
-            context.shared("notice", lambda: log.warning(notice))
+            self.shared("notice", lambda: log.warning(notice))
 
-    def act(self, step: Step, state: Tensor, key: Key) -> Decision:
-        return self._policy.decide(step, state, key)._replace(outputs={})
+    def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
+        return super().explore(step, state, key)._replace(outputs={})
 
     def learn(self, unroll: Unroll, key: Key) -> None:
         def update() -> None:
-            entropy = self._context.annealed(
-                self._config.entropy_weight, self._config.anneal_entropy
-            )
-            self.optimizer.step(lambda batch: self.loss(batch, entropy), self._batch(unroll, key))
+            self.optimizer.minimize(self.loss, self._batch(unroll, key))
 
-        if self._ring is None:
+        if self.replay is None:
             update()
         else:
-            self._ring.add(take(unroll.steps, slice(1, None)), {})
-            when(self._context.warmed_up(), update)
+            self.replay.add(unroll.after)
+            when(self.replay.ready(), update)
 
     def _sequence(self, steps: Step) -> Sequence:
         valid = ~steps.last[:-1]
-        weight = self._context.mean_weights(valid)
-        if self._config.sum_over_time:
-            columns = self._context.num_envs * self._context.replicas.workers
+        weight = self.mean_weights(valid)
+        if self.config.sum_over_time:
+            columns = self.num_envs * self.replicas.workers
             weight = tf.cast(valid, tf.float32) / columns
-        return Sequence(steps, self._context.rewards.transitions(steps), weight)
+        return Sequence(steps, self.rewards.transitions(steps), weight)
 
     def _batch(self, unroll: Unroll, key: Key) -> dict[str, Any]:
-        ring, count, length = self._ring, self._context.num_envs, self._config.unroll_length + 1
+        replay, count, length = self.replay, self.num_envs, self.config.unroll_length + 1
         batch = {"fresh": self._sequence(unroll.steps), "state": unroll.states[:1]}
-        if ring and self._replays:
-            start = samplers.uniform(ring, keys.fork(key, 0), count, length)
-            batch["replayed"] = self._sequence(ring.steps(start.window(length)))
-        if ring and self._config.reward_prediction:
-            start, found = samplers.reward_skewed(ring, keys.fork(key, 1), count, REWARD_FRAMES + 1)
-            batch["frames"] = ring.steps(start.window(REWARD_FRAMES)).observation
-            batch["reward"] = ring.signals(start.ahead(REWARD_FRAMES)).reward[None]
-            batch["reward_weight"] = self._context.mean_weights(found[None])
+        anneal = self.config.anneal_entropy
+        batch["entropy_weight"] = self.clock.annealed(self.config.entropy_weight, anneal)
+        if replay and self._replays:
+            start = samplers.uniform(replay, keys.fold_in(key, 0), count, length)
+            batch["replayed"] = self._sequence(replay.steps(start.window(length)))
+        if replay and self.config.reward_prediction:
+            start, found = samplers.reward_skewed(
+                replay, keys.fold_in(key, 1), count, REWARD_FRAMES + 1
+            )
+            batch["frames"] = replay.steps(start.window(REWARD_FRAMES)).observation
+            batch["reward"] = replay.signals(start.ahead(REWARD_FRAMES)).reward[None]
+            batch["reward_weight"] = self.mean_weights(found[None])
         return batch
 
-    def loss(self, batch: dict[str, Any], entropy_weight: Tensor) -> Loss:
-        policy, fresh, state = self._policy, batch["fresh"], batch["state"][0]
+    def loss(self, batch: dict[str, Any]) -> Loss:
+        """The actor-critic's loss on a fresh unroll, and the auxiliary tasks' on replay.
+
+        Args:
+            batch: The `fresh` and the `replayed` sequence, each with `steps`, `transitions` and
+                `weight`; the first `state`; `entropy_weight`; and reward prediction's inputs.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        fresh, state = batch["fresh"], batch["state"][0]
         if self._replays:  # One pass for both, side by side. Replay starts from a zero state.
             replayed = batch["replayed"]
             steps = tree_map(lambda *xs: tf.concat(xs, 1), fresh.steps, replayed.steps)
-            both, _ = policy.unroll(steps, tf.concat([state, tf.zeros_like(state)], 0), True)
+            both, _ = self.forward(steps, tf.concat([state, tf.zeros_like(state)], 0), True)
             halves = [tf.split(x, 2, 1) for x in both]
             predicted, again = (Prediction(*(half[i] for half in halves)) for i in (0, 1))
         else:
-            predicted, _ = policy.unroll(fresh.steps, state, True)
+            predicted, _ = self.forward(fresh.steps, state, True)
 
-        target = lambda_returns(fresh.moves, predicted.value, self._config.gae_lambda)
+        target = lambda_returns(fresh.transitions, predicted.value, self.config.gae_lambda)
         acted = take(predicted, slice(-1))
-        rows = policy.losses(acted, fresh.steps.action[1:], target - acted.value, target)
+        rows = self.loss_terms(acted, fresh.steps.action[1:], target - acted.value, target)
         terms = weighted_sums(rows, fresh.weight)
-        if self._config.value_replay:
-            error = value.squared(again.value[:-1], lambda_returns(replayed.moves, again.value))
+        if self.config.value_replay:
+            error = value.squared_error(
+                again.value[:-1], lambda_returns(replayed.transitions, again.value)
+            )
             terms |= weighted_sums({"loss/value_replay": error}, replayed.weight)
-        if policy.pixel_head:
-            maps = policy.pixel_head(again.features)
-            error = fuse(lambda: self.pixel_error(maps, replayed.steps))
+        if self.pixel_head:
+            maps = self.pixel_head(again.features)
+            error = jit(lambda: self.pixel_error(maps, replayed.steps))
             terms |= weighted_sums({"loss/pixel_control": error}, replayed.weight)
-        if policy.reward_head:
+        if self.reward_head:
             error = auxiliary.reward_prediction(
-                policy.reward_logits(batch["frames"]), batch["reward"][0]
+                self.reward_logits(batch["frames"]), batch["reward"][0]
             )
             terms |= weighted_sums({"loss/reward_prediction": error}, batch["reward_weight"][0])
-        return Loss(self.total(terms, entropy_weight), terms)
+        return Loss(self.total(terms, batch["entropy_weight"]), terms)
 
     def total(self, terms: dict[str, Tensor], entropy_weight: Tensor) -> Tensor:
-        total = actor_critic.combine(terms, self._config.value_weight, entropy_weight)
-        for task in ("pixel_control", "value_replay", "reward_prediction"):
-            total += getattr(self._config, f"{task}_weight") * terms.get(f"loss/{task}", 0.0)
+        total = total_loss(terms, self.config.value_weight, entropy_weight)
+        weights = {
+            "loss/pixel_control": self.config.pixel_control_weight,
+            "loss/value_replay": self.config.value_replay_weight,
+            "loss/reward_prediction": self.config.reward_prediction_weight,
+        }
+        for name, weight in weights.items():
+            total += weight * terms.get(name, 0.0)
         return total
 
     def _pixel_change(self, steps: Step) -> Tensor:
-        field = self._context.spaces.picture
+        field = self.spaces.picture
         assert field is not None
         frames = as_picture(field, steps.observation[field.name])
         return auxiliary.pixel_change(tf.reshape(frames, [*steps.first.shape, *frames.shape[1:]]))
 
     def pixel_error(self, maps: Tensor, steps: Step) -> Tensor:
         """n-step Q-learning, in each cell, on how much that cell changes."""
-        assert self._policy.pixel_head is not None
-        q = self._policy.pixel_head.q_values(maps)
-        mask = self._context.spaces.mask(steps.observation)
+        assert self.pixel_head is not None
+        q = self.pixel_head.q_values(maps)
+        mask = self.spaces.mask(steps.observation)
         best = tf.reduce_max(masked(q, None if mask is None else mask[:, :, None, None]), -1)
-        discount = tf.where(steps.terminal[1:], 0.0, self._config.pixel_control_gamma)
+        discount = tf.where(steps.terminal[1:], 0.0, self.config.pixel_control_gamma)
         target = lambda_returns(
             Transitions(self._pixel_change(steps), discount, steps.last[1:]), best
         )
         return auxiliary.pixel_control(q[:-1], steps.action[1:], target)
 
-    def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
+    def summaries(self, step: Step, state: Tensor) -> dict[str, Tensor]:
         """The latest frame, how it just changed, and the Q map of the action that changed it."""
-        field, head, ring = self._context.spaces.picture, self._policy.pixel_head, self._ring
-        length = self._config.unroll_length + 1
-        if not (field and head and ring and samplers.starts(ring, length) > 0):
+        field, head, replay = self.spaces.picture, self.pixel_head, self.replay
+        length = self.config.unroll_length + 1
+        if not (field and head and replay and samplers.starts(replay, length) > 0):
             return {}
-        steps = ring.steps(
-            Place(ring.written[None] - length, tf.zeros([1], tf.int64)).window(length)
+        steps = replay.steps(
+            Position(replay.written[None] - length, tf.zeros([1], tf.int64)).window(length)
         )
-        predicted, _ = self._policy.unroll(steps, tf.zeros_like(state[:1]))
+        predicted, _ = self.forward(steps, tf.zeros_like(state[:1]))
         change = self._pixel_change(steps)[:, 0]
         t = tf.argmax(tf.reduce_sum(change, [1, 2]) * tf.cast(~steps.last[:-1, 0], tf.float32))
         q = value.select(head.q_values(head(predicted.features))[t], steps.action[t + 1])[0]

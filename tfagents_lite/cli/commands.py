@@ -11,32 +11,44 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tfagents_lite import agents, api
+from tfagents_lite.api import evaluating, exporting, recording, runs
 from tfagents_lite.applications.denoising import inference as denoising
 from tfagents_lite.applications.tf1 import importing as tf1
 from tfagents_lite.cli import flags
-from tfagents_lite.core.config import as_text, parse_option
+from tfagents_lite.core import process
 from tfagents_lite.core.errors import TrainingError, UsageError, log, suggest
+from tfagents_lite.core.options import Options, as_text, option, options, parse_option
 from tfagents_lite.core.version import __version__
-from tfagents_lite.engine.job import seed_global_randomness
-from tfagents_lite.experiments import recording, reporting, sweeping
+from tfagents_lite.distribute.signals import signal_number
+from tfagents_lite.experiments import reporting, sweeping
 from tfagents_lite.monitoring.progress import NoticeHandler
 from tfagents_lite.serving.saved_model import LITERT
+from tfagents_lite.settings import registry
+
+
+@options
+class TrainOptions(Options):
+    """Trains an agent of your own. With --agent, --help lists that agent's flags."""
+
+    agent: str = option("", "Its class, as module:Class; or a built-in agent's name.")
 
 
 class Command(NamedTuple):
-    options: type
+    options: type[Options]
     run: Callable[[dict[str, Any], str], None]  # Takes the flags, and how to spell a command.
     closing_help: str = ""
     rest: str = ""  # The name under which it takes words that are no flags.
     passes_on: bool = False  # Whether it also takes the flags of the agents.
+    also: tuple[type[Options], ...] = ()
 
     def parse(self, argv: Sequence[str]) -> dict[str, Any]:
-        more = [agents.find(agent).Config for agent in agents.names()] if self.passes_on else []
-        return flags.parse([self.options, *more], argv, self.rest)
+        agents = registry.names() if self.passes_on else []
+        agents = [own] if agents and ":" in (own := flags.value_of("agent", argv)) else agents
+        configs = (registry.find(agent).Config for agent in agents)
+        return flags.parse([self.options, *configs, *self.also], argv, self.rest)
 
 
-def _next_steps(run: api.Run, prefix: str, agent: str = "") -> str:
+def _next_steps(run: runs.Run, prefix: str, agent: str = "") -> str:
     logdir = shlex.quote(str(run.logdir))
     use = {
         "pixel_a3c": f"{prefix}denoise --logdir={logdir} --input=noisy.png --output=denoised",
@@ -51,8 +63,9 @@ def _next_steps(run: api.Run, prefix: str, agent: str = "") -> str:
 
 def _trainer(agent: str) -> Command:
     def run(given: dict[str, Any], prefix: str) -> None:
-        seed_global_randomness(parse_option(module.Config, "seed", given.get("seed", 0)))
-        result = api.train(agent, **given)
+        given.pop("agent", None)
+        process.seed_globally(parse_option(cls.Config, "seed", given.get("seed", 0)))
+        result = runs.train(agent, **given)
         summary = result.summary
         if not summary:
             print("This worker has finished. The chief has the export.")
@@ -64,18 +77,22 @@ def _trainer(agent: str) -> Command:
             + f". {_next_steps(result, prefix, agent)}"
         )
 
-    module = agents.find(agent)
+    cls = registry.find(agent)
     presets = "A preset overrides these defaults, and a flag overrides both. Presets: "
-    presets += ", ".join(["auto", "none", *module.PRESETS])
-    return Command(module.Config, run, presets)
+    presets += ", ".join(["auto", "none", *cls.presets])
+    return Command(cls.Config, run, presets)
+
+
+def _train(given: dict[str, Any], prefix: str) -> None:
+    raise UsageError("Say which agent with --agent=module:Class.")
 
 
 def _evaluate(given: dict[str, Any], prefix: str) -> None:
-    print(api.evaluate(given.pop("logdir", ""), **given))
+    print(evaluating.evaluate(given.pop("logdir", ""), **given))
 
 
 def _export(given: dict[str, Any], prefix: str) -> None:
-    path = api.export(given.pop("logdir", ""), **given)
+    path = exporting.export(given.pop("logdir", ""), **given)
     also = f", and LiteRT's model is {path / LITERT}" if given.get("litert") else ""
     print(f"The SavedModel is {path}{also}. Next:")
     print(f"  saved_model_cli show --dir={shlex.quote(str(path))} --all")
@@ -111,7 +128,7 @@ def _sweep(given: dict[str, Any], prefix: str) -> None:
     unused = os.path.relpath(next(path for path in folders if not os.path.exists(path)))
     best = result.best_options | {"logdir": unused}
     words = (f"--{name}={as_text(value)}" for name, value in best.items())
-    print(f"The best command:\n  {prefix}train_{agent} {shlex.join(words)}")
+    print(f"The best command:\n  {prefix}{registry.command_for(agent)} {shlex.join(words)}")
 
 
 def _report(given: dict[str, Any], prefix: str) -> None:
@@ -119,10 +136,11 @@ def _report(given: dict[str, Any], prefix: str) -> None:
 
 
 _TOOLS = {
+    "train": Command(TrainOptions, _train, passes_on=True),
     "denoise": Command(denoising.DenoiseOptions, _denoise),
     "record": Command(recording.RecordOptions, _record),
-    "evaluate": Command(api.EvaluateOptions, _evaluate),
-    "export": Command(api.ExportOptions, _export),
+    "evaluate": Command(evaluating.EvaluateOptions, _evaluate),
+    "export": Command(exporting.ExportOptions, _export),
     "import_tf1": Command(tf1.ImportOptions, _import_tf1),
     "sweep": Command(sweeping.SweepOptions, _sweep, passes_on=True),
     "report": Command(reporting.ReportOptions, _report, rest="runs"),
@@ -130,10 +148,12 @@ _TOOLS = {
 
 
 def names() -> list[str]:
-    return [*(f"train_{agent}" for agent in agents.names()), *_TOOLS]
+    return [*(f"train_{agent}" for agent in registry.names()), *_TOOLS]
 
 
-def find(name: str) -> Command:
+def find(name: str, argv: Sequence[str] = ()) -> Command:
+    if name == "train" and (agent := flags.value_of("agent", argv)):
+        return _trainer(agent)._replace(also=(TrainOptions,))
     if name not in names():
         raise UsageError(f"There is no command {name!r}.{suggest(name, names())}")
     return _TOOLS.get(name) or _trainer(name.removeprefix("train_"))
@@ -142,12 +162,13 @@ def find(name: str) -> Command:
 def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m bin.") -> int:
     """Returns 0, 1 after a fault, 2 after a usage error, or 128 plus a signal's number."""
     argv = sys.argv[1:] if argv is None else argv
+    process.dedicate()
     if not log.handlers:
         log.addHandler(NoticeHandler())
         log.setLevel(logging.INFO)
         log.propagate = False
     try:
-        command = find(name)
+        command = find(name, argv)
         if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
             print(flags.help_text(command.options, prefix + name, command.closing_help))
         else:
@@ -162,7 +183,7 @@ def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m b
         return 1
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Stopped.", file=sys.stderr)
-        return 128 + getattr(interrupt, "number", 2)
+        return 128 + signal_number(interrupt)
     return 0
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from absl import flags
 
-from tfagents_lite.core.config import as_text, offered, option_types
 from tfagents_lite.core.errors import UsageError, suggest_option
+from tfagents_lite.core.options import Options, as_text, offered, option_types
 
 
-def parse(classes: Sequence[type], argv: Sequence[str], rest: str = "") -> dict[str, Any]:
+def parse(classes: Sequence[type[Options]], argv: Sequence[str], rest: str = "") -> dict[str, Any]:
     """The flags that were given, as text or booleans. The options themselves convert them.
 
     Words that are no flags go under the name `rest`, or are refused if there is none.
@@ -42,6 +42,17 @@ def parse(classes: Sequence[type], argv: Sequence[str], rest: str = "") -> dict[
     return given | ({rest: stray} if rest else {})
 
 
+def value_of(name: str, argv: Sequence[str]) -> str:
+    """That of one flag, which decides what the others are."""
+    values = flags.FlagValues()
+    flags.DEFINE_string(name, "", "", flag_values=values)
+    try:
+        values(["", *argv], known_only=True)
+    except flags.Error as error:
+        raise UsageError(str(error)) from None
+    return values[name].value or ""
+
+
 def _spelt(name: str, values: flags.FlagValues) -> str:
     """Takes hyphens for underscores, and --no-name for --noname."""
     name = name.replace("-", "_")
@@ -55,11 +66,11 @@ def default_text(field: dataclasses.Field) -> str:
     return as_text(value) or '""'
 
 
-def declared_in(cls: type, field: dataclasses.Field) -> type:
+def declared_in(cls: type[Options], field: dataclasses.Field) -> type:
     return next(c for c in reversed(cls.__mro__) if field.name in inspect.get_annotations(c))
 
 
-def help_text(cls: type, command: str, closing: str = "") -> str:
+def help_text(cls: type[Options], command: str, closing: str = "") -> str:
     """The command's own options come first, and those that all agents have last."""
     width = min(shutil.get_terminal_size().columns, 100)
     lines = [inspect.getdoc(cls) or "", "", f"Usage: {command} [--flag=value ...]", ""]

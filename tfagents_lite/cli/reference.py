@@ -6,9 +6,9 @@ import collections
 import dataclasses
 from collections.abc import Iterator, Mapping
 
-from tfagents_lite import agents
 from tfagents_lite.cli import commands, flags
-from tfagents_lite.core.config import offered
+from tfagents_lite.core.options import offered
+from tfagents_lite.settings import registry
 
 _START = """# Flags
 
@@ -39,14 +39,14 @@ def _row(fields: Mapping[str, dataclasses.Field], among: list[str]) -> str:
 
 
 def _sections() -> Iterator[tuple[str, list[str]]]:
-    every, found = agents.names(), collections.defaultdict[tuple, dict](dict)
+    every, found = registry.names(), collections.defaultdict[tuple, dict](dict)
     for agent in every:
-        cls = agents.find(agent).Config
+        cls = registry.find(agent).Config
         for field in offered(cls):
             found[field.name, flags.declared_in(cls, field)][agent] = field
     sections = collections.defaultdict(list)
     for (_, cls), fields in found.items():
-        among = [agent for agent in every if issubclass(agents.find(agent).Config, cls)]
+        among = [agent for agent in every if issubclass(registry.find(agent).Config, cls)]
         sections[tuple(among)].append(_row(fields, among))
     for having in sorted(sections, key=lambda names: (-len(names), names)):
         names = "every agent" if len(having) == len(every) else ", ".join(having)

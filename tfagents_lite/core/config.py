@@ -1,150 +1,11 @@
-"""Options as dataclasses. Flags, validation and `config.json` are all generated from them."""
+"""The options that agents share. Each agent's own Config extends some of these."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
-import json
-import math
-import numbers
-import os
-import types
-import typing
-from collections.abc import Iterable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, Self
 
-from tfagents_lite.core.errors import UsageError
-
-T = TypeVar("T")
-
-
-def option(
-    default: Any,
-    help: str,
-    *,
-    low: float = -math.inf,
-    above: float = -math.inf,
-    high: float = math.inf,
-    choices: tuple[str, ...] = (),
-    fixed: bool = False,
-) -> Any:
-    """Declares an option. A `fixed` one cannot change when a run resumes."""
-    rules = dict(help=help, low=low, above=above, high=high, choices=choices, fixed=fixed)
-    if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=rules)
-    return dataclasses.field(default=default, metadata=rules)
-
-
-@dataclass_transform(kw_only_default=True, frozen_default=True)
-def options(cls: type[T]) -> type[T]:
-    """Makes a dataclass of options. A plain default on an inherited one keeps help and limits."""
-    for base in cls.__mro__[1:]:
-        for name, field in getattr(base, "__dataclass_fields__", {}).items():
-            if name in vars(cls) and not isinstance(vars(cls)[name], dataclasses.Field):
-                setattr(cls, name, option(vars(cls)[name], **field.metadata))
-    return dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-
-
-def offered(cls: type) -> list[dataclasses.Field]:
-    """The options that a user may set: all but the inherited ones that the class has no use for."""
-    return [f for f in dataclasses.fields(cls) if f.name not in getattr(cls, "UNUSED", ())]
-
-
-@functools.cache
-def option_types(cls: type) -> dict[str, Any]:
-    return typing.get_type_hints(cls)
-
-
-def parse_option(cls: type, name: str, value: Any) -> Any:
-    """Converts a flag's text, or a Python or JSON value, to the option's type and checks it."""
-    kind = option_types(cls)[name]
-    if isinstance(kind, types.UnionType):
-        if value is None or value == "auto":
-            return None
-        kind = typing.get_args(kind)[0]
-    rules = cls.__dataclass_fields__[name].metadata  # type: ignore[attr-defined]
-    try:
-        parsed = _convert(kind, value)
-        for item in parsed if isinstance(parsed, tuple) else (parsed,):
-            _check(item, rules)
-    except ValueError as error:
-        raise UsageError(f"--{name}={value}: {error}.") from None
-    return parsed
-
-
-def as_text(value: Any) -> str:
-    """An option's value, as it is written in a flag."""
-    if isinstance(value, tuple | list):
-        return ",".join(map(str, value))
-    if value is None:
-        return "auto"
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _convert(kind: Any, value: Any) -> Any:
-    origin = typing.get_origin(kind)
-    if origin is tuple:
-        if isinstance(value, str):
-            value = [part for part in value.strip("()[] ").split(",") if part.strip()]
-        return tuple(_number(int, v) for v in (value if isinstance(value, Iterable) else [value]))
-    if origin in (dict, list):  # A list holds objects, and one of them may stand for it.
-        try:
-            value = json.loads(value if isinstance(value, str) else json.dumps(value))
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"not JSON ({error}); write it like '{{\"size\": 5}}'") from None
-        objects = value if origin is list and isinstance(value, list) else [value]
-        if not all(isinstance(item, dict) for item in objects):
-            raise ValueError("expected a JSON object, like '{\"size\": 5}'")
-        return objects if origin is list else value
-    if kind is bool:
-        text = str(value).lower()
-        if text not in ("true", "false", "1", "0", "yes", "no"):
-            raise ValueError("expected true or false")
-        return text in ("true", "1", "yes")
-    if kind is str:
-        if hasattr(value, "reset") and hasattr(value, "step"):
-            raise ValueError("a run makes its own envs, so pass an id, a class or a function")
-        if not isinstance(value, str | os.PathLike):
-            raise ValueError("expected text")
-        return os.path.expanduser(value)  # A shell leaves the ~ in --flag=~/path alone.
-    return _number(kind, value)
-
-
-def _number(kind: type, value: Any) -> Any:
-    expected = "expected a whole number" if kind is int else "expected a finite number"
-    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
-        raise ValueError(expected)
-    try:
-        number = float(value)
-    except (ValueError, OverflowError):
-        raise ValueError(expected) from None
-    if not math.isfinite(number) or (kind is int and not number.is_integer()):
-        raise ValueError(expected)
-    if kind is int and abs(number) >= 2**53:
-        raise ValueError("too large")
-    return kind(number)
-
-
-def _check(value: Any, rules: Any) -> None:
-    if rules["choices"] and value not in rules["choices"]:
-        raise ValueError(f"choose one of {', '.join(rules['choices'])}")
-    if isinstance(value, int | float):
-        if value < rules["low"]:
-            raise ValueError(f"must be at least {rules['low']}")
-        if value <= rules["above"]:
-            raise ValueError(f"must be above {rules['above']}")
-        if value > rules["high"]:
-            raise ValueError(f"must be at most {rules['high']}")
-
-
-@options
-class Options:
-    """Parses and checks every field on construction."""
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = parse_option(type(self), field.name, getattr(self, field.name))
-            object.__setattr__(self, field.name, value)
+from tfagents_lite.core.options import Options, option, options
 
 
 # fmt: off
@@ -190,6 +51,9 @@ class RunConfig(EnvConfig):
     eval_episodes: int = option(10, "Episodes per evaluation; 0 turns evaluation off.", low=0)
     eval_max_steps: int = option(
         10_000, "Steps at which evaluation cuts an episode of an env with no time limit.", low=1)
+    eval_env: str = option("", "A held-out env to evaluate on. Default: the one that it trains on.")
+    eval_env_kwargs: dict[str, Any] | None = option(
+        None, "Arguments for evaluation's env, as JSON. auto: env_kwargs, if it is the same env.")
     stop_at_return: float | None = option(None, "Stop once an evaluation's mean reaches this.")
     checkpoint_every: int | None = option(
         None, "Steps between checkpoints; 0 saves only at the end. auto: a tenth of the run.",
@@ -204,7 +68,8 @@ class RunConfig(EnvConfig):
         choices=("float32", "bfloat16"))
     eager: bool = option(False, "Run op by op, for a debugger.")
     threads: int | None = option(
-        None, "Threads per op. auto: one for small networks, else every core.", low=1)
+        None, "Threads per op. auto: in a command, one for small networks and else every core; in "
+        "Python, as many as TensorFlow has.", low=1)
     profile: bool = option(False, "Write a profiler trace of a few unrolls.")
     strategy: str = option(
         "single", "The tf.distribute strategy.", choices=("single", "mirrored", "multi_worker"))
@@ -250,6 +115,37 @@ class Config(RunConfig):
         "orthogonal", "fan_in draws weights and biases uniformly in +-1/sqrt(fan-in).",
         choices=("orthogonal", "fan_in"), fixed=True)
 
+    def rebatched(self, num_envs: int) -> dict[str, Any]:
+        """The changes that keep an unroll as large when the user's env fixes the number of envs."""
+        times = max(round(self.num_envs / num_envs), 1)
+        return {"num_envs": num_envs, "unroll_length": self.unroll_length * times}
+
+    def with_periods(self) -> Self:
+        """With the periods that were left at auto worked out for `total_steps`."""
+        tenth = max(self.total_steps // 10, 1000)
+        automatic: dict[str, Any] = {
+            "eval_every": min(tenth, 250_000),
+            "checkpoint_every": min(tenth, 500_000),
+            "log_every": min(max(self.total_steps // 100, 100), 50_000),
+        }
+        return dataclasses.replace(
+            self, **{k: v for k, v in automatic.items() if getattr(self, k) is None}
+        )
+
+    @property
+    def actor_count(self) -> int:
+        return 1
+
+    @property
+    def lstm_units(self) -> int:
+        """0 for a feed-forward network."""
+        return 0
+
+    @property
+    def usual_batch_size(self) -> int:
+        """Roughly how many steps an update takes, to choose the number of threads by."""
+        return dataclasses.asdict(self).get("batch_size") or 64
+
 
 NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "initializer")
 
@@ -262,10 +158,20 @@ class RecurrentConfig(Config):
         False, "Add an LSTM over the features, last action and last reward.", fixed=True)
     lstm_size: int = option(128, "Units in the LSTM.", low=1, fixed=True)
 
+    @property
+    def lstm_units(self) -> int:
+        return self.lstm_size if self.recurrent else 0
+
 
 @options
 class ReplayConfig(Config):
-    """For agents that keep a replay."""
+    """The options of an agent that keeps a replay.
+
+    Example:
+        >>> @tl.options
+        ... class Config(tl.replay.ReplayConfig):
+        ...     replay_capacity: int = 50_000
+    """
 
     replay_capacity: int = option(100_000, "Steps kept, per process.", low=1, fixed=True)
     warmup_steps: int = option(1_000, "Steps stored before replay is used, per process.", low=0)
@@ -283,7 +189,7 @@ class PrefillConfig(ReplayConfig):
 
 
 @options
-class TeamConfig(Config):
+class MultiAgentConfig(Config):
     """For agents that can play a PettingZoo game."""
 
     players: str = option(
@@ -298,4 +204,13 @@ class AsyncConfig(Config):
     actors: int = option(
         1, "Asynchronous actor-learner threads, which divide the envs and replay between them.",
         low=1, fixed=True)
+
+    @property
+    def actor_count(self) -> int:
+        return self.actors
+
+    def rebatched(self, num_envs: int) -> dict[str, Any]:
+        """One actor, with as large an unroll as each would have had."""
+        times = max(round(self.num_envs / self.actors / num_envs), 1)
+        return {"actors": 1, "num_envs": num_envs, "unroll_length": self.unroll_length * times}
 # fmt: on

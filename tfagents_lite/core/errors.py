@@ -8,11 +8,28 @@ log = logging.getLogger("tfagents_lite")
 
 
 class UsageError(ValueError):
-    """A request that cannot be served. The message names the cause and the fix."""
+    """A request that cannot be served. The message names the cause and the fix.
+
+    Example:
+        >>> try:
+        ...     tl.agents.PPO("CartPole-v1", gama=0.9)
+        ... except tl.UsageError as error:
+        ...     print(error)
+        There is no option --gama here. Did you mean --gamma?
+    """
 
 
 class TrainingError(RuntimeError):
-    """A fault that stopped a run: a broken env, a diverged loss, a full disk."""
+    """A fault that stopped a run: a broken env, a diverged loss, a full disk.
+
+    Example:
+        >>> issubclass(tl.TrainingError, RuntimeError)
+        True
+    """
+
+
+class Diverged(TrainingError):
+    """A loss or a weight is no longer finite."""
 
 
 class Aborted(Exception):

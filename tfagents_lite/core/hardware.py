@@ -49,6 +49,10 @@ def prefer_onednn() -> None:
         os.environ.setdefault(_ONEDNN, "1")
 
 
+def onednn_left_off() -> bool:
+    return _x86() and _ONEDNN not in os.environ and not (_has("avx512_vnni") or _has("avx_vnni"))
+
+
 def onednn_without_avx512() -> bool:
     """Whether that may be so. oneDNN then uses its reference code, hundreds of times slower, to
     convolve a batch of exactly one and to differentiate a dilated kernel."""

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import sys
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
+
+import wrapt
 
 from tfagents_lite.core.errors import UsageError, suggest
 
 
+@contextlib.contextmanager
+def searching_current_folder() -> Iterator[None]:
+    """An installed command would not look there for the user's modules."""
+    with contextlib.ExitStack() as stack:
+        if (folder := os.getcwd()) not in sys.path:
+            sys.path.append(folder)
+            stack.callback(sys.path.remove, folder)
+        yield
+
+
+@searching_current_folder()
 def import_module(name: str, flag: str) -> ModuleType:
-    """Imports a module, looking in the current folder too, as an installed command would not."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"--{flag}: {name!r} is not a module name; write my_file:Name.")
     importlib.invalidate_caches()
@@ -57,6 +69,25 @@ def import_object(name: str, flag: str) -> Any:
 def name_of(function: Any) -> str:
     """`module:function` if another process could import it so, else a label in angle brackets."""
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
+    if (
+        module not in ("__main__", "__mp_main__")
+        and getattr(sys.modules.get(module), name, None) is function
+    ):
         return f"{module}:{name}"
     return f"<{name or type(function).__name__}>"
+
+
+def lazy_attributes(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
+    """A package's `__getattr__`, which imports each name from its module on first use."""
+
+    def find(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"{package} has no {name!r}.{suggest(name, modules)}")
+        return getattr(importlib.import_module(modules[name]), name)
+
+    return find
+
+
+def import_with(trigger: str, module: str) -> None:
+    """Imports `module` as soon as `trigger` has been imported, by anyone."""
+    wrapt.register_post_import_hook(lambda _: importlib.import_module(module), trigger)

@@ -1,4 +1,4 @@
-"""TensorFlow, Keras and TFP, imported quietly on first use.
+"""TensorFlow, Keras and TFP, imported on first use.
 
 They take seconds to load. Deferring that keeps `--help`, flag errors and env workers quick.
 """
@@ -14,6 +14,8 @@ import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
+
+freeze_imports = False  # Whether the garbage collector passes over them for good; see `process`.
 
 
 @contextlib.contextmanager
@@ -35,18 +37,18 @@ def silenced() -> Iterator[None]:
 def _load(name: str) -> Any:
     if name in sys.modules:
         return importlib.import_module(name)
-    # Whoever sets the log level wants to read the logs.
-    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    os.environ.setdefault("KERAS_BACKEND", "tensorflow")  # Whatever keras.json prefers.
-    collecting = gc.isenabled()
-    gc.disable()  # Collections take a third of the import time and find nothing.
-    try:
-        with silenced() if quiet else contextlib.nullcontext():
-            return importlib.import_module(name)
-    finally:
-        gc.freeze()  # Nor need later ones, which tracing sets off often, look through it all.
-        if collecting:
-            gc.enable()
+    with contextlib.ExitStack() as stack:
+        if "KERAS_BACKEND" not in os.environ:  # Whatever keras.json prefers.
+            os.environ["KERAS_BACKEND"] = "tensorflow"
+            stack.callback(os.environ.pop, "KERAS_BACKEND")
+        if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
+            stack.enter_context(silenced())
+        if gc.isenabled():
+            gc.disable()  # Collections take a third of the import time and find nothing.
+            stack.callback(gc.enable)
+        if freeze_imports:
+            stack.callback(gc.freeze)
+        return importlib.import_module(name)
 
 
 atexit.register(gc.unfreeze)  # Or ALE's bindings report what was frozen as leaked.

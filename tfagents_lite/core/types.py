@@ -6,6 +6,8 @@ comes on the next step. The transition between those two is the *joining row*: n
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -15,17 +17,32 @@ Tensor: TypeAlias = Any
 Variable: TypeAlias = Any
 Array: TypeAlias = Any
 Key: TypeAlias = Any  # A scalar uint64; see `ops.keys`.
+Presets: TypeAlias = dict[str, dict[str, Any]]
+Location: TypeAlias = str | os.PathLike[str]
 
 
 class Step(NamedTuple):
-    """What a batch of envs shows after one move."""
+    """What a batch of envs shows after one move. Each tensor is [B, ...] or [T, B, ...].
 
-    observation: dict[str, Tensor]  # Keyed by the export's input names.
-    reward: Tensor  # Paid on arriving here.
-    first: Tensor  # An episode starts here.
-    last: Tensor  # An episode ends here, so the next action is ignored.
-    terminal: Tensor  # Nothing is bootstrapped from here. False at a time limit.
-    action: Tensor = ()  # The action that led here, in the agent's units. The loop fills it in.
+    Args:
+        observation: Raw, and keyed by the export's input names.
+        reward: Paid on arriving here, in the env's units.
+        first: An episode starts here.
+        last: An episode ends here, so the next action is ignored.
+        terminal: Nothing is bootstrapped from here. It is false at a time limit.
+        action: The one that led here. Choices count from 0, and a bounded Box spans [-1, 1].
+
+    Example:
+        >>> no = tf.constant([False])
+        >>> step = tl.Step({"observation": tf.zeros([1, 4])}, tf.zeros([1]), ~no, no, no)
+    """
+
+    observation: dict[str, Tensor]
+    reward: Tensor
+    first: Tensor
+    last: Tensor
+    terminal: Tensor
+    action: Tensor = ()
 
     def packed(self) -> Packed:
         return Packed(self.observation, tf.stack([tf.cast(x, tf.float32) for x in self[1:5]], -2))
@@ -43,24 +60,55 @@ class Packed(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """A policy's answer to a `Step`."""
+    """A policy's answer to a `Step`.
+
+    Args:
+        action: int64 [B] for Discrete actions, and else [B, width], in the units of `Step.action`.
+        outputs: More tensors [B, ...]. An export turns `value` and `q_values` into the env's units.
+        state: [B, S], where S is 0 for a feed-forward network.
+
+    Example:
+        >>> decision = tl.Decision(tf.zeros([8], tf.int64), {}, tf.zeros([8, 0]))
+    """
 
     action: Tensor
     outputs: dict[str, Tensor]
-    state: Tensor  # [B, S]; S is 0 for a feed-forward network.
+    state: Tensor
 
 
 class Unroll(NamedTuple):
-    """T transitions of B envs."""
+    """T transitions of B envs.
 
-    steps: Step  # [T + 1, B]
-    outputs: dict[str, Tensor]  # [T, B], from `Agent.act` on `steps[:-1]`.
-    states: Tensor  # [T + 1, B, S], the recurrent state on entering each step.
+    The row from an episode's last step to the next one's first is no transition: see `valid`.
+
+    Args:
+        steps: [T + 1, B]
+        outputs: [T, B, ...], from `explore` on each step but the last.
+        states: [T + 1, B, S], the recurrent state on entering each step.
+
+    Example:
+        >>> def mean_reward(unroll):
+        ...     return tf.reduce_mean(unroll.after.reward[unroll.valid])
+    """
+
+    steps: Step
+    outputs: dict[str, Tensor]
+    states: Tensor
 
     @property
     def valid(self) -> Tensor:
         """[T, B], false on joining rows."""
         return ~self.steps.last[:-1]
+
+    @property
+    def before(self) -> Step:
+        """[T, B], the steps that were acted on."""
+        return tf.nest.map_structure(lambda x: x[:-1], self.steps)
+
+    @property
+    def after(self) -> Step:
+        """[T, B], the steps that followed. Each holds the action that led to it."""
+        return tf.nest.map_structure(lambda x: x[1:], self.steps)
 
 
 class Resumable(Protocol):
@@ -75,6 +123,7 @@ class Env(Protocol):
     """A batch of environments. `step` is a TensorFlow function; the rest is called from Python."""
 
     compiled: bool
+    failure: BaseException | None  # What a step raised, which TensorFlow hides in an OpError.
     variables: dict[str, Variable]
 
     def reset(self, seed: int) -> Step: ...
@@ -82,6 +131,15 @@ class Env(Protocol):
     def step(self, action: Tensor) -> Step: ...
 
     def packed_step(self, action: Tensor) -> Packed: ...
+
+    def snapshot(self) -> dict[str, Array]:
+        """What `rejoin` needs, apart from `variables`."""
+
+    def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
+        """Goes back to `step`, given a snapshot and the variables' values. Says whether it could."""
+
+    def abandon(self) -> None:
+        """Makes the next step start new episodes."""
 
     def render(self) -> Array | None:
         """An RGB picture of the first env."""
@@ -92,32 +150,21 @@ class Env(Protocol):
     def close(self) -> None: ...
 
 
-class Policy(Protocol):
-    """What is evaluated and exported. Built as `Policy(config, context)`.
-
-    It may also have `signatures()`: more functions to export, with their inputs' specs, by name.
-    """
-
-    state_size: int
-
-    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        """Acts greedily without a key and explores with one. The outputs are the export's."""
-
-
-class Agent(Protocol):
-    """What trains a policy. Built as `Agent(config, context, policy)`.
-
-    It may also have `pictures(step, state)`, which returns images and `Histogram`s by name, and
-    `ACTS_IN_XLA = False` if acting is mostly large convolutions.
-    """
-
-    def act(self, step: Step, state: Tensor, key: Key) -> Decision: ...
-
-    def learn(self, unroll: Unroll, key: Key) -> None: ...
-
-
 class Histogram(NamedTuple):
     """A discrete distribution to show in TensorBoard."""
 
     values: Tensor
     weights: Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """What a run reports as it goes."""
+
+    steps: int
+    total_steps: int
+    updates: int
+    steps_per_second: float
+    mean_return: float | None  # Of recent training episodes.
+    eval_mean_return: float | None  # Of the latest evaluation.
+    metrics: dict[str, float]  # What was logged at this step, if anything.

@@ -13,11 +13,12 @@ from typing import Any
 
 from gymnasium.vector.utils import CloudpickleWrapper
 
+from tfagents_lite.core import process
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.distribute.signals import Interrupted
+from tfagents_lite.core.types import Progress
+from tfagents_lite.distribute.signals import Interrupted, signal_number
 from tfagents_lite.envs.workers import WorkerTraceback, keep_private
-from tfagents_lite.monitoring.progress import Progress
 
 Reports = Generator[Progress, None, None]
 
@@ -39,6 +40,7 @@ def _work(
     pipe: Any, start: Callable[[], Reports], environment: Mapping[str, str], level: int
 ) -> None:
     os.environ.update(environment)
+    process.dedicate()
     keep_private(pipe)
     # Under "spawn" as the default, the semaphores of TensorFlow's pools are reported as leaks.
     multiprocessing.set_start_method(None, force=True)
@@ -62,7 +64,7 @@ def _work(
                     break
         pipe.send(("done",))
     except KeyboardInterrupt as interrupt:
-        pipe.send(("interrupted", str(interrupt), getattr(interrupt, "number", 2)))
+        pipe.send(("interrupted", str(interrupt), signal_number(interrupt)))
     except UsageError as error:
         pipe.send(("refused", str(error)))
     except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError):

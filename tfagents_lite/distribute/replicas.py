@@ -9,7 +9,14 @@ from typing import Any
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor, Variable
-from tfagents_lite.ops.control import allow_fusing, fusing, tree_map
+from tfagents_lite.ops.control import allow_jit, jit_allowed, tree_map
+
+
+def _rank(x: Tensor) -> int:
+    rank = tf.convert_to_tensor(x).shape.rank
+    if rank == 1:
+        raise UsageError(f"A batch holds scalars and [T, B, ...] tensors, not {list(x.shape)}.")
+    return rank
 
 
 class Replicas:
@@ -47,35 +54,48 @@ class Replicas:
         """The chief's `x`, on every worker."""
         return self.total(x if self.chief else tf.zeros_like(x))
 
+    def mean_weights(self, valid: Tensor) -> Tensor:
+        """Weights that turn a sum over all replicas into the mean over valid rows, or 0 if none."""
+        valid = tf.cast(valid, tf.float32)
+        return valid / tf.maximum(self.total(tf.reduce_sum(valid)), 1.0)
+
     def sum_over_batch(
         self, function: Callable[[Any], tuple[list[Tensor], Tensor]], batch: Any
     ) -> tuple[list[Tensor], Tensor]:
         """Splits axis 1 of `batch` over the local devices and calls `function` on each share.
 
         It returns a list of vectors, summed here over all replicas, and a vector with one entry
-        per column of its share, joined here in this process's order.
+        per sample of its share, joined here in this process's order. A scalar in `batch` goes to
+        every device.
         """
         if self.strategy is None:
             return function(batch)
-        allowed, columns = fusing(), min(x.shape[1] for x in tf.nest.flatten(batch))
-        if columns < self.local:
+        allowed, samples = (
+            jit_allowed(),
+            min(x.shape[1] for x in tf.nest.flatten(batch) if _rank(x)),
+        )
+        if samples < self.local:
             raise UsageError(
-                f"A batch of {columns} cannot be split over {self.local} devices. Raise "
+                f"A batch of {samples} cannot be split over {self.local} devices. Raise "
                 "--num_envs or --batch_size."
             )
 
         def on_replica(share: Any) -> tuple[Tensor, Tensor]:
-            with allow_fusing(allowed):  # Each replica is traced in a thread of its own.
-                vectors, columns = function(share)
+            with allow_jit(allowed):  # Each replica is traced in a thread of its own.
+                vectors, samples = function(share)
             sizes[:] = [vector.shape[0] for vector in vectors]
-            return tf.concat(vectors, 0), columns
+            return tf.concat(vectors, 0), samples
 
         def share(context: Any) -> Any:
             i, n = context.replica_id_in_sync_group % self.local, self.local
-            return tree_map(lambda x: x[:, x.shape[1] * i // n : x.shape[1] * (i + 1) // n], batch)
+
+            def part(x: Tensor) -> Tensor:
+                return x[:, x.shape[1] * i // n : x.shape[1] * (i + 1) // n] if _rank(x) else x
+
+            return tree_map(part, batch)
 
         sizes: list[int] = []
         shares = self.strategy.experimental_distribute_values_from_function(share)
-        packed, columns = self.strategy.run(on_replica, (shares,))
+        packed, samples = self.strategy.run(on_replica, (shares,))
         summed = tf.split(self.strategy.reduce("SUM", packed, axis=None), sizes)
-        return summed, tf.concat(self.strategy.experimental_local_results(columns), 0)
+        return summed, tf.concat(self.strategy.experimental_local_results(samples), 0)

@@ -18,6 +18,10 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
+def signal_number(interrupt: KeyboardInterrupt) -> int:
+    return interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT
+
+
 class StopRequest:
     """Listens while it is entered. If stopping drags on, another Ctrl-C ends the process."""
 

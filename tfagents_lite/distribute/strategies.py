@@ -1,4 +1,4 @@
-"""Sets up threads and `tf.distribute`, and lets Python code on all workers agree."""
+"""Sets up `tf.distribute`, and lets Python code on all workers agree."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ import json
 import os
 from typing import Any
 
-from tfagents_lite.core.config import Config, parse_option
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError, log
-from tfagents_lite.core.hardware import cores
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import parse_option
 from tfagents_lite.distribute.replicas import Replicas
 
 DEFAULT_WORKERS = 2
@@ -47,19 +47,10 @@ def place(config: Config) -> tuple[int, int]:
     return rank, len(tasks)
 
 
-def prepare_process(config: Config) -> int:
-    """Returns the threads per op that are in force: they cannot change once TensorFlow runs."""
-    # With this pass, two traces of one graph can round differently, and resuming is not exact.
-    tf.config.optimizer.set_experimental_options({"arithmetic_optimization": False})
-    threading = tf.config.threading
-    # One loop is a chain of ops, and a second thread only adds hand-overs to it.
-    chains = getattr(config, "actors", 1)
-    if config.strategy == "mirrored":
-        chains = len(tf.config.get_visible_devices("GPU")) or config.num_workers or DEFAULT_WORKERS
-    with contextlib.suppress(RuntimeError):
-        threading.set_intra_op_parallelism_threads(config.threads)
-        threading.set_inter_op_parallelism_threads(chains)
-    return threading.get_intra_op_parallelism_threads() or cores()
+def local_devices(config: Config) -> int:
+    if config.strategy != "mirrored":
+        return 1
+    return len(tf.config.get_visible_devices("GPU")) or config.num_workers or DEFAULT_WORKERS
 
 
 def make_replicas(config: Config) -> Replicas:

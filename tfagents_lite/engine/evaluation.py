@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,18 +17,27 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.control import tree_map
+from tfagents_lite.ops.execution import exact_arithmetic, executor
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.serving.loading import Signature, never_alone
 
 Watcher = Callable[[Array], bool]  # Takes a frame, and says whether it wants more.
 
-# Student's t at 97.5% for 1 to 9 degrees of freedom; 1.96 + 2.6 / df is within 0.3% beyond.
-_T = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262)
-
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """Raw returns and lengths of episodes. `cut` of them were stopped at the cap."""
+    """Raw returns and lengths of episodes. `cut` of them were stopped at the cap.
+
+    Args:
+        returns: Of each episode, in the env's units.
+        lengths: In steps.
+        cut: How many reached `eval_max_steps`.
+
+    Example:
+        >>> result = tl.evaluate(lambda observation: 0, "CartPole-v1", episodes=5)
+        >>> result.interval[0] < result.mean_return < result.interval[1]
+        True
+    """
 
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
@@ -47,7 +57,9 @@ class Evaluation:
         freedom = len(self.returns) - 1
         if not freedom:
             return -math.inf, math.inf
-        t = _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.6 / freedom
+        from scipy.special import stdtrit  # The inverse of Student's distribution function.
+
+        t = float(stdtrit(freedom, 0.975))
         margin = t * float(np.std(self.returns, ddof=1)) / math.sqrt(freedom + 1)
         return self.mean_return - margin, self.mean_return + margin
 
@@ -58,6 +70,12 @@ class Evaluation:
             f"Mean return {self.mean_return:.4g}{spread}, mean length {self.mean_length:.1f}, "
             f"over {len(self.returns)} episode{'s' * (len(self.returns) > 1)}."
         )
+
+
+def batch_size(source: EnvSource, episodes: int, widest: int | None = None) -> int:
+    """How many episodes a round has. Their seeds go by round, and by their place in it."""
+    rounds = math.ceil(episodes / (widest or (128 if source.compiled else 32)))
+    return source.size or math.ceil(episodes / rounds)
 
 
 class Evaluator:
@@ -74,11 +92,12 @@ class Evaluator:
         explore: bool = False,
         render: bool = False,
         widest: int | None = None,
+        inline: bool = False,
     ) -> None:
-        self._source, self._episodes, self._cap = source, episodes, source.time_limit or cap
-        rounds = math.ceil(episodes / (widest or (128 if source.compiled else 32)))
-        self._size = size = math.ceil(episodes / rounds)
-        self._env = source.batch(size, render)
+        self.source, self.episodes, self._cap = source, episodes, source.time_limit or cap
+        self._size = size = batch_size(source, episodes, widest)
+        self._env, self._inline = source.batch(size, render), inline
+        self.close = weakref.finalize(self, self._env.close)
         inputs = source.spaces.zeros(size)
         if state_size:
             inputs |= {"reward": np.zeros(size, "f4"), "state": np.zeros((size, state_size), "f4")}
@@ -97,22 +116,24 @@ class Evaluator:
                 k: outputs[k] for k in ("action", "probabilities") if k in outputs
             }
 
-        self._move = tf.function(move, autograph=False).get_concrete_function()
+        with exact_arithmetic(), executor(inline):
+            self._move = tf.function(move, autograph=False).get_concrete_function()
 
     def _set(self, **values: Tensor) -> None:
         for name in self._inputs.keys() & values.keys():
             self._inputs[name].assign(values[name])
 
+    @exact_arithmetic()
     def __call__(
         self, seed: int, watch: Watcher | None = None, stop: Callable[[], bool] = lambda: False
     ) -> Evaluation:
         """`watch` sees the first env. Raises `Aborted` once `stop()`."""
-        rounds = range(math.ceil(self._episodes / self._size))
+        rounds = range(math.ceil(self.episodes / self._size))
         played = np.concatenate([self._round(derive_seed(seed, i), watch, stop) for i in rounds], 1)
-        returns, lengths, cut = played[:, : self._episodes]
+        returns, lengths, cut = played[:, : self.episodes]
         if not np.isfinite(returns).all():
             raise TrainingError(
-                f"{self._source.config.env} gave a NaN or infinite reward in evaluation."
+                f"{self.source.config.env} gave a NaN or infinite reward in evaluation."
             )
         if cut.any() and not self._warned:
             self._warned = True
@@ -123,7 +144,7 @@ class Evaluator:
             )
         return Evaluation(tuple(returns.tolist()), tuple(map(int, lengths)), int(cut.sum()))
 
-    def film(self, seed: int, frames: int) -> list[Array]:
+    def frames(self, seed: int, frames: int) -> list[Array]:
         """The start of one episode; empty if the env has nothing to show."""
         seen: list[Array] = []
         self._start(seed)
@@ -139,7 +160,7 @@ class Evaluator:
         """One episode: each observation with what followed it, and last that with a NaN reward."""
 
         def seen() -> dict[str, Array]:
-            return {f.name: self._inputs[f.name].numpy()[0] for f in self._source.spaces.fields}
+            return {f.name: self._inputs[f.name].numpy()[0] for f in self.source.spaces.fields}
 
         self._start(seed)
         for age in range(1, self._cap + 1):
@@ -165,12 +186,13 @@ class Evaluator:
     def _step(self) -> Array:
         """The signals [4, B] that the next move brings."""
         try:
-            signals, self._chosen = self._move()
+            with executor(self._inline):
+                signals, self._chosen = self._move()
             return signals.numpy()
         except tf.errors.OpError:
-            if (failure := getattr(self._env, "failure", None)) is None:
+            if (failure := self._env.failure) is None:
                 raise
-            message = f"{self._source.config.env} failed in evaluation: {failure}"
+            message = f"{self.source.config.env} failed in evaluation: {failure}"
             raise TrainingError(message) from failure.__cause__
 
     def _round(self, seed: int, watch: Watcher | None, stop: Callable[[], bool]) -> Array:
@@ -205,7 +227,7 @@ class Evaluator:
                 lacking = f"it needs the render extra. {install_hint('render')}"
                 why = lacking if "classic-control" in str(error) else error
                 log.warning("The env cannot be drawn for an animation: %s", why)
-        if frame is None and (field := self._source.spaces.picture):
+        if frame is None and (field := self.source.spaces.picture):
             picture = as_picture(field, self._inputs[field.name][0]).numpy()[0]
             picture = picture if picture.shape[-1] == 3 else picture[..., -1:]
             frame = 255 * picture.clip(0) / max(picture.max(), 1e-8)
@@ -213,6 +235,3 @@ class Evaluator:
             return None
         frame = np.atleast_3d(np.array(frame, np.uint8))
         return frame if frame.shape[-1] > 2 else frame[..., :1].repeat(3, -1)
-
-    def close(self) -> None:
-        self._env.close()

@@ -2,56 +2,66 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from tfagents_lite.core import process
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import Agent
+from tfagents_lite.core.types import (
+    Array,
+)
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.engine.algorithm import Context
-from tfagents_lite.engine.team import Team, TeamPolicy
-
-
-@contextlib.contextmanager
-def keeping_global_randomness() -> Iterator[None]:
-    """Keras draws first weights from the global generators, so a `Context` has to seed those."""
-    python, numpy = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-
-
-def seed_global_randomness(seed: int) -> None:
-    """For envs that draw from the global generators, in a process that does nothing but train."""
-    random.seed(seed % 2**32)
-    np.random.seed(seed % 2**32)
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.multi_agent import MultiAgent, by_player
+from tfagents_lite.engine.parts import Parts
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.keras_objects import KerasObjects
+from tfagents_lite.serving import saved_model
+from tfagents_lite.serving.signatures import ServingPolicy
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    agent: str
-    module: Any  # The agent's, with its Policy and Agent.
+    agent: str  # Its name in `config.json`.
+    algorithm: type[Algorithm]
     config: Config
     spaces: Spaces
-    custom_torso: Callable[..., Any] | None = None
+    keras_objects: KerasObjects
 
-    def context(self, replicas: Replicas | None = None) -> Context:
-        return Context(self.config, self.spaces, replicas, self.custom_torso)
+    def with_options(self, **changes: Any) -> Job:
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
 
-    def make_policy(self, context: Context) -> Any:
-        if self.spaces.players:
-            return TeamPolicy(self.module, self.config, context)
-        return self.module.Policy(self.config, context)
+    def parts(self, replicas: Replicas | None = None) -> Parts:
+        return Parts.new(self.config, self.spaces, self.keras_objects, replicas or Replicas())
 
-    def make_agent(self, context: Context, policy: Any) -> Agent:
-        if self.spaces.players:
-            return Team(self.module, self.config, policy)
-        return self.module.Agent(self.config, context, policy)
+    def build_policy(self, parts: Parts, instance: Algorithm | None = None) -> Algorithm:
+        """The algorithm, as far as its policy. `instance` is used, if given, before any new one."""
+        unused = [instance] if instance is not None else []
+
+        def attached(parts: Parts) -> Algorithm:
+            algorithm = unused.pop() if unused else self.algorithm.__new__(self.algorithm)
+            algorithm._attach(parts)
+            return algorithm
+
+        algorithm = MultiAgent(parts, attached) if self.spaces.players else attached(parts)
+        algorithm.build_policy()
+        return algorithm
+
+    def policy_from(self, tensors: Mapping[str, Array]) -> Algorithm:
+        """A float32 policy on one device with these weights, and no optimizer or replay."""
+        job = dataclasses.replace(self, keras_objects=self.keras_objects.for_policy())
+        with process.building(self.config.seed):
+            parts = job.with_options(precision="float32").parts()
+            algorithm = job.build_policy(parts)
+        checkpoint.assign(parts.store.weights, tensors)
+        return algorithm
+
+    def export(self, saved: checkpoint.Contents, parent: Path, litert: bool = False) -> Path:
+        """Writes a SavedModel of these weights into a new numbered folder, and returns that."""
+        policies = by_player(self.policy_from(saved.tensors))
+        about = {"agent": self.agent, "env": self.config.env, "step": saved.state["step"]}
+        served = {name: ServingPolicy(policy) for name, policy in policies.items()}
+        return saved_model.write(served, about, parent, litert)

@@ -1,24 +1,34 @@
-"""Builds an agent and its loop, or one of each per asynchronous actor, and drives them."""
+"""Builds an algorithm and its loop, or one of each per asynchronous actor, and drives them."""
 
 from __future__ import annotations
 
 import concurrent.futures
 import contextlib
 import math
-from collections.abc import Callable, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tfagents_lite.core.errors import Aborted, TrainingError, UsageError
+from tfagents_lite.core import process
+from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, UsageError, log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array, Resumable, Variable
+from tfagents_lite.core.metrics import merged
+from tfagents_lite.core.types import (
+    Array,
+    Resumable,
+    Tensor,
+    Variable,
+)
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.engine.job import Job, keeping_global_randomness
+from tfagents_lite.engine.actor import ENV_VARIABLES, Actor
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.loop import Loop
-from tfagents_lite.envs.host import HostEnv
+from tfagents_lite.engine.stepper import Stepper
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.ops.execution import exact_arithmetic
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import checkpoint
-from tfagents_lite.serving import loading as exported
 
 
 def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array]) -> None:
@@ -38,124 +48,173 @@ class Learner:
 
     Args:
         weights: What the policy starts from, by checkpoint name, in place of random weights.
+        instance: The object that is to be the first actor's algorithm.
     """
 
-    @keeping_global_randomness()
     def __init__(
         self,
         job: Job,
-        source: EnvSource,
         replicas: Replicas,
         weights: Mapping[str, Array] | None = None,
+        instance: Algorithm | None = None,
     ) -> None:
-        self._config, self._closing = job.config, contextlib.ExitStack()
-        self.context = job.context(replicas)
-        if other := getattr(job.config, "policy", ""):
-            self.context.behaviour = exported.Behaviour(other, job.spaces)
-        others = [self.context.for_actor() for _ in range(self.context.actors - 1)]
-        self.loops: list[Loop] = []
-        with contextlib.ExitStack() as stack:
-            for actor, context in enumerate([self.context, *others]):
-                policy = job.make_policy(context)
-                if actor == 0:
-                    self.policy, self.policy_variables = policy, context.policy_variables()
+        self._config, self.actors = job.config, list[Actor]()
+        self._closing = contextlib.ExitStack()
+        weakref.finalize(self, self._closing.close)
+        with process.building(job.config.seed):
+            self.parts = job.parts(replicas)
+            for i in range(job.config.actor_count):
+                parts = self.parts.for_actor() if i else self.parts
+                algorithm = job.build_policy(parts, None if i else instance)
+                if i == 0:
+                    self.algorithm, self.policy_layers = algorithm, list(parts.layers)
+                    self.policy_variables = parts.store.weights
                 if weights is not None:
-                    _start_from({k: context.variables[k] for k in self.policy_variables}, weights)
-                agent = job.make_agent(context, policy)
-                env = stack.enter_context(contextlib.closing(source.batch(context.num_envs)))
-                seed = derive_seed(job.config.seed, replicas.worker, actor)
-                self.loops.append(Loop(agent, policy.state_size, env, context, seed))
-            self._pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor(len(self.loops)))
-            self._runs = [loop.compile() for loop in self.loops]
-            self._closing = stack.pop_all()
-        self._hosts = [loop.env for loop in self.loops if isinstance(loop.env, HostEnv)]
+                    _start_from(parts.store.weights, weights)
+                algorithm.build_learner()
+                seed = derive_seed(job.config.seed, replicas.worker, i)
+                self.actors.append(Actor(Loop(algorithm, parts, seed)))
+        self.loops = [actor.loop for actor in self.actors]
+        self.stepper = Stepper(self.loops[0])
         self.refresh()
 
     @property
     def steps(self) -> int:
-        return int(self.context.steps.numpy())
+        return int(self.parts.clock.steps.numpy())
 
     @property
     def updates(self) -> int:
-        return int(self.context.updates.numpy())
+        return int(self.parts.clock.updates.numpy())
 
     @property
     def variables(self) -> dict[str, Variable]:
         """By checkpoint name."""
-        found = {"steps": self.context.steps} | self.context.variables
-        for actor, loop in enumerate(self.loops[1:], 1):
-            own = {k: v for k, v in loop.context.variables.items() if not checkpoint.is_common(k)}
-            found |= {f"{name}@{actor}": variable for name, variable in own.items()}
+        found = {"steps": self.parts.clock.steps}
+        for i, actor in enumerate(self.actors):
+            parts = actor.loop.parts
+            own = parts.store.variables | actor.variables
+            own |= (
+                {f"replay/{k}": v for k, v in parts.replay.variables.items()}
+                if parts.replay
+                else {}
+            )
+            found |= (
+                {f"{k}@{i}": v for k, v in own.items() if not checkpoint.is_common(k)} if i else own
+            )
         return found
 
     @property
     def resumables(self) -> dict[str, Resumable]:
-        found: dict[str, Resumable] = {}
-        for actor, loop in enumerate(self.loops):
-            if loop.context.ring:
-                found[f"replay@{actor}"] = loop.context.ring
-            if isinstance(loop.env, HostEnv):
-                found[f"episodes@{actor}"] = loop.env
+        found: dict[str, Resumable] = {"unfinished_unroll": self.stepper}
+        for i, actor in enumerate(self.actors):
+            if actor.loop.parts.replay:
+                found[f"replay@{i}"] = actor.loop.parts.replay
+            found[f"episodes@{i}"] = actor
         return found
 
-    def rejoin_episodes(self) -> bool:
-        """After a restore: whether every env is where it was. If not, its episodes start anew."""
-        exact = True
-        for loop in self.loops:
-            if isinstance(loop.env, HostEnv) and not loop.env.rejoin(loop.current[0]):
-                loop.cut_episodes()
-                exact = False
-        return exact
+    def has_envs_of(self, tensors: Mapping[str, Array]) -> bool:
+        """Whether a checkpoint is of as many actors and envs."""
+        states = [x for name, x in tensors.items() if name.partition("@")[0] == "local/state"]
+        return [len(state) for state in states] == [self.parts.num_envs] * len(self.actors)
+
+    def restore_env_variables(self, tensors: Mapping[str, Array]) -> None:
+        for i, actor in enumerate(self.actors):
+            named = ((*name.partition("@")[::2], x) for name, x in tensors.items())
+            actor.restore_variables(
+                {
+                    name.removeprefix(ENV_VARIABLES): x
+                    for name, owner, x in named
+                    if name.startswith(ENV_VARIABLES) and int(owner or 0) == i
+                }
+            )
 
     def refresh(self) -> None:
         for loop in self.loops:
-            for optimizer in loop.context.optimizers:
+            for optimizer in loop.parts.optimizers:
                 optimizer.refresh()
 
-    def advance(self, unrolls: int, until: int, impatient: Callable[[], bool]) -> None:
-        """Trains for a while. Once `impatient()`, the unroll being collected is given up.
-
-        Python handles signals only in its main thread, so that one waits while others work.
-        """
-        arguments = tf.constant(unrolls, tf.int64), tf.constant(until, tf.int64)
-        try:
-            if self._config.eager and len(self._runs) == 1:
-                self._runs[0](*arguments)
-            else:
-                running = [self._pool.submit(run, *arguments) for run in self._runs]
-                while concurrent.futures.wait(running, timeout=0.25).not_done:
-                    for host in self._hosts:
-                        host.aborting = impatient()
-                for future in running:
-                    future.result()
-        except (tf.errors.OpError, TrainingError, Aborted):
-            self._raise_env_failure()
-        if len(self._runs) > 1:
+    def adopt(self) -> None:
+        """Hands to all actors the first one's weights, which Python code may have changed."""
+        if len(self.actors) > 1:
+            for optimizer in self.parts.optimizers:
+                optimizer.adopt()
             self.refresh()
-        self._check_numbers()
+
+    @contextlib.contextmanager
+    def connected(self, source: EnvSource) -> Iterator[None]:
+        """In here `advance` works. The envs are made and the loop traced only the first time."""
+        self.actors[0].astray |= self.stepper.leave()
+        exact = True
+        for actor in self.actors:
+            if actor.env:
+                exact &= actor.resume()
+            else:
+                with process.building(self._config.seed):
+                    exact &= actor.connect(source, self._closing)
+        if not exact:
+            log.warning("The envs cannot be put back where they were, so new episodes start.")
+        try:
+            with concurrent.futures.ThreadPoolExecutor(len(self.actors)) as self._pool:
+                yield
+        finally:
+            for actor in self.actors:
+                actor.pause()
+
+    def advance(self, unrolls: int, until: int, impatient: Callable[[], bool]) -> None:
+        """Trains for a while. Once `impatient()`, the unroll being collected is given up."""
+        arguments = tf.constant(unrolls, tf.int64), tf.constant(until, tf.int64)
+        self.adopt()
+        for actor in self.actors:
+            actor.give_up_when(impatient)
+        try:
+            with exact_arithmetic():
+                self._run(*arguments)
+        except BaseException as error:
+            for actor in self.actors:
+                actor.astray = True
+                actor.give_up_when(lambda: True)
+            if not isinstance(error, tf.errors.OpError | TrainingError | Aborted):
+                raise
+            self._raise_env_failure()
+        if len(self.actors) > 1:
+            self.refresh()
+        self.check_numbers()
+
+    def _run(self, *arguments: Tensor) -> None:
+        if len(self.actors) == 1 and (self.loops[0].inline or self._config.eager):
+            self.actors[0].run(*arguments)
+            return
+        # Python handles signals only in its main thread, so that one waits while others work.
+        running = [self._pool.submit(actor.run, *arguments) for actor in self.actors]
+        while concurrent.futures.wait(running, timeout=0.25).not_done:
+            pass
+        for future in running:
+            future.result()
 
     def _raise_env_failure(self) -> None:
-        failure = next((host.failure for host in self._hosts if host.failure), None)
+        failure = next((a.env.failure for a in self.actors if a.env and a.env.failure), None)
         if failure is None:
             raise
         if isinstance(failure, UsageError):
             raise failure from None
         if not isinstance(failure, Aborted):
-            self._check_numbers()  # An env that is handed NaN actions is not the one at fault.
+            self.check_numbers()  # An env that is handed NaN actions is not the one at fault.
             message = f"{self._config.env} stopped the run after step {self.steps:,}: {failure}"
             raise TrainingError(message) from failure.__cause__
 
-    def _check_numbers(self) -> None:
-        for loop in self.loops:
-            step, env = loop.fault.numpy()
+    def check_numbers(self) -> None:
+        for actor in self.actors:
+            step, env = actor.loop.fault.numpy()
             if step >= 0:
+                actor.astray = True
                 raise TrainingError(
                     f"{self._config.env} stopped the run near step {step:,}: env {env} gave a NaN "
                     "or infinite reward or observation."
                 )
         for name, value in self.metrics().items():
             if name.startswith(("loss/", "train/")) and not math.isfinite(value):
-                raise TrainingError(
+                self.drain_metrics()  # Or they would outlive weights that are then put right.
+                raise Diverged(
                     f"Training on {self._config.env} diverged by step {self.steps:,}: {name} is "
                     f"{value}. Lower --learning_rate, or try --normalize_returns and "
                     "--normalize_observations in a new run."
@@ -163,28 +222,24 @@ class Learner:
 
     def metrics(self) -> dict[str, float]:
         """Means since the last `drain_metrics`."""
-        tallies: dict[str, tuple[float, float]] = {}
-        for loop in self.loops:
-            for name, (total, count) in loop.context.metrics.peek().items():
-                before = tallies.get(name, (0.0, 0.0))
-                tallies[name] = before[0] + total, before[1] + count
+        tallies = merged(item for loop in self.loops for item in loop.parts.metrics.peek().items())
         return {name: total / count for name, (total, count) in tallies.items()}
 
     def drain_metrics(self) -> dict[str, float]:
         means = self.metrics()
-        infos = [loop.env.drain_info() for loop in self.loops]
+        infos = [self.stepper.drain_info(), *(a.env.drain_info() for a in self.actors if a.env)]
         for name in sorted(set().union(*infos)):
             seen = [info[name] for info in infos if name in info]
             means[f"info/{name}"] = sum(seen) / len(seen)
         for loop in self.loops:
-            loop.context.metrics.clear()
+            loop.parts.metrics.clear()
         return means
 
-    def pictures(self) -> dict[str, Any]:
-        draw = getattr(self.loops[0].agent, "pictures", None)
-        return draw(*self.loops[0].current) if draw else {}
+    def summaries(self) -> dict[str, Any]:
+        return self.algorithm.summaries(*self.loops[0].current)
 
     def close(self) -> None:
-        for host in self._hosts:
-            host.aborting = True
+        """Closes the envs that it made. It keeps their state, and can be connected again."""
+        for actor in self.actors:
+            actor.disconnect()
         self._closing.close()

@@ -5,18 +5,32 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Agent, Env, Key, Packed, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
+from tfagents_lite.core.types import (
+    Decision,
+    Env,
+    Packed,
+    Step,
+    Tensor,
+    Unroll,
+)
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.parts import Parts
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import allow_fusing, fuse, loop, scan, take, tree_map
+from tfagents_lite.ops.control import allow_jit, jit, scan, take, tree_map, while_loop
+from tfagents_lite.ops.execution import exact_arithmetic, executor
 
 
 def _assign(variables: Any, values: Any) -> None:
     tree_map(lambda variable, value: variable.assign(value, read_value=False), variables, values)
 
 
-class _Arrival(NamedTuple):
+class Arrival(NamedTuple):
+    """A step, with the action that led to it and the state on entering it."""
+
     step: Packed
     action: Tensor
     state: Tensor
@@ -26,130 +40,171 @@ class _Arrival(NamedTuple):
 
 
 class Loop:
-    """Joins one agent to one batch of envs. Everything it carries between calls is a variable.
+    """Joins one algorithm to a batch of envs. Everything it carries between calls is a variable.
 
     XLA takes as much as it can at once. From the largest program to the smallest, that is the
     whole loop, collecting and learning apart, or only acting and the optimizer's arithmetic.
     """
 
-    def __init__(
-        self, agent: Agent, state_size: int, env: Env, context: Context, seed: int
-    ) -> None:
-        self.agent, self.env, self.context = agent, env, context
-        size = context.num_envs
-        first = env.reset(seed)._replace(action=context.spaces.actions.zeros(size))
-        observation = {k: context.variable(f"step/{k}", x) for k, x in first.observation.items()}
-        rest = (context.variable(f"step/{k}", getattr(first, k)) for k in Step._fields[1:])
-        self._step = Step(observation, *rest)
-        self._state = context.variable("state", tf.zeros([size, state_size]))
-        self._key = context.variable("key", keys.fork(keys.new(seed), 2))
-        self._episode = context.variable("episode", tf.zeros([2, size]))  # Return and length.
+    def __init__(self, algorithm: Algorithm, parts: Parts, seed: int) -> None:
+        self.algorithm, self.parts, self.seed = algorithm, parts, seed
+        size, add = parts.num_envs, parts.add_variable
+        # Until it starts, it stands at a step that no env gives: first, last and terminal at once.
+        yes = tf.ones([size], tf.bool)
+        blank = Step({}, tf.zeros([size]), yes, yes, yes, parts.spaces.actions.zeros(size))
+        observation = {k: add(f"step/{k}", x) for k, x in parts.spaces.zeros(size).items()}
+        self._step = Step(
+            observation, *(add(f"step/{k}", getattr(blank, k)) for k in Step._fields[1:])
+        )
+        self._state = add("state", tf.zeros([size, algorithm.state_size]))
+        self._key = add("key", keys.fold_in(keys.key(seed), 2))
+        self._episode = add("episode", tf.zeros([2, size]))  # Return and length.
         self.fault = tf.Variable([-1, -1], dtype=tf.int64)  # Step and env of a non-finite value.
-        context.keep("local/env", env.variables)
 
-        self._fuse_acting = getattr(agent, "ACTS_IN_XLA", True) or context.xla_gradients
-        ring, single = context.ring, context.replicas.strategy is None and context.actors == 1
-        self._fuse_learning = single and context.xla_gradients and not (ring and ring.on_host)
+        alone, on_host = (
+            parts.replicas.strategy is None,
+            bool(parts.replay and parts.replay.on_host),
+        )
+        self.inline = alone and not tf.config.list_logical_devices("GPU")
+        self.jit_acting = algorithm.acts_in_xla or parts.xla_gradients
+        self.jit_learning = (
+            alone and parts.config.actor_count == 1 and parts.xla_gradients and not on_host
+        )
 
     @property
     def current(self) -> tuple[Step, Tensor]:
         return tree_map(tf.convert_to_tensor, (self._step, self._state))
 
+    @property
+    def started(self) -> bool:
+        return not np.all(self._step.first & self._step.terminal)
+
+    def start(self, step: Step) -> None:
+        _assign(self._step[:-1], step[:-1])
+
     def cut_episodes(self) -> None:
         """Ends the running episodes as a time limit would, without logging them."""
         self._step.last.assign(tf.ones_like(self._step.last))
         self._episode.assign(tf.zeros_like(self._episode))
-        if self.context.ring:
-            self.context.ring.cut_episodes()
+        self.fault.assign([-1, -1])
+        if self.parts.replay:
+            self.parts.replay.cut_episodes()
 
-    def compile(self) -> Callable[[Tensor, Tensor], Any]:
-        """Traces `run`, once and for all."""
-        config = self.context.config
+    def trace(self, function: Callable[..., Any], *specs: Any, whole: bool = False) -> Any:
+        """`function`, traced once and for all. If `whole`, XLA takes all of it."""
+        config = self.parts.config
         if config.eager:
-            return self.run
+            return function
+        if whole and config.compile != "graph":
+            return tf.function(function, autograph=False, jit_compile=True).get_concrete_function(
+                *specs
+            )
 
+        def in_parts(*arguments: Tensor) -> Any:
+            with allow_jit(config.compile != "graph"):
+                return function(*arguments)
+
+        with exact_arithmetic(), executor(self.inline):
+            traced = tf.function(in_parts, autograph=False).get_concrete_function(*specs)
+
+        def call(*arguments: Tensor) -> Any:
+            with executor(self.inline):
+                return traced(*arguments)
+
+        return call
+
+    def compile(self, env: Env) -> Callable[[Tensor, Tensor], Any]:
         def run(unrolls: Tensor, until: Tensor) -> None:
-            with allow_fusing(config.compile != "graph"):
-                fuse(lambda: self.run(unrolls, until), self._fuse_learning and self.env.compiled)
+            jit(lambda: self.run(env, unrolls, until), self.jit_learning and env.compiled)
 
-        count = tf.TensorSpec([], tf.int64)
-        return tf.function(run, autograph=False).get_concrete_function(count, count)
+        return self.trace(run, *[tf.TensorSpec([], tf.int64)] * 2)
 
-    def run(self, unrolls: Tensor, until: Tensor) -> None:
+    def run(self, env: Env, unrolls: Tensor, until: Tensor) -> None:
         """Runs so many unrolls, or fewer if the step counter reaches `until`.
 
         It also returns after the first update, since unrolls then become much slower.
         """
-        context = self.context
-        learning = context.updates > 0
+        clock = self.parts.clock
+        learning = clock.updates > 0
 
         def once(i: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-            if self.env.compiled:
-                collected = fuse(lambda: self.collect()(), self._fuse_acting)
+            if env.compiled:
+                collected = jit(lambda: self.collect(env)(), self.jit_acting)
             else:
-                assemble = self.collect()
+                assemble = self.collect(env)
 
             def learn() -> Tensor:
-                self._learn(collected if self.env.compiled else assemble())
-                going = (context.steps < until) & ((context.updates > 0) == learning)
-                return going & (self.fault[0] < 0) if self.env.compiled else going
+                self.learn(collected if env.compiled else assemble(), unchecked=env.compiled)
+                going = (clock.steps < until) & ((clock.updates > 0) == learning)
+                return going & (self.fault[0] < 0) if env.compiled else going
 
-            return i + 1, fuse(learn, self._fuse_learning)
+            return i + 1, jit(learn, self.jit_learning)
 
-        loop(
+        while_loop(
             lambda i, going: going & (i < unrolls),
             once,
             (tf.constant(0, tf.int64), tf.constant(True)),
         )
 
-    def collect(self) -> Callable[[], Unroll]:
+    def decide(self, step: Step, state: Tensor, t: Any) -> tuple[Decision, Tensor]:
+        """The decision in row `t` of an unroll, and its action in the env's units."""
+        decision = self.algorithm.explore(step, state, keys.fold_in(self._key.value(), t + 2))
+        for name, made, kept in (
+            ("action", decision.action, step.action),
+            ("state", decision.state, state),
+        ):
+            if (made.dtype, made.shape) != (kept.dtype, kept.shape):
+                raise UsageError(
+                    f"A Decision's {name} must be {kept.dtype.name} {list(kept.shape)} here, not "
+                    f"{made.dtype.name} {list(made.shape)}."
+                )
+        return decision, self.parts.spaces.actions.to_env(decision.action)
+
+    def collect(self, env: Env) -> Callable[[], Unroll]:
         """Steps the envs, and returns a function that puts the unroll together.
 
         Around a Python env every op costs microseconds, so all that can wait is left to that
         function, which XLA may then compile along with learning.
         """
-        actions, length = self.context.spaces.actions, self.context.config.unroll_length
+        length = self.parts.config.unroll_length
 
-        def move(carry: _Arrival | None, t: Any) -> Any:
-            def decide() -> Any:
-                key = keys.fork(self._key.value(), t + 2)
-                decision = self.agent.act(*(carry.unpacked() if carry else self.current), key)
-                return decision, actions.to_env(decision.action)
-
-            decision, action = fuse(decide, self._fuse_acting)
-            step = fuse(lambda: self.env.packed_step(action), self.env.compiled)
-            arrival = _Arrival(step, decision.action, decision.state)
+        def move(carry: Arrival | None, t: Any) -> Any:
+            decision, action = jit(
+                lambda: self.decide(*(carry.unpacked() if carry else self.current), t),
+                self.jit_acting,
+            )
+            step = jit(lambda: env.packed_step(action), env.compiled)
+            arrival = Arrival(step, decision.action, decision.state)
             return arrival, (arrival, decision.outputs)
 
         if length == 1:
             _, rows = move(None, 0)
         else:
             step, state = self.current
-            _, rows = scan(move, _Arrival(step.packed(), step.action, state), length)
+            _, rows = scan(move, Arrival(step.packed(), step.action, state), length)
+        return lambda: self.assemble(*(take(rows, None) if length == 1 else rows))
 
-        def assemble() -> Unroll:
-            arrivals, outputs = take(rows, None) if length == 1 else rows
-            steps, states = tree_map(
-                lambda x, xs: tf.concat([x[None], xs], 0), self.current, arrivals.unpacked()
-            )
-            return Unroll(steps, outputs, states)
+    def assemble(self, arrivals: Arrival, outputs: dict[str, Tensor]) -> Unroll:
+        """From the [T, B] arrivals that followed the current step."""
+        steps, states = tree_map(
+            lambda x, xs: tf.concat([x[None], xs], 0), self.current, arrivals.unpacked()
+        )
+        return Unroll(steps, outputs, states)
 
-        return assemble
-
-    def _learn(self, unroll: Unroll) -> None:
-        context, total = self.context, self.context.replicas.total
-        key: Key = self._key.value()
-        context.learn(unroll, lambda: self.agent.learn(unroll, keys.fork(key, 1)))
+    def learn(self, unroll: Unroll, unchecked: bool = False) -> None:
+        """Learns from an unroll, counts it, and moves on to its last step."""
+        parts, key = self.parts, self._key.value()
+        parts.update_around(unroll, lambda: self.algorithm.learn(unroll, keys.fold_in(key, 1)))
 
         def account() -> Tensor:
             _assign((self._step, self._state), take((unroll.steps, unroll.states), -1))
-            self._key.assign(keys.fork(key, 0))
+            self._key.assign(keys.fold_in(key, 0))
             self._count_episodes(unroll)
-            if self.env.compiled:
+            if unchecked:
                 self._look_for_faults(unroll)
             return tf.reduce_sum(tf.cast(unroll.valid, tf.int64))
 
-        context.steps.assign_add(total(fuse(account)))
+        parts.clock.steps.assign_add(parts.replicas.total(jit(account)))
 
     def _count_episodes(self, unroll: Unroll) -> None:
         ends = tf.cast(unroll.steps.last[1:], tf.float32)
@@ -162,7 +217,7 @@ class Loop:
         self._episode.assign(self._episode - finished + still_open)
         returns, lengths = tf.unstack(tf.reduce_sum(finished + closed, 1))
         sums = {"episode/return": returns, "episode/length": lengths}
-        self.context.metrics.add(sums, tf.reduce_sum(ends))
+        self.parts.metrics.add(sums, tf.reduce_sum(ends))
 
     def _look_for_faults(self, unroll: Unroll) -> None:
         """The Gymnasium adapter checks its own values; a compiled env's are checked here."""
@@ -174,5 +229,5 @@ class Loop:
         size = bad.shape.num_elements()
         places = tf.reshape(tf.range(size, dtype=tf.int64), bad.shape)
         first = tf.reduce_min(tf.where(bad, places, tf.constant(size, tf.int64)))
-        found = tf.stack([self.context.steps + first + 1, first % bad.shape[1]])
+        found = tf.stack([self.parts.clock.steps + first + 1, first % bad.shape[1]])
         self.fault.assign(tf.where(first < size, found, self.fault))

@@ -9,49 +9,56 @@ import numpy as np
 
 from tfagents_lite.core.errors import log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array, Step, Unroll
+from tfagents_lite.core.types import Array, Unroll
 from tfagents_lite.datasets import episodes
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.ops.control import take, tree_map
+from tfagents_lite.replay import ReplayBuffer
 
-_CHUNK = 512  # Steps that go to the ring at a time.
+_CHUNK = 512  # Steps that go to the replay at a time.
 
 
-def _columns(count: int, envs: int, room: int) -> Array:
-    """Deals a stream of `count` steps out to `envs` columns of at most `room` rows, keeping the
+def _columns(count: int, envs: int, capacity: int) -> Array:
+    """Deals a stream of `count` steps out to `envs` columns of at most `capacity` rows, keeping the
     newest. Neighbours share one step, so that no transition is lost. -1 is padding."""
-    moves = min(-(-(count - 1) // envs), room - 1)
+    moves = min(-(-(count - 1) // envs), capacity - 1)
     starts = count - 1 - moves * np.arange(envs, 0, -1)
     return np.maximum(starts + np.arange(moves + 1)[:, None], -1)
 
 
+def _blank_extras(replay: ReplayBuffer, rows: int) -> dict[str, Array]:
+    return {name: tf.zeros([rows, replay.envs, width]) for name, width in replay.extras.items()}
+
+
 def prefill(learner: Learner, path: str) -> None:
-    spaces = learner.context.spaces
+    spaces = learner.parts.spaces
     logged = episodes.read(Path(path), spaces)
     actions = spaces.actions.from_env(tf.constant(logged.steps.action)).numpy()
     stream, kept = logged.steps._replace(action=actions), 0
     for loop in learner.loops:
-        context, (current, _) = loop.context, loop.current
-        ring = context.ring
-        assert ring is not None
-        index = _columns(len(actions), ring.envs, ring.rows - 1)
+        parts, (current, _) = loop.parts, loop.current
+        replay = parts.replay
+        assert replay is not None
+        index = _columns(len(actions), replay.envs, replay.rows - 1)
         first, last = stream.first[index] | (index < 0), stream.last[index] | (index < 0)
         first[0] = last[-1] = True
         kept += int((~last).sum())
-        for start in range(0, len(index), rows := max(1, min(_CHUNK // ring.envs, ring.rows // 2))):
+        for start in range(
+            0, len(index), rows := max(1, min(_CHUNK // replay.envs, replay.rows // 2))
+        ):
             # An unroll begins with the row before those that it adds.
             here = np.arange(start - 1, min(start + rows, len(index)))
             steps = take(stream, index[here])._replace(first=first[here], last=last[here])
             unroll = Unroll(tree_map(tf.constant, steps), {}, ())
-            extras = (
-                {} if logged.behaviour is None else {"behaviour": logged.behaviour[index[here[1:]]]}
-            )
-            added: Step = take(unroll.steps, slice(1, None))
-            context.learn(unroll, functools.partial(ring.add, added, extras))
-        ring.add(take(current._replace(first=tf.ones_like(current.first)), None), {})
+            added, extras = unroll.after, _blank_extras(replay, len(here) - 1)
+            if logged.behaviour is not None and "behaviour" in extras:
+                extras["behaviour"] = logged.behaviour[index[here[1:]]]
+            parts.update_around(unroll, functools.partial(replay.add, added, extras))
+        restart = take(current._replace(first=tf.ones_like(current.first)), None)
+        replay.add(restart, _blank_extras(replay, 1))
     total = int((~stream.last).sum()) * len(learner.loops)
     log.info("Replay starts with %s steps from %s.", f"{kept // len(learner.loops):,}", path)
     if kept < total:
         log.warning("The earlier steps of %s do not fit. Raise --replay_capacity.", path)
-    if logged.behaviour is None and ring and ring.keeps("behaviour"):
+    if logged.behaviour is None and replay and "behaviour" in replay.extras:
         log.warning("%s has no probabilities, so the current policy's stand in for them.", path)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfagents_lite.core.config import ReplayConfig
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.distribute.strategies import chiefs_number, everyone
@@ -19,22 +20,33 @@ KEPT = 2  # The newest, and one to fall back on.
 
 
 class Saver:
-    """Each worker keeps whole checkpoints of its own, so they need no shared disk."""
+    """Each worker keeps whole checkpoints of its own, so they need no shared disk.
 
-    def __init__(self, folder: RunFolder, learner: Learner) -> None:
-        self._folder, self._learner = folder, learner
-        self._replicas = replicas = learner.context.replicas
+    Args:
+        read_only: Whether `restore` leaves damaged and later checkpoints where they are.
+    """
+
+    def __init__(self, folder: RunFolder, learner: Learner, read_only: bool = False) -> None:
+        self._folder, self._learner, self._read_only = folder, learner, read_only
+        self._replicas = replicas = learner.parts.replicas
         self._root = folder.checkpoints / ("" if replicas.chief else f"worker-{replicas.worker}")
 
-    def save(self, state: Mapping[str, Any]) -> None:
+    def steps(self) -> list[int]:
+        """Those of the checkpoints, newest first."""
+        return list(checkpoint.listed(self._root, "step"))
+
+    def save(self, state: Mapping[str, Any], only: bool = False) -> None:
+        """With `only`, every other checkpoint goes."""
         learner = self._learner
         variables, resumables = learner.variables, learner.resumables
-        if not getattr(learner.context.config, "checkpoint_replay", True):
+        config = learner.parts.config
+        if isinstance(config, ReplayConfig) and not config.checkpoint_replay:
             variables, resumables = _without_replay(variables), _without_replay(resumables)
         state = {**state, "step": learner.steps, "workers": self._replicas.workers}
         checkpoint.write(self._root / f"step-{learner.steps}", state, variables, resumables)
         everyone(self._replicas, True)  # Nothing is deleted until all have the new one.
-        for path in list(checkpoint.listed(self._root, "step").values())[KEPT:]:
+        others = [p for n, p in checkpoint.listed(self._root, "step").items() if n != learner.steps]
+        for path in others if only else others[KEPT - 1 :]:
             checkpoint.remove(path)
 
     def save_best(self, mean_return: float) -> None:
@@ -68,6 +80,13 @@ class Saver:
             saved_workers = chiefs_number(replicas, contents.state["workers"] if contents else 0)
             if saved_workers != replicas.workers:
                 break
+            if (
+                replicas.workers == 1
+                and contents
+                and not self._learner.has_envs_of(contents.tensors)
+            ):
+                self._set_aside(found, step, damaged)
+                return self._restore_common(contents, "The number of envs is not the saved one.")
             if everyone(replicas, contents is not None) and everyone(
                 replicas, self._read_arrays(found[step], contents, damaged)
             ):
@@ -77,7 +96,9 @@ class Saver:
                 return contents.state
         if fallback and replicas.workers + chiefs_number(replicas, _workers(fallback[1])) > 2:
             self._set_aside(found, fallback[0], damaged)
-            return self._restore_common(fallback[1])
+            return self._restore_common(
+                fallback[1], f"The workers are not the {_workers(fallback[1])} that saved this run."
+            )
         if chiefs_number(replicas, bool(steps) or self._folder.summary.exists()):
             raise UsageError(
                 f"No checkpoint in {self._folder.checkpoints} can be read. Restore one from a "
@@ -107,24 +128,23 @@ class Saver:
     def _restore_variables(self, contents: checkpoint.Contents) -> None:
         learner = self._learner
         variables = learner.variables
-        if learner.context.ring and "replay@0" not in contents.state["arrays"]:
+        if learner.parts.replay and "replay@0" not in contents.state["arrays"]:
             log.warning("Replay was left out of the checkpoint, so it fills up again.")
             variables = _without_replay(variables)
         checkpoint.assign(variables, contents.tensors)
         learner.refresh()
-        if not learner.rejoin_episodes():
-            log.warning("The envs cannot be put back where they were, so new episodes start.")
+        learner.restore_env_variables(contents.tensors)
 
-    def _restore_common(self, contents: checkpoint.Contents | None) -> dict[str, Any]:
+    def _restore_common(self, contents: checkpoint.Contents | None, why: str) -> dict[str, Any]:
         if self._replicas.chief:
             assert contents is not None
             common = {k: v for k, v in self._learner.variables.items() if checkpoint.is_common(k)}
             checkpoint.assign(common, contents.tensors)
+            self._learner.refresh()
             log.warning(
-                "The workers are not the %d that saved this run. Weights, optimizer and schedules "
-                "carry on; episodes, replay and random streams start afresh.",
-                contents.state["workers"],
-            )
+                "%s Weights, optimizer and schedules carry on; episodes, replay and random streams "
+                "start afresh.", why,
+            )  # fmt: skip
         self.broadcast()
         return contents.state if contents and self._replicas.chief else {}
 
@@ -140,7 +160,7 @@ class Saver:
 
     def _set_aside(self, found: Mapping[int, Path], step: int, damaged: list[Path]) -> None:
         """Clears the way past `step`. What is damaged is kept, for whoever wants to look."""
-        for later, path in found.items():
+        for later, path in () if self._read_only else found.items():
             if path in damaged:
                 path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
             elif later > step:

@@ -1,4 +1,4 @@
-"""A run from start to export: between calls of the loop it logs, evaluates and saves."""
+"""Training from start to export: between calls of the loop it logs, evaluates and saves."""
 
 from __future__ import annotations
 
@@ -6,147 +6,179 @@ import contextlib
 import dataclasses
 import signal
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any
 
-from tfagents_lite.core.config import PrefillConfig
-from tfagents_lite.core.errors import Aborted, TrainingError, log
+from tfagents_lite.core import process
+from tfagents_lite.core.config import Config, PrefillConfig
+from tfagents_lite.core.errors import Aborted, TrainingError, UsageError, log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array
+from tfagents_lite.core.types import (
+    Array,
+    Progress,
+)
 from tfagents_lite.distribute import strategies
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.distribute.strategies import anyone, chiefs_number
+from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.evaluation import Evaluator
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.engine.pace import Pace
 from tfagents_lite.engine.prefill import prefill
+from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.saver import Saver
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.monitoring.progress import Progress
-from tfagents_lite.monitoring.summaries import Summaries
+from tfagents_lite.networks import parameter_count
 from tfagents_lite.ops.keys import derive_seed
-from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.serving import saved_model as export
-from tfagents_lite.serving.signatures import Served
+from tfagents_lite.serving.signatures import ServingPolicy
 
 SECONDS_BETWEEN_PICTURES = 60
 ANIMATION_FRAMES = 150
 PROFILED_UNROLLS = 3
 
 
-def train(
-    job: Job,
-    source: EnvSource,
-    weights: Mapping[str, Array] | None = None,
-    until: int | None = None,
-) -> Generator[Progress, None, None]:
-    """Trains up to step `until`, by default the total. Closing the generator ends the run there."""
-    folder = RunFolder(job.config.logdir)
-    with contextlib.ExitStack() as stack:
-        if strategies.place(job.config)[0] == 0:
-            stack.enter_context(folder.claimed())
-        config = dataclasses.replace(job.config, threads=strategies.prepare_process(job.config))
-        running, wanted = config.threads or 0, job.config.threads or 0
-        if running < wanted or (running != wanted and folder.config.exists()):
-            log.warning(
-                "TensorFlow already runs with %d threads per op; using %d needs a new process.",
-                running,
-                wanted,
-            )
-        replicas = strategies.make_replicas(config)
-        job = dataclasses.replace(job, config=strategies.agreed(config, replicas))
-        stop = stack.enter_context(StopRequest())  # After the strategy, which takes SIGTERM.
-        if replicas.chief:
-            source.announce()
-        learner = stack.enter_context(contextlib.closing(Learner(job, source, replicas, weights)))
-        with _disk_errors(folder):
-            trainer = _Trainer(job, source, folder, learner, stop, stack)
-            with contextlib.suppress(GeneratorExit):
-                yield from trainer.run(config.total_steps if until is None else until)
-            trainer.finish()
-        anyone(replicas, False)  # A worker that left before the chief's export would count as lost.
+def prepare(job: Job) -> tuple[Job, Replicas]:
+    """Sets up threads and the strategy. The job that it returns has the settings in force."""
+    threads = process.use_threads(job.config.threads, strategies.local_devices(job.config))
+    config = dataclasses.replace(job.config, threads=threads)
+    replicas = strategies.make_replicas(config)
+    return dataclasses.replace(job, config=strategies.agreed(config, replicas)), replicas
 
 
-@contextlib.contextmanager
-def _disk_errors(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, tf.errors.OpError) as error:
-        if not isinstance(error, OSError) and str(folder.path) not in str(error):
-            raise
-        cause = str(error).rpartition("; ")[2].partition(" [Op:")[0][-200:]
-        raise TrainingError(
-            f"Cannot write to {folder.path} ({cause}). Earlier checkpoints are intact: "
-            "make room, then run the same command to resume."
-        ) from None
+class Trainer:
+    """One learner, with its schedule of logs, evaluations and checkpoints, and any run folder.
 
+    Args:
+        folder: Where it writes, and resumes from.
+        origin: A run that it carries on from, and leaves as it is.
 
-class _Trainer:
+    Attributes:
+        extra_state: Saved with each checkpoint for whoever drives the trainer.
+    """
+
     def __init__(
         self,
         job: Job,
-        source: EnvSource,
-        folder: RunFolder,
-        learner: Learner,
-        stop: StopRequest,
-        stack: contextlib.ExitStack,
+        replicas: Replicas,
+        folder: RunFolder | None,
+        weights: Mapping[str, Array] | None = None,
+        instance: Algorithm | None = None,
+        origin: RunFolder | None = None,
     ) -> None:
-        self._job, self._config, self._source = job, job.config, source
-        self._folder, self._learner, self._stop, self._stack = folder, learner, stop, stack
-        self._replicas = learner.context.replicas
-        self._saver, self._pace = Saver(folder, learner), Pace()
-        self._served = Served(learner.policy, learner.context)
+        self.job, self._replicas, self._stop = job, replicas, StopRequest()
+        self.learner = learner = Learner(job, replicas, weights, instance)
+        if learner.parts.torsos and replicas.chief:
+            actions = job.spaces.actions
+            learner.parts.torsos.announce(0 if job.spaces.players else parameter_count(actions))
+        self.recorder = Recorder(folder, learner) if folder else None
+        self.wrappers: Sequence[str] = []
+        self._pace, self._profile_due = Pace(), job.config.profile
         self._evaluator: Evaluator | None = None
         self._latest: dict[str, float] = {}
-        self._profile_due = self._config.profile
+        self._best_step = self._next_due = 0
+        self._best: float | None = None
+        restored = Saver(origin, learner, read_only=True).restore() if origin else None
+        if self.recorder and not origin:
+            with self.recorder.claimed():
+                restored = self.recorder.restore()
+                self._best_step, self._best = self.recorder.saver.best()
+        if (
+            restored is None
+            and replicas.chief
+            and (origin or "network" in job.keras_objects.stored)
+        ):
+            raise UsageError(f"{(origin or folder).path} has no checkpoint. Start the run again.")  # type: ignore[union-attr]
+        state = restored or {}
+        self.extra_state: dict[str, Any] = state.get("extra", {})
+        self._logged = state.get("logged", learner.steps)
+        self._saved = -1 if restored is None or origin else learner.steps
+        self._evaluated = int(chiefs_number(replicas, state.get("evaluated", -1)))
+        self._seconds, self._since = state.get("seconds", 0.0), time.monotonic()
+        self._pictured, self._resuming = time.monotonic(), self._saved > 0
+        # A rate that a callback set holds until the options ask for another.
+        option, by_hand = state.get("learning_rate", (None, None))
+        if by_hand is not None and option == job.config.learning_rate:
+            self.set_learning_rate(by_hand)
 
-        restored = self._saver.restore()
-        state, ring = restored or {}, learner.context.ring
-        empty = ring is not None and ring.written == 0
-        if isinstance(self._config, PrefillConfig) and self._config.prefill and empty:
-            prefill(learner, self._config.prefill)
-        self._resumed_from, self._logged = learner.steps, state.get("logged", learner.steps)
-        self._saved = -1 if restored is None else learner.steps
-        self._evaluated = int(chiefs_number(self._replicas, state.get("evaluated", -1)))
-        self._pictured = time.monotonic()
-        self._started = time.monotonic() - state.get("seconds", 0.0)
-        self._best_step, self._best = self._saver.best()
-        self._summaries = None
-        complete = learner.steps >= self._config.total_steps or self._good_enough()
-        if self._replicas.chief and complete and self._already_finished():
+    def set_learning_rate(self, rate: float) -> None:
+        for rule in self.learner.parts.optimizer_factory.followers:
+            rule.set_learning_rate(rate)
+
+    def state(self) -> dict[str, Any]:
+        """What a checkpoint holds beside the learner."""
+        rules = self.learner.parts.optimizer_factory.followers
+        rate = self.job.config.learning_rate, rules[0].rate_set_by_hand() if rules else None
+        counts = {"evaluated": self._evaluated, "logged": self._logged, "seconds": self._elapsed()}
+        return counts | {"learning_rate": rate, "extra": self.extra_state}
+
+    def _elapsed(self) -> float:
+        return round(self._seconds + time.monotonic() - self._since, 3)
+
+    def replan(self, config: Config) -> None:
+        """Changes options that the compiled loop does not depend on."""
+        old, self.job = self.job.config, dataclasses.replace(self.job, config=config)
+        self.learner.parts.clock.set_total_steps(config.total_steps)
+        if (old.eval_env, old.eval_env_kwargs) != (config.eval_env, config.eval_env_kwargs):
+            self._best = None
+
+    def write_to(self, folder: RunFolder) -> None:
+        self.recorder, self._saved, self._best = Recorder(folder, self.learner), -1, None
+
+    def _claimed(self) -> Any:
+        return self.recorder.claimed() if self.recorder else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def running(
+        self, until: int, source: EnvSource, eval_source: EnvSource | None, stop: StopRequest
+    ) -> Iterator[Generator[Progress, None, None]]:
+        """Gives a generator that trains up to step `until`. On leaving, the run is finished."""
+        self._stop, self._since, self.wrappers = stop, time.monotonic(), source.wrappers
+        self._eval_source = eval_source if self.job.config.eval_episodes else None
+        with self._claimed(), self.learner.connected(source):
+            try:
+                self._begin()
+                with contextlib.closing(self._run(until)) as reports:
+                    yield reports
+                self._finish()
+            finally:
+                self._seconds, self._since = self._elapsed(), time.monotonic()
+        anyone(self._replicas, False)  # A worker that left before the export would count as lost.
+
+    def _begin(self) -> None:
+        learner, config, recorder = self.learner, self.job.config, self.recorder
+        self.prefill()
+        self._resumed_from = learner.steps
+        if not recorder:
+            return
+        complete = learner.steps >= config.total_steps or self._good_enough()
+        if self._replicas.chief and complete and recorder.is_finished():
             log.warning(
                 "%s finished at step %s and stays as it is. A larger --total_steps continues it.",
-                folder.path,
+                recorder.folder.path,
                 f"{learner.steps:,}",
             )
-        elif self._replicas.chief:
-            self._summaries = self._open_logs(state.get("logs", {}))
-            if learner.steps:
-                log.info("Resuming %s from step %s.", folder.path, f"{learner.steps:,}")
-        if restored is None and self._config.checkpoint_every:
-            self._save()
+        else:
+            recorder.open_logs(self.job, self.wrappers)
+            if self._resuming and self._replicas.chief:
+                log.info("Resuming %s from step %s.", recorder.folder.path, f"{learner.steps:,}")
+        self._resuming = False
+        if self._saved < 0 and config.checkpoint_every:
+            self.save()
 
-    def _open_logs(self, sizes: Mapping[str, int]) -> Summaries:
-        folder = self._folder
-        folder.clear_partial_writes()
-        folder.rewind_logs(sizes)
-        settings = folder.write_config(
-            self._job, self._learner.context.resolved, self._source.wrappers
-        )
-        summaries = self._stack.enter_context(contextlib.closing(Summaries(folder)))
-        summaries.settings(self._learner.steps, settings)
-        if not sizes:
-            summaries.graph(next(iter(self._served.by_player().values())).concrete())
-        return summaries
+    def prefill(self) -> None:
+        config, replay = self.job.config, self.learner.parts.replay
+        if isinstance(config, PrefillConfig) and config.prefill and replay and replay.written == 0:
+            prefill(self.learner, config.prefill)
 
-    def run(self, total: int) -> Iterator[Progress]:
-        config, learner = self._config, self._learner
+    def _run(self, total: int) -> Generator[Progress, None, None]:
+        config, learner = self.job.config, self.learner
         periods = [
             config.log_every,
             config.checkpoint_every,
-            config.eval_episodes and config.eval_every,
+            self._eval_source and config.eval_every,
         ]
         if self._due(config.eval_every, self._evaluated) and (row := self._evaluate()):
             self._log(row)  # A signal cut this evaluation short.
@@ -159,11 +191,11 @@ class _Trainer:
             ended, row = learner.steps >= total, {}
             if self._due(config.eval_every, self._evaluated) or ended:
                 row = self._evaluate()
-            saving = self._due(config.checkpoint_every, self._saved)
+            saving = self._due(config.checkpoint_every, self._saved) and self.recorder
             if row or saving or ended or self._due(config.log_every, self._logged):
                 row = self._log(row)
             if saving:
-                self._save()
+                self.save()
             self._latest |= learner.metrics() | row
             returns = self._latest.get("episode/return"), self._latest.get("eval/return")
             try:
@@ -173,18 +205,42 @@ class _Trainer:
             except GeneratorExit:  # The other workers must hear of it.
                 leaving = True
 
+    def keep_up(self) -> int:
+        """Logs and saves what is due, after steps that were taken by hand. Returns their count."""
+        config, steps = self.job.config, self.learner.steps
+        if steps < self._next_due:
+            return steps
+        periods = config.log_every, config.checkpoint_every
+        self._next_due = min(((steps // p + 1) * p for p in periods if p), default=steps)
+        saving = self.recorder and self._due(config.checkpoint_every, self._saved)
+        if saving or self._due(config.log_every, self._logged):
+            self.learner.check_numbers()
+            with self.writing():
+                self._log({})
+                if saving:
+                    self.save()
+        return steps
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """For writing to the run's folder outside `running`."""
+        with self._claimed():
+            if self.recorder and not self.recorder.summaries:
+                self.recorder.open_logs(self.job, self.wrappers)
+            yield
+
     def _due(self, period: int | None, last: int) -> bool:
-        return self._learner.steps // period > max(last, 0) // period if period else False
+        return self.learner.steps // period > max(last, 0) // period if period else False
 
     def _good_enough(self) -> bool:
         """After a kill the best may be from past the checkpoint, and has to be reached again."""
-        target, best = self._config.stop_at_return, self._best
+        target, best = self.job.config.stop_at_return, self._best
         if target is None or best is None:
             return False
-        return best >= target and self._best_step <= self._learner.steps
+        return best >= target and self._best_step <= self.learner.steps
 
     def _advance(self, until: int) -> None:
-        learner, config = self._learner, self._config
+        learner, config = self.learner, self.job.config
         steps, learning = learner.steps, learner.updates > 0
         unrolls = int(chiefs_number(self._replicas, self._pace.unrolls))
         # Workers must all finish the unroll that they are in.
@@ -201,108 +257,125 @@ class _Trainer:
 
     def _profile(self, until: int, impatient: Callable[[], bool]) -> None:
         profiler, chief = tf.profiler.experimental, self._replicas.chief
-        with profiler.Profile(str(self._folder.path)) if chief else contextlib.nullcontext():
+        with profiler.Profile(self.job.config.logdir) if chief else contextlib.nullcontext():
             for number in range(PROFILED_UNROLLS):
-                if self._learner.steps < until:
+                if self.learner.steps < until:
                     with profiler.Trace("unroll", step_num=number, _r=1):
-                        self._learner.advance(1, until, impatient)
+                        self.learner.advance(1, until, impatient)
+
+    def _current_evaluator(self, source: EnvSource) -> Evaluator:
+        config, old = self.job.config, self._evaluator
+        if old and (old.source, old.episodes) == (source, config.eval_episodes):
+            return old
+        if old:
+            old.close()
+        served = ServingPolicy(self.learner.algorithm)
+        self._evaluator = Evaluator(
+            served, served.state_size, source, config.eval_episodes, config.eval_max_steps,
+            render=bool(self.recorder), inline=self.learner.loops[0].inline,
+        )  # fmt: skip
+        return self._evaluator
 
     def _evaluate(self) -> dict[str, float]:
         """Evaluates on the chief, and keeps the weights if none have done better."""
-        config, steps, row = self._config, self._learner.steps, {}
-        if config.eval_episodes and self._replicas.chief:
-            if self._evaluator is None:
-                served, episodes, cap = self._served, config.eval_episodes, config.eval_max_steps
-                self._evaluator = Evaluator(
-                    served, served.state_size, self._source, episodes, cap, render=True
-                )
-                self._stack.callback(self._evaluator.close)
-            try:
-                result = self._evaluator(derive_seed(config.seed, steps), stop=self._stop.made)
+        source, steps, row = self._replicas.chief and self._eval_source, self.learner.steps, {}
+        if source:
+            with contextlib.suppress(Aborted):
+                seed = derive_seed(self.job.config.seed, steps)
+                result = self._current_evaluator(source)(seed, stop=self._stop.made)
                 row = {"eval/return": result.mean_return, "eval/length": result.mean_length}
-            except Aborted:
-                pass
             if row and (self._best is None or result.mean_return >= self._best):
-                self._saver.save_best(result.mean_return)
+                if self.recorder:
+                    self.recorder.saver.save_best(result.mean_return)
                 self._best_step, self._best = steps, result.mean_return
-        if anyone(self._replicas, bool(config.eval_episodes and self._replicas.chief and not row)):
+        if anyone(self._replicas, bool(source and not row)):
             self._interrupt()
         self._evaluated = steps
         return row
 
+    def logged_names(self) -> list[str]:
+        """All that `running` may log, apart from what the env gives in `info`."""
+        evaluated = ["eval/return", "eval/length"] if self._eval_source else []
+        timed = ["updates", "seconds", "speed/steps_per_second"]
+        return [*self.learner.parts.metrics.names(), *evaluated, *timed]
+
     def _log(self, row: Mapping[str, float]) -> dict[str, float]:
-        learner = self._learner
+        learner = self.learner
         row = learner.drain_metrics() | dict(row)
-        row |= {"updates": learner.updates, "seconds": round(time.monotonic() - self._started, 3)}
+        row |= {"updates": learner.updates, "seconds": self._elapsed()}
         if self._pace.recent:
             row["speed/steps_per_second"] = self._pace.recent
         self._logged = learner.steps
-        if self._summaries:
-            self._summaries.scalars(learner.steps, row)
-            drawing = "eval/return" in row or not self._config.eval_episodes
+        if self.recorder and self.recorder.summaries:
+            self.recorder.summaries.scalars(learner.steps, row)
+            drawing = "eval/return" in row or not self._evaluator
             if drawing and time.monotonic() > self._pictured + SECONDS_BETWEEN_PICTURES:
-                self._draw(self._summaries)
+                self._draw()
         return row
 
-    def _draw(self, summaries: Summaries) -> None:
-        steps = self._learner.steps
+    def _draw(self) -> None:
+        if not (self.recorder and (summaries := self.recorder.summaries)):
+            return
+        steps, evaluator = self.learner.steps, self._evaluator
         try:
-            summaries.pictures(steps, self._learner.pictures())
-            seed = self._config.seed % 2**31
-            if self._evaluator and (frames := self._evaluator.film(seed, ANIMATION_FRAMES)):
-                summaries.animation(steps, frames, self._source.fps)
+            summaries.pictures(steps, self.learner.summaries())
+            seed = self.job.config.seed % 2**31
+            if evaluator and (frames := evaluator.frames(seed, ANIMATION_FRAMES)):
+                summaries.animation(steps, frames, evaluator.source.fps)
         except (TrainingError, ValueError, TypeError) as error:
             log.warning("No animation was drawn: %s", error)
         self._pictured = time.monotonic()
 
-    def _save(self) -> None:
-        logs = self._folder.log_sizes() if self._replicas.chief else {}
-        seconds = time.monotonic() - self._started
-        self._saver.save(
-            {"evaluated": self._evaluated, "logged": self._logged, "seconds": seconds, "logs": logs}
-        )
-        self._saved = self._learner.steps
+    def save(self) -> None:
+        if self.recorder:
+            self.learner.adopt()
+            self.recorder.save(self.state())
+            self._saved = self.learner.steps
 
     def _interrupt(self) -> None:
-        if self._saved != self._learner.steps:
-            self._save()
-        raise Interrupted(
-            f"Stopped, and saved at step {self._learner.steps:,} in {self._folder.path}. "
-            "The same command resumes it.",
-            self._stop.number or signal.SIGTERM,
-        )
+        if self._saved != self.learner.steps:
+            self.save()
+        message = f"Stopped at step {self.learner.steps:,}. Another fit() goes on from there."
+        if self.recorder:
+            message = (
+                f"Stopped, and saved at step {self.learner.steps:,} in {self.recorder.folder.path}. "
+                "The same command resumes it."
+            )
+        raise Interrupted(message, self._stop.number or signal.SIGTERM)
 
-    def finish(self) -> None:
-        learner, folder = self._learner, self._folder
+    def _finish(self) -> None:
+        learner, recorder = self.learner, self.recorder
         trained = learner.steps > self._resumed_from
+        if trained and not learner.updates and learner.parts.optimizers and self._replicas.chief:
+            log.warning(
+                "Training ended during warm-up, so nothing was learned. Raise --total_steps."
+            )
+        if not recorder:
+            return
         unevaluated = self._evaluated != learner.steps and learner.steps > 0
         row = self._evaluate() if unevaluated else {}
         if self._logged != learner.steps:
             self._log(row)
-        if self._summaries and trained:
-            self._draw(self._summaries)
+        if trained:
+            self._draw()
         if trained or unevaluated or self._saved != learner.steps:
-            self._save()
-        if not self._replicas.chief or self._already_finished():
+            self.save()
+        if not self._replicas.chief or recorder.is_finished():
             return
-        if trained and not learner.updates:
-            log.warning(
-                "The run ended during warm-up, so nothing was learned. Raise --total_steps."
-            )
-        which = "latest" if self._best is None or not self._config.eval_episodes else "best"
-        path = export.write(self._job, folder, which, folder.exports)
-        summary: dict[str, Any] = {
+        which = "latest" if self._best is None or not self._eval_source else "best"
+        summary = {
             "steps": learner.steps,
             "updates": learner.updates,
-            "seconds": round(time.monotonic() - self._started, 3),
+            "seconds": self._elapsed(),
             "steps_per_second": self._pace.overall,
             "eval_mean_return": self._best if which == "best" else None,
             "resumed_from_step": self._resumed_from,
-            "export": str(path.relative_to(folder.path)),
-            "exported_weights": which,
         }
-        files.write_json(folder.summary, summary)
+        recorder.finish(self.job, which, summary)
 
-    def _already_finished(self) -> bool:
-        exported = any(self._folder.exports.rglob("saved_model.pb"))
-        return exported and self._folder.finished_at() == self._learner.steps
+    def close(self) -> None:
+        """Closes envs and files. All else stays, and they are opened again if need be."""
+        evaluator, self._evaluator = self._evaluator, None
+        for part in (evaluator, self.recorder, self.learner):
+            if part:
+                part.close()

@@ -47,13 +47,13 @@ def _arguments(spec: Any, config: EnvConfig) -> dict[str, Any]:
 
 
 class Atari:
-    """A batch of one game, with the interface of a `Group`.
+    """A batch of one game, with the interface of an `EnvGroup`.
 
     ALE's own reward clipping hides the score and its `episodic_life` restarts the game, so both
     stay off. A stack's frames from before its episode are zeros.
     """
 
-    def __init__(self, spec: Any, config: EnvConfig, size: int, film: bool = False) -> None:
+    def __init__(self, spec: Any, config: EnvConfig, size: int, render: bool = False) -> None:
         import ale_py
 
         arguments = _arguments(spec, config)
@@ -62,7 +62,7 @@ class Atari:
         self._ale = ale_py.AtariVectorEnv(num_envs=size, grayscale=grey, **arguments)
         # The vector env cannot render, so a twin of the first env plays along at full size.
         full = {"grayscale": False, "img_height": 210, "img_width": 160}
-        self._twin = ale_py.AtariVectorEnv(num_envs=1, **full, **arguments) if film else None
+        self._twin = ale_py.AtariVectorEnv(num_envs=1, **full, **arguments) if render else None
         self._config, self._size = config, size
         self.observation_space = gym.spaces.Box(0, 255, SHAPES[config.atari_frames], np.uint8)
         self.action_space = self._ale.single_action_space
@@ -154,7 +154,7 @@ class SingleAtari(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
 
     def __init__(self, spec: Any, config: EnvConfig, render_mode: str | None = None) -> None:
-        self._game = Atari(spec, config, 1, film=render_mode is not None)
+        self._game = Atari(spec, config, 1, render=render_mode is not None)
         self.observation_space = self._game.observation_space
         self.action_space = self._game.action_space
         self.render_mode, self.time_limit = render_mode, self._game.time_limit

@@ -92,3 +92,11 @@ class FieldCheck:
             raise TrainingError(found)
         log.warning("%s The value is used as it is.", found[0].upper() + found[1:])
         self._bounds = _bounds(field, None, len(batch))
+
+
+def as_reward(reward: Any) -> float:
+    if isinstance(reward, int | np.number):
+        return float(reward)
+    if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
+        raise ValueError(f"the reward is {reward!r:.60}, and must be one number")
+    return float(np.asarray(reward).item())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +14,7 @@ from tfagents_lite.core.lazy import silenced, tf
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Key, Packed, Step, Tensor
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import take, tree_map, widen
+from tfagents_lite.ops.control import expand_like, take, tree_map
 
 
 class Random:
@@ -24,7 +24,7 @@ class Random:
         self._key = key
 
     def _next(self) -> Key:
-        self._key = keys.fork(self._key, 0)
+        self._key = keys.fold_in(self._key, 0)
         return self._key
 
     def uniform(self, shape: Sequence[int], low: Any = 0.0, high: Any = 1.0) -> Tensor:
@@ -43,6 +43,21 @@ class CompiledEnv(gym.Env, abc.ABC):
 
     A state is a tensor, or a nest of tensors, with the batch first. Set `observation_space` and
     `action_space` as usual, and give the time limit to `gymnasium.register`.
+
+    Args:
+        render_mode: Gymnasium's.
+
+    Example:
+        >>> class Walk(tl.CompiledEnv):
+        ...     observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+        ...     action_space = gym.spaces.Discrete(2)
+        ...
+        ...     def initial(self, batch, random):
+        ...         return tf.zeros([batch, 1])
+        ...
+        ...     def transition(self, state, action, random):
+        ...         state += tf.cast(action, tf.float32)[:, None]
+        ...         return state, -tf.ones_like(state[:, 0]), state[:, 0] >= 3
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
@@ -68,7 +83,7 @@ class CompiledEnv(gym.Env, abc.ABC):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self._state = self.initial(1, Random(keys.new(self._draw_seed())))
+        self._state = self.initial(1, Random(keys.key(self._draw_seed())))
         return _single(self.observe(self._state)), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -86,7 +101,7 @@ class CompiledEnv(gym.Env, abc.ABC):
     @functools.cached_property
     def _advance(self) -> Any:
         def advance(state: Any, action: Tensor, seed: Tensor) -> Any:
-            state, reward, terminated = self.transition(state, action, Random(keys.new(seed)))
+            state, reward, terminated = self.transition(state, action, Random(keys.key(seed)))
             return state, self.observe(state), reward, terminated
 
         return tf.function(advance, autograph=False)
@@ -100,33 +115,35 @@ class CompiledBatch:
     """Runs a batch of one `CompiledEnv` in variables, with resets and a time limit."""
 
     compiled = True
+    failure: BaseException | None = None
 
-    def __init__(self, env: CompiledEnv, spaces: Spaces, size: int, time_limit: int | None) -> None:
+    def __init__(self, env: Any, spaces: Spaces, size: int, time_limit: int | None) -> None:
+        self.close, env = env.close, env.unwrapped
         self._env, self._spaces, self._size = env, spaces, size
         self._time_limit = time_limit or 2**62
-        self._state = tree_map(tf.Variable, env.initial(size, Random(keys.new(0))))
-        self._key = tf.Variable(keys.new(0))
+        self._state = tree_map(tf.Variable, env.initial(size, Random(keys.key(0))))
+        self._key = tf.Variable(keys.key(0))
         self._age = tf.Variable(tf.zeros([size], tf.int64))  # -1 once the episode has ended.
         self.variables = {"key": self._key, "age": self._age} | {
             f"state/{i}": variable for i, variable in enumerate(tf.nest.flatten(self._state))
         }
 
     def reset(self, seed: int) -> Step:
-        self._key.assign(keys.new(seed))
-        state = self._env.initial(self._size, Random(keys.fork(self._key, 1)))
+        self._key.assign(keys.key(seed))
+        state = self._env.initial(self._size, Random(keys.fold_in(self._key, 1)))
         no = tf.zeros([self._size], tf.bool)
         return self._arrive(state, tf.zeros([self._size]), no, tf.zeros_like(self._age))
 
     def step(self, action: Tensor) -> Step:
-        key = keys.fork(self._key, 0)
+        key = keys.fold_in(self._key, 0)
         self._key.assign(key)
-        random = Random(keys.fork(key, 1))
+        random = Random(keys.fold_in(key, 1))
         before = tree_map(tf.convert_to_tensor, self._state)
         moved, reward, terminated = self._env.transition(before, action, random)
         age = self._age + 1
         first = age == 0
         fresh = self._env.initial(self._size, random)
-        state = tree_map(lambda new, old: tf.where(widen(first, new), new, old), fresh, moved)
+        state = tree_map(lambda new, old: tf.where(expand_like(first, new), new, old), fresh, moved)
         reward = tf.where(first, 0.0, tf.cast(reward, tf.float32))
         return self._arrive(state, reward, terminated & ~first, age)
 
@@ -144,12 +161,23 @@ class CompiledBatch:
         }
         return Step(observation, reward, age == 0, last, terminal)
 
+    def snapshot(self) -> dict[str, Array]:
+        return {}
+
+    def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
+        ours = {name: tuple(variable.shape) for name, variable in self.variables.items()}
+        if ours != {name: np.shape(value) for name, value in saved.items()}:
+            return False
+        for name, variable in self.variables.items():
+            variable.assign(saved[name])
+        return True
+
+    def abandon(self) -> None:
+        self._age.assign(-tf.ones_like(self._age))
+
     def render(self) -> Array | None:
         with silenced():  # SDL complains when there is no display.
             return self._env.draw(take(tree_map(lambda v: v.numpy(), self._state), 0))
 
     def drain_info(self) -> dict[str, float]:
         return {}
-
-    def close(self) -> None:
-        self._env.close()

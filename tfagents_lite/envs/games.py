@@ -25,6 +25,17 @@ def is_game(env: Any) -> bool:
     return bool(pettingzoo) and isinstance(env, pettingzoo.ParallelEnv)
 
 
+def borrowed(game: Any) -> Any:
+    """A user's instance, which is not ours to close."""
+    from pettingzoo.utils import BaseParallelWrapper
+
+    class Borrowed(BaseParallelWrapper):
+        def close(self) -> None:
+            pass
+
+    return Borrowed(game)
+
+
 def shrunk(game: Any) -> Any:
     """The game with its large images at 84x84."""
     from pettingzoo.utils import BaseParallelWrapper
@@ -47,7 +58,7 @@ def shrunk(game: Any) -> Any:
     return Resize(game) if any(s.needed for s in shrink.values()) else game
 
 
-class Table(gym.Env):
+class ParallelEnvAdapter(gym.Env):
     """Its reward is the mean of the players', and it ends when none is left.
 
     The observation has every player's fields and signals. The action is all their actions in a row.

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import collections
-import math
-import numbers
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -15,11 +12,11 @@ from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.lazy import silenced
 from tfagents_lite.core.spaces import MASK, Spaces, leaves
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.envs.checks import FieldCheck
+from tfagents_lite.envs.checks import FieldCheck, as_reward
+from tfagents_lite.envs.infos import InfoTally
 from tfagents_lite.ops.keys import derive_seed
 
 LONGEST_REPLAYED_EPISODE = 200_000  # Steps. A longer one starts afresh when its run resumes.
-MOST_INFO = 200  # Names in one logged line, since some envs make up new ones at every step.
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -33,15 +30,7 @@ class _Episode:
         self.over = False
 
 
-def _number(reward: Any) -> float:
-    if isinstance(reward, int | np.number):
-        return float(reward)
-    if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
-        raise ValueError(f"the reward is {reward!r:.60}, and must be one number")
-    return float(np.asarray(reward).item())
-
-
-class Group:
+class EnvGroup:
     """Gymnasium envs that reset on the step after their last, each episode with its own seed."""
 
     def __init__(self, make: Callable[[int], gym.Env], spaces: Spaces, indices: range) -> None:
@@ -55,7 +44,7 @@ class Group:
             FieldCheck(f, None if f.name == MASK else declared[f.path], len(indices))
             for f in spaces.fields
         ]
-        self._info: dict[str, list[float]] = collections.defaultdict(lambda: [0.0, 0])
+        self._info = InfoTally()
 
     def reset(self, seed: int) -> Step:
         self._seed = seed
@@ -99,7 +88,7 @@ class Group:
                     # The env gets its own copy, which it may change.
                     result = self._envs[i].step(action if discrete else np.array(action))
                     observation, reward, terminated, truncated, info = result
-                    reward = reward if type(reward) is float else _number(reward)
+                    reward = reward if type(reward) is float else as_reward(reward)
                     if not -_LARGEST < reward < _LARGEST:
                         raise TrainingError(f"{self._where(i)} gave a NaN or infinite reward.")
                     rewards[i] = reward
@@ -110,7 +99,7 @@ class Group:
                     plain = type(value) is np.ndarray and value.dtype is check.dtype
                     batch[i] = value if plain and value.shape == check.shape else check.fit(value)
                 if info:
-                    self._note(info)
+                    self._info.add(info)
         except TrainingError:
             raise
         except Exception as error:
@@ -127,22 +116,9 @@ class Group:
         episode = self._episodes[i]
         return f"env {self._indices[i]}, at step {episode.length} of its episode {episode.number},"
 
-    def _note(self, info: Mapping[str, Any], prefix: str = "") -> None:
-        for name, value in info.items():
-            if isinstance(value, Mapping):
-                self._note(value, f"{prefix}{name}/")
-            elif isinstance(value, numbers.Real | np.bool_) and math.isfinite(value):
-                if len(self._info) >= MOST_INFO and f"{prefix}{name}" not in self._info:
-                    continue
-                tally = self._info[f"{prefix}{name}"]
-                tally[0] += float(value)
-                tally[1] += 1
-
     def drain_info(self) -> dict[str, list[float]]:
         """The sum and count of each number seen in `info`."""
-        info = dict(self._info)
-        self._info.clear()
-        return info
+        return self._info.drain()
 
     def snapshot(self) -> dict[str, Array]:
         arrays = {}
@@ -166,7 +142,7 @@ class Group:
                     self._advance([(i, action)], step)
             except TrainingError:  # An episode that went another way may forbid the old actions.
                 allowed = False
-        self._info.clear()
+        self._info.drain()
         return step if allowed else None
 
     def render(self) -> Array | None:

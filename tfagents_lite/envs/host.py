@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Packed, Step, Tensor, Variable
 from tfagents_lite.ops.control import tree_map
+from tfagents_lite.ops.execution import executor
 
 _thread = threading.local()
 
 
 class HostEnv:
-    """A `Group`, `Workers` or `Atari` behind `tf.numpy_function`.
+    """An `EnvGroup`, or anything with its methods, behind `tf.numpy_function`.
 
     TensorFlow turns an exception in there into an UnknownError, so the original is kept in
     `failure` for whoever called the loop.
@@ -31,8 +32,7 @@ class HostEnv:
         self._envs, self._spaces, self._size = envs, spaces, size
         self.variables: dict[str, Variable] = {}
         self.failure: BaseException | None = None
-        self.aborting = False
-        self._replayed: Step | None = None
+        self.giving_up: Callable[[], bool] = lambda: False
 
     def reset(self, seed: int) -> Step:
         return tree_map(tf.constant, self._envs.reset(seed))
@@ -59,34 +59,32 @@ class HostEnv:
             _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
         # TensorFlow may alias what is returned, so the envs never write to an array twice.
         try:
-            if self.aborting:
+            if self.giving_up():
                 raise Aborted
-            step = self._envs.step(action)
+            with executor(inline=False):  # For an env that calls TensorFlow itself.
+                step = self._envs.step(action)
         except Exception as error:
             self.failure = error
             raise
         return (np.array(step[1:5], np.float32), *step.observation.values())
 
-    def snapshot(self) -> Iterator[tuple[str, Array]]:
-        yield from self._envs.snapshot().items()
+    def snapshot(self) -> dict[str, Array]:
+        return self._envs.snapshot()
 
-    def restore(self, arrays: Mapping[str, Array]) -> None:
-        self._replayed = self._envs.replay(arrays)
+    def abandon(self) -> None:
+        self.failure = None
+        self._envs.abandon()
 
-    def rejoin(self, saved: Step) -> bool:
-        """Whether `restore` led back to `saved`. If not, the next step starts new episodes."""
-        again = self._replayed
-        if again is not None and all(
+    def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
+        again = self._envs.replay(saved) if saved.keys() == self.snapshot().keys() else None
+        return again is not None and all(
             np.array_equal(ours, theirs)
             for ours, theirs in zip(
                 tf.nest.flatten((again.observation, again.last)),
-                tf.nest.flatten((saved.observation, saved.last)),
+                tf.nest.flatten((step.observation, step.last)),
                 strict=True,
             )
-        ):
-            return True
-        self._envs.abandon()
-        return False
+        )
 
     def render(self) -> Array | None:
         return self._envs.render()

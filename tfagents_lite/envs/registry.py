@@ -40,7 +40,7 @@ def find(name: str) -> Any:
     """The `EnvSpec`, or the function that makes an env, for a value of `--env`."""
     if name.startswith("<"):
         raise UsageError(
-            f"This run's env was the Python function {name}. Pass it again as env=, or name an "
+            f"This run's env, {name}, cannot be found by name. Pass it again as env=, or name an "
             "importable one with --env=module:function."
         )
     module, colon, env_id = name.rpartition(":")

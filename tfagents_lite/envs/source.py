@@ -12,18 +12,23 @@ import gymnasium as gym
 
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import UsageError, log
-from tfagents_lite.core.imports import install_hint
+from tfagents_lite.core.imports import install_hint, searching_current_folder
 from tfagents_lite.core.spaces import describe, texts
 from tfagents_lite.core.types import Env
 from tfagents_lite.envs import atari, games, registry, wrappers
 from tfagents_lite.envs.checks import NEW_API, first_info
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
-from tfagents_lite.envs.group import Group
+from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
-from tfagents_lite.envs.workers import Workers
+from tfagents_lite.envs.workers import EnvWorkers
 
 Maker = Callable[..., gym.Env]
-_HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_HARMLESS = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    wrappers.Borrowed,
+)
 
 
 def _entry_point(target: Any) -> str:
@@ -46,12 +51,13 @@ def _bare_env(config: EnvConfig, target: Any, render: bool) -> gym.Env:
     if registered:
         return env
     if games.is_game(env):
-        env = games.Table(games.shrunk(wrappers.apply(env, config.wrappers)))
+        env = games.ParallelEnvAdapter(games.shrunk(wrappers.apply(env, config.wrappers)))
     if not isinstance(env, gym.Env):
         raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {NEW_API}")
     return gym.wrappers.TimeLimit(env, limit) if (limit := config.max_episode_steps) else env
 
 
+@searching_current_folder()
 def make_single(config: EnvConfig, maker: Maker | None = None, render: bool = False) -> gym.Env:
     """One env with all its wrappers, as the policy sees it."""
     target = maker or registry.find(config.env)
@@ -72,7 +78,7 @@ def make_single(config: EnvConfig, maker: Maker | None = None, render: bool = Fa
         raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
     if _entry_point(target).startswith("vizdoom"):
         env = wrappers.Screen(env)
-    if isinstance(env.unwrapped, games.Table):
+    if isinstance(env.unwrapped, games.ParallelEnvAdapter):
         if config.flicker:
             raise UsageError("--flicker does not work with several players.")
         return env
@@ -90,8 +96,12 @@ def _layers(env: gym.Env) -> list[Any]:
 class EnvSource:
     """Looks at an env once, then makes batches of it."""
 
+    maker: Maker | None = None  # The user's function, if it is not found by `config.env`.
+    size: int | None = None  # The number of envs, if that is not ours to choose.
+    instance: Any = None  # The user's own object, if there is one.
+
     def __init__(self, config: EnvConfig, maker: Maker | None = None) -> None:
-        self.config, self._maker = config, maker
+        self.config, self.maker = config, maker
         self._target = maker or registry.find(config.env)
         self.atari = _entry_point(self._target) == atari.ENTRY_POINT
         self.name = getattr(self._target, "id", config.env).removeprefix("lite/")
@@ -110,15 +120,18 @@ class EnvSource:
             self.wrappers = [type(w).__name__ for w in layers if not isinstance(w, _HARMLESS)]
             self.compiled = isinstance(env.unwrapped, CompiledEnv) and not self.wrappers
             self.fps = env.metadata.get("render_fps") or 30
-            if isinstance(env.unwrapped, games.Table):
-                table = env.unwrapped
-                self.spaces, self.wrappers = table.spaces, table.wrappers
-                self.left_out = table.left_out
+            if isinstance(env.unwrapped, games.ParallelEnvAdapter):
+                adapter = env.unwrapped
+                self.spaces, self.wrappers = adapter.spaces, adapter.wrappers
+                self.left_out = adapter.left_out
                 return
             # Trying a compiled env would start TensorFlow before its threads are set.
             info = {} if isinstance(env.unwrapped, CompiledEnv) else first_info(env, config.env)
             self.spaces = describe(env.observation_space, env.action_space, info)
             self.left_out = texts(env.observation_space)
+
+    def single(self, render: bool = False) -> gym.Env:
+        return make_single(self.config, self.maker, render)
 
     def announce(self) -> None:
         if self.atari and self.config.wrappers:
@@ -138,18 +151,18 @@ class EnvSource:
     def batch(self, size: int, render: bool = False) -> Env:
         """With `render` the first env can be drawn. A render mode can slow an env many times over,
         even if nothing is drawn: LunarLander then simulates its exhaust."""
-        config, maker = self.config, self._maker
+        config, maker = self.config, self.maker
 
         def make(index: int) -> gym.Env:
             return make_single(config, maker, render and index == 0)
 
         envs: Any
         if self.compiled:
-            return CompiledBatch(make(0).unwrapped, self.spaces, size, self.time_limit)  # type: ignore[arg-type]
+            return CompiledBatch(make(0), self.spaces, size, self.time_limit)
         if self.atari and not self.config.wrappers:
-            envs = atari.Atari(self._target, self.config, size, film=render)
+            envs = atari.Atari(self._target, self.config, size, render=render)
         elif self.config.env_workers:
-            envs = Workers(make, self.spaces, size, self.config.env_workers)
+            envs = EnvWorkers(make, self.spaces, size, self.config.env_workers)
         else:
-            envs = Group(make, self.spaces, range(size))
+            envs = EnvGroup(make, self.spaces, range(size))
         return HostEnv(envs, self.spaces, size)

@@ -1,4 +1,4 @@
-"""Spreads a `Group` of slow envs over worker processes."""
+"""Spreads an `EnvGroup` of slow envs over worker processes."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.envs.group import Group
+from tfagents_lite.envs.group import EnvGroup
 
 
 class WorkerTraceback(Exception):
@@ -35,7 +35,7 @@ def _serve(pipe: Any, make: Any, spaces: Spaces, indices: range) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     keep_private(pipe)
-    group = Group(make.fn, spaces, indices)
+    group = EnvGroup(make.fn, spaces, indices)
     with contextlib.closing(group), contextlib.suppress(EOFError, ConnectionError):
         while True:
             method, args = pipe.recv()
@@ -55,8 +55,8 @@ def _join(steps: Sequence[Step]) -> Step:
     return Step(observation, *(np.concatenate([s[i] for s in steps]) for i in range(1, 5)))
 
 
-class Workers:
-    """A `Group` in several processes. Results do not depend on how many."""
+class EnvWorkers:
+    """An `EnvGroup` in several processes. Results do not depend on how many."""
 
     def __init__(
         self, make: Callable[[int], gym.Env], spaces: Spaces, size: int, count: int

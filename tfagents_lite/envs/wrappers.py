@@ -73,6 +73,13 @@ class Shrinker:
         return _map(self._shrink, self._original, observation)
 
 
+class Borrowed(gym.Wrapper):
+    """A user's instance, which is not ours to close."""
+
+    def close(self) -> None:
+        pass
+
+
 class Resize(gym.ObservationWrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import statistics
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfagents_lite.core.errors import log
+from tfagents_lite.core.metrics import sign
 from tfagents_lite.core.types import Array
 from tfagents_lite.saving.folder import RunFolder
 
@@ -58,32 +60,28 @@ def usual_metric(runs: Sequence[Sequence[dict[str, Any]]]) -> str:
     return next(shared, TRAINED)
 
 
-def sign(metric: str) -> int:
-    """1 if more is better, and -1 for an error."""
-    return -1 if metric.startswith(("loss/", "held_out/")) else 1
-
-
 def merit(rows: Sequence[dict[str, Any]]) -> Curve:
     """What a sweep raises."""
     curve = of(rows, metric := usual_metric([rows]))
     return curve._replace(values=[sign(metric) * x for x in curve.values])
 
 
-def interquartile_mean(values: Array) -> Array:
-    """Over the last axis, without its lowest and highest quarter, rounded down."""
-    count = values.shape[-1]
-    return np.sort(values)[..., count // 4 : count - count // 4].mean(-1)
-
-
 def estimate(values: Array) -> Array:
     """From [..., runs], the interquartile mean and the ends of its 95% percentile bootstrap
     interval, as [3, ...] (Agarwal et al. 2021). One run gives NaN for those ends."""
-    count, centre = values.shape[-1], interquartile_mean(values)
-    if count == 1:
+    from scipy import stats
+
+    def interquartile_mean(x: Array, axis: int) -> Array:
+        return stats.trim_mean(x, 0.25, axis)
+
+    centre = interquartile_mean(values, -1)
+    if values.shape[-1] == 1:
         return np.stack([centre, centre + np.nan, centre + np.nan])
-    draws = np.random.default_rng(0).integers(count, size=(RESAMPLES, count))
-    means = interquartile_mean(np.sort(values)[..., draws])
-    return np.stack([centre, *np.percentile(means, [2.5, 97.5], axis=-1)])
+    draws = {"n_resamples": RESAMPLES, "method": "percentile", "rng": 0, "axis": -1}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # Equal runs have an interval of no width.
+        found = stats.bootstrap([np.sort(values)], interquartile_mean, **draws)
+    return np.stack([centre, *found.confidence_interval])
 
 
 def band(

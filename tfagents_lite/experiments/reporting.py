@@ -13,14 +13,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite import agents, api, settings
-from tfagents_lite.core.config import Options, as_text, offered, option, options
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError, log, suggest
+from tfagents_lite.core.metrics import sign
+from tfagents_lite.core.options import Options, as_text, offered, option, options
+from tfagents_lite.core.types import Location
 from tfagents_lite.experiments import curves, pages, trials
 from tfagents_lite.saving import files
-from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
+from tfagents_lite.settings import registry
 
-_TASK = ("env", "env_kwargs", "wrappers", "max_episode_steps", "flicker")
+_TASK = (
+    "env",
+    "env_kwargs",
+    "wrappers",
+    "max_episode_steps",
+    "flicker",
+    "eval_env",
+    "eval_env_kwargs",
+)
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
     "seed", "logdir", "preset", "config", "threads", "profile",
@@ -62,7 +73,18 @@ def _folders(path: Path) -> Iterator[Path]:
         visited.add(os.path.realpath(parent))
 
 
-def _load(paths: Sequence[api.Location]) -> Iterator[_Run]:
+def _settings(folder: RunFolder) -> dict[str, Any]:
+    """With today's defaults for any option that the run lacks. A user's agent is not imported."""
+    stored = folder.read_config()
+    if (agent := stored["agent"]) in registry.BUILT_IN:
+        return {"agent": agent} | dataclasses.asdict(
+            registry.find(agent).Config.from_values(stored)
+        )
+    own = {name: value for name, value in stored.items() if name not in BOOKKEEPING}
+    return {"agent": agent} | dataclasses.asdict(Config.from_values(stored)) | own
+
+
+def _load(paths: Sequence[Location]) -> Iterator[_Run]:
     found: dict[Path, Path] = {}
     for path in paths:
         if not (inside := list(_folders(Path(path).expanduser()))):
@@ -70,11 +92,10 @@ def _load(paths: Sequence[api.Location]) -> Iterator[_Run]:
         found |= {folder.resolve(): folder for folder in inside}
     for folder in (RunFolder(path, flag="") for path in found.values()):
         try:
-            job = settings.stored_job(folder)
+            values = _settings(folder)
         except (UsageError, KeyError, TypeError) as error:
             log.warning("%s cannot be read, and is left out: %s", folder.path, error)
         else:
-            values = {"agent": job.agent} | dataclasses.asdict(job.config)
             rows = curves.read_rows(folder)
             ended = bool(rows) and (folder.finished_at() or 0) >= rows[-1]["step"]
             yield _Run(folder, values, rows, ended and not trials.was_pruned(folder.path))
@@ -93,12 +114,16 @@ def _label(run: _Run, others: Sequence[_Run], first: str, names: Sequence[str]) 
     """The setting `first`, and each of `names` in which others that share it differ."""
     ours = run.settings
     akin = [other.settings for other in others if other.settings[first] == ours[first]]
-    differing = [k for k in names if k != first and any(theirs[k] != ours[k] for theirs in akin)]
+    differing = [
+        k for k in names if k != first and any(theirs.get(k) != ours[k] for theirs in akin)
+    ]
     return " ".join([ours[first], *(f"{name}={as_text(ours[name])}" for name in differing)])
 
 
 def _series(group: Sequence[_Run], task: Sequence[_Run], metric: str) -> pages.Series:
-    known = [field.name for field in offered(agents.find(group[0].settings["agent"]).Config)]
+    agent, known = group[0].settings["agent"], list(group[0].settings)
+    if agent in registry.BUILT_IN:
+        known = [field.name for field in offered(registry.find(agent).Config)]
     label = _label(group[0], task, "agent", [name for name in known if name not in _INCIDENTAL])
     if len({run.settings["seed"] for run in group}) < len(group):
         log.warning("Some runs of %s share a seed, so its interval is too narrow.", label)
@@ -128,14 +153,25 @@ def _panels(runs: Sequence[_Run], asked: str) -> Iterator[pages.Panel]:
         groups = _grouped(usable, lambda name: name not in _INCIDENTAL)
         if groups:
             series = [_series(group, usable, metric) for group in groups]
-            series.sort(key=lambda one: -curves.sign(metric) * one.final[0])
+            series.sort(key=lambda one: -sign(metric) * one.final[0])
             yield pages.Panel(_label(task[0], runs, "env", _TASK), metric, series)
 
 
-def report(runs: api.Location | Sequence[api.Location], **options: Any) -> Path:
-    """Compares runs, or all those in folders, and returns the HTML page's path. The options are
-    the `report` command's flags."""
-    asked = settings.build(ReportOptions, options)
+def report(runs: Location | Sequence[Location], **options: Any) -> Path:
+    """Compares runs in an HTML page, a PNG and a CSV.
+
+    Args:
+        runs: Run folders, or folders of them.
+        **options: The flags of the `report` command.
+
+    Returns:
+        The page's path.
+
+    Example:
+        >>> tl.report(run).as_posix()
+        'report/report.html'
+    """
+    asked = ReportOptions.from_keywords(options)
     paths = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
     if not paths:
         raise UsageError("Name the runs to compare, or a folder of them.")

@@ -7,21 +7,21 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfagents_lite import settings
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.options import Options, parsed
 
 MOST_SETTINGS = 100_000
 _RANDOM_TRIALS = 5  # Before the search learns from earlier ones, or prunes by them.
 _RANGE = '{"low": 0.9, "high": 0.999}, with "log": true if you like'
 
 
-def plain(cls: type, values: Mapping[str, Any]) -> dict[str, Any]:
+def plain(cls: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
     """Options, checked and in the one form that they have in JSON."""
-    return json.loads(json.dumps(settings.parsed(cls, values)))
+    return json.loads(json.dumps(parsed(cls, values)))
 
 
-def expand(cls: type, grids: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def expand(cls: type[Options], grids: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Every combination within each grid. A value that is no list is the only one."""
     found: dict[str, dict[str, Any]] = {}
     for grid in grids or [{}]:
@@ -39,7 +39,9 @@ def expand(cls: type, grids: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]
 class Search:
     """A study that lives in memory. A resumed sweep tells it again of each earlier trial."""
 
-    def __init__(self, cls: type, ranges: Mapping[str, Any], prune: bool, seed: int) -> None:
+    def __init__(
+        self, cls: type[Options], ranges: Mapping[str, Any], prune: bool, seed: int
+    ) -> None:
         self._optuna = optuna = import_extra("optuna", "search", "--search")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space = {k: self._distribution(cls, k, v) for k, v in ranges.items()}
@@ -53,7 +55,7 @@ class Search:
             pruner=pruners.MedianPruner(_RANDOM_TRIALS, 2) if prune else pruners.NopPruner(),
         )
 
-    def _distribution(self, cls: type, name: str, given: Any) -> Any:
+    def _distribution(self, cls: type[Options], name: str, given: Any) -> Any:
         kinds = self._optuna.distributions
         if isinstance(given, list) and given:  # As text, since Optuna takes no list as a choice.
             choices = (json.dumps(plain(cls, {name: x})[name]) for x in given)

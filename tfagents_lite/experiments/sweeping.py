@@ -10,17 +10,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite import agents, api, settings
-from tfagents_lite.core.config import Options, option, options
+from tfagents_lite.api.runs import AgentLike, training
+from tfagents_lite.core import process
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.hardware import cores
-from tfagents_lite.core.imports import name_of
+from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.distribute.child import Child, Lost, Reports, ready
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
-from tfagents_lite.engine.job import seed_global_randomness
+from tfagents_lite.envs import instances
 from tfagents_lite.experiments import curves, search
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
 from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.settings import objects, registry
+from tfagents_lite.settings.resolving import resolve_run
 
 _CHECKED = 10  # Settings that are tried, to see whether any can start.
 
@@ -33,7 +35,7 @@ class SweepOptions(Options):
     Every other flag goes to the agent's train command.
     """
 
-    agent: str = option("", "Such as ppo.")
+    agent: str = option("", "Such as ppo, or module:Class.")
     logdir: str = option("", "The folder for all the runs. The same command resumes the sweep.")
     seeds: tuple[int, ...] = option((0,), "Each setting runs on each of these.", low=0)
     grid: list[dict[str, Any]] | None = option(
@@ -60,15 +62,18 @@ class Sweep:
         return str(self.logdir)
 
 
-def _training(agent: str, **given: Any) -> Reports:
-    seed_global_randomness(given["seed"])
-    return api.training(agent, **given)
+def _training(agent: AgentLike, **given: Any) -> Reports:
+    process.seed_globally(given["seed"])
+    return training(agent, **given)
 
 
 class _Sweeper:
-    def __init__(self, asked: SweepOptions, shared: dict[str, Any], functions: dict[str, Any]):
+    def __init__(
+        self, agent: Any, asked: SweepOptions, shared: dict[str, Any], functions: dict[str, Any]
+    ):
         self._asked, self._shared, self._functions = asked, shared, functions
-        self._root, self._cls = Path(asked.logdir), agents.find(asked.agent).Config
+        self._root, self._cls = Path(asked.logdir), agent.Config
+        self._agent = agent
         self._seeds = list(dict.fromkeys(asked.seeds))
         self._record = Record(self._root, {"agent": asked.agent, "search": asked.search} | shared)
         self._search, self._handles = None, dict[Trial, Any]()
@@ -92,7 +97,7 @@ class _Sweeper:
         errors = []
         for setting in [*(trial.options for trial in self.trials[:_CHECKED]), lowest]:
             try:
-                settings.resolve(self._asked.agent, given | setting)
+                resolve_run(self._agent, given | setting)
                 return
             except Exception as error:  # The user's env may raise anything.
                 errors.append(error)
@@ -146,7 +151,7 @@ class _Sweeper:
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
         start = functools.partial(
-            _training, self._asked.agent, logdir=self._logdir(trial, seed), seed=seed, **given
+            _training, self._agent, logdir=self._logdir(trial, seed), seed=seed, **given
         )
         self._running[Child(start, {}, label=f"{trial.name}, seed {seed}: ")] = trial, seed
 
@@ -225,21 +230,39 @@ class _Sweeper:
         return sorted(own, key=merit, reverse=True)
 
 
-def sweep(agent: str, env: api.EnvLike | None = None, **options: Any) -> Sweep:
-    """Trains `agent` on each seed and setting. The options are the `sweep` command's flags.
+def sweep(agent: AgentLike, env: Any = None, **options: Any) -> Sweep:
+    """Trains an agent on each seed and setting.
 
-    Runs are child processes, so a script needs `if __name__ == "__main__":`.
+    Runs are child processes, so a script needs `if __name__ == "__main__":`. Each gets its own copy
+    of a Keras model or optimizer.
+
+    Args:
+        agent: As for `train`.
+        env: An id, or a class or function that makes an env.
+        **options: The flags of the `sweep` command, and those that all runs share.
+
+    Returns:
+        The sweep, with its `trials` ranked and its `best_options`.
+
+    Example:
+        >>> grid = {"clip": [0.1, 0.2]}
+        >>> tl.sweep("ppo", "CartPole-v1", grid=grid, logdir="runs/clips")  # doctest: +SKIP
     """
     given = options | ({} if env is None else {"env": env})
+    algorithm: Any = agent and registry.find(agent)
+    name = algorithm and registry.name_for(algorithm)
     own = {name: given.pop(name) for name in SweepOptions.__dataclass_fields__ if name in given}
-    asked = settings.build(SweepOptions, own | {"agent": agent})
+    asked = SweepOptions.from_keywords(own | {"agent": name})
     if not (asked.agent and asked.logdir and asked.seeds):
         raise UsageError("Give --agent=NAME, --logdir=FOLDER and at least one of --seeds.")
     if asked.grid and asked.search:
         raise UsageError("Give --grid or --search, not both. A search takes lists of choices too.")
-    cls = agents.find(agent).Config
-    functions = {name: value for name, value in given.items() if callable(value)}
-    shared = search.plain(cls, given | {name: name_of(f) for name, f in functions.items()})
+    plain, functions = objects.split(given)
+    if any(map(instances.is_made, functions.values())):
+        raise UsageError(
+            "Each run of a sweep makes its own envs. Pass an id, a class or a function."
+        )
+    shared = search.plain(algorithm.Config, plain)
     varied = {name for axes in (asked.search, *(asked.grid or ())) for name in axes}
     if {"seed", "logdir"} & (varied | set(shared)):
         raise UsageError("A sweep gives each run its seed and folder. Use --seeds=0,1,2.")
@@ -249,7 +272,7 @@ def sweep(agent: str, env: api.EnvLike | None = None, **options: Any) -> Sweep:
     if folder.config.exists():
         raise UsageError(f"--logdir={folder.path} holds a single run. Use another folder.")
     with folder.claimed():
-        sweeper = _Sweeper(asked, shared, functions)
+        sweeper = _Sweeper(algorithm, asked, shared, functions)
         sweeper.check()
         sweeper.run()
     trials = sweeper.ranked()

@@ -13,8 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.core.config import as_text
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.options import as_text
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import FORMAT_VERSION, read_versioned
 

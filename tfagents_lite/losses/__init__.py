@@ -1,1 +1,29 @@
-"""Returns and losses. Losses are unreduced, and their targets carry no gradient."""
+"""Returns and losses.
+
+A loss gives one value for each row, and no gradient reaches its target. Shapes are checked, and
+never broadcast: `...` stands for the same axes in every argument.
+"""
+
+from tfagents_lite.losses.distributional import categorical_projection, cross_entropy, quantile_loss
+from tfagents_lite.losses.policy import clipped_surrogate, policy_gradient
+from tfagents_lite.losses.reduction import Loss, weighted_sums
+from tfagents_lite.losses.returns import Transitions, lambda_returns, n_step_returns, retrace
+from tfagents_lite.losses.value import clipped_squared_error, huber, select, squared_error
+
+__all__ = [
+    "Loss",
+    "Transitions",
+    "categorical_projection",
+    "clipped_squared_error",
+    "clipped_surrogate",
+    "cross_entropy",
+    "huber",
+    "lambda_returns",
+    "n_step_returns",
+    "policy_gradient",
+    "quantile_loss",
+    "retrace",
+    "select",
+    "squared_error",
+    "weighted_sums",
+]

@@ -5,11 +5,13 @@ from __future__ import annotations
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.losses import value
+from tfagents_lite.losses.shapes import shapes
 
 CELLS = 20  # A side of pixel control's maps.
 REWARD_FRAMES = 3  # Observations that a reward is predicted from.
 
 
+@shapes(frames="T B H W C")
 def pixel_change(frames: Tensor) -> Tensor:
     """Mean absolute change [T, B, 20, 20] per cell of `frames` [T + 1, B, H, W, C].
 
@@ -25,11 +27,13 @@ def pixel_change(frames: Tensor) -> Tensor:
     return tf.reduce_mean(tf.reshape(rows, [length, batch, CELLS, CELLS, 4]), -1)
 
 
+@shapes(q="T B H W A", action="T B", target="T B H W")
 def pixel_control(q: Tensor, action: Tensor, target: Tensor) -> Tensor:
     """Squared error of the taken action's map in `q` [T, B, 20, 20, A], summed over cells."""
-    return tf.reduce_sum(value.squared(value.select(q, action), target), [-2, -1])
+    return tf.reduce_sum(value.squared_error(value.select(q, action), target), [-2, -1])
 
 
+@shapes(logits="... 3", reward="...")
 def reward_prediction(logits: Tensor, reward: Tensor) -> Tensor:
     """Cross-entropy against the classes zero, positive and negative."""
     label = tf.where(reward == 0, 0, tf.where(reward > 0, 1, 2))

@@ -6,20 +6,50 @@ from typing import Any
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
+from tfagents_lite.losses.shapes import shapes
 
 _TINY = 1e-8
 
 
+@shapes(log_prob="...", advantage="...")
 def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """The loss whose gradient is REINFORCE's.
+
+    Args:
+        log_prob: [...], of the actions taken.
+        advantage: [...]
+
+    Returns:
+        [...]
+
+    Example:
+        >>> tl.losses.policy_gradient(tf.constant([-0.5]), tf.constant([2.0])).numpy()
+        array([1.], dtype=float32)
+    """
     return -log_prob * tf.stop_gradient(advantage)
 
 
+@shapes(ratio="...", advantage="...", clip="")
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Any) -> Tensor:
-    """PPO's objective (Schulman et al. 2017), negated."""
+    """PPO's objective (Schulman et al. 2017), negated.
+
+    Args:
+        ratio: [...], each action's probability now over that at the time of acting.
+        advantage: [...]
+        clip: How far from 1 the ratio is rewarded.
+
+    Returns:
+        [...]
+
+    Example:
+        >>> tl.losses.clipped_surrogate(tf.constant([1.5]), tf.constant([1.0]), 0.2).numpy()
+        array([-1.2], dtype=float32)
+    """
     advantage = tf.stop_gradient(advantage)
     return -tf.minimum(ratio * advantage, tf.clip_by_value(ratio, 1 - clip, 1 + clip) * advantage)
 
 
+@shapes(probs="... A", behaviour="... A", action="...", q="... A", q_retrace="...")
 def acer_direction(
     probs: Tensor, behaviour: Tensor, action: Tensor, q: Tensor, q_retrace: Tensor, c: float
 ) -> Tensor:
@@ -36,6 +66,7 @@ def acer_direction(
     return tf.stop_gradient((truncated + correction) / (probs + _TINY))
 
 
+@shapes(direction="... A", probs="... A", average="... A")
 def trust_region(direction: Tensor, probs: Tensor, average: Tensor, delta: float) -> Tensor:
     """The nearest direction along which KL(average || probs) grows by at most `delta` (eq. 12)."""
     kl_gradient = -average / (probs + _TINY)
@@ -44,6 +75,7 @@ def trust_region(direction: Tensor, probs: Tensor, average: Tensor, delta: float
     return tf.stop_gradient(direction - tf.nn.relu(excess / (norm + _TINY)) * kl_gradient)
 
 
+@shapes(probs="... A", direction="... A")
 def follow(probs: Tensor, direction: Tensor) -> Tensor:
     """A loss whose descent moves `probs` along `direction`."""
     return -tf.reduce_sum(probs * tf.stop_gradient(direction), -1)

@@ -10,15 +10,32 @@ from typing import Any, NamedTuple
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
-from tfagents_lite.ops.control import fuse, scan, widen
+from tfagents_lite.losses.shapes import check
+from tfagents_lite.ops.control import expand_like, jit, scan
 
 
 class Transitions(NamedTuple):
-    """[T, B] each."""
+    """What returns are made from. `agent.rewards.transitions(steps)` gives them.
+
+    Args:
+        reward: [T, B], paid on arriving at the next step.
+        discount: [T, B], 0 where that step is terminal.
+        last: [T, B], true where it ends its episode, by a time limit too.
+
+    Example:
+        >>> ones = tf.ones([2, 1])
+        >>> transitions = tl.losses.Transitions(ones, 0.5 * ones, ones < 0)
+    """
 
     reward: Tensor
     discount: Tensor
     last: Tensor
+
+
+def _check(function: str, transitions: Transitions, **more: tuple[Tensor, str]) -> None:
+    reward = "T B ..." if len(transitions.reward.shape) > 2 else "T B"  # A map for each row.
+    own = zip(transitions, (reward, "T B", "T B"), strict=True)
+    check(function, dict(zip(Transitions._fields, own, strict=True)) | more)
 
 
 def _backwards(base: Tensor, carry_on: Tensor) -> Tensor:
@@ -32,44 +49,94 @@ def _backwards(base: Tensor, carry_on: Tensor) -> Tensor:
     return scan(row, tf.zeros_like(base[0]), base.shape[0], reverse=True)[1]
 
 
-def _corrected(moves: Transitions, taken: Tensor, next_value: Tensor, trace: Any) -> Tensor:
+def _corrected(transitions: Transitions, taken: Tensor, next_value: Tensor, trace: Any) -> Tensor:
     """`taken` plus the sum of its later TD errors, each discounted and weighted by the traces."""
-    moves, taken, next_value = tf.nest.map_structure(tf.stop_gradient, (moves, taken, next_value))
+    transitions, taken, next_value = tf.nest.map_structure(
+        tf.stop_gradient, (transitions, taken, next_value)
+    )
 
     def compute() -> Tensor:
-        reward, discount, last = (widen(x, taken) for x in moves)
+        reward, discount, last = (expand_like(x, taken) for x in transitions)
         error = reward + discount * next_value - taken
         return taken + _backwards(error, tf.where(last, 0.0, discount * trace))
 
-    return fuse(compute)
+    return jit(compute)
 
 
-def lambda_returns(moves: Transitions, values: Tensor, lambda_: float = 1.0) -> Tensor:
-    """TD(lambda) targets [T, B, ...] from `values` [T + 1, B, ...].
+def lambda_returns(transitions: Transitions, values: Tensor, lambda_: float = 1.0) -> Tensor:
+    """TD(lambda) targets. Less `values[:-1]` they are GAE (Schulman et al. 2016).
 
-    Less `values[:-1]` they are GAE (Schulman et al. 2016). At lambda 1 they are n-step returns.
+    Args:
+        transitions: [T, B]
+        values: [T + 1, B, ...]
+        lambda_: At 1 the targets are n-step returns, to the end of the sequence.
+
+    Returns:
+        [T, B, ...]
+
+    Example:
+        >>> ones = tf.ones([2, 1])
+        >>> transitions = tl.losses.Transitions(ones, 0.5 * ones, ones < 0)
+        >>> tl.losses.lambda_returns(transitions, tf.fill([3, 1], 4.0)).numpy().ravel()
+        array([2.5, 3. ], dtype=float32)
     """
-    return _corrected(moves, values[:-1], values[1:], lambda_)
+    _check("lambda_returns", transitions, values=(values, "T+1 B ..."))
+    return _corrected(transitions, values[:-1], values[1:], lambda_)
 
 
-def retrace(moves: Transitions, q_taken: Tensor, values: Tensor, ratio: Tensor) -> Tensor:
-    """Retrace targets (Munos et al. 2016). `values` is [T + 1, B]; the rest is [T, B]."""
+def retrace(transitions: Transitions, q_taken: Tensor, values: Tensor, ratio: Tensor) -> Tensor:
+    """Retrace targets for Q (Munos et al. 2016).
+
+    Args:
+        transitions: [T, B]
+        q_taken: [T, B], Q of the actions taken.
+        values: [T + 1, B], the policy's expected Q.
+        ratio: [T, B], each action's probability now over that at the time of acting.
+
+    Returns:
+        [T, B]
+
+    Example:
+        >>> ones = tf.ones([2, 1])
+        >>> transitions = tl.losses.Transitions(ones, 0.5 * ones, ones < 0)
+        >>> tl.losses.retrace(transitions, 0 * ones, tf.zeros([3, 1]), ones).numpy().ravel()
+        array([1.5, 1. ], dtype=float32)
+    """
+    rows = {"q_taken": (q_taken, "T B"), "values": (values, "T+1 B"), "ratio": (ratio, "T B")}
+    _check("retrace", transitions, **rows)
     ratio = tf.stop_gradient(ratio)
     trace = tf.concat([tf.minimum(ratio[1:], 1.0), tf.zeros_like(ratio[:1])], 0)
-    return _corrected(moves, q_taken, values[1:], trace)
+    return _corrected(transitions, q_taken, values[1:], trace)
 
 
-def n_step(moves: Transitions, n: int) -> tuple[Tensor, Tensor, Tensor]:
+def n_step_returns(transitions: Transitions, n: int) -> tuple[Tensor, Tensor, Tensor]:
     """Sums up to n rewards from each of the first T - n + 1 rows.
 
-    Returns the sum, the discount on the value to bootstrap from, and how many steps ahead it is.
+    Args:
+        transitions: [T, B]
+        n: The most rewards in a sum. An episode's end makes it fewer.
+
+    Returns:
+        The sum, the discount on the value to bootstrap from, and how many steps ahead that is.
+        Each is [T - n + 1, B].
+
+    Example:
+        >>> ones = tf.ones([2, 1])
+        >>> transitions = tl.losses.Transitions(ones, 0.5 * ones, ones < 0)
+        >>> [x.numpy().item() for x in tl.losses.n_step_returns(transitions, 2)]
+        [1.5, 0.25, 2]
     """
-    rows = moves.reward.shape[0] - n + 1
-    total, discount, going = moves.reward[:rows], moves.discount[:rows], ~moves.last[:rows]
+    _check("n_step_returns", transitions)
+    rows = transitions.reward.shape[0] - n + 1
+    total, discount, going = (
+        transitions.reward[:rows],
+        transitions.discount[:rows],
+        ~transitions.last[:rows],
+    )
     ahead = tf.ones_like(total, tf.int64)
     for k in range(1, n):
-        total += tf.where(going, discount * moves.reward[k : k + rows], 0.0)
-        discount = tf.where(going, discount * moves.discount[k : k + rows], discount)
+        total += tf.where(going, discount * transitions.reward[k : k + rows], 0.0)
+        discount = tf.where(going, discount * transitions.discount[k : k + rows], discount)
         ahead += tf.cast(going, tf.int64)
-        going &= ~moves.last[k : k + rows]
+        going &= ~transitions.last[k : k + rows]
     return total, discount, ahead

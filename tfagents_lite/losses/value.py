@@ -4,31 +4,95 @@ from __future__ import annotations
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
+from tfagents_lite.losses.shapes import check, shapes
 
 
 def select(values: Tensor, action: Tensor, axis: int = -1) -> Tensor:
-    """Picks one entry of `axis` per row. A one-hot sum keeps the gradient dense and cheap."""
+    """Picks the taken action's entry. A one-hot sum keeps the gradient dense and cheap.
+
+    Args:
+        values: Its first axes are those of `action`, and a later one runs over the actions.
+        action: Integers, [...].
+        axis: That of the actions.
+
+    Returns:
+        `values` without that axis.
+
+    Example:
+        >>> tl.losses.select(tf.constant([[1.0, 2.0], [3.0, 4.0]]), tf.constant([1, 0])).numpy()
+        array([2., 3.], dtype=float32)
+    """
     rank = len(values.shape)
     axis %= rank
+    later = [f"N{i}" for i in range(min(len(action.shape), axis), rank)]
+    check("select", {"values": (values, " ".join(["...", *later])), "action": (action, "...")})
     shape = [*action.shape, *[1] * (rank - len(action.shape))]
     shape[axis] = values.shape[axis]
     chosen = tf.reshape(tf.one_hot(action, values.shape[axis]), [n or -1 for n in shape])
     return tf.reduce_sum(values * chosen, axis)
 
 
-def squared(prediction: Tensor, target: Tensor) -> Tensor:
+@shapes(prediction="...", target="...")
+def squared_error(prediction: Tensor, target: Tensor) -> Tensor:
+    """The squared error, without a factor of a half.
+
+    Args:
+        prediction: [...]
+        target: [...]
+
+    Returns:
+        [...]
+
+    Example:
+        >>> tl.losses.squared_error(tf.constant([1.0]), tf.constant([3.0])).numpy()
+        array([4.], dtype=float32)
+    """
     return tf.square(prediction - tf.stop_gradient(target))
 
 
+@shapes(prediction="...", target="...")
 def huber(prediction: Tensor, target: Tensor, delta: float = 1.0) -> Tensor:
-    """Half the squared error within `delta`, and linear beyond it."""
-    error = tf.abs(prediction - tf.stop_gradient(target))
-    inner = tf.minimum(error, delta)
-    return 0.5 * tf.square(inner) + delta * (error - inner)
+    """Half the squared error within `delta`, and linear beyond it.
+
+    Args:
+        prediction: [...]
+        target: [...]
+        delta: Where the loss turns linear.
+
+    Returns:
+        [...]
+
+    Example:
+        >>> tl.losses.huber(tf.constant([0.5, 3.0]), tf.zeros(2)).numpy()
+        array([0.125, 2.5  ], dtype=float32)
+    """
+    return huber_of(prediction - tf.stop_gradient(target), delta)
 
 
-def clipped_squared(prediction: Tensor, target: Tensor, old: Tensor, clip: float) -> Tensor:
-    """PPO's value loss: no gain from moving further than `clip` from the old prediction."""
+def huber_of(error: Tensor, delta: float) -> Tensor:
+    size = tf.abs(error)
+    inner = tf.minimum(size, delta)
+    return 0.5 * tf.square(inner) + delta * (size - inner)
+
+
+@shapes(prediction="...", target="...", old="...")
+def clipped_squared_error(prediction: Tensor, target: Tensor, old: Tensor, clip: float) -> Tensor:
+    """PPO's value loss: no gain from moving further than `clip` from the old prediction.
+
+    Args:
+        prediction: [...]
+        target: [...]
+        old: [...], the prediction at the time of acting.
+        clip: The largest change that counts.
+
+    Returns:
+        [...]
+
+    Example:
+        >>> two, three, zero = tf.constant([[2.0], [3.0], [0.0]])
+        >>> tl.losses.clipped_squared_error(two, three, zero, clip=0.5).numpy()
+        array([6.25], dtype=float32)
+    """
     old = tf.stop_gradient(old)
     near = old + tf.clip_by_value(prediction - old, -clip, clip)
-    return tf.maximum(squared(prediction, target), squared(near, target))
+    return tf.maximum(squared_error(prediction, target), squared_error(near, target))

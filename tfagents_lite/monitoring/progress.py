@@ -1,8 +1,7 @@
-"""What a run reports as it goes, and its display: a bar on a terminal, plain lines elsewhere."""
+"""Displays a run's progress: a bar on a terminal, plain lines elsewhere."""
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import sys
 import time
@@ -10,18 +9,9 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
+from tfagents_lite.core.types import Progress
+
 SECONDS_BETWEEN_LINES = 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Progress:
-    steps: int
-    total_steps: int
-    updates: int
-    steps_per_second: float
-    mean_return: float | None  # Of recent training episodes.
-    eval_mean_return: float | None  # Of the latest evaluation.
-    metrics: dict[str, float]  # What was logged at this step, if anything.
 
 
 class NoticeHandler(logging.Handler):

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import io
+import contextlib
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Histogram
 from tfagents_lite.monitoring import animation
 from tfagents_lite.saving.folder import EVENTS, RunFolder
+
+_SAMPLES = 10_000  # Stand for a distribution, since a histogram takes no weights.
 
 
 class Summaries:
@@ -23,56 +24,49 @@ class Summaries:
         self._writer = tf.summary.create_file_writer(str(folder.path), filename_suffix=EVENTS)
         self._metrics.touch()
 
-    def _write(self, step: int, values: Sequence[Mapping[str, Any]]) -> None:
-        summary = tf.compat.v1.Summary(value=values)
-        with self._writer.as_default():
-            tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)
+    @contextlib.contextmanager
+    def _at(self, step: int) -> Iterator[None]:
+        with self._writer.as_default(step), tf.summary.record_if(True):
+            yield
         self._writer.flush()
 
     def scalars(self, step: int, row: Mapping[str, float]) -> None:
         finite = {name: value for name, value in row.items() if math.isfinite(value)}
         with self._metrics.open("a", encoding="utf-8") as lines:
             lines.write(json.dumps({"step": step} | finite) + "\n")
-        charted = {k: v for k, v in finite.items() if "/" in k}
-        self._write(step, [{"tag": name, "simple_value": value} for name, value in charted.items()])
+        with self._at(step):
+            for name in (name for name in finite if "/" in name):
+                tf.summary.scalar(name, finite[name])
 
     def settings(self, step: int, settings: Mapping[str, Any]) -> None:
         # TensorBoard renders Markdown. An indented block of JSON values stays text.
         text = "\n".join(f"    {name} = {json.dumps(value)}" for name, value in settings.items())
-        kind = {"plugin_data": {"plugin_name": "text"}}
-        self._write(
-            step, [{"tag": "settings", "metadata": kind, "tensor": tf.make_tensor_proto(text)}]
-        )
+        with self._at(step):
+            tf.summary.text("settings", text)
 
     def graph(self, function: Any) -> None:
         with self._writer.as_default():
             tf.summary.graph(function.graph)
 
     def animation(self, step: int, frames: Sequence[Array], fps: float) -> None:
+        from tensorboard.plugins.image.metadata import create_summary_metadata
+
         images = [animation.fitted(frame, 256) for frame in frames]
-        self._write(step, [_image("eval/episode", images[0], animation.gif(images, fps))])
+        # What `tf.summary.image` writes, but it encodes only PNG.
+        image = [*(str(side).encode() for side in images[0].size), animation.gif(images, fps)]
+        with self._at(step):
+            metadata = create_summary_metadata(None, None)
+            tf.summary.write("eval/episode", tf.constant(image), metadata=metadata)
 
     def pictures(self, step: int, pictures: Mapping[str, Any]) -> None:
         """Images [H, W, 3] in [0, 1], and histograms."""
-        self._write(step, [_picture(name, picture) for name, picture in pictures.items()])
+        with self._at(step):
+            for name, picture in pictures.items():
+                if isinstance(picture, Histogram):
+                    counts = np.round(_SAMPLES * np.asarray(picture.weights)).astype(int)
+                    tf.summary.histogram(name, np.repeat(picture.values, counts), buckets=51)
+                else:
+                    tf.summary.image(name, tf.clip_by_value(picture, 0, 1)[None])
 
     def close(self) -> None:
         self._writer.close()
-
-
-def _image(tag: str, image: Image.Image, encoded: bytes) -> dict[str, Any]:
-    size = {"height": image.height, "width": image.width, "colorspace": 3}
-    return {"tag": tag, "image": size | {"encoded_image_string": encoded}}
-
-
-def _picture(tag: str, picture: Any) -> dict[str, Any]:
-    if isinstance(picture, Histogram):
-        counts, edges = np.histogram(picture.values, 51, weights=np.asarray(picture.weights))
-        buckets = {"bucket_limit": edges[1:].tolist(), "bucket": counts.tolist()}
-        return {
-            "tag": tag,
-            "histo": {"min": edges[0], "max": edges[-1], "num": counts.sum(), **buckets},
-        }
-    image, buffer = Image.fromarray((255 * np.clip(picture, 0, 1)).astype(np.uint8)), io.BytesIO()
-    image.save(buffer, "PNG")
-    return _image(tag, image, buffer.getvalue())

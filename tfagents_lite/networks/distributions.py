@@ -16,18 +16,49 @@ FORBIDDEN = -1e9  # Finite, so that a row with no allowed action gives no NaN.
 
 
 def masked(values: Tensor, mask: Tensor | None) -> Tensor:
+    """Rules out forbidden actions.
+
+    Args:
+        values: Logits or Q values, [..., A].
+        mask: From `agent.spaces.mask(observation)`. None allows all.
+
+    Returns:
+        `values`, with -1e9 where the mask is false.
+
+    Example:
+        >>> int(tf.argmax(tl.networks.masked(tf.constant([5.0, 1.0]), [False, True])))
+        1
+    """
     return values if mask is None else tf.where(mask, values, FORBIDDEN)
 
 
 def parameter_count(actions: Actions) -> int:
-    """How many numbers a policy head gives: logits, or a Gaussian's means."""
+    """How many numbers a policy head gives: logits, or a Gaussian's means.
+
+    Args:
+        actions: `agent.spaces.actions`.
+
+    Returns:
+        The head's size.
+
+    Example:
+        >>> tl.networks.parameter_count(tl.agents.PPO("CartPole-v1").spaces.actions)
+        2
+    """
     return sum(actions.sizes) or actions.width
 
 
 class Distribution:
     """A policy's distribution over one kind of action space.
 
-    `parameters` is [..., parameter_count], followed for a Box by as many log deviations.
+    Args:
+        actions: `agent.spaces.actions`.
+        parameters: [..., parameter_count], followed for a Box by as many log deviations.
+
+    Example:
+        >>> actions = tl.agents.PPO("CartPole-v1").spaces.actions
+        >>> int(tl.networks.Distribution(actions, tf.constant([0.0, 1.0])).choose(None))
+        1
     """
 
     def __init__(self, actions: Actions, parameters: Tensor) -> None:
@@ -52,9 +83,11 @@ class Distribution:
         return tfd.Independent(tfd.Normal(self._location, self._deviation), 1)
 
     def log_prob(self, action: Tensor) -> Tensor:
+        """[...], summed over an action's entries."""
         return self._tfp().log_prob(action)
 
     def entropy(self) -> Tensor:
+        """[...], in nats."""
         return self._tfp().entropy()
 
     def choose(self, key: Key | None) -> Tensor:
@@ -76,7 +109,19 @@ class Distribution:
 
 
 def squashed_normal(mean: Tensor, log_deviation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """SAC's reparameterized action, tanh(mean + deviation * noise), and its log density."""
+    """SAC's reparameterized action, tanh(mean + deviation * noise).
+
+    Args:
+        mean: [..., A]
+        log_deviation: [..., A]
+        noise: Standard normal draws, [..., A], or 0 for the greedy action.
+
+    Returns:
+        The action [..., A] and its log density [...].
+
+    Example:
+        >>> action, log_prob = tl.networks.squashed_normal(tf.zeros([8, 2]), tf.zeros([8, 2]), 0.0)
+    """
     raw = mean + tf.exp(log_deviation) * noise
     normal = -0.5 * tf.square(noise) - log_deviation - 0.5 * math.log(2 * math.pi)
     log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))

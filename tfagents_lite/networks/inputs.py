@@ -10,8 +10,8 @@ import numpy as np
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import MASK, Field, Spaces, one_hots
 from tfagents_lite.core.types import Tensor
-from tfagents_lite.networks.moments import Moments
-from tfagents_lite.ops.control import fuse
+from tfagents_lite.networks.moments import RunningMeanStd
+from tfagents_lite.ops.control import jit
 
 _CENTERED_GAIN = 4.0
 
@@ -34,7 +34,7 @@ def as_picture(field: Field, x: Tensor) -> Tensor:
 def code(field: Field, x: Tensor) -> Tensor:
     """float32, with all leading axes merged: a picture, one-hot codes or the numbers themselves."""
     if field.kind in ("image", "grid"):
-        return fuse(lambda: as_picture(field, x))
+        return jit(lambda: as_picture(field, x))
     if field.kind == "category":
         indices = tf.cast(tf.reshape(x, [-1, len(field.sizes)]), tf.int64)
         return one_hots(indices - np.array(field.starts, np.int64), field.sizes)
@@ -61,17 +61,19 @@ def decode(field: Field, x: Tensor) -> Tensor:
     return x > 0.5 if dtype.is_bool else tf.cast(x, dtype)
 
 
-class Inputs:
+class ObservationEncoder:
     """Scales pictures and one-hot codes categories. If asked, it standardizes vectors and grids,
     and centres images."""
 
     def __init__(self, spaces: Spaces, normalize: bool, center: bool = False) -> None:
         self.fields = [field for field in spaces.fields if field.name != MASK]
-        self._moments: dict[str, Moments] = {}
+        self._moments: dict[str, RunningMeanStd] = {}
         for field in self.fields:
             if {"vector": normalize, "grid": normalize, "image": center}.get(field.kind):
                 shape = tuple(code(field, np.zeros(field.shape, field.dtype)).shape[1:])
-                self._moments[field.name] = Moments(shape[-1:] if field.kind == "grid" else shape)
+                self._moments[field.name] = RunningMeanStd(
+                    shape[-1:] if field.kind == "grid" else shape
+                )
         self.variables = {
             f"{name}/{key}": variable
             for name, moments in self._moments.items()
@@ -92,7 +94,7 @@ class Inputs:
             return code(field, x)
         if field.kind == "image":  # Most pixels never change, so their spread is no divisor.
             mean = self.background(field)
-            return fuse(lambda: _CENTERED_GAIN * (code(field, x) - mean))
+            return jit(lambda: _CENTERED_GAIN * (code(field, x) - mean))
         return moments.standardize(code(field, x))
 
     def update(self, observation: Mapping[str, Tensor], total: Callable[[Tensor], Tensor]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Tensor
-from tfagents_lite.ops.control import fuse, scan
+from tfagents_lite.ops.control import jit, scan
 
 
 def _gates(z: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -39,7 +39,7 @@ def _unroll(x: Tensor, keep: Tensor, c0: Tensor, h0: Tensor, kernel: Tensor) -> 
             z, c, h = _cell(tf.gather(x, t), state[0] * kept, state[1] * kept, kernel)
             return (c, h), (z, c, h)
 
-        zs, cs, hs = fuse(lambda: scan(forward, (c0, h0), length)[1])
+        zs, cs, hs = jit(lambda: scan(forward, (c0, h0), length)[1])
 
         def gradient(d_cs: Tensor, d_hs: Tensor) -> Any:
             def through_time() -> Any:
@@ -60,7 +60,7 @@ def _unroll(x: Tensor, keep: Tensor, c0: Tensor, h0: Tensor, kernel: Tensor) -> 
                 h_in = tf.concat([h0[None], hs[:-1]], 0) * keep
                 return *scan(backward, zeros, length, reverse=True), h_in
 
-            (d_c0, d_h0), d_zs, h_in = fuse(through_time)
+            (d_c0, d_h0), d_zs, h_in = jit(through_time)
             d_kernel = tf.matmul(
                 tf.reshape(h_in, [-1, width // 4]), tf.reshape(d_zs, [-1, width]), transpose_a=True
             )

@@ -10,7 +10,7 @@ from tfagents_lite.core.types import Tensor
 CLIP = 10.0
 
 
-class Moments:
+class RunningMeanStd:
     """Statistics of values of `shape`, merged batch by batch (Chan et al. 1979)."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tfagents_lite.core.config import Config
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Step, Tensor, Variable
-from tfagents_lite.networks.inputs import Inputs
+from tfagents_lite.networks.custom import TorsoSource
+from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.lstm import LSTM
 from tfagents_lite.networks.torsos import Torso, initializers
 
@@ -19,32 +21,40 @@ class Network(keras.Model):
 
     Acting is an unroll of length one, and without an LSTM the state is empty.
 
-    Args:
-        heads: For each output, its size and the gain of its orthogonal initialization. The output
-            `features` is what the heads read.
-        for_images: The torso that `--torso=auto` gives to images.
-        critic: Whether it also takes an action to judge.
+    `Agent.add_network` makes one. Calling it returns each head's output by name, with the
+    `features` that the heads read, and then the state.
+
+    Example:
+        >>> network = tl.agents.DQN("CartPole-v1").network
+        >>> no = tf.constant([[False]])
+        >>> steps = tl.Step({"observation": tf.zeros([1, 1, 4])}, tf.zeros([1, 1]), ~no, no, no)
+        >>> outputs, state = network(steps, None)
+        >>> outputs["q"].shape.as_list()
+        [1, 1, 2]
     """
 
     def __init__(
         self,
+        name: str,
         spaces: Spaces,
-        inputs: Inputs,
+        inputs: ObservationEncoder,
         config: Config,
-        custom: Callable[..., Any] | None,
+        custom: TorsoSource | None,
         heads: Mapping[str, tuple[int, float]],
-        for_images: str = "nature",
-        critic: bool = False,
+        image_torso: str,
+        takes_action: bool,
     ) -> None:
-        super().__init__(name="network")
+        super().__init__(name=name.replace("/", "_"))
+        if taken := heads.keys() & {"torso", "lstm", "features"}:
+            raise UsageError(f"A network has its own {taken.pop()}. Give the head another name.")
         self._inputs, self._actions = inputs, spaces.actions
         shapes = {name: tuple(x.shape[1:]) for name, x in inputs(spaces.zeros(1)).items()}
         action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
-        extra = action_width if critic else 0
-        self.torso = Torso(inputs.fields, shapes, config, for_images, custom, extra)
+        extra = action_width if takes_action else 0
+        self.torso = Torso(inputs.fields, shapes, config, image_torso, custom, extra)
         self.width, self.lstm, self.state_size = self.torso.width, None, 0
-        if getattr(config, "recurrent", False):
-            self.lstm = LSTM(config.lstm_size, self.width + action_width + 1)  # type: ignore[attr-defined]
+        if config.lstm_units:
+            self.lstm = LSTM(config.lstm_units, self.width + action_width + 1)
             self.width, self.state_size = self.lstm.units, 2 * self.lstm.units
         self.heads = [
             keras.layers.Dense(size, name=name, **initializers(config, self.width, gain))
@@ -53,6 +63,16 @@ class Network(keras.Model):
         for head in self.heads:
             head.build((None, self.width))
         self.built = True
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """Those of the regularizers in a user's torso."""
+        return self.torso.losses
+
+    @property
+    def output_shape(self) -> str:
+        """For Keras's `summary`."""
+        return ", ".join(f"{head.name} {head.units}" for head in self.heads)
 
     def named_variables(self) -> dict[str, Variable]:
         """Names for checkpoints. Keras's own change from one process or version to the next."""

@@ -8,14 +8,16 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
 from tfagents_lite.losses.returns import Transitions
-from tfagents_lite.networks.moments import CLIP, Moments
+from tfagents_lite.networks.moments import CLIP, RunningMeanStd
 from tfagents_lite.ops.control import scan
 
 
-class Rewards:
+class RewardNormalizer:
+    """Turns the env's rewards into those that agents learn from, and values back."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._moments = Moments(()) if config.normalize_returns else None
+        self._moments = RunningMeanStd(()) if config.normalize_returns else None
         self.variables = self._moments.variables if self._moments else {}
 
     def _scaled(self, reward: Tensor) -> Tensor:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import math
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tfagents_lite.core.config import Config
@@ -13,6 +11,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import Field
 from tfagents_lite.core.types import Tensor
+from tfagents_lite.networks.custom import TorsoSource
 
 # (filters, kernel, stride) of each layer
 _STACKS = {
@@ -21,7 +20,6 @@ _STACKS = {
     "grid": ((16, 2, 1), (32, 2, 1)),
     "conv1d": ((32, 5, 2), (32, 3, 2)),
 }
-_CUSTOM: weakref.WeakSet = weakref.WeakSet()  # Users' models that are in use.
 _HIDDEN = {"nature": (512,), "unreal": (256,), "resnet": (256,), "grid": (128,), "conv1d": (128,)}
 
 
@@ -34,14 +32,14 @@ def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dic
     return {name: keras.initializers.RandomUniform(-bound, bound) for name in names}
 
 
-def _architecture(field: Field, config: Config, for_images: str) -> str:
+def _architecture(field: Field, config: Config, image_torso: str) -> str:
     """Which convolutions read a field; mlp means none."""
     if config.torso == "conv1d" and len(field.shape) == 2:
         return "conv1d"
     if field.kind not in ("image", "grid"):
         return "mlp"
     if config.torso in ("auto", "conv1d"):
-        return for_images if field.kind == "image" else "grid"
+        return image_torso if field.kind == "image" else "grid"
     return "grid" if field.kind == "grid" and config.torso in ("nature", "unreal") else config.torso
 
 
@@ -91,13 +89,13 @@ class Torso(keras.Model):
         fields: Sequence[Field],
         shapes: dict[str, tuple[int, ...]],
         config: Config,
-        for_images: str,
-        custom: Callable[..., Any] | None,
+        image_torso: str,
+        custom: TorsoSource | None,
         extra_width: int,
     ) -> None:
         super().__init__(name="torso")
         dtype = "mixed_bfloat16" if config.precision == "bfloat16" else "float32"
-        names = {} if custom else {f.name: _architecture(f, config, for_images) for f in fields}
+        names = {} if custom else {f.name: _architecture(f, config, image_torso) for f in fields}
         if not custom and config.torso not in ("auto", "mlp") and set(names.values()) == {"mlp"}:
             needs = "[time, features] windows" if config.torso == "conv1d" else "images"
             raise UsageError(f"--torso={config.torso} needs {needs}, and this env has none.")
@@ -106,7 +104,9 @@ class Torso(keras.Model):
         self.convolutions = [
             _convolutions(names[f], shapes[f], config, dtype) for f in self._convolved
         ]
-        self.custom = _build_custom(custom, shapes) if custom else None
+        self.custom, self._custom_call = None, custom and custom.next(fields, shapes)
+        if self._custom_call:
+            self.custom = self._custom_call.model
 
         sizes = config.hidden_sizes
         if sizes is None:
@@ -128,11 +128,14 @@ class Torso(keras.Model):
         self.width = widths[-1]
         self.built = True
 
+    @property
+    def losses(self) -> list[Tensor]:
+        return self._custom_call.penalties() if self._custom_call else []
+
     def encode(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
         """The features from before the dense layers."""
-        if self.custom is not None:
-            given = coded if len(coded) > 1 else coded[self._order[0]]
-            return _flat(self.custom(given, training=training))
+        if self._custom_call:
+            return _flat(self._custom_call(coded, training))
         seen = {f: m(coded[f]) for f, m in zip(self._convolved, self.convolutions, strict=True)}
         return _joined([seen.get(field, coded[field]) for field in self._order])
 
@@ -145,31 +148,3 @@ class Torso(keras.Model):
         for layer in self.hidden:
             x = layer(x)
         return tf.cast(x, tf.float32)
-
-
-def _build_custom(make: Callable[..., Any], shapes: dict[str, tuple[int, ...]]) -> Any:
-    shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
-    anew = "--network must be a function that builds a new model at each call."
-    if isinstance(make, keras.layers.Layer):
-        raise UsageError(anew)
-    parameters = inspect.signature(make).parameters.values()
-    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    try:
-        torso = make(shape) if required else make()
-    except (ValueError, TypeError, KeyError) as error:
-        raise UsageError(f"--network could not be built for the shape {shape}: {error}") from error
-    if not isinstance(torso, keras.layers.Layer):
-        raise UsageError(f"--network must return a Keras 3 layer or model, not {type(torso)}.")
-    if torso in _CUSTOM:  # Or a target network, say, would be the trained one.
-        raise UsageError(anew)
-    _CUSTOM.add(torso)
-    zeros = {name: tf.zeros([2, *s]) for name, s in shapes.items()}
-    try:
-        features = torso(zeros if len(shapes) > 1 else next(iter(zeros.values())))
-    except (ValueError, TypeError, KeyError, tf.errors.InvalidArgumentError) as error:
-        raise UsageError(f"--network cannot read a batch of shape {shape}: {error}") from None
-    if not tf.is_tensor(features) or len(features.shape) < 2 or features.shape[0] != 2:
-        raise UsageError("--network's model must give one tensor of features, [batch, size].")
-    if torso.losses or any(weight.constraint for weight in torso.weights):
-        raise UsageError("--network's regularizers and constraints would be ignored. Remove them.")
-    return torso

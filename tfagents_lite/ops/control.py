@@ -14,30 +14,42 @@ T = TypeVar("T")
 _tracing = threading.local()
 
 
-def fusing() -> bool:
-    return getattr(_tracing, "fusing", False)
+def jit_allowed() -> bool:
+    return getattr(_tracing, "jit", False)
 
 
 @contextlib.contextmanager
-def allow_fusing(allowed: bool) -> Iterator[None]:
-    """Sets whether `fuse` compiles what this thread traces. It is off by default."""
-    before, _tracing.fusing = fusing(), allowed
+def allow_jit(allowed: bool) -> Iterator[None]:
+    """Sets whether `jit` compiles what this thread traces. It is off by default."""
+    before, _tracing.jit = jit_allowed(), allowed
     try:
         yield
     finally:
-        _tracing.fusing = before
+        _tracing.jit = before
 
 
-def fuse(function: Callable[[], T], wanted: bool = True) -> T:
-    """Runs `function` as one XLA program, unless XLA is off or we are inside one already."""
-    if not (wanted and fusing()):
+def jit(function: Callable[[], T], wanted: bool = True) -> T:
+    """Runs a function as one XLA program, unless XLA is off or we are inside one already.
+
+    Args:
+        function: Takes no arguments.
+        wanted: False calls it as it is.
+
+    Returns:
+        Its result.
+
+    Example:
+        >>> int(tl.ops.jit(lambda: tf.constant(1) + 1))
+        2
+    """
+    if not (wanted and jit_allowed()):
         return function()
 
-    def fused() -> T:
-        with allow_fusing(False):
+    def compiled() -> T:
+        with allow_jit(False):
             return function()
 
-    return tf.function(fused, jit_compile=True, autograph=False)()
+    return tf.function(compiled, jit_compile=True, autograph=False)()
 
 
 def tree_map(function: Callable[..., Any], *trees: T) -> T:
@@ -45,23 +57,46 @@ def tree_map(function: Callable[..., Any], *trees: T) -> T:
 
 
 def take(tree: T, index: Any) -> T:
-    """`x[index]` of every tensor in a nest."""
+    """Indexes every tensor in a nest.
+
+    Args:
+        tree: Such as a `Step`.
+        index: None adds a time axis of length 1.
+
+    Returns:
+        The same nest, of `x[index]`.
+
+    Example:
+        >>> tl.ops.take({"x": tf.zeros([8])}, None)["x"].shape.as_list()
+        [1, 8]
+    """
     return tree_map(lambda x: x[index], tree)
 
 
-def widen(x: Tensor, like: Tensor) -> Tensor:
+def expand_like(x: Tensor, like: Tensor) -> Tensor:
     """Appends unit axes to `x` so that it broadcasts over the trailing axes of `like`."""
     missing = len(like.shape) - len(x.shape)
     return x[(..., *[None] * missing)] if missing else x
 
 
-def loop(condition: Callable[..., Tensor], body: Callable[..., Any], start: tuple) -> Any:
+def while_loop(condition: Callable[..., Tensor], body: Callable[..., Any], start: tuple) -> Any:
     """A `tf.while_loop` whose iterations never overlap."""
     return tf.while_loop(condition, body, start, parallel_iterations=1)
 
 
 def repeat(count: Any, body: Callable[[Tensor], Any]) -> None:
-    """Calls `body(i)` for its effects on variables, `count` times."""
+    """A compiled loop, for its effects on variables.
+
+    Args:
+        count: A number or a tensor.
+        body: Takes the turn's number.
+
+    Example:
+        >>> total = tf.Variable(0)
+        >>> tl.ops.repeat(4, total.assign_add)
+        >>> int(total)
+        6
+    """
     if isinstance(count, int) and count == 1:
         body(tf.constant(0))
         return
@@ -71,11 +106,22 @@ def repeat(count: Any, body: Callable[[Tensor], Any]) -> None:
         return (i + 1,)
 
     limit = tf.cast(count, tf.int32)
-    loop(lambda i: i < limit, once, (tf.constant(0),))
+    while_loop(lambda i: i < limit, once, (tf.constant(0),))
 
 
 def when(condition: Tensor, body: Callable[[], Any]) -> None:
-    """Calls `body` for its effects. Unlike `tf.cond`, XLA copies no variable to do so."""
+    """A compiled `if`, for its effects. Unlike with `tf.cond`, XLA copies no variable.
+
+    Args:
+        condition: A boolean tensor.
+        body: Takes no arguments.
+
+    Example:
+        >>> count = tf.Variable(0)
+        >>> tl.ops.when(count == 0, lambda: count.assign(5))
+        >>> int(count)
+        5
+    """
     repeat(tf.cast(condition, tf.int32), lambda _: body())
 
 
@@ -93,10 +139,10 @@ def scan(
         return carry, tree_map(lambda *xs: tf.stack(xs), *(rows[t] for t in range(length)))
 
     # Traced once, ahead of the loop, because the arrays need the rows' shapes.
-    allowed = fusing()
+    allowed = jit_allowed()
 
     def scan_body(carry: Any, t: Tensor) -> Any:
-        with allow_fusing(allowed):
+        with allow_jit(allowed):
             return body(carry, t)
 
     specs = tree_map(lambda x: tf.TensorSpec(x.shape, x.dtype), (carry, tf.constant(0)))
@@ -118,7 +164,9 @@ def scan(
         for n, x in enumerate(like)
         if 0 not in x.shape  # Such as a feed-forward network's state.
     }
-    _, carry, arrays = loop(lambda i, *_: i < length, advance, (tf.constant(0), carry, arrays))
+    _, carry, arrays = while_loop(
+        lambda i, *_: i < length, advance, (tf.constant(0), carry, arrays)
+    )
     stacked = [
         tf.ensure_shape(arrays[n].stack(), [length, *x.shape])
         if n in arrays

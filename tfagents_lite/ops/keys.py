@@ -38,18 +38,40 @@ def derive_seed(*numbers: int) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=4).digest()) >> 1
 
 
-def new(seed: Any) -> Key:
+def key(seed: Any) -> Key:
+    """A random key. An algorithm's methods are handed theirs.
+
+    Args:
+        seed: A whole number.
+
+    Returns:
+        A uint64 scalar.
+
+    Example:
+        >>> key = tl.ops.key(0)
+    """
     return _mix(tf.cast(seed, tf.uint64) + _INCREMENT)
 
 
-def fork(key: Key, number: Any) -> Key:
-    """An independent key for each non-negative `number`."""
+def fold_in(key: Key, number: Any) -> Key:
+    """An independent key for each number.
+
+    Args:
+        key: The parent.
+        number: From 0 up. It may be a tensor.
+
+    Returns:
+        A new key.
+
+    Example:
+        >>> first, second = (tl.ops.fold_in(tl.ops.key(0), i) for i in range(2))
+    """
     return _mix(key + tf.cast(number + 1, tf.uint64) * _FORK)
 
 
 def from_pair(seed: Tensor) -> Key:
     """From an export's `seed` input."""
-    return fork(new(seed[0]), tf.cast(seed[1], tf.int64))
+    return fold_in(key(seed[0]), tf.cast(seed[1], tf.int64))
 
 
 def _bits(key: Key, shape: Sequence[Any], count: int) -> Tensor:
@@ -60,21 +82,70 @@ def _bits(key: Key, shape: Sequence[Any], count: int) -> Tensor:
 
 
 def uniform(key: Key, shape: Sequence[Any], low: Any = 0.0, high: Any = 1.0) -> Tensor:
-    """float32 draws. By default they lie strictly between 0 and 1."""
+    """Uniform draws. By default they lie strictly between 0 and 1.
+
+    Args:
+        key: Use each key once.
+        shape: Of the result.
+        low: The lower end.
+        high: The upper end.
+
+    Returns:
+        float32.
+
+    Example:
+        >>> noise = tl.ops.uniform(tl.ops.key(0), [8], -1.0, 1.0)
+    """
     return low + (high - low) * ((tf.cast(_bits(key, shape, 23), tf.float32) + 0.5) * 2.0**-23)
 
 
 def integers(key: Key, shape: Sequence[Any], high: Any) -> Tensor:
-    """int64 draws in [0, high)."""
+    """Whole numbers from 0 to below `high`.
+
+    Args:
+        key: Use each key once.
+        shape: Of the result.
+        high: How many choices there are.
+
+    Returns:
+        int64.
+
+    Example:
+        >>> action = tl.ops.integers(tl.ops.key(0), [8], 3)
+    """
     return _bits(key, shape, 62) % tf.cast(high, tf.int64)
 
 
 def normal(key: Key, shape: Sequence[Any]) -> Tensor:
+    """Standard normal draws.
+
+    Args:
+        key: Use each key once.
+        shape: Of the result.
+
+    Returns:
+        float32.
+
+    Example:
+        >>> noise = tl.ops.normal(tl.ops.key(0), [8, 2])
+    """
     return math.sqrt(2) * tf.math.erfinv(uniform(key, shape, -1.0, 1.0))
 
 
 def categorical(key: Key, logits: Tensor) -> Tensor:
-    """One index along the last axis, by the Gumbel-max trick."""
+    """Samples from a softmax, by the Gumbel-max trick.
+
+    Args:
+        key: Use each key once.
+        logits: [..., A]
+
+    Returns:
+        int64 indices, [...].
+
+    Example:
+        >>> int(tl.ops.categorical(tl.ops.key(0), tf.constant([0.0, 99.0])))
+        1
+    """
     return tf.argmax(logits - tf.math.log(-tf.math.log(uniform(key, shape_of(logits)))), -1)
 
 
@@ -91,5 +162,16 @@ def poisson(key: Key, mean: float) -> Tensor:
 
 
 def shape_of(x: Tensor) -> list[Any]:
-    """Static dimensions where they are known, and tensors for an export's batch size."""
+    """A shape for a random draw, also in an export, whose batch size is unknown.
+
+    Args:
+        x: A tensor.
+
+    Returns:
+        Static dimensions where they are known, and tensors elsewhere.
+
+    Example:
+        >>> tl.ops.shape_of(tf.zeros([2, 3]))
+        [2, 3]
+    """
     return [tf.shape(x, tf.int64)[i] if n is None else n for i, n in enumerate(x.shape)]

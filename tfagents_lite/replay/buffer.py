@@ -9,42 +9,70 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.config import ReplayConfig
+from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.hardware import available_memory
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import Array, Step, Tensor
-from tfagents_lite.ops.control import fuse, widen
+from tfagents_lite.core.types import Array, Step, Tensor, Variable
+from tfagents_lite.ops.control import expand_like, jit
 
 _CHUNK_BYTES = 2**26  # A checkpoint moves this much at a time, so replay is never held twice.
 
 
-class Place(NamedTuple):
-    """Where steps are. `row` counts every row ever written, so it never wraps."""
+class Position(NamedTuple):
+    """Where steps are. `row` counts every row ever written, so it never wraps.
+
+    Args:
+        row: int64, [...]
+        env: int64, [...]
+
+    Example:
+        >>> tl.replay.Position(*tf.zeros([2, 32], tf.int64)).window(3).row.shape.as_list()
+        [3, 32]
+    """
 
     row: Tensor
     env: Tensor
 
-    def ahead(self, rows: Tensor | int) -> Place:
+    def ahead(self, rows: Tensor | int) -> Position:
+        """The positions so many steps later."""
         row = self.row + rows
-        return Place(row, tf.broadcast_to(self.env, row.shape))
+        return Position(row, tf.broadcast_to(self.env, row.shape))
 
-    def window(self, length: int) -> Place:
-        """[length, ...] consecutive places that start here."""
+    def window(self, length: int) -> Position:
+        """[length, ...] consecutive positions that start here."""
         return self.ahead(np.arange(length, dtype=np.int64).reshape(-1, *[1] * len(self.row.shape)))
 
 
-class Ring:
+class ReplayBuffer:
     """[rows, envs] steps, with observations in their own dtype and each stacked frame once.
+
+    `Agent.add_replay` makes one. A step holds the action that led to it, so a transition is two
+    consecutive steps, and it is valid unless the first of them is `last`.
 
     Args:
         extras: The width of each float32 vector that is kept beside a step.
-        sharers: How many rings of this size the machine has to hold.
+        warmup_rows: How many rows it takes to be `ready`.
+        sharers: How many buffers of this size the machine has to hold.
+
+    Example:
+        >>> bool(tl.agents.DQN("CartPole-v1").replay.ready())
+        False
     """
 
     def __init__(
-        self, spaces: Spaces, rows: int, envs: int, extras: Mapping[str, int], sharers: int = 1
+        self,
+        spaces: Spaces,
+        rows: int,
+        envs: int,
+        extras: Mapping[str, int],
+        warmup_rows: int = 0,
+        sharers: int = 1,
     ) -> None:
+        self.extras, self._warmup_rows = dict(extras), warmup_rows
+        if taken := extras.keys() & {"action", "signals", *(f.name for f in spaces.fields)}:
+            raise UsageError(f"Replay keeps {taken.pop()} itself. Give the extra another name.")
         self.rows, self.envs, self.size = rows, envs, rows * envs
         self._spaces = spaces
         self.history = spaces.frame_stack - 1  # Older rows that an observation is made from.
@@ -68,19 +96,50 @@ class Ring:
                 for name, (shape, dtype) in columns.items()
             }
         self.written = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.variables: dict[str, Variable] = {}  # Its sampler's, which are saved with it.
         self.after_adding: Callable[[int], None] = lambda rows: None
 
-    def keeps(self, name: str) -> bool:
-        return name in self._columns
+    @classmethod
+    def sized(
+        cls, config: ReplayConfig, spaces: Spaces, window: int, extras: Mapping[str, int], here: int
+    ) -> ReplayBuffer:
+        """One actor's, for windows of up to `window` steps, with `here` workers on the machine."""
+        actors = config.actor_count
+        own = math.ceil(config.num_envs / actors)
+        envs, history = own * actors, spaces.frame_stack - 1
+        rows = math.ceil(config.replay_capacity / envs)
+        needed = window + config.unroll_length + 2 * history
+        if rows < needed:
+            raise UsageError(
+                f"--replay_capacity={config.replay_capacity} is too small for {envs} envs and "
+                f"these sequence lengths. It must be at least {needed * envs}."
+            )
+        warmup_rows = max(math.ceil(config.warmup_steps / envs), window + history)
+        return cls(spaces, rows, own, extras, warmup_rows, actors * here)
+
+    def ready(self) -> Tensor:
+        """Whether warm-up is over. Workers write in step, so they agree."""
+        return self.written >= self._warmup_rows
 
     @property
     def oldest(self) -> Tensor:
         """The first row whose observation is whole."""
         return tf.maximum(self.written - self.rows, 0) + self.history
 
-    def add(self, steps: Step, extras: Mapping[str, Tensor]) -> None:
-        """Appends [T, envs] steps. An extra that is not given is zeros."""
-        length = steps.reward.shape[0]
+    def _width(self, extra: str) -> int:
+        if extra not in self.extras:
+            hint = suggest(extra, self.extras) or " Name it in add_replay's extras."
+            raise UsageError(f"This replay has no extra {extra!r}.{hint}")
+        return self.extras[extra]
+
+    def add(self, steps: Step, extras: Mapping[str, Tensor] | None = None) -> None:
+        """Appends [T, envs] steps, and every extra as [T, envs, width]."""
+        length, extras = steps.reward.shape[0], extras or {}
+        for name, x in extras.items():
+            if (shape := [length, self.envs, self._width(name)]) != list(x.shape):
+                raise UsageError(f"Replay's extra {name!r} must be {shape}, not {list(x.shape)}.")
+        if missing := self.extras.keys() - extras.keys():
+            raise UsageError(f"This replay keeps {missing.pop()!r}, so add() must be given it.")
         flags = (tf.cast(flag, tf.float32) for flag in (steps.first, steps.last, steps.terminal))
         values = {k: x[:, :, -1] if self.history else x for k, x in steps.observation.items()}
         values |= {
@@ -91,8 +150,7 @@ class Ring:
         count = length * self.envs
         slots = (self.written * self.envs + tf.range(count, dtype=tf.int64)) % self.size
         for name, column in self._columns.items():
-            shape = [count, *column.shape[1:]]
-            flat = tf.reshape(values[name], shape) if name in values else tf.zeros(shape)
+            flat = tf.reshape(values[name], [count, *column.shape[1:]])
             column.scatter_update(tf.IndexedSlices(flat, slots))
         self.written.assign_add(length)
         self.after_adding(length)
@@ -105,41 +163,48 @@ class Ring:
             signals[:, 2] = 1
             self._columns["signals"].scatter_update(tf.IndexedSlices(signals, slots))
 
-    def slot(self, place: Place) -> Tensor:
-        return place.row % self.rows * self.envs + place.env
+    def slot(self, position: Position) -> Tensor:
+        return position.row % self.rows * self.envs + position.env
 
-    def _read(self, name: str, place: Place) -> Tensor:
-        return self._columns[name].sparse_read(self.slot(place))
+    def _read(self, name: str, position: Position) -> Tensor:
+        return self._columns[name].sparse_read(self.slot(position))
 
-    def signals(self, place: Place) -> Step:
+    def signals(self, position: Position) -> Step:
         """Steps without their observations or actions."""
-        reward, *flags = tf.unstack(self._read("signals", place), axis=-1)
+        reward, *flags = tf.unstack(self._read("signals", position), axis=-1)
         return Step({}, reward, *(flag > 0 for flag in flags))
 
-    def actions(self, place: Place) -> Tensor:
-        return self._read("action", place)
+    def actions(self, position: Position) -> Tensor:
+        """The actions that led to these steps."""
+        return self._read("action", position)
 
-    def extra(self, name: str, place: Place) -> Tensor:
-        if name not in self._columns:  # The state of a feed-forward network.
-            return tf.zeros([*place.row.shape, 0])
-        return self._read(name, place)
+    def extra(self, name: str, position: Position) -> Tensor:
+        """What was added beside these steps, [..., width]."""
+        if not self._width(name):  # The state of a feed-forward network.
+            return tf.zeros([*position.row.shape, 0])
+        return self._read(name, position)
 
-    def steps(self, place: Place) -> Step:
-        observation = {f.name: self._observation(f.name, place) for f in self._spaces.fields}
-        return self.signals(place)._replace(observation=observation, action=self.actions(place))
+    def steps(self, position: Position) -> Step:
+        """Whole steps, in the shape of `position`."""
+        observation = {f.name: self._observation(f.name, position) for f in self._spaces.fields}
+        return self.signals(position)._replace(
+            observation=observation, action=self.actions(position)
+        )
 
-    def _observation(self, name: str, place: Place) -> Tensor:
+    def _observation(self, name: str, position: Position) -> Tensor:
         if not self.history:
-            return self._read(name, place)
+            return self._read(name, position)
         back = np.arange(-self.history, 1, dtype=np.int64)
-        stack = Place(place.row[..., None], place.env[..., None]).ahead(back)
+        stack = Position(position.row[..., None], position.env[..., None]).ahead(back)
         frames, first = self._read(name, stack), self.signals(stack).first
 
         def blank_earlier_episodes() -> Tensor:
             later_starts = tf.cumsum(tf.cast(first, tf.int32), -1, exclusive=True, reverse=True)
-            return tf.where(widen(later_starts == 0, frames), frames, tf.zeros([], frames.dtype))
+            return tf.where(
+                expand_like(later_starts == 0, frames), frames, tf.zeros([], frames.dtype)
+            )
 
-        return fuse(blank_earlier_episodes)
+        return jit(blank_earlier_episodes)
 
     def snapshot(self) -> Iterator[tuple[str, Array]]:
         yield "written", self.written.numpy()

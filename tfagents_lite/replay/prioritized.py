@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import fuse, when
-from tfagents_lite.replay.buffer import Place, Ring
+from tfagents_lite.ops.control import jit, when
+from tfagents_lite.replay.buffer import Position, ReplayBuffer
 from tfagents_lite.replay.sum_tree import SumTree
 
 _FLOOR = 1e-6  # So that a window with no loss can still be drawn.
 _LADDER = 1024  # Quantiles of the losses that ranks are read from.
 
 
-class Prioritized:
+class PrioritizedSampler:
     """Draws windows of `length` steps in proportion to their loss, or 1 / rank, to the `alpha`.
 
     A new window has the highest priority. One that is unfinished or overwritten has none.
 
     Exact ranks would take a sort per update. Instead a loss is ranked against a ladder of
     quantiles, and everything is sorted again after as many draws as there are windows.
+
+    Args:
+        replay: It is saved with this buffer.
+        length: Of a window.
+        alpha: The exponent on priorities.
+        by_rank: Whether priority is one over the rank of the loss.
+
+    Example:
+        >>> replay = tl.agents.DQN("CartPole-v1").replay
+        >>> sampler = tl.replay.PrioritizedSampler(replay, 2, alpha=0.6, by_rank=False)
     """
 
-    def __init__(self, ring: Ring, length: int, alpha: float, by_rank: bool) -> None:
-        self._ring, self._length, self._alpha, self._by_rank = ring, length, alpha, by_rank
-        self._size, ring.after_adding = ring.size, self._added
+    def __init__(self, replay: ReplayBuffer, length: int, alpha: float, by_rank: bool) -> None:
+        self._replay, self._length, self._alpha, self._by_rank = replay, length, alpha, by_rank
+        if replay.variables:
+            raise UsageError("A replay can have one PrioritizedSampler.")
+        self._size, replay.after_adding = replay.size, self._added
         self._tree = SumTree(self._size)
         self._top = tf.Variable(1.0, trainable=False)  # The highest loss so far.
         self.variables = {"top": self._top} | self._tree.variables
@@ -35,12 +48,13 @@ class Prioritized:
             self._due = tf.Variable(0.0, trainable=False)  # Draws until the next.
             self.variables |= {"losses": self._losses, "ladder": self._ladder}
             self.variables |= {"ranked": self._ranked, "due": self._due}
+        replay.variables |= {f"priorities/{name}": v for name, v in self.variables.items()}
 
-    def _index(self, place: Place) -> Tensor:
-        return tf.reshape(self._ring.slot(place), [-1])
+    def _index(self, position: Position) -> Tensor:
+        return tf.reshape(self._replay.slot(position), [-1])
 
-    def _set(self, place: Place, loss: Tensor, usable: Tensor) -> None:
-        index, loss = self._index(place), tf.reshape(loss, [-1])
+    def _set(self, position: Position, loss: Tensor, usable: Tensor) -> None:
+        index, loss = self._index(position), tf.reshape(loss, [-1])
         size = loss + _FLOOR
         if self._by_rank:
             self._losses.scatter_nd_update(index[:, None], loss)
@@ -49,39 +63,41 @@ class Prioritized:
         self._tree.set(index, tf.where(tf.reshape(usable, [-1]), size**self._alpha, 0.0))
 
     def _added(self, rows: int) -> None:
-        ring = self._ring
+        replay = self._replay
         # From the windows that have just become whole, through the new rows, to the oldest
         # ones, whose stacks have just lost a frame.
-        span = self._length - 1 + rows + ring.history
-        envs = tf.range(ring.envs, dtype=tf.int64)
-        place = Place(tf.fill([ring.envs], ring.written + ring.history - span), envs).window(span)
-        usable = (place.row >= ring.oldest) & (place.row + self._length <= ring.written)
-        fuse(lambda: self._set(place, tf.fill(usable.shape, self._top.value()), usable))
+        span = self._length - 1 + rows + replay.history
+        envs = tf.range(replay.envs, dtype=tf.int64)
+        position = Position(
+            tf.fill([replay.envs], replay.written + replay.history - span), envs
+        ).window(span)
+        usable = (position.row >= replay.oldest) & (position.row + self._length <= replay.written)
+        jit(lambda: self._set(position, tf.fill(usable.shape, self._top.value()), usable))
 
-    def sample(self, key: Key, count: int, beta: Tensor) -> tuple[Place, Tensor]:
+    def sample(self, key: Key, count: int, beta: Tensor) -> tuple[Position, Tensor]:
         """Starts of windows, and importance weights scaled so that the batch's largest is 1."""
-        ring = self._ring
+        replay = self._replay
 
-        def draw() -> tuple[Place, Tensor]:
+        def draw() -> tuple[Position, Tensor]:
             strata = tf.range(count, dtype=tf.float32) + keys.uniform(key, [count])
             index, priority = self._tree.find(strata / count)
-            row = ring.oldest + (index // ring.envs - ring.oldest) % ring.rows
+            row = replay.oldest + (index // replay.envs - replay.oldest) % replay.rows
             weight = tf.math.divide_no_nan(tf.reduce_min(priority), priority) ** beta
-            return Place(row, index % ring.envs), weight
+            return Position(row, index % replay.envs), weight
 
-        return fuse(draw)
+        return jit(draw)
 
-    def update(self, place: Place, loss: Tensor) -> None:
+    def update(self, position: Position, loss: Tensor) -> None:
         """Sets the priorities of drawn windows from their unweighted losses."""
 
         def store() -> None:
             self._top.assign(tf.maximum(self._top, tf.reduce_max(loss)))
             # A window drawn twice may have two losses, and a scatter keeps either.
-            index = self._index(place)
+            index = self._index(position)
             agreed = tf.reduce_max(tf.where(index[:, None] == index, loss, 0.0), -1)
-            self._set(place, agreed, tf.ones_like(loss, tf.bool))
+            self._set(position, agreed, tf.ones_like(loss, tf.bool))
 
-        fuse(store)
+        jit(store)
         if self._by_rank:
             when(self._due.assign_sub(float(loss.shape[0])) <= 0, self._sort)
 

@@ -5,51 +5,71 @@ from __future__ import annotations
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import fuse
-from tfagents_lite.replay.buffer import Place, Ring
+from tfagents_lite.ops.control import jit
+from tfagents_lite.replay.buffer import Position, ReplayBuffer
 
 
-def starts(ring: Ring, length: int) -> Tensor:
+def starts(replay: ReplayBuffer, length: int) -> Tensor:
     """How many rows can start a window."""
-    return tf.maximum(ring.written - length + 1 - ring.oldest, 0)
+    return tf.maximum(replay.written - length + 1 - replay.oldest, 0)
 
 
-def uniform(ring: Ring, key: Key, count: int, length: int) -> Place:
-    def draw() -> Place:
-        index = keys.integers(key, [count], tf.maximum(starts(ring, length), 1) * ring.envs)
-        return Place(ring.oldest + index // ring.envs, index % ring.envs)
+def uniform(replay: ReplayBuffer, key: Key, count: int, length: int) -> Position:
+    """Draws windows with equal chances.
 
-    return fuse(draw)
+    Args:
+        replay: The buffer.
+        key: For the draw.
+        count: How many.
+        length: The consecutive steps in each.
+
+    Returns:
+        [count], where they start.
+
+    Example:
+        >>> replay = tl.agents.DQN("CartPole-v1").replay
+        >>> start = tl.replay.uniform(replay, tl.ops.key(0), count=32, length=2)
+        >>> replay.steps(start.window(2)).reward.shape.as_list()
+        [2, 32]
+    """
+
+    def draw() -> Position:
+        index = keys.integers(key, [count], tf.maximum(starts(replay, length), 1) * replay.envs)
+        return Position(replay.oldest + index // replay.envs, index % replay.envs)
+
+    return jit(draw)
 
 
-def reward_skewed(ring: Ring, key: Key, count: int, length: int) -> tuple[Place, Tensor]:
+def reward_skewed(
+    replay: ReplayBuffer, key: Key, count: int, length: int
+) -> tuple[Position, Tensor]:
     """Windows whose last reward is zero, and those where it is not, equally often.
 
     While there is only one kind, it is all that is drawn. Windows lie within one episode; the
     second result is false if there is no such window at all.
     """
-    oldest = ring.oldest
-    rows = oldest + tf.range(ring.rows, dtype=tf.int64)
-    steps = ring.signals(
-        Place(*tf.meshgrid(rows, tf.range(ring.envs, dtype=tf.int64), indexing="ij"))
+    oldest = replay.oldest
+    rows = oldest + tf.range(replay.rows, dtype=tf.int64)
+    steps = replay.signals(
+        Position(*tf.meshgrid(rows, tf.range(replay.envs, dtype=tf.int64), indexing="ij"))
     )
 
-    def draw() -> tuple[Place, Tensor]:
-        size = ring.rows - length + 1
-        whole = (rows[:size] + length <= ring.written)[:, None]
+    def draw() -> tuple[Position, Tensor]:
+        size = replay.rows - length + 1
+        whole = (rows[:size] + length <= replay.written)[:, None]
         for ahead in range(1, length):
             whole &= ~steps.first[ahead : ahead + size]
         paid = steps.reward[length - 1 :] != 0
         kinds = tf.reshape(tf.stack([whole & ~paid, whole & paid]), [2, -1])
         before = tf.cumsum(tf.cast(kinds, tf.int64), -1)
         unpaid_count, paid_count = tf.unstack(before[:, -1])
-        coin = keys.uniform(keys.fork(key, 0), [count]) < 0.5
+        coin = keys.uniform(keys.fold_in(key, 0), [count]) < 0.5
         want_paid = (coin & (paid_count > 0)) | (unpaid_count == 0)
         among = tf.maximum(tf.where(want_paid, paid_count, unpaid_count), 1)
-        rank = keys.integers(keys.fork(key, 1), [count], among)
+        rank = keys.integers(keys.fold_in(key, 1), [count], among)
         running = tf.gather(before, tf.cast(want_paid, tf.int32))
         index = tf.reduce_sum(tf.cast(running <= rank[:, None], tf.int64), -1) % kinds.shape[1]
         found = tf.fill([count], unpaid_count + paid_count > 0)
-        return Place(oldest + index // ring.envs, index % ring.envs), found
+        return Position(oldest + index // replay.envs, index % replay.envs), found
 
-    return fuse(draw)
+    return jit(draw)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core.errors import TrainingError, UsageError
+from tfagents_lite.core.errors import Diverged, UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Resumable, Variable
 from tfagents_lite.saving import files
@@ -80,7 +80,7 @@ def write(
     tensors = {name: variable.numpy() for name, variable in variables.items()}
     for name, value in tensors.items():
         if is_common(name) and not np.isfinite(value).all():
-            raise TrainingError(f"Training diverged: {name} is not finite. Lower --learning_rate.")
+            raise Diverged(f"Training diverged: {name} is not finite. Lower --learning_rate.")
     with files.atomically(path) as draft:
         draft.mkdir()
         tf.raw_ops.SaveV2(

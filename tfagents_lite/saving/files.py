@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL = ".partial-"
-_DRAFTED = r"(step-|best-)?\d+|config\.json|summary\.json"  # What a run writes through drafts.
+_DRAFTED = r"(step-|best-)?\d+|(config|summary|keras_objects)\.json"  # What a run drafts.
 
 
 def sync(path: Path) -> None:

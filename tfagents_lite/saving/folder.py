@@ -15,11 +15,12 @@ from typing import Any
 import filelock
 
 from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.version import __version__
-from tfagents_lite.engine.job import Job
 from tfagents_lite.saving import checkpoint, files
 
 FORMAT_VERSION = 1
+BOOKKEEPING = {"format_version", "agent", "applied_wrappers", "spaces", "versions"}  # No options.
 EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "numpy")
 
@@ -35,6 +36,15 @@ def checked_path(path: str | os.PathLike[str], flag: str) -> Path:
             "brackets. Choose another name."
         )
     return full
+
+
+def run_folder(logdir: str | os.PathLike[str]) -> RunFolder:
+    """The run that a command or function is to read."""
+    if not isinstance(logdir, str | os.PathLike):
+        raise UsageError(f"Expected a run's folder, not a {type(logdir).__name__}.")
+    if not os.fspath(logdir):
+        raise UsageError("Say which run with --logdir=FOLDER.")
+    return RunFolder(logdir)
 
 
 def _versions() -> dict[str, str]:
@@ -68,7 +78,8 @@ class RunFolder:
         self.summary = self.path / "summary.json"
         self.checkpoints = self.path / "checkpoints"
         self.exports = self.path / "export"
-        self._lock = self.path / ".lock"
+        self.keras_objects = self.path / "keras_objects.json"
+        self._lock, self._held = self.path / ".lock", False
 
     def read_config(self) -> dict[str, Any]:
         if not self.config.exists():
@@ -81,19 +92,32 @@ class RunFolder:
             return int(json.loads(self.summary.read_bytes())["steps"])
         return None
 
+    def read_keras_objects(self) -> dict[str, Any]:
+        if not self.keras_objects.exists():
+            return {}
+        return read_versioned(self.keras_objects, "a run's Keras objects", ("objects",))["objects"]
+
     def write_config(
-        self, job: Job, resolved: Mapping[str, Any], wrappers: list[str]
-    ) -> dict[str, Any]:
-        """Returns the settings that it wrote."""
-        settings = {"agent": job.agent} | dataclasses.asdict(job.config) | dict(resolved)
-        about = {"applied_wrappers": wrappers, "spaces": dataclasses.asdict(job.spaces)}
-        whole = {"format_version": FORMAT_VERSION, **settings, **about, "versions": _versions()}
-        files.write_json(self.config, whole)
-        return settings
+        self,
+        settings: Mapping[str, Any],
+        spaces: Spaces,
+        wrappers: Sequence[str],
+        keras_objects: Mapping[str, Any],
+    ) -> None:
+        version = {"format_version": FORMAT_VERSION}
+        about = {"applied_wrappers": wrappers, "spaces": dataclasses.asdict(spaces)}
+        files.write_json(self.config, {**version, **settings, **about, "versions": _versions()})
+        if keras_objects or self.keras_objects.exists():
+            files.write_json(self.keras_objects, {**version, "objects": keras_objects})
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Holds the folder for one live run. The lock dies with its process."""
+        with contextlib.nullcontext() if self._held else self._locked():
+            yield
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
         lock = filelock.FileLock(self._lock, thread_local=False)
         new = not self.path.exists()
         self._refuse_foreign_files()
@@ -107,8 +131,10 @@ class RunFolder:
         except OSError as error:
             raise UsageError(f"--logdir={self.path} cannot be written: {error.strerror}.") from None
         try:
+            self._held = True
             yield
         finally:
+            self._held = False
             unused = [p.name for p in self.path.iterdir()] == [self._lock.name]
             lock.release()
             if unused:
@@ -120,7 +146,8 @@ class RunFolder:
         """Whatever has a name that a run writes, replaces or deletes must be this run's own."""
         taken = checkpoint.foreign(self.checkpoints)
         if not self.config.exists():
-            taken += [p for p in (self.metrics, self.summary, self.exports) if p.exists()]
+            named = self.metrics, self.summary, self.exports, self.keras_objects
+            taken += [path for path in named if path.exists()]
             for kind in ("step", "best"):
                 taken += checkpoint.listed(self.checkpoints, kind).values()
             taken += [self._lock] if self._lock.exists() and self._lock.stat().st_size else []
@@ -158,6 +185,10 @@ class RunFolder:
         """This folder if it is an export itself, or else the run's newest."""
         if (self.path / "saved_model.pb").exists():
             return self.path
+        for parent in (self.path / player, self.path):  # As `Agent.export` writes them.
+            newest = parent / str(max(files.numbered(parent), default=0))
+            if (newest / "saved_model.pb").exists():
+                return newest
         if found := self.newest_export(player) or self.newest_export():
             return found
         if players := sorted({path.parts[-3] for path in self.exports.glob("*/*/saved_model.pb")}):

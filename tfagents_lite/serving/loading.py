@@ -50,7 +50,7 @@ def load_acting(path: Path) -> tuple[Any, Spaces, int]:
     return loaded
 
 
-class Behaviour:
+class BehaviourPolicy:
     """A run's exploring policy, to be called inside another run's loop."""
 
     def __init__(self, run: str, spaces: Spaces) -> None:
@@ -70,18 +70,20 @@ class Behaviour:
         return action, tf.ensure_shape(outputs.get("state", state), state.shape)
 
 
-class LoadedPolicy:
-    """An exported policy that takes observations as the env gives them, and keeps its own state.
+class Predictor:
+    """A policy that takes observations as the env gives them, and keeps its own state.
 
     `outputs` holds everything that the last call produced, such as `value`.
+
+    Args:
+        seed: Is needed if `signature` samples.
     """
 
-    def __init__(self, path: Path, explore: bool = False, seed: int = 0) -> None:
-        self._model, self._spaces, self._state_size = load_acting(path)
-        self._signature = never_alone(
-            self._model.signatures["sample" if explore else "serving_default"]
-        )
-        self._random = np.random.default_rng(seed) if explore else None
+    def __init__(
+        self, signature: Signature, spaces: Spaces, state_size: int, seed: int | None = None
+    ) -> None:
+        self._signature, self._spaces, self._state_size = never_alone(signature), spaces, state_size
+        self._random = None if seed is None else np.random.default_rng(seed)
         self._state: Array | None = None
         self.outputs: dict[str, Array] = {}
 
@@ -128,3 +130,10 @@ class LoadedPolicy:
         self._state = outputs["state"].numpy() if self._state_size else None
         self.outputs = {k: x.numpy()[0] if single else x.numpy() for k, x in outputs.items()}
         return self.outputs["action"]
+
+
+class LoadedPolicy(Predictor):
+    def __init__(self, path: Path, explore: bool = False, seed: int = 0) -> None:
+        self._model, spaces, state_size = load_acting(path)
+        signature = self._model.signatures["sample" if explore else "serving_default"]
+        super().__init__(signature, spaces, state_size, seed if explore else None)

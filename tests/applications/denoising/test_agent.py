@@ -8,21 +8,21 @@ from scipy.special import log_softmax
 from tests.helpers import build, key, launch
 from tfagents_lite.applications.denoising import filters
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.ops.control import allow_fusing
+from tfagents_lite.ops.control import allow_jit
 
 SMALL = dict(preset="none", crop=8, channels=2, num_envs=2, reward_map_size=3, show_filters=False)
 
 
 def slow_loss(parts, unroll, length, scale):
     """The paper's loss, a column and a step at a time, with a mean reward of 0.5."""
-    policy, network, steps = parts.policy, parts.policy.network, unroll.steps
+    policy, network, steps = parts.agent, parts.agent.network, unroll.steps
     image, clean = (steps.observation[f"observation_{x}"].numpy() for x in ("image", "clean"))
     error = ((image - clean) ** 2)[..., 0]
     kernel = np.pad([[1.0]], 1) + parts.agent.kernel.numpy() / 9
-    features = [network.features(policy.inputs(x, x)[0]) for x in image]
-    judged, miss = np.array([network.judge(x) for x, _ in features]), 20 * (image - clean)[..., 0]
-    informed = parts.context.config.informed_critic
-    values = judged[..., 0] + (judged[..., 1] * miss if informed else 0)
+    features = [network.features(policy.encode(x, x)[0]) for x in image]
+    critic, miss = np.array([network.values(x) for x, _ in features]), 20 * (image - clean)[..., 0]
+    informed = parts.agent.config.informed_critic
+    values = critic[..., 0] + (critic[..., 1] * miss if informed else 0)
     total = 0
     for b in range(2):
         later = values[length][b]
@@ -33,7 +33,7 @@ def slow_loss(parts, unroll, length, scale):
             if unroll.valid[t, b]:
                 hidden = policy.hidden(unroll.states[t], steps.first[t])
                 logits, hidden = network.decide(features[t][1], hidden)
-                if guide := parts.context.config.guide:
+                if guide := parts.agent.config.guide:
                     guess = network.guess(np.concatenate([features[t][1], hidden], -1)).numpy()
                     believed, made = image[t] - guess / 20, filters.outcomes(tf.constant(image[t]))
                     logits += guide * 255 * ((image[t] - believed) ** 2 - (made - believed) ** 2)
@@ -46,7 +46,7 @@ def slow_loss(parts, unroll, length, scale):
                 total += np.mean(
                     2 * (-taken[..., 0] * advantage - 0.1 * entropy) + 0.25 * advantage**2
                 )
-                total += np.mean((judged[t, b, ..., 2] - miss[t, b]) ** 2) if informed else 0
+                total += np.mean((critic[t, b, ..., 2] - miss[t, b]) ** 2) if informed else 0
     return scale * total / 2
 
 
@@ -64,7 +64,7 @@ def test_the_loss_matches_the_papers(options, length, scale):
     parts = build("pixel_a3c", policy_weight=2, **SMALL | options)
     parts.agent.kernel.assign(np.arange(9, dtype="f4").reshape(3, 3) / 9)
     unroll = parts.collect()
-    loss = parts.agent.loss(parts.agent.prepare(unroll), 0.1, 0.5)
+    loss = parts.agent.loss(parts.agent.prepare(unroll) | {"entropy_weight": 0.1, "baseline": 0.5})
     assert float(loss.total) == pytest.approx(slow_loss(parts, unroll, length, scale), rel=1e-4)
 
 
@@ -72,8 +72,8 @@ def test_only_the_value_loss_trains_the_kernel_and_the_value_branch():
     parts = build("pixel_a3c", average_reward=True, **SMALL)
     agent, unroll = parts.agent, parts.collect()
     with tf.GradientTape(persistent=True) as tape:
-        terms = agent.loss(agent.prepare(unroll), 0.0, 0.0).metrics
-    watched = [agent.kernel, parts.policy.network.judgements.kernel.value]
+        terms = agent.loss(agent.prepare(unroll) | {"entropy_weight": 0.0, "baseline": 0.0}).metrics
+    watched = [agent.kernel, parts.agent.network.value_head.kernel.value]
     for term, flows in (("loss/policy", False), ("loss/value", True)):
         found = tape.gradient(terms[term], watched, unconnected_gradients="zero")
         assert [bool(np.any(gradient)) for gradient in found] == [flows] * 2
@@ -85,11 +85,11 @@ def test_only_the_value_loss_trains_the_kernel_and_the_value_branch():
 
 def test_only_its_own_error_trains_the_guide_eager_or_compiled():
     parts = build("pixel_a3c", guide=100, **SMALL)
-    batch, network = parts.agent.prepare(parts.collect()), parts.policy.network
+    batch, network = parts.agent.prepare(parts.collect()), parts.agent.network
 
     def gradients(term):
-        with allow_fusing(not tf.executing_eagerly()), tf.GradientTape() as tape:
-            loss = parts.agent.loss(batch, 0.1, 0.0)
+        with allow_jit(not tf.executing_eagerly()), tf.GradientTape() as tape:
+            loss = parts.agent.loss(batch | {"entropy_weight": 0.1, "baseline": 0.0})
         biases = [network.guess.bias.value, network.logits.bias.value]
         return tape.gradient(loss.metrics.get(term, loss.total), biases, None, "zero")
 
@@ -99,6 +99,7 @@ def test_only_its_own_error_trains_the_guide_eager_or_compiled():
         np.testing.assert_allclose(compiled, eager, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_trains_on_a_cpu_without_onednn(tmp_path):
     flags = ["--preset=none", "--crop=8", "--channels=2", "--num_envs=2", "--total_steps=10"]
     plain = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "0"}

@@ -34,7 +34,7 @@ def test_the_nine_actions_match_opencv_up_to_the_border():
 )
 def test_noise_has_its_moments_and_is_stored_as_in_a_file(kind, level, mean, deviation):
     clean = tf.constant(np.tile(np.uint8([102, 255]), (40_000, 1)))
-    noisy = 255 * denoise.add_noise(clean, kind, level, Random(keys.new(0))).numpy()
+    noisy = 255 * denoise.add_noise(clean, kind, level, Random(keys.key(0))).numpy()
     assert (noisy[:, 0].mean(), noisy[:, 0].std()) == pytest.approx((mean, deviation), rel=0.02)
     np.testing.assert_allclose(noisy, noisy.round().clip(0, 255), atol=1e-4)
 

@@ -11,6 +11,7 @@ from tfagents_lite.applications.denoising import inference as denoising
 from tfagents_lite.core.lazy import tf
 
 
+@pytest.mark.slow
 def test_pixel_a3c_learns_to_denoise_files(tmp_path):
     run = train(
         "pixel_a3c", None, tmp_path / "run", total_steps=3000, crop=16, channels=4, eval_episodes=0

@@ -9,14 +9,15 @@ import pytest
 
 import tfagents_lite
 from tests.helpers import saved, train
-from tfagents_lite import UsageError, settings
+from tfagents_lite import UsageError
 from tfagents_lite.applications.tf1 import importing as tf1
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Step
 from tfagents_lite.losses import auxiliary, value
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
+from tfagents_lite.optimizers.optimizer import Loss
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.settings.resolving import stored_job
 
 GOLD = json.loads((Path(__file__).parent / "unreal_tf1.json").read_text())
 T = GOLD["steps"]
@@ -74,31 +75,30 @@ def imported(tmp_path_factory):
 
 
 def test_the_originals_outputs_losses_gradients_and_updates(imported):
-    job = settings.stored_job(RunFolder(imported))
-    context = job.context()
-    policy = job.module.Policy(job.config, context)
-    weights = context.policy_variables()
+    job = stored_job(RunFolder(imported))
+    handed, seen = job.parts(), {}
+    agent, weights = job.build_policy(handed), handed.store.weights
     checkpoint.assign(weights, saved(imported))
-    agent, seen = job.module.Agent(job.config, context, policy), {}
+    agent.build_learner()
 
     def loss(_=None):
         state = tf.constant(
             np.hstack([u("base/c", (1, 256)), u("base/h", (1, 256))]) - 0.5, tf.float32
         )
-        base, seen["state"] = policy.unroll(steps("base"), state)
-        pc, vr = (policy.unroll(steps(part), tf.zeros_like(state))[0] for part in ("pc", "vr"))
-        q = policy.pixel_head.q_values(policy.pixel_head(pc.features))
-        logits = policy.reward_logits(frames("rp", 3))
+        base, seen["state"] = agent.forward(steps("base"), state)
+        pc, vr = (agent.forward(steps(part), tf.zeros_like(state))[0] for part in ("pc", "vr"))
+        q = agent.pixel_head.q_values(agent.pixel_head(pc.features))
+        logits = agent.reward_logits(frames("rp", 3))
         seen.update(base=base, vr=vr, q=q, logits=logits)
         advantage, target = column(u("base/advantage", T) - 0.5), column(u("base/return", T))
-        rows = policy.losses(base, actions("base/action"), advantage, target) | {
+        rows = agent.loss_terms(base, actions("base/action"), advantage, target) | {
             "loss/pixel_control": auxiliary.pixel_control(
                 q, actions("pc/action"), column(u("pc/return", (T, 20, 20)))
             ),
-            "loss/value_replay": value.squared(vr.value, column(u("vr/return", T))),
+            "loss/value_replay": value.squared_error(vr.value, column(u("vr/return", T))),
             "loss/reward_prediction": auxiliary.reward_prediction(logits, tf.ones([1])),
         }
-        terms = weighted_sums(rows, 1.0)
+        terms = {name: tf.reduce_sum(x) for name, x in rows.items()}
         return Loss(agent.total(terms, job.config.entropy_weight), terms)
 
     with tf.GradientTape() as tape:
@@ -140,7 +140,7 @@ def test_the_originals_outputs_losses_gradients_and_updates(imported):
     close(np.linalg.norm(norms), GOLD["global_gradient_norm"])
 
     for expected in GOLD["total_loss_after_updates"]:
-        agent.optimizer.step(loss, {})
+        agent.optimizer.minimize(loss, {})
         close(loss().total, expected)
 
 
@@ -165,6 +165,7 @@ def test_older_lstm_names_and_missing_heads(names, imported, tmp_path):
     assert all((saved(imported)[name] == array).all() for name, array in weights.items())
 
 
+@pytest.mark.slow
 def test_a_dqn_checkpoint_is_served_and_trains_further(tmp_path):
     sizes = {"layer1": (4, 32), "layer2": (32, 16), "q_vals": (16, 2)}
     shapes = {

@@ -11,12 +11,14 @@ from tfagents_lite.ops.control import take
 
 def test_the_loss_by_hand_and_no_gradient_reaches_the_statistics():
     parts = build("vae", "tests.toys:Counter", num_envs=1, latent_size=2, error_weight=3)
-    policy, steps = parts.policy, take(parts.collect().steps, slice(2))
+    policy, steps = parts.agent, take(parts.collect().steps, slice(2))
     policy.moments["observation"].mean.assign([0.25])
     policy.moments["observation"].variance.assign([0.25])
     noise = np.float32([[[1, -2]]])
     with tf.GradientTape() as tape:
-        loss = parts.agent.loss({"steps": steps, "noise": noise, "weight": tf.ones([1, 1])}, 0.5)
+        loss = parts.agent.loss(
+            {"steps": steps, "noise": noise, "weight": tf.ones([1, 1]), "kl_weight": 0.5}
+        )
     mean, log_variance = (
         x.numpy() for x in policy.encode(take(steps, 0).observation, steps.action[1])
     )
@@ -25,19 +27,20 @@ def test_the_loss_by_hand_and_no_gradient_reaches_the_statistics():
     errors = (made["observation"][0, 0] - 1.5) ** 2 + (made["reward"][0] - 1) ** 2
     kl = 0.5 * np.sum(mean**2 + np.exp(log_variance) - 1 - log_variance)
     assert float(loss.total) == pytest.approx(float(3 * errors + 0.5 * kl), rel=1e-5)
-    trained = {id(v.value) for part in policy.parts for v in part.trainable_weights}
+    trained = {id(v.value) for part in policy.trained for v in part.trainable_weights}
     assert {id(v) for v in tape.watched_variables()} == trained
 
 
 def test_decoding_undoes_coding():
     parts = build("vae", "tests.toys:Everything", num_envs=1, unroll_length=2)
     seen = take(parts.collect().steps, 1).observation
-    for field in parts.policy.fields:
+    for field in parts.agent.fields:
         np.testing.assert_array_equal(
             decode(field, code(field, seen[field.name])), seen[field.name]
         )
 
 
+@pytest.mark.slow
 def test_it_learns_cartpole_from_a_recurrent_policys_steps(tmp_path):
     quick = dict(env="lite/CartPole-v1", hidden_sizes=(32,))
     player = train(

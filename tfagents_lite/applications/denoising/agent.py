@@ -8,22 +8,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.agents.actor_critic import combine
+from tfagents_lite.agents.actor_critic import total_loss
+from tfagents_lite.agents.base import Agent
 from tfagents_lite.applications.denoising import filters
 from tfagents_lite.applications.denoising.env import NOISES, STEPS
-from tfagents_lite.core.config import NETWORK_OPTIONS, AsyncConfig, option, options
+from tfagents_lite.core.config import NETWORK_OPTIONS, AsyncConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import option, options
 from tfagents_lite.core.spaces import Actions
-from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
+from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
+from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.losses.policy import policy_gradient
 from tfagents_lite.networks.distributions import Distribution
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import fuse, widen
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
+from tfagents_lite.ops.control import expand_like, jit
 
-ACTIONS, SPECIALIST = ("MultiDiscrete",), True
 IMAGE, NOISY, CLEAN = "observation_image", "observation_noisy", "observation_clean"
 _FILTERS = 6  # The last actions.
 _GAIN = 20.0  # Brings changes of a pixel to about 1.
@@ -32,14 +32,14 @@ _ONE_PIXEL = Actions("Discrete", (), "int64", (len(filters.NAMES),))
 
 # fmt: off
 @options
-class Config(AsyncConfig):
+class PixelA3CConfig(AsyncConfig):
     """Pixel-wise A3C: learns to denoise photographs."""
 
-    UNUSED = (
+    unused = (
         *NETWORK_OPTIONS, "env", "env_kwargs", "wrappers", "max_episode_steps", "flicker",
         "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
         "reward_scale", "normalize_returns", "normalize_observations", "center_images",
-        "precision",
+        "precision", "eval_env", "eval_env_kwargs",
     )
 
     env: str = "lite/Denoise-v0"
@@ -91,7 +91,7 @@ class Config(AsyncConfig):
         object.__setattr__(self, "env_kwargs", own)
 
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: Presets = {
     "Denoise-v0": dict(guide=100.0, policy_weight=0.03, value_weight=0.01, learning_rate=5e-3),
     "paper": dict(channels=64, crop=70, num_envs=64, total_steps=30_000 * 64 * STEPS,
                   show_filters=False, shortcuts=False, informed_critic=False, reward_map_size=33,
@@ -100,30 +100,43 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 
 
-class Policy:
-    def __init__(self, config: Config, context: Context) -> None:
+class PixelA3C(Agent):
+    """An actor-critic for each pixel, which learns to denoise photographs (Furuta et al. 2019).
+
+    Example:
+        >>> agent = tl.agents.PixelA3C(noise="poisson")
+    """
+
+    Config = PixelA3CConfig
+    config: PixelA3CConfig
+    presets = PRESETS
+    action_kinds = ("MultiDiscrete",)
+    general_purpose = False
+    acts_in_xla = False  # With a map for each action, acting is as large a convolution as learning.
+
+    def build_policy(self) -> None:
         from tfagents_lite.applications.denoising.network import PixelNetwork
 
-        self._config, actions = config, len(filters.NAMES)
+        config, actions = self.config, len(filters.NAMES)
         inputs = 1 + (_FILTERS + 1) * config.show_filters
-        judgements = 3 if config.informed_critic else 1
-        self.network = context.model(
+        value_maps = 3 if config.informed_critic else 1
+        self.network = self.add_model(
             "network",
             lambda: PixelNetwork(
-                inputs, config.channels, actions, judgements, config.shortcuts, config.guide > 0
+                inputs, config.channels, actions, value_maps, config.shortcuts, config.guide > 0
             ),
         )
         self.state_size = config.crop**2 * config.channels
 
-    def inputs(self, image: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, image: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
         """What the network reads, and how each action would change each pixel."""
 
         def code() -> tuple[Tensor, Tensor]:
             changes = _GAIN * (filters.outcomes(image) - image)
             more = [changes[..., -_FILTERS:], _GAIN * (noisy - image)]
-            return tf.concat([2 * image - 1, *more * self._config.show_filters], -1), changes
+            return tf.concat([2 * image - 1, *more * self.config.show_filters], -1), changes
 
-        return fuse(code)
+        return jit(code)
 
     def decide(
         self, features: Tensor, changes: Tensor, hidden: Tensor
@@ -135,33 +148,33 @@ class Policy:
         guess = self.network.guess(tf.concat([features, hidden], -1))
         # A change d pays -2 miss d - d^2.
         promised = -(2 * tf.stop_gradient(guess) + changes) * changes * (255 / _GAIN**2)
-        return logits + self._config.guide * promised, guess, hidden
+        return logits + self.config.guide * promised, guess, hidden
 
     def hidden(self, state: Tensor, first: Tensor) -> Tensor:
-        config = self._config
+        config = self.config
         hidden = tf.reshape(state, [-1, config.crop, config.crop, config.channels])
-        return tf.where(widen(first, hidden), 0.0, hidden)
+        return tf.where(expand_like(first, hidden), 0.0, hidden)
 
     def move(
         self, image: Tensor, noisy: Tensor, hidden: Tensor, key: Key | None
     ) -> tuple[Tensor, Tensor]:
         """An action map, and the next hidden state."""
-        seen, changes = self.inputs(image, noisy)
+        seen, changes = self.encode(image, noisy)
         logits, _, hidden = self.decide(self.network.features(seen)[1], changes, hidden)
-        return fuse(lambda: Distribution(_ONE_PIXEL, logits).choose(key)), hidden
+        return jit(lambda: Distribution(_ONE_PIXEL, logits).choose(key)), hidden
 
-    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         seen, hidden = step.observation, self.hidden(state, step.first)
         action, hidden = self.move(seen[IMAGE], seen[NOISY], hidden, key)
-        action = tf.reshape(action, [-1, self._config.crop**2])
+        action = tf.reshape(action, [-1, self.config.crop**2])
         return Decision(action, {}, tf.reshape(hidden, [-1, self.state_size]))
 
     def denoise(self, image: Tensor, seed: Tensor | None = None) -> dict[str, Tensor]:
         """A whole episode on images [B, H, W, 1] of any size."""
-        hidden, actions = tf.zeros_like(image) + tf.zeros([self._config.channels]), []
+        hidden, actions = tf.zeros_like(image) + tf.zeros([self.config.channels]), []
         noisy = image
         for t in range(STEPS):
-            key = None if seed is None else keys.fork(keys.from_pair(seed), t)
+            key = None if seed is None else keys.fold_in(keys.from_pair(seed), t)
             action, hidden = self.move(image, noisy, hidden, key)
             image = filters.choose(filters.outcomes(image), action)
             actions.append(tf.cast(action, tf.uint8))
@@ -172,26 +185,18 @@ class Policy:
         seed = {"seed": tf.TensorSpec([2], tf.int32)}
         return {"denoise": (self.denoise, image), "denoise_sample": (self.denoise, image | seed)}
 
-
-class Agent:
-    ACTS_IN_XLA = False  # With a map for each action, acting is as large a convolution as learning.
-
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self.act = policy
-        parts, self.kernel = [policy.network], None
+    def build_learner(self) -> None:
+        config = self.config
+        parts, self.kernel = [self.network], None
         if config.reward_map_size:
-            self.kernel = context.weight("reward_map", tf.zeros([config.reward_map_size] * 2))
+            self.kernel = self.add_weight("reward_map", tf.zeros([config.reward_map_size] * 2))
             parts.append(self.kernel)
-        self._optimizer = context.optimizer(parts)
-        self.average_reward = context.variable("average_reward", 0.0)
+        self.optimizer = self.add_optimizer(parts)
+        self.average_reward = self.add_variable("average_reward", 0.0)
 
     def learn(self, unroll: Unroll, key: Key) -> None:
-        config, context = self._config, self._context
-        entropy_weight = context.annealed(config.entropy_weight, config.anneal_entropy)
-        baseline = self.average_reward.value()
-        batch = self.prepare(unroll)
-        loss = self._optimizer.step(lambda share: self.loss(share, entropy_weight, baseline), batch)
+        config = self.config
+        loss = self.optimizer.minimize(self.loss, self.prepare(unroll))
         if config.average_reward:
             self.average_reward.assign_add(
                 config.average_reward_rate * loss.metrics["train/advantage"]
@@ -200,31 +205,33 @@ class Agent:
         seen = unroll.steps.observation
         error = tf.reduce_mean(tf.square(seen[IMAGE] - seen[CLEAN])[1:], [2, 3, 4])
         decibels = -10 * tf.math.log(error + 1e-10) / tf.math.log(10.0)
-        context.metrics.add({"episode/psnr": tf.reduce_sum(ended * decibels)}, tf.reduce_sum(ended))
+        self.metrics.add({"episode/psnr": tf.reduce_sum(ended * decibels)}, tf.reduce_sum(ended))
 
     def prepare(self, unroll: Unroll) -> dict[str, Tensor]:
-        config, steps = self._config, unroll.steps
+        config, steps = self.config, unroll.steps
         # An unroll of whole episodes always ends in a reset, which needs no pass of the network.
         whole = config.unroll_length % (STEPS + 1) == 0
         length = config.unroll_length - whole
-        judged = slice(length + (not whole))
+        valued = slice(length + (not whole))
         valid = tf.cast(unroll.valid[:length], tf.float32)
-        weight = valid / (self._context.num_envs * self._context.replicas.workers)
+        weight = valid / (self.num_envs * self.replicas.workers)
         if config.rescale_short_unrolls:
             weight *= length / tf.maximum(tf.reduce_sum(valid, 0), 1.0)
         miss = (steps.observation[IMAGE] - steps.observation[CLEAN])[: length + 1]
         error = tf.square(miss)
         return {
-            "image": steps.observation[IMAGE][judged],
-            "noisy": steps.observation[NOISY][judged],
-            "miss": _GAIN * miss[judged],
+            "image": steps.observation[IMAGE][valued],
+            "noisy": steps.observation[NOISY][valued],
+            "miss": _GAIN * miss[valued],
             "first": steps.first[:length],
             "state": unroll.states[:1],
             "action": tf.reshape(steps.action[1 : length + 1], [length, *error.shape[1:4]]),
             "reward": 255 * (error[:-1] - error[1:]),
             "discount": tf.where(steps.last[1 : length + 1], 0.0, config.gamma),
             "weight": weight / length if config.divide_by_unroll_length else weight,
-            "mean_weight": self._context.mean_weights(valid),
+            "mean_weight": self.mean_weights(valid),
+            "entropy_weight": self.clock.annealed(config.entropy_weight, config.anneal_entropy),
+            "baseline": self.average_reward.value(),
         }
 
     def returns(self, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
@@ -235,29 +242,30 @@ class Agent:
         for t in reversed(range(reward.shape[0])):
             if self.kernel is not None:
                 following = spread_returns(following, self.kernel)
-            following = reward[t] + widen(discount[t], following) * following
+            following = reward[t] + expand_like(discount[t], following) * following
             returns.append(following)
         return tf.stack(returns[::-1])
 
-    def loss(self, batch: dict[str, Tensor], entropy_weight: Tensor, baseline: Tensor) -> Loss:
-        config, policy, network = self._config, self._policy, self._policy.network
+    def loss(self, batch: dict[str, Tensor]) -> Loss:
+        config, network = self.config, self.network
+        entropy_weight, baseline = batch["entropy_weight"], batch["baseline"]
         image, length = batch["image"], batch["reward"].shape[0]
         seen = (tf.reshape(x, [-1, *image.shape[2:]]) for x in (image, batch["noisy"]))
-        inputs, changes = policy.inputs(*seen)
+        inputs, changes = self.encode(*seen)
         shared, branch = network.features(inputs)
-        judged = tf.reshape(network.judge(shared), [*image.shape[:-1], -1])
-        values = judged[..., :1]
+        critic = tf.reshape(network.values(shared), [*image.shape[:-1], -1])
+        values = critic[..., :1]
         if config.informed_critic:
             # Rewards are linear in the miss. Without it, most of an advantage is noise.
-            values += judged[..., 1:2] * batch["miss"]
+            values += critic[..., 1:2] * batch["miss"]
         state, logits, guesses = batch["state"][0], [], []
         branch, changes = (tf.split(x, image.shape[0]) for x in (branch, changes))
         for t in range(length):
-            hidden = policy.hidden(state, batch["first"][t])
-            row, guess, state = policy.decide(branch[t], changes[t], hidden)
+            hidden = self.hidden(state, batch["first"][t])
+            row, guess, state = self.decide(branch[t], changes[t], hidden)
             logits.append(row[None])
             guesses.append(guess[None])
-        # Neither `tf.stack` nor inside `fuse`: oneDNN mixes up the biases of convolutions whose
+        # Neither `tf.stack` nor inside `jit`: oneDNN mixes up the biases of convolutions whose
         # gradients leave one op, differently in each trace.
         logits, guesses = tf.concat(logits, 0), tf.concat(guesses, 0)
 
@@ -266,7 +274,7 @@ class Agent:
             batch["reward"] - baseline, batch["discount"], tf.stop_gradient(values[-1])
         )
 
-        def by_column() -> dict[str, Tensor]:
+        def by_row() -> dict[str, Tensor]:
             advantage = (target - values[:length])[..., 0]
             distribution = Distribution(_ONE_PIXEL, logits)
             maps = {
@@ -276,22 +284,22 @@ class Agent:
                 "train/advantage": tf.stop_gradient(advantage),
             }
             if config.informed_critic:
-                maps["loss/guess"] = tf.square(judged[..., 2] - batch["miss"][..., 0])[:length]
+                maps["loss/guess"] = tf.square(critic[..., 2] - batch["miss"][..., 0])[:length]
             if config.guide:
                 maps["loss/guide"] = tf.square(guesses - batch["miss"][:length])[..., 0]
             return {name: tf.reduce_mean(x, [2, 3]) for name, x in maps.items()}
 
-        rows = fuse(by_column)
+        rows = jit(by_row)
         sums = weighted_sums(rows, batch["weight"])
         sums["loss/policy"] *= config.policy_weight
-        total = combine(sums, config.value_weight, config.policy_weight * entropy_weight)
+        total = total_loss(sums, config.value_weight, config.policy_weight * entropy_weight)
         total += config.guess_weight * (sums.get("loss/guess", 0.0) + sums.get("loss/guide", 0.0))
         return Loss(total, weighted_sums(rows, batch["mean_weight"]))
 
-    def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
+    def summaries(self, step: Step, state: Tensor) -> dict[str, Tensor]:
         """The first env's image, what an episode makes of it, and each step's actions."""
         image = step.observation[NOISY][:2]  # One alone can be far slower.
-        made = self._policy.denoise(image)
+        made = self.denoise(image)
         maps = tf.gather(filters.COLOURS / 255, tf.cast(made["actions"][0], tf.int32))
         panels = [x[0] * tf.ones([3]) for x in (image, made["image"])] + tf.unstack(
             tf.cast(maps, tf.float32)

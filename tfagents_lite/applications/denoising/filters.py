@@ -78,7 +78,7 @@ def _median_comparisons(count: int) -> list[tuple[int, int]]:
 
 
 def _median(image: Tensor) -> Tensor:
-    """From minima and maxima alone, which fuse into one pass where a sort would not."""
+    """From minima and maxima alone, which jit into one pass where a sort would not."""
     padded = _pad(_pad(image, 1, "SYMMETRIC"), 1, "SYMMETRIC")  # The edge, repeated.
     x = [_shifted(padded, *place) for place in itertools.product(_OFFSETS, _OFFSETS)]
     for i, j in _median_comparisons(len(x)):

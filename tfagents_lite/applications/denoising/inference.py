@@ -12,15 +12,15 @@ import numpy as np
 from PIL import ExifTags, Image, ImageDraw, ImageOps
 from tqdm import tqdm
 
-from tfagents_lite import api, settings
 from tfagents_lite.applications.denoising import filters, photographs
 from tfagents_lite.applications.denoising.env import STEPS
-from tfagents_lite.core.config import Options, option, options
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array
+from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.types import Array, Location
 from tfagents_lite.saving import files
-from tfagents_lite.serving import loading as exported
+from tfagents_lite.saving.folder import run_folder
+from tfagents_lite.serving import loading
 
 TILE, MARGIN = 448, 32  # A tile is denoised with this much of its surroundings.
 _LEGEND_WIDTH, _LEGEND_ROW = 170, 22
@@ -109,20 +109,30 @@ def _targets(source: Path, output: Path) -> dict[Path, Path]:
     return targets
 
 
-def denoise(
-    logdir: api.Location, input: api.Location, output: api.Location, **options: Any
-) -> list[Path]:
-    """Denoises a file or a folder, and returns the results' paths. The options are the flags of the
-    `denoise` command. A file that cannot be read is reported once the others are done."""
-    asked = settings.build(DenoiseOptions, dict(options, logdir=logdir, input=input, output=output))
+def denoise(logdir: Location, input: Location, output: Location, **options: Any) -> list[Path]:
+    """Denoises pictures. A file that cannot be read is reported once the others are done.
+
+    Args:
+        logdir: A run of `pixel_a3c`.
+        input: A picture, or a folder of them.
+        output: The folder for the results.
+        **options: The flags of the `denoise` command.
+
+    Returns:
+        The results' paths.
+
+    Example:
+        >>> tl.denoise("runs/denoiser", "noisy.png", "denoised")  # doctest: +SKIP
+    """
+    asked = DenoiseOptions.from_keywords(dict(options, logdir=logdir, input=input, output=output))
     if not (asked.input and asked.output):
         raise UsageError("Give both --input=FILE_OR_FOLDER and --output=FOLDER.")
     targets = _targets(Path(asked.input), Path(asked.output))
-    model = exported.load(api.run_folder(asked.logdir).find_export())[0]
+    model = loading.load(run_folder(asked.logdir).find_export())[0]
     if "denoise" not in model.signatures:
         raise UsageError(f"--logdir={asked.logdir} cannot denoise. Train with train_pixel_a3c.")
     random = np.random.default_rng(asked.seed)
-    serve = exported.never_alone(model.signatures["denoise_sample" if asked.explore else "denoise"])
+    serve = loading.never_alone(model.signatures["denoise_sample" if asked.explore else "denoise"])
 
     def run(image: Any) -> Any:
         if not asked.explore:

@@ -52,7 +52,7 @@ class PixelNetwork(keras.layers.Layer):
     """Maps of logits and values, for images of any size. The policy branch ends in a ConvGRU.
 
     Args:
-        judgements: How many maps the value branch gives.
+        value_maps: How many maps the value branch gives.
         shortcuts: Whether each dilated layer adds to its input rather than replaces it.
         guesses: Whether the policy branch also guesses each pixel's error.
     """
@@ -62,7 +62,7 @@ class PixelNetwork(keras.layers.Layer):
         inputs: int,
         channels: int,
         actions: int,
-        judgements: int,
+        value_maps: int,
         shortcuts: bool,
         guesses: bool = False,
     ) -> None:
@@ -78,7 +78,7 @@ class PixelNetwork(keras.layers.Layer):
         self.gates = _convolution(2 * channels, 2 * channels, gain=1.0, activation="sigmoid")
         self.candidate = _convolution(2 * channels, channels, gain=1.0, activation="tanh")
         self.logits = _convolution(channels, actions, gain=0.01)
-        self.judgements = _convolution(channels, judgements, gain=0.01)
+        self.value_head = _convolution(channels, value_maps, gain=0.01)
         self.guess = _convolution(2 * channels, 1, gain=0.01) if guesses else None
         self.built = True
 
@@ -98,8 +98,8 @@ class PixelNetwork(keras.layers.Layer):
         hidden += update * (self.candidate(tf.concat([x, reset * hidden], -1)) - hidden)
         return self.logits(hidden), hidden
 
-    def judge(self, shared: Tensor) -> Tensor:
-        return self.judgements(self._through(self.value, shared))
+    def values(self, shared: Tensor) -> Tensor:
+        return self.value_head(self._through(self.value, shared))
 
 
 def spread_returns(returns: Tensor, change: Tensor) -> Tensor:

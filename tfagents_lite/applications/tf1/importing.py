@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite import api, settings
-from tfagents_lite.core.config import Options, option, options
+from tfagents_lite.api import runs
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array
-from tfagents_lite.engine import trainer
+from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.types import Array, Location
 from tfagents_lite.saving.folder import RunFolder, checked_path
+from tfagents_lite.settings.resolving import resolve_run
 
 Converted = tuple[dict[str, Array], dict[str, Any]]  # Weights by our names; options they imply.
 
@@ -122,11 +122,22 @@ def convert(agent: str, checkpoint: str) -> Converted:
 
 
 def import_tf1(
-    agent: str, checkpoint: api.Location, env: api.EnvLike, logdir: api.Location, **options: Any
-) -> api.Run:
+    agent: str, checkpoint: Location, env: Any, logdir: Location, **options: Any
+) -> runs.Run:
     """Makes a run at step 0 with the checkpoint's weights, under the `tf1` preset, and exports it.
 
-    The options are those of `train`.
+    Args:
+        agent: "unreal" or "dqn".
+        checkpoint: The TF1 checkpoint's folder, or its prefix.
+        env: The one that it was trained on.
+        logdir: The run folder to make.
+        **options: Those of `train`.
+
+    Returns:
+        The run, as from `train`.
+
+    Example:
+        >>> tl.import_tf1("unreal", "tf1/checkpoints", "lite/Maze-v0", "runs/tf1")  # doctest: +SKIP
     """
     asked = ImportOptions(agent=agent, checkpoint=checkpoint, logdir=logdir)  # type: ignore[arg-type]
     for flag, value in (("checkpoint", asked.checkpoint), ("env", env), ("logdir", asked.logdir)):
@@ -135,8 +146,8 @@ def import_tf1(
     if RunFolder(logdir).config.exists():
         raise UsageError(f"--logdir={asked.logdir} already holds a run. Use a new folder.")
     weights, implied = convert(agent, asked.checkpoint)
-    job, source = settings.resolve(
+    resolved = resolve_run(
         agent, {"preset": "tf1", **implied, **options, "env": env, "logdir": logdir}
     )
-    collections.deque(trainer.train(job, source, weights, until=0), maxlen=0)
-    return api.finished(logdir)
+    collections.deque(runs.run_to(resolved._replace(weights=weights), until=0), maxlen=0)
+    return runs.finished(logdir)

@@ -8,26 +8,27 @@ the usual change, since next to that its own value is nearly constant.
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from tfagents_lite.agents import actor_critic
-from tfagents_lite.core.config import ReplayConfig, option, options
+from tfagents_lite.agents.base import Agent
+from tfagents_lite.core.config import ReplayConfig
 from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.options import option, options
 from tfagents_lite.core.spaces import Field
-from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.engine.algorithm import Context
+from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
+from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks.distributions import Distribution, masked, parameter_count
 from tfagents_lite.networks.inputs import code, decode
-from tfagents_lite.networks.moments import Moments
+from tfagents_lite.networks.moments import RunningMeanStd
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import fuse, repeat, take, widen
-from tfagents_lite.optimizers.optimizer import Loss, weighted_sums
+from tfagents_lite.ops.control import expand_like, jit, repeat, take
 from tfagents_lite.replay import samplers
-from tfagents_lite.replay.buffer import Place
+from tfagents_lite.replay.buffer import Position
+from tfagents_lite.serving.loading import BehaviourPolicy
 
-ACTIONS, SPECIALIST = actor_critic.ACTIONS, True
 ROLLOUT = 8  # Steps shown in TensorBoard.
 # The latent starts sharp, and free of the KL term. Else its noise drowns what little it says at
 # first, and the decoder learns to ignore it.
@@ -37,12 +38,13 @@ Observation = dict[str, Tensor]
 
 # fmt: off
 @options
-class Config(ReplayConfig):
+class VAEConfig(ReplayConfig):
     """VAE: learns to predict an env's next observation and reward."""
 
-    UNUSED = (
+    unused = (
         "gamma", "clip_rewards", "reward_scale", "normalize_returns", "terminal_on_life_loss",
-        "eval_every", "eval_episodes", "eval_max_steps", "stop_at_return",
+        "eval_every", "eval_episodes", "eval_max_steps", "stop_at_return", "eval_env",
+        "eval_env_kwargs",
     )
 
     env: str = "lite/Maze-v0"
@@ -71,7 +73,7 @@ class Config(ReplayConfig):
     updates_per_unroll: int = option(4, "Updates after each unroll.", low=1)
 
 
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: Presets = {
     "vector": dict(hidden_sizes=(128, 128), error_weight=100.0, batch_size=128, latent_size=16),
     "grid": dict(error_weight=100.0),
     "image": dict(torso="unreal"),
@@ -81,44 +83,67 @@ PRESETS: dict[str, dict[str, Any]] = {
 # fmt: on
 
 
-class Policy:
-    """The model, and the behaviour that collects its data."""
+def _error(field: Field | None, predicted: Tensor, target: Tensor) -> Tensor:
+    """[N]: cross-entropy for a category, and else the summed squared error."""
+    if field and field.kind == "category":
+        logs = [tf.nn.log_softmax(x) for x in tf.split(predicted, field.sizes, -1)]
+        return -tf.reduce_sum(target * tf.concat(logs, -1), -1)
+    return tf.reduce_sum(tf.square(predicted - target), list(range(1, len(target.shape))))
 
-    def __init__(self, config: Config, context: Context) -> None:
+
+class VAE(Agent):
+    """Learns to predict an env's next observation and reward. It has no policy: `model` and the
+    export take an observation and an `action`.
+
+    Example:
+        >>> agent = tl.agents.VAE("CartPole-v1", latent_size=8)
+    """
+
+    Config = VAEConfig
+    config: VAEConfig
+    presets = PRESETS
+    general_purpose = has_policy = False
+
+    def build_policy(self) -> None:
         from tfagents_lite.applications.world_model.decoders import Decoder
 
-        self._spaces, self._inputs = context.spaces, context.inputs
-        self.fields = context.inputs.fields
+        config = self.config
+        self.fields = self.inputs.fields
         heads = {"mean": (config.latent_size, 1.0), "log_variance": (config.latent_size, 0.01)}
-        self._encoder = context.network("encoder", heads, critic=True)
-        width, zeros = config.decoder_size, context.spaces.zeros(1)
+        self._encoder = self.add_network("encoder", heads, takes_action=True)
+        width, zeros = config.decoder_size, self.spaces.zeros(1)
 
         def first_layer() -> Any:
             layers = [keras.Input((config.latent_size,)), keras.layers.Dense(width, "relu")]
             return keras.Sequential(layers)
 
         def decoder(name: str, shape: Any, image: bool = False) -> Any:
-            return context.model(f"decoder/{name}", lambda: Decoder(width, tuple(shape), image))
+            return self.add_model(f"decoder/{name}", lambda: Decoder(width, tuple(shape), image))
 
-        self._first = context.model("decoder/first", first_layer)
+        self._first = self.add_model("decoder/first", first_layer)
         shapes = {f.name: tuple(code(f, zeros[f.name]).shape[1:]) for f in self.fields}
         self._decoders = {
             f.name: decoder(f.name, shapes[f.name], f.kind == "image") for f in self.fields
         }
         self._decoders["reward"] = decoder("reward", ())
-        self.parts = [self._encoder, self._first, *self._decoders.values()]
+        self.trained = [self._encoder, self._first, *self._decoders.values()]
         shapes = {f.name: shapes[f.name] for f in self.fields if f.kind == "vector"} | {
             "reward": ()
         }
-        with context.replicas.scope():
-            self.moments = {name: Moments(shape) for name, shape in shapes.items()}
-        for name, moments in self.moments.items():
-            context.keep(f"weights/changes/{name}", moments.variables)
-        self._behaviour = context.behaviour
+        self.moments = {
+            name: self.add_model(f"changes/{name}", functools.partial(RunningMeanStd, shape))
+            for name, shape in shapes.items()
+        }
+
+    def build_learner(self) -> None:
+        self.optimizer = self.add_optimizer(self.trained)
+        self.replay = self.add_replay(2)
+        other = self.config.policy
+        self._behaviour = BehaviourPolicy(other, self.spaces) if other else None
         self.state_size = self._behaviour.state_size if self._behaviour else 0
 
-    def __call__(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        actions, batch = self._spaces.actions, step.first.shape[0]
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        actions, batch = self.spaces.actions, step.first.shape[0]
         if self._behaviour:
             state = tf.where(step.first[:, None], 0.0, state)
             action, state = self._behaviour(step, state, keys.integers(key, [2], 2**31))
@@ -126,14 +151,14 @@ class Policy:
         if actions.kind == "Box":
             return Decision(keys.uniform(key, [batch, actions.width], -1.0, 1.0), {}, state)
         even = masked(
-            tf.zeros([batch, parameter_count(actions)]), self._spaces.mask(step.observation)
+            tf.zeros([batch, parameter_count(actions)]), self.spaces.mask(step.observation)
         )
         return Decision(Distribution(actions, even).choose(key), {}, state)
 
     def encode(self, observation: Observation, action: Tensor, training: bool = False) -> Any:
         """The latent's mean and log variance, for a batch [N, ...]."""
         step = Step(take(observation, None), (), tf.zeros([1, 1], tf.bool), (), ())
-        outputs, _ = self._encoder(step, None, self._spaces.actions.encode(action), training)
+        outputs, _ = self._encoder(step, None, self.spaces.actions.encode(action), training)
         log_variance = outputs["log_variance"][0] + _FIRST_LOG_VARIANCE
         return outputs["mean"][0], tf.clip_by_value(log_variance, -20.0, 10.0)
 
@@ -145,7 +170,7 @@ class Policy:
     def _base(self, field: Field, now: Observation) -> Tensor:
         """What the decoder's output is added to."""
         vector = field.kind == "vector"
-        return code(field, now[field.name]) if vector else self._inputs.background(field)
+        return code(field, now[field.name]) if vector else self.inputs.background(field)
 
     def changes(self, now: Observation, then: Observation, reward: Tensor) -> dict[str, Tensor]:
         seen = {f.name: code(f, then[f.name]) - self._base(f, now) for f in self.fields}
@@ -155,7 +180,7 @@ class Policy:
         changes = self.changes(now, then, reward)
         return changes | {name: m.standardize(changes[name]) for name, m in self.moments.items()}
 
-    def predict(self, observation: Observation, action: Tensor) -> dict[str, Tensor]:
+    def predict_next(self, observation: Observation, action: Tensor) -> dict[str, Tensor]:
         """The next observation and the `reward` in the env's units, from the latent's mean."""
         made = self.decode(self.encode(observation, action)[0])
         made |= {name: made[name] * m.spread + m.mean for name, m in self.moments.items()}
@@ -164,7 +189,7 @@ class Policy:
         return made
 
     def signatures(self) -> dict[str, Any]:
-        actions = self._spaces.actions
+        actions = self.spaces.actions
         specs = {f.name: tf.TensorSpec([None, *f.shape], f.dtype) for f in self.fields}
         specs["action"] = tf.TensorSpec([None, *actions.shape], actions.dtype)
 
@@ -173,53 +198,38 @@ class Policy:
             return {"mean": mean, "log_variance": log_variance}
 
         def predict(action: Tensor, **observation: Tensor) -> dict[str, Tensor]:
-            return self.predict(observation, actions.from_env(action))
+            return self.predict_next(observation, actions.from_env(action))
 
         both = {"encode": (encode, specs), "predict": (predict, specs)}
         return both | {"serving_default": both["predict"]}
 
-
-def _error(field: Field | None, predicted: Tensor, target: Tensor) -> Tensor:
-    """[N]: cross-entropy for a category, and else the summed squared error."""
-    if field and field.kind == "category":
-        logs = [tf.nn.log_softmax(x) for x in tf.split(predicted, field.sizes, -1)]
-        return -tf.reduce_sum(target * tf.concat(logs, -1), -1)
-    return tf.reduce_sum(tf.square(predicted - target), list(range(1, len(target.shape))))
-
-
-class Agent:
-    def __init__(self, config: Config, context: Context, policy: Policy) -> None:
-        self._config, self._context, self._policy = config, context, policy
-        self.act, self._optimizer = policy, context.optimizer(policy.parts)
-        self._ring = context.replay(2)
-
     def learn(self, unroll: Unroll, key: Key) -> None:
-        config, context, ring = self._config, self._context, self._ring
+        config, replay = self.config, self.replay
         self._check(unroll)
-        ring.add(take(unroll.steps, slice(1, None)), {})
+        replay.add(unroll.after)
 
-        warmed = context.progress() / config.kl_warmup if config.kl_warmup else 1.0
+        warmed = self.clock.progress() / config.kl_warmup if config.kl_warmup else 1.0
         kl_weight = config.kl_weight * tf.minimum(warmed, 1.0)
 
         def update(i: Tensor) -> None:
-            steps = ring.steps(
-                samplers.uniform(ring, keys.fork(key, 2 * i), config.batch_size, 2).window(2)
+            steps = replay.steps(
+                samplers.uniform(replay, keys.fold_in(key, 2 * i), config.batch_size, 2).window(2)
             )
             noise = keys.normal(
-                keys.fork(key, 2 * i + 1), [1, config.batch_size, config.latent_size]
+                keys.fold_in(key, 2 * i + 1), [1, config.batch_size, config.latent_size]
             )
             batch = {
                 "steps": steps,
                 "noise": noise,
-                "weight": context.mean_weights(~steps.last[:1]),
+                "weight": self.mean_weights(~steps.last[:1]),
+                "kl_weight": kl_weight,
             }
-            self._optimizer.step(lambda share: self.loss(share, kl_weight), batch)
+            self.optimizer.minimize(self.loss, batch)
 
-        repeat(tf.where(context.warmed_up(), config.updates_per_unroll, 0), update)
+        repeat(tf.where(replay.ready(), config.updates_per_unroll, 0), update)
 
     def _check(self, unroll: Unroll) -> None:
         """Follows the size of changes, and scores the model on steps that it has yet to see."""
-        policy, context = self._policy, self._context
         now, then = (
             tf.nest.map_structure(
                 lambda x: tf.reshape(x, [-1, *x.shape[2:]]), take(unroll.steps, rows)
@@ -227,35 +237,35 @@ class Agent:
             for rows in (slice(-1), slice(1, None))
         )
         valid = tf.cast(~now.last, tf.float32)
-        changes = policy.changes(now.observation, then.observation, then.reward)
-        for name, moments in policy.moments.items():
-            moments.update(changes[name], widen(valid, changes[name]), context.replicas.total)
-        first = slice(context.num_envs)  # One row of the unroll is sample enough.
+        changes = self.changes(now.observation, then.observation, then.reward)
+        for name, moments in self.moments.items():
+            moments.update(changes[name], expand_like(valid, changes[name]), self.replicas.total)
+        first = slice(self.num_envs)  # One row of the unroll is sample enough.
         now, then, valid = take((now, then, valid), first)
 
         def error(guess: Observation) -> Tensor:
             pairs = (
-                (code(f, guess[f.name]), code(f, then.observation[f.name])) for f in policy.fields
+                (code(f, guess[f.name]), code(f, then.observation[f.name])) for f in self.fields
             )
             return tf.add_n([_error(None, *pair) for pair in pairs])
 
-        made = policy.predict(now.observation, then.action)
+        made = self.predict_next(now.observation, then.action)
         errors = {
             "held_out/error": error(made),
             "held_out/error_of_copying": error(now.observation),
             "held_out/reward_error": tf.square(made["reward"] - then.reward),
         }
-        context.metrics.add(weighted_sums(errors, valid), tf.reduce_sum(valid))
+        self.metrics.add(weighted_sums(errors, valid), tf.reduce_sum(valid))
 
-    def loss(self, batch: dict[str, Any], kl_weight: Tensor) -> Loss:
-        config, policy = self._config, self._policy
+    def loss(self, batch: dict[str, Any]) -> Loss:
+        config = self.config
         now, then = take(batch["steps"], 0), take(batch["steps"], 1)
-        mean, log_variance = policy.encode(now.observation, then.action, training=True)
-        made = policy.decode(mean + tf.exp(log_variance / 2) * batch["noise"][0])
+        mean, log_variance = self.encode(now.observation, then.action, training=True)
+        made = self.decode(mean + tf.exp(log_variance / 2) * batch["noise"][0])
 
         def rows() -> dict[str, Tensor]:
-            target = policy.targets(now.observation, then.observation, then.reward)
-            each = [_error(f, made[f.name], target[f.name]) for f in policy.fields]
+            target = self.targets(now.observation, then.observation, then.reward)
+            each = [_error(f, made[f.name], target[f.name]) for f in self.fields]
             divergence = (tf.square(mean) + tf.exp(log_variance) - log_variance - 1) / 2
             return {
                 "loss/observation": tf.add_n(each),
@@ -263,28 +273,28 @@ class Agent:
                 "loss/kl": tf.reduce_sum(divergence, -1),
             }
 
-        terms = weighted_sums(fuse(rows), batch["weight"][0])
+        terms = weighted_sums(jit(rows), batch["weight"][0])
         errors = terms["loss/observation"] + terms["loss/reward"]
-        return Loss(config.error_weight * errors + kl_weight * terms["loss/kl"], terms)
+        return Loss(config.error_weight * errors + batch["kl_weight"] * terms["loss/kl"], terms)
 
-    def pictures(self, step: Step, state: Tensor) -> dict[str, Tensor]:
+    def summaries(self, step: Step, state: Tensor) -> dict[str, Tensor]:
         """The first env's latest steps: as they were, each predicted from the one before, and all
         predicted from the first. A vector is drawn as a column of its entries."""
-        ring, policy = self._ring, self._policy
-        if samplers.starts(ring, ROLLOUT + 1) == 0:
+        replay = self.replay
+        if samplers.starts(replay, ROLLOUT + 1) == 0:
             return {}
-        start = Place(ring.written - ROLLOUT - 1, tf.constant(0, tf.int64))
-        steps = ring.steps(start.window(ROLLOUT + 1))
+        start = Position(replay.written - ROLLOUT - 1, tf.constant(0, tf.int64))
+        steps = replay.steps(start.window(ROLLOUT + 1))
         length = int(np.argmax([*steps.last[1:-1].numpy(), True])) + 1  # To the episode's end.
         real = take(steps.observation, slice(length + 1))
         imagined = [take(real, slice(1))]
         for t in range(length):
-            imagined.append(policy.predict(imagined[-1], steps.action[t + 1 : t + 2]))
-        single = policy.predict(take(real, slice(-1)), steps.action[1 : length + 1])
-        field = self._context.spaces.picture or policy.fields[0]
+            imagined.append(self.predict_next(imagined[-1], steps.action[t + 1 : t + 2]))
+        single = self.predict_next(take(real, slice(-1)), steps.action[1 : length + 1])
+        field = self.spaces.picture or self.fields[0]
         rows = [[real], [imagined[0], single], imagined]
         shown = tf.stack([code(field, tf.concat([x[field.name] for x in row], 0)) for row in rows])
-        if not self._context.spaces.picture:
+        if not self.spaces.picture:
             shown = tf.reshape(shown, [3, length + 1, -1, 1, 1])
             shown -= tf.reduce_min(shown[0], 0)
             shown /= tf.reduce_max(shown[0], 0) + 1e-8

@@ -6,7 +6,7 @@ import math
 
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Tensor
-from tfagents_lite.ops.control import fuse
+from tfagents_lite.ops.control import jit
 
 _PATCH = 4  # Pixels a side that the last layer draws at once.
 
@@ -37,4 +37,4 @@ class Decoder(keras.layers.Layer):
         def joined() -> Tensor:
             return tf.nn.depth_to_space(x, _PATCH)[:, : self._shape[0], : self._shape[1]]
 
-        return fuse(joined) if self._image else tf.reshape(x, [-1, *self._shape])
+        return jit(joined) if self._image else tf.reshape(x, [-1, *self._shape])

@@ -10,6 +10,7 @@ from tfagents_lite import UsageError
 LEVERS = "tests.games:Levers"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "players"), [("a2c", "shared"), ("ppo", "independent")])
 def test_both_ways_solve_a_game_that_needs_both_players(agent, players, tmp_path):
     options = dict(total_steps=8000, unroll_length=10, learning_rate=0.01, hidden_sizes=(16,))
@@ -41,7 +42,7 @@ def test_a_player_who_leaves_early_is_masked_and_the_other_plays_on():
         "a2c", LEVERS, env_kwargs={"leaves_at": 2}, num_envs=1, unroll_length=6, recurrent=True
     )
     unroll = parts.collect()
-    steps, _ = parts.policy.view(parts.policy.seats[0], unroll.steps, unroll.states)
+    steps, _ = parts.agent.view(parts.agent.groups[0], unroll.steps, unroll.states)
     np.testing.assert_array_equal(steps.first.numpy().T, [[1, 0, 0, 0, 0, 1, 0]] * 2)
     np.testing.assert_array_equal(
         steps.last.numpy().T, [[0, 0, 0, 0, 1, 0, 0], [0, 0, 1, 1, 1, 0, 0]]

@@ -1,0 +1,61 @@
+"""What `tests/formats/` holds goes on learning, and opens as an agent."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tfagents_lite
+from tests.formats.test_formats import HERE, RUNS
+from tests.helpers import assert_same, saved
+
+
+def resume_to_new_updates(agent, run):
+    """Its options are the old run's own, so its warm-up may be long."""
+    before = saved(run)
+    counts = [name for name in before if name.startswith("optimizer/") and name.endswith("/count")]
+    for progress in tfagents_lite.training(agent, logdir=run, eager=True, total_steps=10**4):
+        if progress.updates > max(before[name] for name in counts) + 1:
+            break
+    after = saved(run)
+    assert (
+        json.loads((Path(run) / "summary.json").read_text())["resumed_from_step"] == before["steps"]
+    )
+    assert after.keys() == before.keys()
+    assert all(after[name] > before[name] for name in counts)
+    weights = [name for name in before if name.startswith("weights/") and "/inputs/" not in name]
+    moved = [
+        np.abs(after[name] - before[name]).max()
+        for name in weights
+        if "/rewards/" not in name and "/changes/" not in name
+    ]
+    assert 0 < max(moved) < 0.2, "it goes on from the old weights"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("archive", "agent"),
+    [*RUNS, *((HERE / "tools-1.zip", agent) for agent in ("vae", "pixel_a3c", "a2c"))],
+    ids=lambda x: getattr(x, "stem", x),
+)
+def test_an_old_run_resumes_until_every_optimizer_has_moved(archive, agent, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    resume_to_new_updates(agent, tmp_path / agent)
+
+
+@pytest.mark.parametrize(("archive", "agent"), RUNS, ids=lambda x: getattr(x, "stem", x))
+def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_path):
+    shutil.unpack_archive(archive, tmp_path)
+    run = tmp_path / agent
+    loaded = tfagents_lite.load(run)
+    copy = loaded.save(tmp_path / "copy")
+    assert_same(saved(copy), saved(run))
+    assert_same(
+        *(dict(np.load(next(x.glob(f"*/step-{loaded.steps}/arrays.npz")))) for x in (copy, run))
+    )
+    observation, _ = tfagents_lite.make_env(run).reset(seed=0)
+    actions = [loaded.predict(observation, reward=1.0) for _ in range(2)]
+    expected = json.loads((run / "outputs.json").read_text())["action"]
+    np.testing.assert_allclose(actions[-1], expected, atol=1e-5)

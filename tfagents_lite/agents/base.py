@@ -1,0 +1,288 @@
+"""The base class of all agents."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+
+from tfagents_lite.agents import describing
+from tfagents_lite.agents.session import Session
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.types import (
+    Location,
+)
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.envs.instances import SpacePair
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.folder import RunFolder, checked_path
+from tfagents_lite.settings.resolving import resolve
+
+_OPTIONAL = ("env", "eval_env", "network", "optimizer", "logdir")  # None leaves them unset.
+
+
+class Agent(Algorithm):
+    """An algorithm with its networks, optimizers and replay, and the env that it trains on.
+
+    A new algorithm subclasses this, and writes `build_policy`, `build_learner`, `policy` and
+    `learn`. Its options go in its `Config`, and it has no `__init__`.
+
+    Args:
+        env: An id, a class or function that makes an env, an instance, or a `VectorEnv`. An
+            instance is one env, and is never copied or closed.
+        observation_space: With `action_space`, in place of an env, for `act` and `observe`.
+        action_space: See `observation_space`.
+        custom_objects: The classes of a Keras model that `logdir`'s run holds, by name.
+        **options: The flags of the agent's command. `network` may also be a Keras model or a
+            function, `optimizer` a Keras optimizer, and `learning_rate` a Keras schedule.
+
+    Attributes:
+        spaces: `spaces.actions` has `kind`, `sizes` and `width`; `spaces.mask(observation)` gives
+            the allowed actions, or None.
+        num_envs: B, the envs in an unroll.
+        clock: The variables `steps` and `updates`, `progress()` and `annealed(start)`.
+        rewards: `rewards.transitions(steps)` gives the rewards to learn from, and discounts.
+        inputs: `inputs(observation)` gives what a torso reads, for a model from `add_model`.
+        metrics: `metrics.add({"train/name": x})` logs a mean from compiled code.
+
+    Example:
+        >>> agent = tl.agents.PPO("CartPole-v1", clip=0.1, seed=1)
+        >>> history = agent.fit(1000, verbose=0)
+        >>> int(agent.predict([0.0, 0.0, 0.1, 0.0])) in (0, 1)
+        True
+    """
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        observation_space: gym.Space | None = None,
+        action_space: gym.Space | None = None,
+        custom_objects: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        if observation_space is not None or action_space is not None:
+            if env is not None:
+                raise UsageError("Give an env or its two spaces, not both.")
+            env = SpacePair(observation_space, action_space)  # type: ignore[arg-type]
+        self._open(env, options | {"custom_objects": custom_objects})
+
+    def _open(self, env: Any, options: Mapping[str, Any], origin: RunFolder | None = None) -> None:
+        keywords = {
+            k: v for k, v in {**options, "env": env}.items() if v is not None or k not in _OPTIONAL
+        }
+        self._session = Session(self, resolve(type(self), keywords, origin), origin)
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            raise UsageError(
+                f"{cls.__name__} must not have an __init__, which loading, exports and actors would "
+                "skip. Declare options in its Config, and build in build_policy and build_learner."
+            )
+        if not issubclass(cls.Config, Algorithm.Config) or "__dataclass_fields__" not in vars(
+            cls.Config
+        ):
+            raise UsageError(
+                f"{cls.__name__}.Config must extend an agent's Config, under @tfagents_lite.options."
+            )
+        cls.__signature__ = describing.signature(Agent.__init__, cls.Config)  # type: ignore[attr-defined]
+        cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or cls.__name__)}\n\n{describing.keyword_docs(cls.Config)}"
+
+    def __repr__(self) -> str:
+        if "_session" not in vars(self):
+            return super().__repr__()
+        config = dataclasses.replace(self.config, **self._session.learner.parts.resolved)
+        return describing.describe(
+            type(self).__name__, config, self.spaces, self.steps, self.updates
+        )
+
+    @property
+    def steps(self) -> int:
+        """Steps so far, over all envs. Compiled code reads `clock.steps`."""
+        return self._session.learner.steps + self._session.learner.stepper.pending_steps
+
+    @property
+    def updates(self) -> int:
+        """Gradient steps so far. Compiled code reads `clock.updates`."""
+        return self._session.learner.updates
+
+    @functools.cached_property
+    def model(self) -> Any:
+        """The live policy as a `keras.Model`, from a batch of raw observations to a dict of the
+        export's outputs. It saves as `.keras`, which loads after `import tfagents_lite`."""
+        from tfagents_lite.agents.model import PolicyModel
+
+        return PolicyModel.live(self._session.trainer)
+
+    def fit(
+        self,
+        steps: int | None = None,
+        *,
+        callbacks: Sequence[Any] = (),
+        verbose: int = 1,
+        **options: Any,
+    ) -> Any:
+        """Trains for so many more steps, rounded up to whole unrolls.
+
+        Schedules run to `total_steps` if the agent was given that, and else to the end of this
+        call. With a `logdir` it is an ordinary run, which ends with a checkpoint and an export.
+
+        Args:
+            steps: Default: until `total_steps`.
+            callbacks: Keras callbacks. An epoch is one logged point.
+            verbose: 0 shows no progress.
+            **options: `eval_env`, `eval_env_kwargs`, `eval_episodes`, `eval_every`, `log_every`,
+                `checkpoint_every` and `stop_at_return` for this call; and a first `logdir`.
+
+        Returns:
+            A Keras `History`, keyed as `metrics.jsonl` is, with NaN where nothing was measured.
+
+        Example:
+            >>> history = agent.fit(1000, eval_env="CartPole-v1", eval_episodes=2, verbose=0)
+            >>> history.history["step"][-1] == agent.steps
+            True
+        """
+        given = {name: value for name, value in options.items() if value is not None}
+        return self._session.fit(steps, callbacks or (), verbose, given)
+
+    def evaluate(self, env: Any = None, **options: Any) -> Evaluation:
+        """Plays whole episodes with the live policy.
+
+        Args:
+            env: Default: the agent's own.
+            **options: `episodes` (100), `seed`, `explore`, `env_kwargs`, `max_episode_steps`, `gif`
+                and `window`, as for the `evaluate` command.
+
+        Returns:
+            The episodes' returns and lengths, with their means.
+
+        Example:
+            >>> len(agent.evaluate(episodes=3).returns)
+            3
+        """
+        return self._session.evaluate(env, options)
+
+    def predict(
+        self,
+        observation: Any,
+        reward: Any = 0.0,
+        info: Mapping[str, Any] | None = None,
+        *,
+        player: str = "",
+    ) -> Any:
+        """Chooses the greedy action, and learns nothing.
+
+        Args:
+            observation: As the env gives it, or a batch of such.
+            reward: The last one, which a recurrent policy reads.
+            info: The env's, if its action mask is there.
+            player: In a game, whose turn to choose it is.
+
+        Returns:
+            The action in the env's units, or a batch of such.
+
+        Example:
+            >>> agent.predict(np.zeros([5, 4])).shape
+            (5,)
+        """
+        return self._session.predictor(player)(observation, reward, info)
+
+    def reset(self) -> None:
+        """Starts a new episode: for a recurrent policy in `predict`, and for `act`.
+
+        Example:
+            >>> agent.reset()
+        """
+        for predictor in self._session.predictors.values():
+            predictor.reset()
+        self._session.learner.stepper.cut_episode()
+
+    def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """Chooses an exploring action, for a simulator that calls the agent.
+
+        `observe` must follow. The `act` after an episode's end starts the next episode.
+
+        Args:
+            observation: The first of an episode, or the one that `observe` was just given.
+            info: The env's, if its action mask is there.
+
+        Returns:
+            The action in the env's units.
+
+        Example:
+            >>> env = gym.make("CartPole-v1")
+            >>> seen, actions = env.observation_space, env.action_space
+            >>> learner = tl.agents.DQN(observation_space=seen, action_space=actions)
+            >>> action = learner.act(env.reset()[0])
+            >>> learner.observe(*env.step(action))
+        """
+        return self._session.act(observation, info)
+
+    def observe(
+        self,
+        observation: Any,
+        reward: SupportsFloat,
+        terminated: bool,
+        truncated: bool = False,
+        info: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Takes what followed the last `act`, and learns whenever an unroll is whole.
+
+        Args:
+            observation: The next one, also at an episode's end.
+            reward: In the env's units.
+            terminated: Whether the episode has ended, with nothing more to gain.
+            truncated: Whether it was only cut short, as by a time limit.
+            info: Its numbers are logged.
+
+        Example:
+            See `act`.
+        """
+        self._session.observe(observation, reward, terminated, truncated, info)
+
+    def export(self, folder: Location, *, litert: bool = False) -> Path:
+        """Writes the live policy as a SavedModel, in the layout that TensorFlow Serving reads.
+
+        Args:
+            folder: Gets a new numbered folder.
+            litert: Whether to write `policy.tflite` too.
+
+        Returns:
+            The SavedModel's folder.
+
+        Example:
+            >>> agent.export("serving").as_posix()
+            'serving/1'
+        """
+        tensors = {name: v.numpy() for name, v in self._session.learner.policy_variables.items()}
+        saved = checkpoint.Contents({"step": self.steps}, tensors)
+        return self._session.trainer.job.export(saved, checked_path(folder, "output"), litert)
+
+    def save(self, folder: Location) -> Path:
+        """Writes the whole state as a run folder, which `tfagents_lite.load` opens.
+
+        Args:
+            folder: A new one, the agent's `logdir`, or an earlier `save`, which is replaced.
+
+        Returns:
+            The folder.
+
+        Example:
+            >>> tl.load(agent.save("saved")).steps == agent.steps
+            True
+        """
+        return self._session.save(folder)
+
+    def close(self) -> None:
+        """Closes the envs and files that the agent opened, as its deletion would. It stays usable.
+
+        Example:
+            >>> agent.close()
+        """
+        self._session.trainer.close()

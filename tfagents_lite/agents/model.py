@@ -1,0 +1,168 @@
+"""An agent's policy as a Keras model."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from tfagents_lite.core import process
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Tensor, Variable
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.job import Job
+from tfagents_lite.engine.multi_agent import by_player
+from tfagents_lite.engine.trainer import Trainer
+from tfagents_lite.optimizers.factory import as_keras
+from tfagents_lite.saving.folder import FORMAT_VERSION
+from tfagents_lite.saving.keras_objects import KerasObjects, describe_torso
+from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.settings import registry
+
+
+class _OptimizerView:
+    """What a callback finds as `model.optimizer`. A rate that it sets goes to every optimizer that
+    follows the `learning_rate` option, and takes the place of annealing."""
+
+    built = False  # So that Keras's summary passes over it.
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    @property
+    def learning_rate(self) -> Tensor:
+        return self._trainer.learner.parts.optimizer_factory.followers[0].learning_rate()
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self._trainer.set_learning_rate(float(rate))
+
+    @property
+    def iterations(self) -> Variable:
+        return self._trainer.learner.parts.clock.updates
+
+
+@keras.saving.register_keras_serializable("tfagents_lite")
+class PolicyModel(keras.Model):
+    """Maps a batch of raw observations to the outputs of the export's `serving_default`.
+
+    It takes one array, a Dict or Tuple observation as the env gives it, or a dict with the export's
+    input names. A recurrent policy's `state` and `reward` are zeros unless the dict has them.
+    """
+
+    def __init__(
+        self, job: Job, algorithm: Algorithm, layers: Sequence[Any], weights: Sequence[Variable]
+    ) -> None:
+        super().__init__(name=job.algorithm.__name__.lower())
+        policies = list(by_player(algorithm).values())
+        served = ServingPolicy(policies[0] if len(policies) == 1 else algorithm)
+        # In a closure, so that Keras does not look through them for layers.
+        self._about = lambda: (job, served, algorithm._parts)
+        self.networks = list(layers)
+        owned = {id(variable.value) for layer in layers for variable in layer.variables}
+        self.statistics = [as_keras(weight) for weight in weights if id(weight) not in owned]
+        self.built = True
+
+    @classmethod
+    def live(cls, trainer: Trainer) -> PolicyModel:
+        learner = trainer.learner
+        weights = list(learner.policy_variables.values())
+        model = cls(trainer.job, learner.algorithm, learner.policy_layers, weights)
+        model.optimizer = _OptimizerView(trainer)
+        return model
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        return super().__call__(self._named(inputs), *args, **kwargs)
+
+    def _named(self, inputs: Any) -> dict[str, Tensor]:
+        served = self._about()[1]
+        specs = served.signatures()["serving_default"][1]
+        given = inputs if isinstance(inputs, Mapping) else {}
+        named = {}
+        for field in served.spaces.fields:
+            try:
+                named[field.name] = (
+                    given[field.name] if field.name in given else field.read(inputs, given)
+                )
+            except UsageError:
+                raise UsageError(
+                    f"The model takes {list(specs)}, and {field.name} is missing."
+                ) from None
+        if named.keys() <= given.keys():  # A Dict observation may have a `state` of its own.
+            named = {name: given[name] for name in specs if name in given} | named
+        named = {
+            name: keras.ops.cast(keras.ops.convert_to_tensor(x), specs[name].dtype.name)
+            for name, x in named.items()
+        }
+        for name, x in named.items():
+            if not specs[name].shape.is_compatible_with(x.shape):
+                raise UsageError(
+                    f"The model takes {name} as a batch, {specs[name].shape}, not {tuple(x.shape)}. "
+                    "agent.predict takes a single observation."
+                )
+        for name in specs.keys() - named.keys() - {"state", "reward"}:
+            raise UsageError(f"The model takes a dict of {list(specs)}, and {name} is missing.")
+        return named
+
+    def call(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        function, specs = self._about()[1].signatures()["serving_default"]
+        batch = tf.shape(next(iter(inputs.values())))[0]
+        zeros = {
+            name: tf.zeros([batch, *specs[name].shape[1:]]) for name in specs.keys() - inputs.keys()
+        }
+        return function(
+            **zeros, **{name: tf.cast(x, specs[name].dtype) for name, x in inputs.items()}
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        job, _, parts = self._about()
+        objects = {}
+        if parts.torsos:
+            objects["network"] = describe_torso(parts.torsos.first, parts.torsos.as_observed)
+            if objects["network"]["config"] is None:
+                raise UsageError(
+                    f"{type(parts.torsos.first).__name__} needs get_config to be saved as .keras. "
+                    "save_weights, agent.save and agent.export work without it."
+                )
+        described = {
+            "format_version": FORMAT_VERSION,
+            "agent": job.agent,
+            "settings": dataclasses.asdict(job.config),
+            "spaces": dataclasses.asdict(job.spaces),
+            "objects": objects,
+        }
+        return {"policy": json.dumps(described)}  # As text, which Keras leaves alone.
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> PolicyModel:
+        stored = json.loads(config["policy"])
+        if stored["format_version"] > FORMAT_VERSION:
+            raise UsageError("This model is from a newer tfagents_lite. Upgrade to open it.")
+        module, _, name = stored["agent"].rpartition(":")
+        given = keras.saving.get_registered_object(name.strip("<>").rpartition(".")[2])
+        if module and module not in sys.modules and not given:  # Keras too imports nothing unasked.
+            raise UsageError(
+                f"This model is the policy of {stored['agent']}. Import {module} first."
+            )
+        algorithm = registry.find(
+            given if given and stored["agent"] not in registry.BUILT_IN else stored["agent"]
+        )
+        settings = stored["settings"] | {"precision": "float32", "network": ""}
+        users = KerasObjects(None, stored["objects"])
+        job = Job(
+            stored["agent"],
+            algorithm,
+            algorithm.Config.from_values(settings),
+            Spaces.from_json(stored["spaces"]),
+            users,
+        )
+        with process.building(job.config.seed):
+            parts = job.parts()
+            policy = job.build_policy(parts)
+        return cls(job, policy, parts.layers, list(parts.store.weights.values()))

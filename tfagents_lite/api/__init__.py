@@ -1,0 +1,1 @@
+"""The functions that commands are thin layers over: they work on run folders."""

@@ -1,0 +1,124 @@
+"""Writes a policy's episodes to a file that `--prefill` reads."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.api.evaluating import source_for_function
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import (
+    Array,
+    Location,
+)
+from tfagents_lite.datasets import tables
+from tfagents_lite.engine.evaluation import Evaluator
+from tfagents_lite.engine.playing import FunctionPlayer
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.saving import files
+from tfagents_lite.saving.folder import RunFolder, run_folder
+from tfagents_lite.serving import loading
+from tfagents_lite.settings import registry, sources
+from tfagents_lite.settings.resolving import stored_env
+
+
+# fmt: off
+@options
+class RecordOptions(Options):
+    """Writes episodes of a run's policy as .npz or CSV, for --prefill."""
+
+    logdir: str = option("", "The run folder.")
+    output: str = option("", "A new file that ends in .npz, or in .csv for vector observations.")
+    episodes: int = option(10, "Episodes to play.", low=1)
+    explore: bool = option(False, "Sample actions rather than act greedily.")
+    seed: int = option(0, "Seeds the episodes.", low=0)
+    overwrite: bool = option(False, "Replace the file if it exists.")
+# fmt: on
+
+
+def record(
+    logdir: Location | Callable[..., Any], output: Location, env: Any = None, **options: Any
+) -> Path:
+    """Records episodes, which `prefill=` can start an agent's replay from.
+
+    Args:
+        logdir: A run folder, for its exported policy; or a function, as for `evaluate`.
+        output: A new file that ends in .npz, or in .csv for vector observations.
+        env: As for `evaluate`.
+        **options: The flags of the `record` command.
+
+    Returns:
+        The file's path.
+
+    Example:
+        >>> tl.record(lambda x: int(x[2] > 0), "pushes.csv", env="CartPole-v1", episodes=2).name
+        'pushes.csv'
+    """
+    asked = RecordOptions.from_keywords(dict(options, output=output))
+    path = Path(asked.output)
+    as_csv = path.suffix.lower() == ".csv"
+    if not as_csv and path.suffix.lower() != ".npz":
+        raise UsageError(f"--output={asked.output}: name a file that ends in .npz or .csv.")
+    if path.is_dir() or (path.exists() and not asked.overwrite):
+        raise UsageError(f"--output={path} exists. Choose another name, or add --overwrite.")
+    source, cap = (
+        source_for_function(env) if callable(logdir) else _source_of(run_folder(logdir), env)
+    )
+    if as_csv and source.spaces.kind != "vector":
+        raise UsageError(
+            f"CSV cannot hold this env's {source.spaces.kind}s. Use --output=FILE.npz."
+        )
+    player: Any
+    if callable(logdir):
+        player = FunctionPlayer(logdir, source, cap)
+    else:
+        model, _, state_size = loading.load(run_folder(logdir).find_export())
+        serve = model.signatures["sample" if asked.explore else "serving_default"]
+        player = Evaluator(serve, state_size, source, 1, cap, explore=asked.explore)
+
+    rows: dict[str, list[Array]] = collections.defaultdict(list)
+    with contextlib.closing(player):
+        for number in range(asked.episodes):
+            for row in player.transcript(derive_seed(asked.seed, number)):
+                for name, value in (row | {"episode": number}).items():
+                    rows[name].append(value)
+    with files.atomically(path) as draft:
+        tables.write(
+            draft,
+            _columns(rows, source.spaces, greedy=not (asked.explore or callable(logdir))),
+            as_csv,
+        )
+    return path
+
+
+def _source_of(folder: RunFolder, env: Any) -> tuple[EnvSource, int]:
+    config, spaces = stored_env(folder)
+    agent = folder.read_config()["agent"]
+    if spaces.players or (agent in registry.BUILT_IN and not registry.find(agent).general_purpose):
+        raise UsageError(
+            f"Only single-player policies can be recorded, and {folder.path} has none."
+        )
+    return sources.another(config, spaces, f"the run in {folder.path}", env), config.eval_max_steps
+
+
+def _columns(rows: Mapping[str, list[Array]], spaces: Spaces, greedy: bool) -> dict[str, Array]:
+    columns = {name: np.array(values) for name, values in rows.items()}
+    if spaces.actions.kind != "Discrete":
+        columns.pop("probabilities", None)
+    elif greedy:  # It is sure of its action, whatever its softmax says.
+        taken = columns["action"] - spaces.actions.starts[0]
+        columns["probabilities"] = np.eye(spaces.actions.sizes[0], dtype=np.float32)[taken]
+    closing = np.isnan(columns["reward"])
+    names = ("action", "reward", "terminated", "truncated", "probabilities")
+    moves = {name: np.ma.array(columns[name]) for name in names if name in columns}
+    for column in moves.values():
+        column[closing] = np.ma.masked
+    return {name: columns[name] for name in ("episode", *(f.name for f in spaces.fields))} | moves

@@ -1,0 +1,197 @@
+"""Trains into a run folder, and opens one again."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import functools
+import json
+from collections.abc import Callable, Generator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfagents_lite.agents.base import Agent
+from tfagents_lite.core.types import (
+    Location,
+    Progress,
+)
+from tfagents_lite.distribute import launcher, strategies
+from tfagents_lite.distribute.signals import StopRequest
+from tfagents_lite.engine.trainer import Trainer, prepare
+from tfagents_lite.envs import instances
+from tfagents_lite.envs.source import make_single
+from tfagents_lite.monitoring.progress import display
+from tfagents_lite.saving.folder import RunFolder, run_folder
+from tfagents_lite.settings import registry, sources
+from tfagents_lite.settings.resolving import Resolved, resolve_run, stored_env
+
+AgentLike = str | type[Agent]
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever a run folder's path can.
+
+    On a worker that is not the chief, the summary is empty.
+
+    Args:
+        logdir: The run folder.
+        export: Its newest SavedModel.
+        summary: What `summary.json` holds.
+    """
+
+    logdir: Path
+    export: Path
+    summary: dict[str, Any]
+
+    def __fspath__(self) -> str:
+        return str(self.logdir)
+
+
+def finished(logdir: Location) -> Run:
+    folder = RunFolder(logdir)
+    summary = json.loads(folder.summary.read_text())
+    return Run(folder.path, folder.path / summary["export"], summary)
+
+
+def run_to(resolved: Resolved, until: int) -> Generator[Progress, None, None]:
+    """Trains in this process. Closing the generator ends the run there."""
+    job, source, eval_env, _, weights = resolved
+    assert source is not None
+    folder, eval_source = (
+        RunFolder(job.config.logdir),
+        sources.for_evaluation(job.config, source, eval_env),
+    )
+    with contextlib.ExitStack() as stack:
+        if strategies.place(job.config)[0] == 0:
+            stack.enter_context(folder.claimed())
+        job, replicas = prepare(job)
+        stop = stack.enter_context(StopRequest())  # After the strategy, which takes SIGTERM.
+        if replicas.chief:
+            source.announce()
+        trainer = stack.enter_context(contextlib.closing(Trainer(job, replicas, folder, weights)))
+        trainer.extra_state = {}  # Whatever `fit` had planned, the run now has a total.
+        with (
+            trainer.running(until, source, eval_source, stop) as reports,
+            contextlib.suppress(GeneratorExit),
+        ):
+            yield from reports
+
+
+def _start(
+    agent: AgentLike, env: Any, given: dict[str, Any]
+) -> tuple[Resolved, Generator[Progress, None, None]]:
+    resolved = resolve_run(agent, given if env is None else given | {"env": env})
+    config = resolved.job.config
+    start = functools.partial(run_to, resolved, config.total_steps)
+    return resolved, launcher.supervise(
+        config, start
+    ) if config.strategy == "multi_worker" else start()
+
+
+def training(agent: AgentLike, env: Any = None, **options: Any) -> Generator[Progress, None, None]:
+    """`train`, as a generator that reports every second or so and whenever something is logged.
+
+    Closing the generator ends the run there, with a checkpoint and an export. `break` closes it
+    unless a variable still holds it; then call its `close()`.
+
+    Args:
+        agent: As for `train`.
+        env: As for `train`.
+        **options: As for `train`.
+
+    Returns:
+        Reports with `steps`, `total_steps`, `updates`, `steps_per_second`, `mean_return`,
+        `eval_mean_return`, and the `metrics` that were logged at that step.
+
+    Example:
+        >>> for progress in tl.training("dqn", "CartPole-v1", logdir="runs/dqn"):
+        ...     if progress.updates > 100:
+        ...         break
+    """
+    return _start(agent, env, options)[1]
+
+
+def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options: Any) -> Run:
+    """Trains as a command does: into a run folder, which it resumes, and to an export.
+
+    Args:
+        agent: A command's name without `train_`, such as "unreal"; "module:Class"; or a class.
+        env: An id, a class or function that makes an env, an instance, or a `VectorEnv`.
+        progress: Whether to show a progress bar.
+        **options: The keywords of the agent's class.
+
+    Returns:
+        The run, with `logdir`, `export` and `summary`. It can stand for its folder's path.
+
+    Example:
+        >>> run = tl.train("ppo", "CartPole-v1", total_steps=1000, progress=False)
+        >>> run.export.as_posix()
+        'runs/ppo-CartPole-v1-seed0/export/1'
+    """
+    resolved, reports = _start(agent, env, options)
+    with contextlib.closing(reports):
+        if progress:
+            display(reports)
+        else:
+            collections.deque(reports, maxlen=0)
+    config = resolved.job.config
+    if strategies.place(config)[0]:
+        return Run(Path(config.logdir), RunFolder(config.logdir).exports, {})
+    return finished(config.logdir)
+
+
+def load(
+    folder: Location,
+    env: Any = None,
+    *,
+    custom_objects: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Agent:
+    """Opens any run as an agent, at its latest checkpoint. It writes nothing without a `logdir`.
+
+    Args:
+        folder: A run folder, from `Agent.save`, `train` or a command.
+        env: One with the run's spaces. Default: the run's own, which is made only if it is needed.
+        custom_objects: By name, the classes and functions that Keras needs to rebuild the run's
+            model, optimizer or schedule; and an agent's class that cannot be imported.
+        **options: Changes, as when a run resumes. `logdir=folder` goes on writing there. A
+            `network` or `optimizer` gets the run's weights and slots.
+
+    Returns:
+        An instance of the run's agent.
+
+    Example:
+        >>> agent = tl.load(run)
+        >>> agent.steps == run.summary["steps"]
+        True
+    """
+    origin = run_folder(folder)
+    cls: Any = registry.find(origin.read_config()["agent"], custom_objects)
+    agent = cls.__new__(cls)
+    agent._open(env, options | {"custom_objects": custom_objects}, origin)
+    return agent
+
+
+def make_env(
+    logdir: Location, env: Callable[..., Any] | None = None, *, render: bool = False
+) -> Any:
+    """Makes a run's env with its wrappers, so that it yields what the policy takes.
+
+    Args:
+        logdir: The run folder.
+        env: The run's function again, if it cannot be imported.
+        render: Whether it is to draw RGB arrays.
+
+    Returns:
+        A Gymnasium env, or a PettingZoo game.
+
+    Example:
+        >>> observation, info = tl.make_env(run).reset(seed=0)
+    """
+    config, spaces = stored_env(run_folder(logdir))
+    made: Any = make_single(sources.env_config(config), env, render)
+    made = made.unwrapped.game if spaces.players else made
+    instances.ALREADY_WRAPPED.add(made)
+    return made

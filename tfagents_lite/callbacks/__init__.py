@@ -1,0 +1,12 @@
+"""Keras callbacks in `Agent.fit`, where an epoch is one logged point."""
+
+from typing import TYPE_CHECKING
+
+from tfagents_lite.core.imports import lazy_attributes
+
+__all__ = ["Callback", "StopAfter"]
+
+if TYPE_CHECKING:
+    from tfagents_lite.callbacks.ours import Callback, StopAfter
+else:
+    __getattr__ = lazy_attributes(__name__, dict.fromkeys(__all__, f"{__name__}.ours"))

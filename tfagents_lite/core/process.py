@@ -1,0 +1,144 @@
+"""What is shared by the whole process.
+
+The library is a guest in its user's program, and leaves all this as it found it. Commands and
+worker processes have theirs to themselves, and so does a program that calls `configure`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import gc
+import os
+import random
+import sys
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfagents_lite.core import hardware, lazy
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.lazy import keras, tf
+
+
+@dataclasses.dataclass
+class _State:
+    dedicated: bool = False
+    threads: int | None = None  # As given to `configure`.
+    said: set[str] = dataclasses.field(default_factory=set)
+
+
+_state = _State()
+
+
+def configure(*, threads: int | None = None, quiet: bool = True) -> None:
+    """Sets this process up for training, as the commands do. It cannot be undone.
+
+    The first run then sizes TensorFlow's thread pools for its networks, oneDNN is used on every x86
+    CPU, each agent's seed also seeds TensorFlow, and the current folder stays on `sys.path`. Call
+    it before importing TensorFlow or Keras. A setting that comes too late is named once, and left
+    as it is.
+
+    Args:
+        threads: Threads per op for all runs, in place of the first run's choice.
+        quiet: Whether to hide TensorFlow's own logs, unless `TF_CPP_MIN_LOG_LEVEL` is set.
+
+    Example:
+        >>> tl.configure(threads=1)
+    """
+    if threads is not None and (type(threads) is not int or threads < 1):
+        raise UsageError(f"configure(threads={threads!r}): expected a whole number from 1 up.")
+    if "tensorflow" in sys.modules and not _state.dedicated:
+        late = ["hide TensorFlow's logs"] * (quiet and "TF_CPP_MIN_LOG_LEVEL" not in os.environ)
+        late += ["turn on oneDNN"] * hardware.onednn_left_off()
+        if late:
+            _say_once(
+                f"It is too late to {' or '.join(late)}. Call tfagents_lite.configure() before "
+                "importing TensorFlow or Keras."
+            )
+    dedicate(quiet)
+    if threads:
+        _state.threads = threads
+        use_threads(threads)
+
+
+def dedicate(quiet: bool = True) -> None:
+    """`configure`, for a process that we started."""
+    _state.dedicated = lazy.freeze_imports = True
+    if quiet and "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    hardware.prefer_onednn()
+    if os.getcwd() not in sys.path:  # For what the user's modules import later.
+        sys.path.append(os.getcwd())
+
+
+def chooses_threads() -> bool:
+    """Whether a run may size the thread pools unasked."""
+    return _state.dedicated and not _state.threads
+
+
+def _say_once(notice: str) -> None:
+    if notice not in _state.said:
+        _state.said.add(notice)
+        log.warning("%s", notice)
+
+
+def use_threads(wanted: int | None, devices: int = 1) -> int:
+    """Returns the threads per op that are in force: they cannot change once TensorFlow runs."""
+    pools = tf.config.threading
+    running = pools.get_intra_op_parallelism_threads() or hardware.cores()
+    if _state.dedicated:  # A device's work is a chain of ops. More threads only add hand-overs.
+        with contextlib.suppress(RuntimeError):
+            pools.set_inter_op_parallelism_threads(devices)
+    if wanted in (None, running):
+        return running
+    try:
+        pools.set_intra_op_parallelism_threads(wanted)
+    except RuntimeError:
+        _say_once(
+            f"It is too late for threads={wanted}: TensorFlow already runs with {running}. Call "
+            f"tfagents_lite.configure(threads={wanted}) at the start of a new process."
+        )
+        return running
+    if not _state.dedicated:
+        _say_once(f"This run has threads={wanted}, which TensorFlow keeps for the whole process.")
+    return pools.get_intra_op_parallelism_threads()
+
+
+def seed_globally(seed: int) -> None:
+    """Seeds Python's and NumPy's generators, which Keras's initializers and some envs draw from."""
+    random.seed(seed % 2**32)
+    np.random.seed(seed % 2**32)
+
+
+@contextlib.contextmanager
+def building(seed: int) -> Iterator[None]:
+    """For making networks and envs, and for tracing. The global generators are seeded meanwhile,
+    and the garbage collector, which tracing sets off often, passes over older objects."""
+    _check_keras()
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        seed_globally(seed)
+        if _state.dedicated:  # TensorFlow's own seed cannot be put back.
+            keras.utils.set_random_seed(seed % 2**32)
+        if not gc.get_freeze_count():
+            gc.freeze()
+            stack.callback(gc.unfreeze)
+        yield
+
+
+def _check_keras() -> None:
+    """Keras's global settings would change our networks, and a run would not record them."""
+    found = {
+        "backend": (keras.config.backend(), "tensorflow"),
+        "image_data_format": (keras.config.image_data_format(), "channels_last"),
+        "floatx": (keras.config.floatx(), "float32"),
+        "dtype policy": (keras.config.dtype_policy().name, "float32"),
+    }
+    for name, (value, needed) in found.items():
+        if value != needed:
+            raise UsageError(
+                f"Keras's {name} is {value}, and must be {needed}. Change it in your program, in "
+                "KERAS_BACKEND or in ~/.keras/keras.json."
+            )

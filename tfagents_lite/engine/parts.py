@@ -1,0 +1,110 @@
+"""What an algorithm is handed to build itself from."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.metrics import Metrics
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Tensor, Unroll, Variable
+from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.networks.custom import TorsoSource
+from tfagents_lite.networks.inputs import ObservationEncoder
+from tfagents_lite.networks.normalizers import Normalizers
+from tfagents_lite.networks.rewards import RewardNormalizer
+from tfagents_lite.optimizers.factory import OptimizerFactory
+from tfagents_lite.optimizers.optimizer import Optimizer
+from tfagents_lite.optimizers.schedules import Clock
+from tfagents_lite.replay import ReplayBuffer
+from tfagents_lite.saving.keras_objects import KerasObjects
+from tfagents_lite.saving.store import VariableStore
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass
+class Parts:
+    """One for each asynchronous actor, and for each policy in a game."""
+
+    config: Config
+    spaces: Spaces
+    num_envs: int
+    replicas: Replicas
+    clock: Clock
+    torsos: TorsoSource | None  # Of the user's own.
+    optimizer_factory: OptimizerFactory
+    metrics: Metrics = dataclasses.field(default_factory=Metrics)
+    store: VariableStore = dataclasses.field(default_factory=VariableStore)
+    common: dict[str, Any] = dataclasses.field(default_factory=dict)  # To all actors.
+    resolved: dict[str, Any] = dataclasses.field(default_factory=dict)  # What auto came to.
+    # What has been built from these parts:
+    layers: list[Any] = dataclasses.field(default_factory=list)
+    optimizers: list[Optimizer] = dataclasses.field(default_factory=list)
+    replay: ReplayBuffer | None = None
+
+    @classmethod
+    def new(cls, config: Config, spaces: Spaces, users: KerasObjects, replicas: Replicas) -> Parts:
+        clock, envs = Clock(config.total_steps), math.ceil(config.num_envs / config.actor_count)
+        factory = OptimizerFactory(config, clock, replicas, users.optimizer, users.schedule)
+        return cls(config, spaces, envs, replicas, clock, users.torsos(config.network), factory)
+
+    def for_actor(self) -> Parts:
+        own: dict[str, Any] = {"metrics": Metrics(), "store": VariableStore(), "replay": None}
+        return dataclasses.replace(self, layers=[], optimizers=[], **own)
+
+    def for_players(self, name: str, spaces: Spaces, count: int) -> Parts:
+        """For one policy in a game. What it builds is recorded here, under `name`."""
+        return dataclasses.replace(
+            self,
+            spaces=spaces,
+            num_envs=self.num_envs * count,
+            metrics=self.metrics.labelled(name),
+            store=self.store.for_player(name),
+            common={},
+        )
+
+    def shared(self, name: str, build: Callable[[], T]) -> T:
+        if name not in self.common:
+            self.common[name] = build()
+        return self.common[name]
+
+    def add_variable(self, name: str, initial: Tensor) -> Variable:
+        variable = tf.Variable(initial, trainable=False)
+        self.store.add("local", {name: variable})
+        return variable
+
+    @functools.cached_property
+    def normalizers(self) -> Normalizers:
+        def build() -> tuple[ObservationEncoder, RewardNormalizer]:
+            config = self.config
+            asked = config.normalize_observations, config.center_images
+            with self.replicas.scope():
+                return ObservationEncoder(self.spaces, *asked), RewardNormalizer(config)
+
+        inputs, rewards = self.shared("normalizers", build)
+        self.store.add("weights/inputs", inputs.variables)
+        self.store.add("weights/rewards", rewards.variables)
+        running = self.add_variable("discounted_return", tf.zeros([self.num_envs]))
+        return Normalizers(
+            inputs, rewards, running, self.replicas.total, not self.replicas.strategy
+        )
+
+    def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
+        """Calls `learn`, and lets the normalizers follow `unroll`. A whole game has none."""
+        if self.spaces.players:
+            learn()
+        else:
+            self.normalizers.update_around(unroll, learn)
+
+    @property
+    def xla_gradients(self) -> bool:
+        """On a CPU, oneDNN differentiates convolutions about twice as fast as XLA does."""
+        convolutional = any(len(weight.shape) > 2 for weight in self.store.weights.values())
+        gpu = bool(tf.config.list_logical_devices("GPU"))
+        return self.config.compile == "xla" or gpu or not convolutional

@@ -1,0 +1,35 @@
+"""Averages the numbers that an env gives in `info`."""
+
+from __future__ import annotations
+
+import collections
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+MOST_INFO = 200  # Names in one logged line, since some envs make up new ones at every step.
+
+
+class InfoTally:
+    def __init__(self) -> None:
+        self._tallies: dict[str, list[float]] = collections.defaultdict(lambda: [0.0, 0])
+
+    def add(self, info: Mapping[str, Any], prefix: str = "") -> None:
+        for name, value in info.items():
+            if isinstance(value, Mapping):
+                self.add(value, f"{prefix}{name}/")
+            elif isinstance(value, numbers.Real | np.bool_) and math.isfinite(value):
+                if len(self._tallies) >= MOST_INFO and f"{prefix}{name}" not in self._tallies:
+                    continue
+                tally = self._tallies[f"{prefix}{name}"]
+                tally[0] += float(value)
+                tally[1] += 1
+
+    def drain(self) -> dict[str, list[float]]:
+        """The sum and count of each number seen since the last call."""
+        tallies = dict(self._tallies)
+        self._tallies.clear()
+        return tallies

@@ -1,0 +1,158 @@
+"""Envs that the user has made: one instance, a `VectorEnv`, or only a pair of spaces."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from tfagents_lite.core.config import EnvConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import name_of
+from tfagents_lite.core.spaces import describe, texts
+from tfagents_lite.core.types import (
+    Env,
+)
+from tfagents_lite.envs import games, wrappers
+from tfagents_lite.envs.checks import first_info
+from tfagents_lite.envs.host import HostEnv
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.envs.vector import VectorEnvAdapter, unbatched
+
+SPACES_ONLY = "<spaces>"
+ALREADY_WRAPPED: weakref.WeakSet = weakref.WeakSet()  # What `make_env` has given out.
+
+
+class SpacePair(NamedTuple):
+    """Stands for a simulator that calls the agent."""
+
+    observation_space: gym.Space
+    action_space: gym.Space
+
+
+def is_instance(env: Any) -> bool:
+    return not isinstance(env, type) and hasattr(env, "reset") and hasattr(env, "step")
+
+
+def is_made(env: Any) -> bool:
+    """Whether it is anything but a way to make envs."""
+    return isinstance(env, SpacePair) or is_instance(env)
+
+
+def label(env: Any) -> str:
+    """The value of `--env` for anything that may be given as an env."""
+    if isinstance(env, SpacePair):
+        return SPACES_ONLY
+    if is_instance(env):
+        return f"<{_id(env) or type(getattr(env, 'unwrapped', env)).__name__} instance>"
+    return name_of(env) if callable(env) else env
+
+
+def _id(env: Any) -> str:
+    members = getattr(getattr(env, "unwrapped", None), "envs", ())  # Of a SyncVectorEnv.
+    first = members[0] if isinstance(env, gym.vector.VectorEnv) and members else env
+    return getattr(getattr(env, "spec", None) or getattr(first, "spec", None), "id", "")
+
+
+def replaced(config: EnvConfig, env: Any) -> dict[str, Any]:
+    """The changes to a run's options that put another env in the place of its own."""
+    changes: dict[str, Any] = {"env": label(env)}
+    if is_made(env) or changes["env"] != config.env:
+        changes["env_kwargs"] = {}
+    if is_made(env):
+        changes["env_workers"] = 0
+        if isinstance(env, SpacePair | gym.vector.VectorEnv) or env in ALREADY_WRAPPED:
+            changes |= {"wrappers": "", "max_episode_steps": None, "flicker": 0.0}
+    return changes
+
+
+def source_for(config: EnvConfig, env: Any = None) -> EnvSource:
+    """`env` is what `config.env` is the label of, unless that can be looked up."""
+    if isinstance(env, SpacePair):
+        return SpacesSource(config, env)
+    if isinstance(env, gym.vector.VectorEnv):
+        return VectorSource(config, env)
+    if is_instance(env):
+        return InstanceSource(config, env)
+    return EnvSource(config, env if callable(env) else None)
+
+
+def _refuse(config: EnvConfig, names: str, what: str) -> None:
+    for name in names.split():
+        if getattr(config, name):
+            raise UsageError(
+                f"--{name} does not work with {what}. Drop it, or pass an id or a function."
+            )
+
+
+def fingerprint(env: Any) -> list[Any]:
+    """What an env's attributes hold, to tell whether someone else has stepped or reset it."""
+
+    def mark(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return hash(value.tobytes()) if value.size < 2**16 else id(value)
+        if isinstance(value, np.random.Generator):
+            return repr(value.bit_generator.state)
+        if isinstance(value, list | dict | set):
+            return id(value), len(value)
+        return repr(value) if isinstance(value, int | float | str | np.generic) else id(value)
+
+    own = vars(env)
+    inner = [own["env"]] if is_instance(own.get("env")) else []
+    inner += own.get("envs", []) if isinstance(env, gym.vector.SyncVectorEnv) else []
+    return [*map(mark, own.values()), *map(fingerprint, inner)]
+
+
+class InstanceSource(EnvSource):
+    """One env, which is never copied or closed."""
+
+    size = 1
+
+    def __init__(self, config: EnvConfig, env: Any) -> None:
+        _refuse(config, "env_kwargs env_workers", "an env instance")
+        lend = (
+            wrappers.Borrowed
+            if isinstance(env, gym.Env)
+            else games.borrowed
+            if games.is_game(env)
+            else None
+        )
+        super().__init__(config, lambda **_: lend(env) if lend else env)
+        self.instance, self.name = env, _id(env).removeprefix("lite/")
+
+
+class VectorSource(EnvSource):
+    def __init__(self, config: EnvConfig, env: Any) -> None:
+        _refuse(config, "env_kwargs env_workers wrappers max_episode_steps flicker", "a VectorEnv")
+        self.config, self.instance, self.size = config, env, env.num_envs
+        self.name, self.fps = _id(env), env.metadata.get("render_fps") or 30
+        self.atari, self.compiled, self.wrappers = False, False, []
+        self.time_limit = getattr(env.spec, "max_episode_steps", None)
+        while isinstance(env, gym.vector.VectorWrapper):
+            self.wrappers, env = [type(env).__name__, *self.wrappers], env.env
+        info = unbatched(first_info(self.instance, config.env), 0)
+        observations = self.instance.single_observation_space
+        self.spaces = describe(observations, self.instance.single_action_space, info)
+        self.left_out = texts(observations)
+        VectorEnvAdapter(self.instance, self.spaces)  # It refuses what it cannot step.
+
+    def single(self, render: bool = False) -> gym.Env:
+        raise UsageError(
+            "A function plays one env at a time. Pass an id or one env, not a VectorEnv."
+        )
+
+    def batch(self, size: int, render: bool = False) -> Env:
+        return HostEnv(VectorEnvAdapter(self.instance, self.spaces), self.spaces, size)
+
+
+class SpacesSource(EnvSource):
+    size = 1
+
+    def __init__(self, config: EnvConfig, pair: SpacePair) -> None:
+        _refuse(config, "env_kwargs env_workers wrappers max_episode_steps flicker", "spaces alone")
+        if not all(isinstance(space, gym.Space) for space in pair):
+            raise UsageError("Give both observation_space and action_space, as Gymnasium spaces.")
+        self.config, self.name, self.atari, self.wrappers = config, "", False, []
+        self.spaces, self.left_out = describe(*pair, {}), texts(pair.observation_space)

@@ -1,0 +1,84 @@
+"""Copies a user's Keras model, with its weights and what is frozen in it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import keras
+
+
+def layers_of(model: Any) -> list[Any]:
+    """It and all that are inside it. Keras has no public way to list a plain layer's."""
+    return model._flatten_layers()
+
+
+def custom_objects(model: Any) -> dict[str, Any]:
+    """The classes and functions in a model that Keras could not find by their names."""
+    found = [x for layer in layers_of(model) for x in (layer, *vars(layer).values()) if callable(x)]
+    named = (x if inspect.isfunction(x) else type(x) for x in found)
+    return {x.__name__: x for x in named if not x.__module__.startswith(("keras.", "builtins"))}
+
+
+def trainable_flags(model: Any) -> list[bool]:
+    return [bool(part.trainable) for part in (*layers_of(model), *model.weights)]
+
+
+def set_trainable_flags(model: Any, flags: Sequence[bool]) -> None:
+    # Setting a layer's sets all that is in it, and outer layers come first.
+    for part, flag in zip((*layers_of(model), *model.weights), flags, strict=True):
+        if part.trainable != flag:
+            part.trainable = flag
+
+
+def _arguments(layer: Any) -> dict[str, Any]:
+    """Keras cannot tell those of a layer that was handed another, such as a pretrained one. They
+    are then taken from its attributes of the same names."""
+    parameters = inspect.signature(type(layer)).parameters.values()
+    return {p.name: getattr(layer, p.name) for p in parameters if p.kind != p.VAR_KEYWORD}
+
+
+def clone(model: Any) -> Any:
+    """The same architecture, with new variables. `copy_weights` completes it once it is built."""
+    copies: dict[int, Any] = {}
+
+    def copy(layer: Any) -> Any:
+        if not isinstance(layer, keras.layers.Layer) or not layer.variables:
+            return layer  # Such as a Lambda, which Keras's config would refuse.
+        if id(layer) not in copies:
+            copies[id(layer)] = rebuild(layer)
+        return copies[id(layer)]
+
+    def rebuild(layer: Any) -> Any:
+        if isinstance(layer, keras.Sequential | keras.Function):
+            return keras.models.clone_model(layer, clone_function=copy)
+        try:
+            config = layer.get_config()
+        except NotImplementedError:
+            return type(layer)(**keras.tree.map_structure(copy, _arguments(layer)))
+        return type(layer).from_config({name: copy(value) for name, value in config.items()})
+
+    try:
+        with keras.saving.custom_object_scope(custom_objects(model)):
+            return copy(model)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise _uncopyable(model, str(error).strip().splitlines()[0]) from error
+
+
+def copy_weights(target: Any, source: Any) -> None:
+    if [w.shape for w in target.weights] != [w.shape for w in source.weights]:
+        raise _uncopyable(source, "a copy has other weights")
+    if {id(w) for w in target.weights} & {id(w) for w in source.weights}:
+        raise _uncopyable(source, "a copy shares weights with it")
+    target.set_weights(source.get_weights())
+    set_trainable_flags(target, trainable_flags(source))
+
+
+def _uncopyable(model: Any, why: str) -> UsageError:
+    return UsageError(
+        f"Targets, critics and exports need copies of the network, and {type(model).__name__} "
+        f"cannot be copied ({why}). Give it get_config and from_config, or pass a function that "
+        "builds a new model at each call."
+    )

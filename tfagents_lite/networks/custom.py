@@ -1,0 +1,174 @@
+"""The user's own torso: a function that builds one, or a Keras model."""
+
+from __future__ import annotations
+
+import inspect
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.spaces import Field
+from tfagents_lite.core.types import Tensor
+from tfagents_lite.networks import cloning
+
+Shapes = dict[str, tuple[int, ...]]
+Feed = Callable[[dict[str, Tensor]], Any]  # From coded fields, by their names, to a model's inputs.
+_BUILT: weakref.WeakSet = weakref.WeakSet()  # What users' functions have returned.
+
+
+class CustomTorso:
+    """A user's model, called on coded observations."""
+
+    def __init__(self, model: Any, feed: Feed) -> None:
+        self.model, self._feed, self.width = model, feed, 0
+        self._penalties: list[Tensor] | None = None
+
+    def __call__(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
+        features = self.model(self._feed(coded), training=training)
+        if training:  # Keras would forget those on activity at the model's next call.
+            self._penalties = self.model.losses
+        return features
+
+    def penalties(self) -> list[Tensor]:
+        """The regularizers' losses in the latest call that was for training."""
+        found, self._penalties = self._penalties, None
+        return self.model.losses if found is None else found
+
+
+class TorsoSource:
+    """Gives a torso to each network of an agent. Of a model, the first gets that very model.
+
+    Args:
+        as_observed: Whether a subclassed model takes a Dict or Tuple as the env gives it, and not
+            a flat dict with the export's names.
+        trainable: The flags of a model that was rebuilt from its config, which may lack some.
+        borrowed: Whether the model belongs to another agent, so that all get copies.
+    """
+
+    def __init__(
+        self,
+        network: Any,
+        as_observed: bool,
+        trainable: Sequence[bool] | None = None,
+        borrowed: bool = False,
+    ) -> None:
+        self._network, self.as_observed = network, as_observed
+        self._trainable, self._borrowed = trainable, borrowed
+        self.first: Any = None
+        self._width, self._unread = 0, list[str]()
+
+    def next(self, fields: Sequence[Field], shapes: Shapes) -> CustomTorso:
+        if not isinstance(self._network, keras.layers.Layer):
+            torso = self._tried(_built(self._network, shapes), fields, shapes)
+        else:
+            torso = self._tried(self._network, fields, shapes)
+            if self._trainable:
+                cloning.set_trainable_flags(torso.model, self._trainable)
+            copy = self._tried(cloning.clone(torso.model), fields, shapes)
+            cloning.copy_weights(copy.model, torso.model)  # Also for the first, to fail early.
+            torso = copy if self._borrowed or self.first is not None else torso
+        if self.first is None:
+            self.first, self._width = torso.model, torso.width
+            if isinstance(self.first, keras.Function):
+                self._unread = sorted(shapes.keys() - _matched(self.first.input, fields, shapes))
+        return torso
+
+    def _tried(self, model: Any, fields: Sequence[Field], shapes: Shapes) -> CustomTorso:
+        torso = CustomTorso(model, _feed(model, fields, shapes, self.as_observed))
+        try:
+            features = torso({name: tf.zeros([2, *shape]) for name, shape in shapes.items()})
+        except (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError) as error:
+            raise UsageError(
+                f"--network cannot read a batch of shape {_shown(shapes)}. It gets float32, with "
+                f"pictures channels last and categories one-hot. Keras says: {error}"
+            ) from None
+        if not tf.is_tensor(features) or len(features.shape) < 2 or features.shape[0] != 2:
+            found = keras.tree.map_structure(lambda x: getattr(x, "shape", x), features)
+            raise UsageError(
+                "--network's model must give one tensor of features, [batch, size], and for a "
+                f"batch of 2 it gave {found}. The agent adds its own heads."
+            )
+        torso.width = features.shape[1:].num_elements()
+        return torso
+
+    def announce(self, outputs: int) -> None:
+        """Names what looks like a mistake, in the torso of a policy with so many outputs."""
+        if self._unread:
+            log.warning("--network has no input for %s, so it is ignored.", ", ".join(self._unread))
+        if self._width == outputs:
+            log.warning(
+                "--network ends in %d units, as many as the policy's outputs. It must give "
+                "features, to which the agent adds its heads: leave out the last layer.", outputs,
+            )  # fmt: skip
+
+
+def _shown(shapes: Shapes) -> Any:
+    return shapes if len(shapes) > 1 else next(iter(shapes.values()))
+
+
+def _built(make: Callable[..., Any], shapes: Shapes) -> Any:
+    parameters = inspect.signature(make).parameters.values()
+    required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    try:
+        model = make(_shown(shapes)) if required else make()
+    except (ValueError, TypeError, KeyError) as error:
+        raise UsageError(
+            f"--network could not be built for the shape {_shown(shapes)}: {error}"
+        ) from error
+    if not isinstance(model, keras.layers.Layer):
+        raise UsageError(f"--network must return a Keras 3 layer or model, not {type(model)}.")
+    if model in _BUILT:  # Or a target network, say, would be the trained one.
+        raise UsageError(
+            "--network must build a new model at each call. To train one that exists, pass itself."
+        )
+    _BUILT.add(model)
+    return model
+
+
+def _feed(model: Any, fields: Sequence[Field], shapes: Shapes, as_observed: bool) -> Feed:
+    if isinstance(model, keras.Function):
+        names = _matched(model.input, fields, shapes)
+        return lambda coded: keras.tree.pack_sequence_as(model.input, [coded[n] for n in names])
+    if as_observed and not isinstance(model, keras.Sequential):
+        return lambda coded: _nested({field.path: coded[field.name] for field in fields})
+    if len(fields) > 1 and as_observed:
+        raise UsageError(
+            f"The observation has the entries {shapes}, and a Sequential model takes one input. "
+            "Use a functional model, with a keras.Input named after each entry."
+        )
+    return lambda coded: coded if len(fields) > 1 else coded[fields[0].name]
+
+
+def _nested(by_path: dict[tuple, Tensor]) -> Any:
+    if () in by_path:
+        return by_path[()]
+    inner = {
+        key: _nested({path[1:]: x for path, x in by_path.items() if path[0] == key})
+        for key in dict.fromkeys(path[0] for path in by_path)
+    }
+    return tuple(inner.values()) if list(inner) == list(range(len(inner))) else inner
+
+
+def _matched(inputs: Any, fields: Sequence[Field], shapes: Shapes) -> list[str]:
+    """The field for each input of a functional model: by name, or else by place or shape."""
+    keys = {field.name: "_".join(map(str, field.path)) or field.name for field in fields}
+    known = {alias: name for name, key in keys.items() for alias in (name, key)}
+    flat = keras.tree.flatten_with_path(inputs)
+    asked = ["_".join(map(str, path)) if isinstance(inputs, dict) else x.name for path, x in flat]
+    if set(asked) <= known.keys():
+        return [known[name] for name in asked]
+    if len(flat) == len(fields) and all(isinstance(k, int) for f in fields for k in f.path):
+        return list(keys)
+    by_shape = {shape: name for name, shape in shapes.items()}
+    wanted = [tuple(x.shape[1:]) for _, x in flat]
+    if len(flat) == len(fields) == len(by_shape) and (
+        len(flat) == 1 or set(wanted) == set(by_shape)
+    ):
+        return [by_shape.get(shape, fields[0].name) for shape in wanted]
+    entries = {keys[name]: shape for name, shape in shapes.items()}
+    raise UsageError(
+        f"--network has the inputs {dict(zip(asked, wanted, strict=True))}, and the observation "
+        f"has {entries}. Name each keras.Input after its entry."
+    )

@@ -1,0 +1,125 @@
+"""Makes an agent's optimizers, from its options or from the user's Keras optimizer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.metrics import Metrics
+from tfagents_lite.core.types import Variable
+from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.optimizers.optimizer import Optimizer
+from tfagents_lite.optimizers.rules import KerasRule, PackedRule, UpdateRule
+from tfagents_lite.optimizers.schedules import Clock
+from tfagents_lite.saving.store import VariableStore
+
+T = TypeVar("T")
+
+
+class Owner(Protocol):
+    """The actor that an optimizer is made for."""
+
+    store: VariableStore
+    metrics: Metrics
+
+    @property
+    def xla_gradients(self) -> bool: ...
+
+    def shared(self, name: str, build: Callable[[], T]) -> T: ...
+
+
+def as_keras(variable: Variable, name: str = "weight") -> Any:
+    """A Keras variable with the same storage."""
+    dtype, trainable = variable.dtype.name, variable.trainable
+    return keras.Variable(variable, dtype=dtype, trainable=trainable, name=name)
+
+
+def _clone(optimizer: Any, rate: float | None) -> Any:
+    """Keras's config would lose a rate that is a function, and the exclusions from weight decay."""
+    config, own = optimizer.get_config(), optimizer._learning_rate
+    config["learning_rate"] = rate if rate is not None else own if callable(own) else float(own)
+    clone = type(optimizer).from_config(config)
+    for name, value in vars(optimizer).items():
+        if name.startswith("_exclude_from_weight_decay"):
+            setattr(clone, name, {} if name.endswith("cache") else value)
+    return clone
+
+
+class OptimizerFactory:
+    """The first optimizer that has no rate of its own is the user's, and the others are clones.
+
+    Attributes:
+        followers: The rules whose rate is the `learning_rate` option.
+    """
+
+    def __init__(
+        self, config: Config, clock: Clock, replicas: Replicas, optimizer: Any, schedule: Any
+    ) -> None:
+        self._config, self._clock, self._replicas = config, clock, replicas
+        self._optimizer, self._schedule = optimizer, schedule
+        self.followers: list[UpdateRule] = []
+
+    def build(
+        self, trained: Sequence[Any], name: str, rate: float | None, owner: Owner
+    ) -> Optimizer:
+        models = [part for part in trained if isinstance(part, keras.layers.Layer)]
+        originals: list[Any] = []
+        for part in trained:
+            originals += part.trainable_weights if isinstance(part, keras.layers.Layer) else [part]
+        variables = [w.value if isinstance(w, keras.Variable) else w for w in originals]
+        if not variables or {id(v) for v in variables} - set(map(id, owner.store.weights.values())):
+            raise UsageError(
+                f"The optimizer {name!r} needs weights that a checkpoint holds. Make them with "
+                "add_network, add_model or add_weight."
+            )
+        if owner.store.has(f"optimizer/{name}/count"):
+            raise UsageError(f"The agent already has an optimizer {name!r}. Give this one a name.")
+
+        def build_rule() -> UpdateRule:
+            weights = [self._weight(*pair) for pair in zip(originals, variables, strict=True)]
+            rule = self._rule(weights, rate)
+            self.followers += [rule] * (rate is None)
+            self._clock.count_updates_by(rule.count)
+            return rule
+
+        rule = owner.shared(f"optimizer/{name}", build_rule)
+        owner.store.add(f"optimizer/{name}", rule.variables)
+        if self._config.actor_count > 1:
+            shared = {str(i): weight.value for i, weight in enumerate(rule.weights)}
+            owner.store.add(f"optimizer/{name}/weights", shared)
+        label = "" if name == "main" else f"{name}_"
+        return Optimizer(
+            variables, models, rule, self._replicas, owner.metrics, label, owner.xla_gradients
+        )
+
+    def _weight(self, original: Any, variable: Variable) -> Any:
+        """What the rule changes: the first device's copy, or one that all actors share."""
+        shared = self._config.actor_count > 1
+        changed = tf.Variable(variable) if shared else self._replicas.copies(variable)[0]
+        if not isinstance(original, keras.Variable):
+            return as_keras(changed)
+        if changed is variable:
+            return original
+        weight = as_keras(changed, original.name)
+        weight.constraint = original.constraint
+        return weight
+
+    def _rule(self, weights: Sequence[Any], rate: float | None) -> UpdateRule:
+        config, optimizer = self._config, self._optimizer
+        if optimizer is None:
+            usual = self._schedule or config.learning_rate
+            return PackedRule(weights, config, self._clock, usual if rate is None else rate)
+        if self._schedule:
+            raise UsageError("Give the schedule to the Keras optimizer, as its learning_rate.")
+        if rate is not None or self.followers:
+            optimizer = _clone(optimizer, rate)
+        elif optimizer.built:
+            raise UsageError(
+                f"This {type(optimizer).__name__} already trains other weights. Make a new one."
+            )
+        elif isinstance(optimizer.learning_rate, keras.Variable):
+            optimizer.learning_rate = config.learning_rate  # A resumed run may have a new one.
+        return KerasRule(weights, config.max_grad_norm, optimizer)

@@ -1,0 +1,39 @@
+"""The counters of a run, and the schedules that follow them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Tensor, Variable
+
+
+class Clock:
+    """Counts for compiled code. Asynchronous actors and a game's players share one.
+
+    Attributes:
+        steps: An int64 variable: steps so far, over all envs and workers.
+        updates: An int64 variable: steps of the agent's first optimizer.
+    """
+
+    def __init__(self, total_steps: int) -> None:
+        self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self.updates = self._no_updates = tf.Variable(0, dtype=tf.int64, trainable=False)
+        self._per_step = tf.Variable(0.0, trainable=False)
+        self.set_total_steps(total_steps)
+
+    def set_total_steps(self, total_steps: int) -> None:
+        """Moves the end of every schedule, with no new trace."""
+        self._per_step.assign(np.float32(1) / np.float32(max(total_steps, 1)))
+
+    def count_updates_by(self, count: Variable) -> None:
+        if self.updates is self._no_updates:
+            self.updates = count
+
+    def progress(self) -> Tensor:
+        """The fraction of `total_steps` that is done, from 0 to 1."""
+        return tf.minimum(tf.cast(self.steps, tf.float32) * self._per_step, 1.0)
+
+    def annealed(self, start: float, anneal: bool = True) -> Tensor:
+        """`start`, which if `anneal` falls linearly to 0 at `total_steps`."""
+        return start * (1.0 - self.progress()) if anneal else tf.constant(start)

@@ -1,0 +1,122 @@
+"""The user's Keras model, optimizer and schedule, and their place in a run: Keras's own config."""
+
+from __future__ import annotations
+
+import json
+import pickle
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import cloudpickle
+
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import import_object
+from tfagents_lite.core.lazy import keras
+from tfagents_lite.networks import cloning
+from tfagents_lite.networks.custom import TorsoSource
+
+
+def serialized(thing: Any) -> dict[str, Any] | None:
+    """Keras's config of it, or None if that would not bring it back."""
+    if any(getattr(thing, f"_exclude_from_weight_decay{end}", None) for end in ("", "_pattern")):
+        return None
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return json.loads(json.dumps(keras.saving.serialize_keras_object(thing)))
+    except (NotImplementedError, TypeError, ValueError):
+        return None
+
+
+def describe_torso(model: Any, as_observed: bool) -> dict[str, Any]:
+    flags = cloning.trainable_flags(model)
+    return {"config": serialized(model), "trainable": flags, "as_observed": as_observed}
+
+
+class KerasObjects:
+    """By the names of their options: `network`, `optimizer` and `learning_rate`.
+
+    `network` may also be a function. `stored` describes those that a run had, and any of them that
+    is not given again is rebuilt from there when it is first needed.
+    """
+
+    def __init__(
+        self,
+        given: Mapping[str, Any] | None = None,
+        stored: Mapping[str, Any] | None = None,
+        custom_objects: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._given: dict[str, Any] | bytes = dict(given or {})
+        self.stored = {k: v for k, v in (stored or {}).items() if k not in self._given}
+        self._custom_objects, self._borrowed = dict(custom_objects or {}), False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a worker, which must not start TensorFlow before it has its strategy."""
+        return vars(self) | {"_given": cloudpickle.dumps(self._objects)}
+
+    @property
+    def _objects(self) -> dict[str, Any]:
+        if isinstance(self._given, bytes):  # From our own parent process.
+            self._given = dict(pickle.loads(self._given))
+        return self._given
+
+    def _get(self, name: str) -> Any:
+        if name in self.stored and name not in self._objects:
+            self._objects[name] = self._rebuilt(name)
+        return self._objects.get(name)
+
+    def _rebuilt(self, name: str) -> Any:
+        if (config := self.stored[name]["config"]) is None:
+            raise UsageError(
+                f"Keras's config cannot hold this run's {name}. Pass it again as {name}=."
+            )
+        try:
+            return keras.saving.deserialize_keras_object(config, self._custom_objects)
+        except (TypeError, ValueError, ImportError) as error:
+            missing = re.search(r"Could not locate (class|function) '[^']*'", str(error))
+            why = missing[0] if missing else str(error).strip().splitlines()[0][:200]
+            raise UsageError(
+                f"This run's {name} cannot be rebuilt ({why}). Pass its classes and functions as "
+                f"custom_objects=, or pass it again as {name}=."
+            ) from None
+
+    @property
+    def optimizer(self) -> Any:
+        return self._get("optimizer")
+
+    @property
+    def schedule(self) -> Any:
+        return self._get("learning_rate")
+
+    def torsos(self, option: str) -> TorsoSource | None:
+        """`option` is the value of `--network`."""
+        network, stored = self._get("network"), self.stored.get("network", {})
+        if network is None and option.startswith("<"):
+            raise UsageError(f"This run's network was {option}. Pass it again as network=.")
+        if network is None and not option:
+            return None
+        network = import_object(option, "network") if network is None else network
+        as_observed = stored.get("as_observed", isinstance(network, keras.layers.Layer))
+        return TorsoSource(network, as_observed, stored.get("trainable"), self._borrowed)
+
+    def for_policy(self) -> KerasObjects:
+        """For a second policy beside the live one, which leaves the user's objects alone."""
+        given = {k: v for k, v in self._objects.items() if k == "network"}
+        copy = KerasObjects(given, None, self._custom_objects)
+        copy.stored, copy._borrowed = {k: v for k, v in self.stored.items() if k == "network"}, True
+        return copy
+
+    def to_json(self) -> dict[str, Any]:
+        """Call it once the model is built. A Python lambda is code, and is never stored."""
+        found = dict(self.stored)
+        for name, thing in self._objects.items():
+            if name != "network":
+                found.setdefault(name, {"config": serialized(thing)})
+            elif isinstance(thing, keras.layers.Layer):
+                found.setdefault(name, describe_torso(thing, True))
+        return {
+            name: entry | {"config": None} if '"__lambda__"' in json.dumps(entry) else entry
+            for name, entry in found.items()
+        }

@@ -1,0 +1,1 @@
+"""From keywords, presets and saved runs to a job."""

@@ -1,0 +1,115 @@
+"""Refuses what does not fit together, and fills in what was left at auto."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from tfagents_lite.core import process
+from tfagents_lite.core.config import Config, MultiAgentConfig
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.hardware import available_memory, cores, native_bfloat16
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import offered
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.distribute.strategies import DEFAULT_WORKERS, needs_launcher
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.settings import registry
+
+
+def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
+    for part, old, new in (
+        ("observations", saved.fields, source.spaces.fields),
+        ("actions", saved.actions, source.spaces.actions),
+    ):
+        if old != new:
+            raise UsageError(
+                f"{source.config.env} has other {part} than {run} was made for: "
+                f"{new}, not {old}. Use the same env, or start a new run."
+            )
+
+
+def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces) -> None:
+    if spaces.players:
+        if "players" not in (field.name for field in offered(cls.Config)):
+            raise UsageError(f"{agent} plays alone. For a PettingZoo game, use a2c or ppo.")
+        return
+    kind = spaces.actions.kind
+
+    def fits(other: type[Algorithm]) -> bool:
+        return kind in other.action_kinds and (spaces.actions.bounded or not other.needs_bounds)
+
+    if fits(cls):
+        return
+    others = {name: registry.find(name) for name in registry.names()}
+    able = [name for name, other in others.items() if other.general_purpose and fits(other)]
+    why = (
+        "scales its actions to their bounds, and this Box is unbounded"
+        if kind in cls.action_kinds
+        else f"cannot take {kind} actions"
+    )
+    raise UsageError(f"{agent} {why}. These agents can serve this env: {', '.join(able)}.")
+
+
+def _players(asked: str, spaces: Spaces) -> str:
+    kinds = len({player.spaces for player in spaces.players})
+    if asked == "shared" and kinds > 1:
+        raise UsageError("These players have different spaces. Use --players=independent.")
+    if asked != "auto" and not kinds:
+        raise UsageError(
+            f"--players={asked} needs a PettingZoo parallel env, as --env=module:parallel_env."
+        )
+    return asked if asked != "auto" or not kinds else "shared" if kinds == 1 else "independent"
+
+
+def completed(config: Config, spaces: Spaces) -> Config:
+    """Fills in what is left at auto, and refuses options that contradict each other."""
+    if config.actor_count > 1 and config.strategy != "single":
+        raise UsageError(
+            f"--actors above 1 does not work with --strategy={config.strategy}. Use --actors=1 "
+            "and more --num_envs, or train_a2c, to train synchronously."
+        )
+    if config.stop_at_return is not None and not config.eval_episodes:
+        raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")
+    if config.num_workers and config.strategy == "single":
+        raise UsageError("--num_workers needs --strategy=mirrored or multi_worker.")
+    if config.eager and config.strategy != "single":
+        raise UsageError("--eager runs on one device. Drop --strategy.")
+    if config.eager and config.precision != "float32":
+        raise UsageError("--eager runs in float32. Drop --precision.")
+    if config.profile and not config.logdir:
+        raise UsageError("--profile needs a logdir to write to.")
+    if isinstance(config, MultiAgentConfig):
+        config = dataclasses.replace(config, players=_players(config.players, spaces))
+    slow = config.precision == "bfloat16" and not native_bfloat16()
+    if slow and not tf.config.list_physical_devices("GPU"):
+        # TensorFlow's stand-in makes convolutions over a hundred times slower.
+        log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")
+        config = dataclasses.replace(config, precision="float32")
+    step_bytes = sum(4 * math.prod(field.shape) for field in spaces.fields)
+    unroll_bytes = config.num_envs * (config.unroll_length + 1) * step_bytes
+    if unroll_bytes > available_memory():
+        raise UsageError(
+            f"An unroll would take {unroll_bytes / 1e9:,.0f} GB, and this machine has "
+            f"{available_memory() / 1e9:,.0f} GB. Lower --num_envs or --unroll_length."
+        )
+    if config.num_envs % (actors := config.actor_count):
+        log.warning("Each of the %d actors gets %d envs.", actors, config.num_envs // actors + 1)
+    if config.threads is None and (process.chooses_threads() or config.strategy == "multi_worker"):
+        config = dataclasses.replace(config, threads=_threads(config, spaces))
+    return config
+
+
+def _threads(config: Config, spaces: Spaces) -> int:
+    widest = max(config.hidden_sizes or (64,))
+    if (
+        spaces.kind == "vector"
+        and not config.network
+        and widest**2 * config.usual_batch_size < 2**23
+    ):
+        return 1
+    sharing = (
+        config.num_workers or DEFAULT_WORKERS if needs_launcher(config) else config.actor_count
+    )
+    return max(1, cores() // sharing)

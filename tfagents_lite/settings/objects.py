@@ -1,0 +1,80 @@
+"""Parts the Python objects among an agent's keywords from the plain options."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import name_of
+from tfagents_lite.core.lazy import keras
+from tfagents_lite.core.options import Label
+from tfagents_lite.envs import instances
+
+
+def _is_keras(value: Any, kind: str) -> bool:
+    if "keras" not in sys.modules:
+        return False
+    optimizers = keras.optimizers
+    kinds = {
+        "network": keras.layers.Layer,
+        "optimizer": optimizers.Optimizer,
+        "learning_rate": optimizers.schedules.LearningRateSchedule,
+    }
+    return isinstance(value, kinds[kind])
+
+
+def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options, with a label or a number in the place of each object; and those objects."""
+    plain, objects = dict(given), {}
+    for name, value in given.items():
+        if name in ("env", "eval_env") and (callable(value) or instances.is_made(value)):
+            plain[name] = Label(instances.label(value))
+        elif name in ("network", "optimizer") and _is_keras(value, name):
+            plain[name] = Label(f"<{type(value).__name__}>")
+        elif name == "learning_rate" and _is_keras(value, name):
+            plain[name] = _number(value(0))
+        elif name == "network" and callable(value):
+            plain[name] = Label(name_of(value))
+        elif name == "optimizer" and not isinstance(value, str):
+            raise UsageError(
+                f'optimizer must be "adam", "rmsprop" or an instance of a Keras 3 optimizer, such '
+                f"as keras.optimizers.AdamW(3e-4), not {value!r:.80}."
+            )
+        else:
+            continue
+        objects[name] = value
+    return plain, objects
+
+
+def _number(rate: Any) -> float:
+    """The shortest that gives the same float32."""
+    return float(str(np.float32(rate)))
+
+
+def implied(plain: Mapping[str, Any], objects: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that a Keras optimizer or schedule decides, whatever a preset says."""
+    found: dict[str, Any] = {}
+    if (optimizer := objects.get("optimizer")) is not None:
+        name = type(optimizer).__name__
+        for option in {"learning_rate", "optimizer_epsilon", "rmsprop_decay"} & plain.keys():
+            raise UsageError(
+                f"{name} has its own settings. Give {option} to it, and not to the agent."
+            )
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            raise UsageError(
+                f"{name} is for float16, which agents do not use. Pass the one inside it."
+            )
+        if optimizer.use_ema and not optimizer.ema_overwrite_frequency:
+            raise UsageError(
+                f"{name}'s use_ema would have no effect. Set ema_overwrite_frequency too."
+            )
+        found["learning_rate"] = _number(optimizer.learning_rate)
+        if optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue:
+            found["max_grad_norm"] = 0.0
+    if objects.keys() & {"optimizer", "learning_rate"}:
+        found["anneal_learning_rate"] = False
+    return found

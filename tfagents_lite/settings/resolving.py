@@ -1,0 +1,243 @@
+"""Resolves options: defaults, then a preset or a run's saved settings, then what the user gave."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tfagents_lite.core.config import Config, EnvConfig, RunConfig
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.options import Label, parsed
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import (
+    Array,
+)
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.job import Job
+from tfagents_lite.envs import instances
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
+from tfagents_lite.saving.keras_objects import KerasObjects
+from tfagents_lite.settings import objects, registry
+from tfagents_lite.settings.checks import check_actions, check_spaces, completed
+
+# These describe one launch, so a resumed run does not inherit them.
+_PER_LAUNCH = ("logdir", "eager", "profile", "stop_at_return", "strategy", "num_workers")
+_KERAS = ("network", "optimizer", "learning_rate")
+_WAY_OUT = "Use another --logdir; --init_from starts it from this run's weights."
+
+
+class Resolved(NamedTuple):
+    job: Job
+    source: EnvSource | None  # None for a run that is loaded without an env.
+    eval_env: Any  # The object, if any, that the option stands for.
+    given: dict[str, Any]  # The options that the user set.
+    weights: dict[str, Array] | None  # To start from.
+
+
+def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = None) -> Resolved:
+    """For an agent that has a run folder only if it is given one.
+
+    Args:
+        keywords: The flags. Some may be Python objects, and `custom_objects` may be among them.
+        origin: A run that is loaded. Its env may be replaced, or left out.
+    """
+    keywords = dict(keywords)
+    custom_objects = keywords.pop("custom_objects", None)
+    cls = registry.find(agent, custom_objects)
+    name = registry.name_for(cls)
+    plain, things = objects.split(keywords)
+    asked = parsed(cls.Config, plain)
+    given = objects.implied(plain, things) | asked
+    folder = origin or (RunFolder(given["logdir"]) if given.get("logdir") else None)
+    stored_objects: dict[str, Any] = {}
+
+    def probe(values: Mapping[str, Any]) -> EnvSource:
+        config = EnvConfig.from_values(dataclasses.asdict(cls.Config(**values)))
+        return instances.source_for(config, things.get("env"))
+
+    if folder and (origin or folder.config.exists()):
+        stored, stored_objects = folder.read_config(), folder.read_keras_objects()
+        if not origin and stored["agent"] != name:
+            raise UsageError(
+                f"{folder.path} holds a run of {stored['agent']}, not {name}. {_WAY_OUT}"
+            )
+        saved = cls.Config.from_values(stored)
+        if origin:
+            saved = _for_loading(saved, given, things.get("env", given.get("env")))
+        values, spaces = _resumed(folder, saved, given), Spaces.from_json(stored["spaces"])
+        source = probe(values) if "env" in given or not origin else None
+        if source:
+            check_spaces(spaces, source, f"the run in {folder.path}")
+        _drop_replaced_rate(stored_objects, saved, asked)
+    else:
+        if given.get("config"):
+            copied, stored_objects = _copied(name, cls, given["config"])
+            given = copied | given
+        source = probe(given)
+        values = _preset(name, cls, given.get("preset", "auto"), source) | given
+        if EnvConfig.from_values(dataclasses.asdict(cls.Config(**values))) != source.config:
+            source = probe(values)
+        spaces = source.spaces
+    check_actions(name, cls, spaces)
+    config = cls.Config(**values)
+    if source and source.size:
+        config = _sized(config, source.size, asked)
+    users = KerasObjects(
+        {k: things[k] for k in _KERAS if k in things}, stored_objects, custom_objects
+    )
+    if config.anneal_learning_rate and (things.keys() | stored_objects.keys()) & {*_KERAS[1:]}:
+        raise UsageError(
+            "anneal_learning_rate does not work with a Keras optimizer or schedule. Use "
+            "keras.optimizers.schedules.PolynomialDecay, which counts updates."
+        )
+    weights = None
+    if config.init_from and not (folder and checkpoint.listed(folder.checkpoints, "step")):
+        config, weights = _initialized(config)
+    job = Job(name, cls, completed(config, spaces), spaces, users)
+    return Resolved(job, source, things.get("eval_env"), asked, weights)
+
+
+def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
+    """For a command, which always has a run folder, and trains to `total_steps`."""
+    if not keywords.get("logdir"):
+        cls = registry.find(agent)
+        plain = objects.split({k: v for k, v in keywords.items() if k != "custom_objects"})[0]
+        given, name = parsed(cls.Config, plain), registry.name_for(cls)
+        copied = _copied(name, cls, given["config"])[0] if given.get("config") else {}
+        asked = cls.Config(**copied | given)
+        words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (name, asked.env))
+        logdir = f"runs/{'-'.join(words)}-seed{asked.seed}"
+        if "<" in name + asked.env + asked.network:  # Nameless things cannot be told apart.
+            folders = (f"{logdir}-{i}" for i in itertools.count(1))
+            logdir = next(path for path in folders if not os.path.exists(path))
+        keywords = {**keywords, "logdir": logdir}
+    resolved = resolve(agent, keywords)
+    return resolved._replace(
+        job=dataclasses.replace(resolved.job, config=resolved.job.config.with_periods())
+    )
+
+
+def stored_job(
+    folder: RunFolder, network: Any = None, custom_objects: Mapping[str, Any] | None = None
+) -> Job:
+    """The job of a run, from its folder alone."""
+    stored = folder.read_config()
+    cls = registry.find(stored["agent"], custom_objects)
+    given = {} if network is None else {"network": network}
+    users = KerasObjects(given, folder.read_keras_objects(), custom_objects)
+    return Job(
+        stored["agent"],
+        cls,
+        cls.Config.from_values(stored),
+        Spaces.from_json(stored["spaces"]),
+        users,
+    )
+
+
+def stored_env(folder: RunFolder) -> tuple[RunConfig, Spaces]:
+    """What a run's env is made from, which takes neither its agent's class nor its network."""
+    stored = folder.read_config()
+    return RunConfig.from_values(stored), Spaces.from_json(stored["spaces"])
+
+
+def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Another run's options, and its Keras optimizer or schedule. A model has weights, so that has
+    to be given again."""
+    folder = RunFolder(path, "config")
+    if folder.path.is_file():
+        folder.config, folder.keras_objects = (
+            folder.path,
+            folder.path.with_name(folder.keras_objects.name),
+        )
+    stored, objects = folder.read_config(), folder.read_keras_objects()
+    if (theirs := stored["agent"]) != agent:
+        raise UsageError(f"--config={path} is for {theirs}. Use {registry.command_for(theirs)}.")
+    unused = {*cls.Config.unused, *_PER_LAUNCH} - {"stop_at_return"}
+    kept = {k: v for k, v in stored.items() if k not in unused | BOOKKEEPING}
+    if "optimizer" in objects:
+        kept["optimizer"] = Label(kept["optimizer"])
+    return parsed(cls.Config, kept), {k: v for k, v in objects.items() if k != "network"}
+
+
+def _preset(agent: str, cls: type[Algorithm], name: str, source: EnvSource) -> dict[str, Any]:
+    """`auto` stacks the presets for the kind of observation, the kind of action and the env."""
+    if name == "auto":
+        seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
+        actions = "continuous" if seen.actions.kind == "Box" else ""
+        layers = ["atari" if source.atari else source.spaces.kind, actions, source.name]
+        return {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
+    if name != "none" and name not in cls.presets:
+        choices = ", ".join(["auto", "none", *cls.presets])
+        raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")
+    return dict(cls.presets.get(name, {}))
+
+
+def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
+    """A loaded run takes any env with its spaces, and any model with its weights' shapes."""
+    changes = {} if env is None else instances.replaced(saved, env)
+    free = ("network", *(() if env is None else EnvConfig.__dataclass_fields__))
+    changes |= {name: given[name] for name in free if name in given}
+    if saved.eval_env.startswith("<"):
+        changes |= {"eval_env": given.get("eval_env", ""), "eval_env_kwargs": None}
+    return dataclasses.replace(saved, **changes)
+
+
+def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    saved = dataclasses.asdict(config)
+    values = {name: value for name, value in saved.items() if name not in _PER_LAUNCH}
+    changed = {k: v for k, v in given.items() if k in values and v != values[k]}
+    for field in dataclasses.fields(config):
+        if field.name in changed and field.metadata["fixed"]:
+            if changed.pop(field.name) in (None, "auto") and field.name != "preset":
+                continue
+            old, new = (json.dumps(side[field.name]) for side in (saved, given))
+            raise UsageError(
+                f"{folder.path} holds a run with --{field.name}={old}, not {new}. {_WAY_OUT}"
+            )
+    for name in changed.keys() - {"total_steps"}:
+        log.warning("--%s changes from %s to %s.", name, saved[name], changed[name])
+    if given.get("strategy", "single") != saved["strategy"]:
+        log.warning("This run last trained with --strategy=%s.", saved["strategy"])
+    return dict(given) | values | changed
+
+
+def _drop_replaced_rate(stored: dict[str, Any], saved: Config, asked: Mapping[str, Any]) -> None:
+    """A new `learning_rate` takes the place of a stored schedule."""
+    if asked.get("learning_rate", saved.learning_rate) != saved.learning_rate:
+        stored.pop("learning_rate", None)
+        optimizer = stored.get("optimizer", {}).get("config") or {}
+        if isinstance(optimizer.get("config", {}).get("learning_rate"), dict):
+            raise UsageError(
+                "This run's optimizer follows a schedule. For another rate, pass optimizer=."
+            )
+
+
+def _sized(config: Config, size: int, asked: Mapping[str, Any]) -> Config:
+    """For an env whose number the user has fixed, by making it."""
+    for name, needed in (("num_envs", size), ("actors", 1)):
+        if asked.get(name, needed) != needed:
+            raise UsageError(
+                f"{config.env} cannot be copied, so --{name} is {needed}. For more, pass an id or "
+                "a function that makes an env."
+            )
+    if config.strategy == "multi_worker":
+        raise UsageError("Each worker makes its own envs. Pass an id or a function that makes one.")
+    if (config.num_envs, config.actor_count) == (size, 1):
+        return config
+    changes = {k: v for k, v in config.rebatched(size).items() if k not in asked}
+    return dataclasses.replace(config, **changes)
+
+
+def _initialized(config: Config) -> tuple[Config, dict[str, Array]]:
+    origin = RunFolder(config.init_from, "init_from")
+    theirs = origin.read_config()["activation"]
+    if config.activation not in ("auto", theirs):
+        raise UsageError(f"--init_from={origin.path} needs --activation={theirs}.")
+    return dataclasses.replace(config, activation=theirs), origin.weights("auto").tensors

@@ -1,0 +1,57 @@
+"""The envs that a job trains and is evaluated on."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from tfagents_lite.core.config import EnvConfig, RunConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.envs import instances
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.settings.checks import check_spaces
+
+
+def env_config(config: EnvConfig, **changes: Any) -> EnvConfig:
+    """The env's own options. A change to None is no change."""
+    changes = {name: value for name, value in changes.items() if value is not None}
+    return EnvConfig.from_values(dataclasses.asdict(config) | changes)
+
+
+def another(
+    config: EnvConfig, spaces: Spaces, run: str, env: Any = None, **changes: Any
+) -> EnvSource:
+    """A run's env, or `env` in its place. It must have the run's spaces."""
+    if instances.is_made(env) or env:
+        config = EnvConfig.from_values(dataclasses.asdict(config) | instances.replaced(config, env))
+    source = instances.source_for(env_config(config, **changes), env)
+    check_spaces(spaces, source, run)
+    return source
+
+
+def for_evaluation(config: RunConfig, source: EnvSource, env: Any = None) -> EnvSource | None:
+    """`env` is the object, if any, that `config.eval_env` stands for. Nothing is evaluated on the
+    user's own instance in mid-training."""
+    if not config.eval_episodes:
+        return None
+    if env is None and config.eval_env.startswith("<"):
+        raise UsageError(
+            f"This run was evaluated on {config.eval_env}. Pass it again as eval_env=."
+        )
+    if (
+        instances.is_instance(env)
+        and source.instance is not None
+        and env.unwrapped is source.instance.unwrapped
+    ):
+        raise UsageError("eval_env is the env that is being trained on. Make a second one.")
+    if not config.eval_env and config.eval_env_kwargs is None:
+        if source.size and config.stop_at_return is not None:
+            raise UsageError(
+                "stop_at_return needs evaluation, and an instance needs an eval_env for that."
+            )
+        return None if source.size else source
+    if not config.eval_env and source.size:
+        raise UsageError("eval_env_kwargs cannot change an instance. Give eval_env.")
+    env = env if env is not None else config.eval_env or source.maker
+    return another(config, source.spaces, "this agent", env, env_kwargs=config.eval_env_kwargs)

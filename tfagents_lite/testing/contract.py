@@ -1,0 +1,214 @@
+"""What every agent promises."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import tempfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.agents.base import Agent
+from tfagents_lite.api.exporting import load_policy
+from tfagents_lite.api.runs import load
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.options import offered
+from tfagents_lite.core.types import (
+    Array,
+    Tensor,
+    Unroll,
+)
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import expand_like
+from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.settings import registry
+from tfagents_lite.testing.probe import Probe
+
+# With Adam's usual epsilon, a gradient near 0 would make much of a difference in its last bit.
+SMALL = dict(
+    preset="none", num_envs=2, unroll_length=6, hidden_sizes=(8,), lstm_size=4, eval_episodes=0,
+    replay_capacity=200, warmup_steps=0, batch_size=8, optimizer_epsilon=1e-3, total_steps=1000,
+)  # fmt: skip
+Make = Callable[..., Agent]
+
+
+def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
+    """Trains a small agent for a few unrolls, and checks what every agent promises.
+
+    - Its weights change, stay finite, and come out the same compiled and op by op.
+    - It learns nothing from the row that joins two episodes.
+    - A second `fit` does not trace again, and one after `save` and `load` is bit-identical.
+    - `predict`, `model`, a saved `model` and the export all agree.
+    - `act` and `observe` learn what `fit` does.
+
+    It does not check that the agent learns a task well.
+
+    Args:
+        agent: The class.
+        env: An id, class or function. Default: a tiny env with the first of its `action_kinds`.
+        **options: Its keywords. By default all sizes are small, and replay is used at once.
+
+    Raises:
+        AssertionError: It names the promise that is broken.
+
+    Example:
+        >>> tl.testing.check_agent(tl.agents.A2C, recurrent=True)
+    """
+    make, given = maker(agent, env, options)
+    with tempfile.TemporaryDirectory() as folder:
+        check_joining_rows(make)
+        check_serving(check_resuming(make, given, Path(folder)), Path(folder))
+        check_by_hand(make)
+
+
+def maker(agent: type[Agent], env: Any, options: Mapping[str, Any]) -> tuple[Make, dict[str, Any]]:
+    """A function that makes small agents, and the keywords that it gives them."""
+    known = {field.name for field in offered(registry.find(agent).Config)}
+    given: dict[str, Any] = {name: value for name, value in SMALL.items() if name in known}
+    if "env" in known:
+        kind = {} if env else {"env_kwargs": {"kind": agent.action_kinds[0]}}
+        given |= {"env": env or Probe, **kind}
+    given |= {**options, "actors": 1} if "actors" in known else options  # Threads would race.
+    return functools.partial(agent, **given), given
+
+
+def _state(agent: Agent, prefix: str = "weights/") -> dict[str, Array]:
+    variables = agent._session.learner.variables
+    return {
+        name: variable.numpy() for name, variable in variables.items() if name.startswith(prefix)
+    }
+
+
+def _require(condition: Any, broken: str) -> None:
+    if not condition:
+        raise AssertionError(broken)
+
+
+def _same(
+    ours: Mapping[str, Any], theirs: Mapping[str, Any], broken: str, tolerance: float = 0
+) -> None:
+    _require(ours.keys() == theirs.keys(), f"{broken}: only one has {ours.keys() ^ theirs.keys()}")
+    for name in ours:
+        close = np.testing.assert_array_equal
+        if tolerance:
+            close = functools.partial(
+                np.testing.assert_allclose, rtol=10 * tolerance, atol=tolerance
+            )
+        close(ours[name], theirs[name], err_msg=f"{broken}: {name} differs")
+
+
+def _until_it_learns(agent: Agent) -> int:
+    """Fits for at least two unrolls. Returns the steps that were asked for."""
+    before, each = _state(agent), agent.config.num_envs * agent.config.unroll_length
+    for calls in range(1, 21):
+        agent.fit(each, verbose=0)
+        learns = agent.updates or not agent._session.learner.parts.optimizers
+        if (
+            calls > 1
+            and learns
+            and any((before[name] != x).any() for name, x in _state(agent).items())
+        ):
+            return calls * each
+    raise AssertionError("No weight changed in 20 unrolls")
+
+
+def check_joining_rows(make: Make) -> None:
+    def learned(poisoned: bool) -> dict[str, Array]:
+        agent = make(eager=True)
+        loop = agent._session.learner.loops[0]
+        with contextlib.closing(agent._session.source.batch(agent.num_envs)) as env:
+            loop.start(env.reset(0))
+            unroll = loop.collect(env)()
+
+        def poison(x: Tensor) -> Tensor:
+            junk = 1e3 if x.dtype.is_floating else tf.cast(x == tf.zeros_like(x), x.dtype)
+            return tf.where(expand_like(unroll.valid, x), x, junk) if poisoned else x
+
+        arrived = {name: getattr(unroll.steps, name) for name in ("reward", "action")}
+        steps = unroll.steps._replace(
+            **{k: tf.concat([x[:1], poison(x[1:])], 0) for k, x in arrived.items()}
+        )
+        # The value in that row is the last observation's, which a time limit bootstraps from.
+        outputs = {k: x if k == "value" else poison(x) for k, x in unroll.outputs.items()}
+        for seed in range(2):
+            agent.learn(Unroll(steps, outputs, unroll.states), keys.key(seed))
+        return _state(agent)
+
+    broken = "It learns from the row between two episodes. Weigh rows by mean_weights(unroll.valid)"
+    _same(learned(poisoned=True), learned(poisoned=False), broken, 1e-6)
+
+
+def check_resuming(make: Make, options: Mapping[str, Any], folder: Path) -> Agent:
+    agent, traces = make(), list[None]()
+
+    def counted(*arguments: Any, learn: Any = agent.learn) -> None:
+        traces.append(None)
+        learn(*arguments)
+
+    agent.learn = counted  # type: ignore[method-assign, assignment]
+    steps = _until_it_learns(agent)
+    _require(all(np.isfinite(x).all() for x in _state(agent).values()), "A weight is not finite")
+    eager = make(eager=True)
+    eager.fit(steps, verbose=0)
+    broken = "It learns otherwise when compiled. Draw from key, and keep state in add_variable"
+    _same(_state(agent), _state(eager), broken, 5e-5)
+
+    agent.save(folder / "saved")
+    again = {k: v for k, v in options.items() if k == "network" and not isinstance(v, str)}
+    loaded = load(
+        folder / "saved",
+        options.get("env"),
+        custom_objects={type(agent).__name__: type(agent)},
+        **again,
+    )
+    for one in (agent, loaded):
+        one.fit(steps, verbose=0)
+    _require(len(traces) == 1, f"learn was traced {len(traces)} times. Make no variable in it")
+    broken = "It goes on otherwise after save and load. Make all state by the add_ methods"
+    _same(_state(loaded, ""), _state(agent, ""), broken)
+    return agent
+
+
+def check_serving(agent: Agent, folder: Path) -> None:
+    served, (step, _) = ServingPolicy(agent), agent._session.learner.loops[0].current
+    inputs = dict(step.observation) | {"action": agent.spaces.actions.to_env(step.action)}
+    inputs |= {"reward": step.reward, "state": tf.zeros([agent.num_envs, served.state_size])}
+    inputs = {name: inputs[name] for name in served.signatures()["serving_default"][1]}
+    expected, path = agent.model(inputs), agent.export(folder / "exports")
+    signatures = tf.saved_model.load(str(path)).signatures
+    _same(signatures["serving_default"](**inputs), expected, "The export is not the model", 1e-5)
+    agent.model.save(folder / "policy.keras")
+    saved = keras.saving.load_model(folder / "policy.keras", {type(agent).__name__: type(agent)})
+    _same(saved(inputs), expected, "The model changes when it is saved", 1e-5)
+    if agent.has_policy:
+        signatures["sample"](**inputs, seed=tf.constant([1, 2]))
+        observation, info = agent._session.source.single().reset(seed=0)
+        ours, theirs = (
+            {"action": policy(observation, 0.0, info)}
+            for policy in (agent.predict, load_policy(path))
+        )
+        _same(ours, theirs, "predict is not the export", 1e-5)
+
+
+def check_by_hand(make: Make) -> None:
+    fitted, agent = (make(num_envs=1, eager=True) for _ in range(2))
+    _until_it_learns(fitted)
+    seed, episodes = fitted._session.learner.loops[0].seed, 0
+    with contextlib.closing(agent._session.source.single()) as env:
+        compiled = agent._session.source.compiled
+        learner, ended = agent._session.learner, True
+        while learner.steps < fitted.steps:
+            if ended:
+                observation, info = env.reset(seed=keys.derive_seed(seed, 0, episodes))
+                episodes += 1
+            action = agent.act(observation, info)
+            if learner.steps < fitted.steps:
+                observation, reward, terminated, truncated, info = env.step(action)
+                agent.observe(observation, reward, terminated, truncated, info)
+                ended = terminated or truncated
+    _require(agent.updates == fitted.updates, "act and observe make other updates than fit")
+    if not compiled:  # A batch of compiled envs draws other episodes than a single one.
+        _same(_state(agent), _state(fitted), "act and observe learn otherwise than fit", 1e-6)

@@ -1,0 +1,41 @@
+"""The env that the contract test uses, unless it is given another."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfagents_lite.core.types import (
+    Array,
+)
+
+
+class Probe(gym.Env):
+    """Short episodes of random numbers, which end both by termination and by a time limit."""
+
+    observation_space = gym.spaces.Box(-5, 5, (3,), np.float32)
+
+    def __init__(self, kind: str = "Discrete") -> None:
+        self.action_space = {
+            "Discrete": gym.spaces.Discrete(3, start=-1),
+            "MultiDiscrete": gym.spaces.MultiDiscrete([2, 3]),
+            "MultiBinary": gym.spaces.MultiBinary(2),
+            "Box": gym.spaces.Box(0, 5, (2,), np.float32),
+        }[kind]
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._age = 0
+        return self._draw(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self.action_space.contains(action):
+            raise ValueError(f"{action!r} is not in {self.action_space}")
+        self._age += 1
+        reward = float(np.sum(action) + self.np_random.normal())
+        return self._draw(), reward, bool(self.np_random.random() < 0.15), self._age == 4, {}
+
+    def _draw(self) -> Array:
+        return self.np_random.uniform(-5, 5, 3).astype(np.float32)

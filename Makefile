@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow docs lint
+.PHONY: demo test test-slow docs generated lint
 
 demo: $(VENV)/installed
 	$(BIN)/python -m bin.train_unreal --env=lite/Maze-v0 --total_steps=150000 --logdir=runs/demo
@@ -16,6 +16,10 @@ test-slow: $(VENV)/installed-dev
 docs: $(VENV)/installed-docs
 	$(BIN)/sphinx-build -q -W -b html -c docs . build/docs
 	@echo Open build/docs/docs/index.html
+
+generated: $(VENV)/installed
+	$(BIN)/python -m tfagents_lite.cli.reference > docs/flags.md
+	$(BIN)/python -m tfagents_lite.cli.stubs > tfagents_lite/agents/__init__.pyi
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

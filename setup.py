@@ -55,6 +55,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "setuptools>=70.1",
             "tfagents_lite[box2d,denoise,docs,doom,minigrid,mujoco,pettingzoo,render,report,search]",
         ],
     },

@@ -21,8 +21,8 @@ from pathlib import Path
 import psutil
 
 import tfagents_lite
-from tfagents_lite import agents
 from tfagents_lite.core.options import offered
+from tfagents_lite.settings import registry
 
 SHORT = dict(
     preset="none", total_steps=240, num_envs=2, unroll_length=6, hidden_sizes=(8,), lstm_size=4,
@@ -39,9 +39,9 @@ SOLVING = [
 
 
 def short_run(name: str, strategy: str, root: Path) -> None:
-    module = agents.find(name)
-    given = SHORT | {"env": "CartPole-v1" if "Discrete" in module.ACTIONS else "Pendulum-v1"}
-    given = {f.name: given[f.name] for f in offered(module.Config) if f.name in given}
+    cls = registry.find(name)
+    given = SHORT | {"env": "CartPole-v1" if "Discrete" in cls.action_kinds else "Pendulum-v1"}
+    given = {f.name: given[f.name] for f in offered(cls.Config) if f.name in given}
     run = tfagents_lite.train(
         name, logdir=root / strategy / name, strategy=strategy, **TWO_WORKERS | given
     )
@@ -50,7 +50,7 @@ def short_run(name: str, strategy: str, root: Path) -> None:
 
 
 def every_agent(root: Path) -> None:
-    for strategy, name in itertools.product(("mirrored", "multi_worker"), agents.names()):
+    for strategy, name in itertools.product(("mirrored", "multi_worker"), registry.names()):
         short_run(name, strategy, root)
 
 

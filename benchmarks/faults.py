@@ -78,8 +78,8 @@ def outcome(folder: Path) -> dict[str, np.ndarray]:
     rows = [json.loads(line) for line in run.metrics.read_text().splitlines()]
     steps = [row["step"] for row in rows]
     assert steps == sorted(set(steps)), "a step was logged twice"
-    events = EventAccumulator(str(folder), {"scalars": 0}, purge_orphaned_data=False).Reload()
-    found = {"logged": steps, "charted": [event.step for event in events.Scalars("loss/total")]}
+    events = EventAccumulator(str(folder), {"tensors": 0}, purge_orphaned_data=False).Reload()
+    found = {"logged": steps, "charted": [event.step for event in events.Tensors("loss/total")]}
     found["evaluated"] = [row["eval/return"] for row in rows if "eval/return" in row]
     found |= {f"best/{name}": x for name, x in run.weights("best").tensors.items()}
     with np.load(run.checkpoints / f"step-{steps[-1]}" / "arrays.npz") as arrays:

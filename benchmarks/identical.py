@@ -8,11 +8,9 @@ last checkpoint is compared: weights, optimizer, priorities, random keys and cou
 
 import argparse
 import concurrent.futures
-import io
 import json
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -20,7 +18,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-ROOT = Path(__file__).parent.parent
+from benchmarks.commits import ROOT, unpack
+
 _CART = dict(env="CartPole-v1", total_steps=2000)
 _REPLAY = dict(_CART, warmup_steps=200)
 _SWING = dict(env="Pendulum-v1", total_steps=600, warmup_steps=200, hidden_sizes="32,32")
@@ -90,10 +89,8 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, help="Keeps the commit's runs here, for next time.")
     args = parser.parse_args()
     cases = [case for case in CASES if any(word in case for word in args.only or [""])]
-    commit = subprocess.check_output(["git", "rev-parse", args.commit], cwd=ROOT, text=True).strip()
-    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-        tar.extractall(tree := Path(scratch, "tree"), filter="data")
+    with tempfile.TemporaryDirectory() as scratch:
+        commit = unpack(args.commit, tree := Path(scratch, "tree"))
 
         def compare(case: str) -> str:
             name = "".join(letter if letter.isalnum() else "_" for letter in case)

@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 
 from benchmarks.workloads import WORKLOADS
-from tfagents_lite import CompiledEnv, settings
+from tfagents_lite import CompiledEnv, configure
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.distribute import strategies
-from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.learner import Learner
+from tfagents_lite.engine.trainer import prepare
 from tfagents_lite.envs.compiled import CompiledBatch
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.control import repeat
+from tfagents_lite.settings.resolving import resolve_run
 
 
 class Still(CompiledEnv):
@@ -49,7 +49,7 @@ def env_alone(source: EnvSource, size: int) -> Callable[[int], Any]:
         np.random.default_rng(0).integers(2, size=(64, size, *actions.shape)).astype(actions.dtype)
     )
     if not source.compiled:
-        return lambda count: [envs._envs.step(choices[i % 64]) for i in range(count)]
+        return lambda count: [envs.envs.step(choices[i % 64]) for i in range(count)]
 
     @tf.function(jit_compile=True, autograph=False)
     def run(count: Any) -> None:
@@ -60,8 +60,9 @@ def env_alone(source: EnvSource, size: int) -> Callable[[int], Any]:
 
 def measure(name: str) -> list[float]:
     options = dict(WORKLOADS[name], preset="none", logdir="no-such-run", total_steps=10**9)
-    job, source = settings.resolve(options.pop("agent"), options)
-    strategies.prepare_process(job.config)
+    configure()
+    job, source, *_ = resolve_run(options.pop("agent"), options)
+    job, replicas = prepare(job)
     size, length = job.config.num_envs, job.config.unroll_length
     parts = [(env_alone(source, size), size)]
     with contextlib.ExitStack() as stack:
@@ -71,7 +72,8 @@ def measure(name: str) -> list[float]:
                 source.batch = functools.partial(
                     CompiledBatch, seen, source.spaces, time_limit=None
                 )
-            learner = stack.enter_context(contextlib.closing(Learner(job, source, Replicas())))
+            learner = stack.enter_context(contextlib.closing(Learner(job, replicas)))
+            stack.enter_context(learner.connected(source))
             advance = functools.partial(learner.advance, until=10**9, impatient=lambda: False)
             while not learner.updates:
                 advance(1000)

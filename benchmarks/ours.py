@@ -6,21 +6,62 @@ import tempfile
 import time
 from typing import Any
 
+import gymnasium
+
 import tfagents_lite
 from benchmarks.workloads import SOLVING, SOLVING_EPISODES, WORKLOADS, Stopwatch, report
 
 
 def speed(name: str, seconds: float, logdir: str, options: dict[str, Any]) -> None:
     """Through the public interface, with its logging, and with default execution flags."""
-    watch = Stopwatch(seconds)
+    watch, way = Stopwatch(seconds), options.pop("way", "command")
+    if options.pop("configure", True):
+        tfagents_lite.configure()
     plain = dict(preset="none", total_steps=10**9, eval_episodes=0, checkpoint_every=0)
-    for progress in tfagents_lite.training(logdir=logdir, **plain | WORKLOADS[name] | options):
+    options = plain | WORKLOADS[name] | options
+    if way != "command":
+        return _held(watch, way, options)
+    for progress in tfagents_lite.training(logdir=logdir, **options):
         watch.stepped()
         if watch.done(progress.steps, progress.updates > 0):
             break
 
 
+def _held(watch: Stopwatch, way: str, options: dict[str, Any]) -> None:
+    """With an agent object: by `fit`, by `fit` with Keras parts, or by `act` and `observe`."""
+    from tfagents_lite.core.lazy import keras
+
+    name, env = options.pop("agent"), options.pop("env")
+    if way == "keras":
+        activation = "tanh" if name == "ppo" else "relu"
+        layers = [keras.layers.Dense(size, activation) for size in options["hidden_sizes"]]
+        options |= dict(network=keras.Sequential(layers), optimizer=keras.optimizers.Adam(3e-4))
+    agent = getattr(tfagents_lite.agents, name.upper())(env, **options)
+
+    def check(*_: Any) -> bool:
+        watch.stepped()
+        agent.model.stop_training = watch.done(agent.steps, agent.updates > 0)
+        return agent.model.stop_training
+
+    if way != "by hand":
+        period = {"ppo": 10_240, "dqn": 1_000}[name] * (10 if env.startswith("lite/") else 1)
+        agent.fit(
+            callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=check)],
+            log_every=period,
+            verbose=0,
+        )
+        return
+    simulator, ended, observation = gymnasium.make(env), True, None
+    while not check():
+        for _ in range(200):
+            observation = simulator.reset()[0] if ended else observation
+            observation, *rest = simulator.step(agent.act(observation))
+            agent.observe(observation, *rest)
+            ended = rest[1] or rest[2]
+
+
 def solve(agent: str, seed: float, logdir: str, options: dict[str, Any]) -> None:
+    tfagents_lite.configure()
     env, goal, period = SOLVING[agent]
     options |= dict(seed=int(seed), eval_every=period, eval_episodes=SOLVING_EPISODES)
     for progress in tfagents_lite.training(agent, env, logdir=logdir, **options):

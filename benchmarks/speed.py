@@ -1,8 +1,9 @@
 """Times this library beside its peers, in turn, and prints medians and ratios. Use an idle machine.
 
-    python -m benchmarks.speed [--only=unreal] [--rounds=3] [--solve]
+    python -m benchmarks.speed [--only=unreal] [--rounds=3] [--solve] [--against=COMMIT]
 
-The peers are installed into virtual environments of their own under --peers.
+The peers are installed into virtual environments of their own under --peers. With --against, a
+commit of this project is the one peer.
 """
 
 import argparse
@@ -19,6 +20,7 @@ import venv
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.commits import unpack
 from benchmarks.workloads import PATIENCE, SOLVING
 from tfagents_lite.core.hardware import native_bfloat16
 
@@ -58,8 +60,23 @@ ROWS |= {
 }
 
 
+def _way(workload: str, way: str, configure: bool = True) -> tuple[Entry, list[Entry]]:
+    """An agent that is held in Python, beside the command or SB3's own loop."""
+    ours = Entry("ours", workload, json.dumps({"way": way, "configure": configure}))
+    return ours, [Entry("sb3" if way == "by hand" else "ours", workload)]
+
+
+HELD = {
+    f"{name}, {way}{'' if configure else ', unconfigured'}": _way(name, way, configure)
+    for name in ("ppo", "dqn", "ppo-lite", "dqn-lite")
+    for way in ("fit", "keras", *["by hand"] * (name == "dqn"))
+    for configure in (True, False)
+}
+COMMIT = "commit"
+
+
 def _python(library: str, root: Path) -> str:
-    if library == "ours":
+    if library in ("ours", COMMIT):
         return sys.executable
     name, packages = PEERS[library]
     python, ready = root / name / "bin" / "python", root / name / "ready"
@@ -74,13 +91,14 @@ class Contender:
     """One library's process, which has warmed up or solved its task when this is built."""
 
     def __init__(self, entry: Entry, task: str, number: float, peers: Path) -> None:
-        ours = entry.library == "ours"
+        ours = entry.library in ("ours", COMMIT)
         module, last = ("ours", entry.options) if ours else ("peers", entry.library)
         words = ["-m", f"benchmarks.{module}", task, entry.workload, str(number), last]
         command, launched = [_python(entry.library, peers), *words], time.time()
         self._entry = entry
         self._process: Any = subprocess.Popen(
             command,
+            cwd=Path(tempfile.gettempdir(), COMMIT) if entry.library == COMMIT else None,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -128,7 +146,13 @@ def _heats(rows: dict[str, tuple[Entry, list[Entry]]]) -> list[list[Entry]]:
 
 
 def speeds(args: argparse.Namespace) -> None:
-    rows = {name: row for name, row in ROWS.items() if not args.only or name in args.only}
+    rows = {name: (ROWS | HELD)[name] for name in args.only or (HELD if args.held else ROWS)}
+    if args.against:
+        unpack(args.against, Path(tempfile.gettempdir(), COMMIT))
+        own = {ours: name for name, (ours, _) in reversed(rows.items())}
+        rows = {
+            name: (ours, [ours._replace(library=COMMIT)]) for ours, name in reversed(own.items())
+        }
     if not native_bfloat16():
         print("This CPU has no bfloat16 arithmetic, so those rows are left out.")
         rows = {name: row for name, row in rows.items() if "bfloat16" not in name}
@@ -178,10 +202,12 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=3, help="Of each library in a round.")
     parser.add_argument("--seconds", type=float, default=1, help="Least length of a turn.")
     parser.add_argument("--solve", action="store_true", help="Time from launch to a solved task.")
+    parser.add_argument("--held", action="store_true", help="The rows for agent objects.")
+    parser.add_argument("--against", help="A commit to compare with, in place of the peers.")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:  # For what the killed processes leave.
-        os.environ["TMPDIR"] = scratch
+        os.environ["TMPDIR"] = tempfile.tempdir = scratch
         (solving if args.solve else speeds)(args)
 
 

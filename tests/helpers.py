@@ -16,6 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tfagents_lite
 from tfagents_lite.core import process
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import offered
 from tfagents_lite.engine.loop import Loop
 from tfagents_lite.ops import keys
 from tfagents_lite.saving.folder import RunFolder
@@ -35,7 +36,7 @@ class Built(NamedTuple):
         loop = Loop(self.agent, dataclasses.replace(self.handed, store=VariableStore()), 0)
         with contextlib.closing(self.source.batch(self.agent.num_envs)) as env:
             loop.start(env.reset(0))
-            return loop.collect(env)()
+            return loop.collect(env)
 
     @property
     def variables(self):
@@ -70,6 +71,23 @@ def key(seed=0):
 
 def train(agent, env=None, logdir=None, **options):
     return tfagents_lite.train(agent, env, logdir=logdir, progress=False, **options)
+
+
+def small(agent, env="tests.toys:Counter", **options):
+    """An agent that is quick to build, and by default traces nothing."""
+    cls = getattr(tfagents_lite.agents, agent) if isinstance(agent, str) else agent
+    sizes = dict(
+        hidden_sizes=(4,), unroll_length=4, eager=True, preset="none", initializer="fan_in"
+    )
+    sizes |= dict(eval_episodes=0, warmup_steps=0, replay_capacity=200, batch_size=4)
+    sizes |= dict(num_envs=2) if isinstance(env, str) else {}
+    known = {field.name for field in offered(cls.Config)}
+    return cls(env, **{k: v for k, v in sizes.items() if k in known} | options)
+
+
+def state(agent):
+    """All that a checkpoint would hold in variables."""
+    return {name: v.numpy() for name, v in agent._session.learner.variables.items()}
 
 
 def saved(logdir):

@@ -1,13 +1,16 @@
+import doctest
+import inspect
 import re
 import shlex
-import sys
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 import tfagents_lite
 from tests.helpers import ROOT
-from tfagents_lite import agents
-from tfagents_lite.cli import commands, reference
+from tfagents_lite.cli import commands, reference, stubs
+from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import parsed
 from tfagents_lite.settings import registry
 
@@ -23,14 +26,45 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_pages_examples_run_and_leave_an_export(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(agents, "__path__", [*agents.__path__, str(tmp_path)])
     for code in EXAMPLES[name]:
-        if module := re.match(r"# tfagents_lite/agents/(\w+)\.py", code):
-            (tmp_path / f"{module[1]}.py").write_text(code)
-            monkeypatch.delitem(sys.modules, f"{agents.__name__}.{module[1]}", raising=False)
-        else:
-            exec(code, {"__name__": "__main__"})
-    assert list(tmp_path.glob("runs/*/export/1/saved_model.pb"))
+        exec(code, {"__name__": "__main__"})
+    assert list(tmp_path.glob("**/1/saved_model.pb"))
+
+
+def public():
+    """Each public name with what it stands for. Other examples use the run of `train`'s."""
+    yield "train", tfagents_lite.train
+    for name in tfagents_lite.__all__:
+        found = getattr(tfagents_lite, name)
+        if inspect.ismodule(found):
+            yield from ((inner, getattr(found, inner)) for inner in found.__all__)
+        elif name not in ("train", "__version__"):
+            yield name, found
+
+
+@pytest.mark.slow
+def test_every_docstrings_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scope = {"tl": tfagents_lite, "tf": tf, "keras": keras, "np": np, "gym": gym}
+    runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
+    for name, thing in public():
+        methods = filter(inspect.isfunction, vars(thing).values()) if name == "Agent" else ()
+        for text in (x.__doc__ or "" for x in (thing, *methods)):
+            example = parser.get_doctest(text, scope, name, None, 0)
+            runner.run(example, clear_globs=False)
+            scope = example.globs
+    assert runner.failures == 0 < runner.tries
+
+
+def test_every_public_name_has_its_docstring_and_its_place_in_the_reference():
+    listed = re.findall(r":: (?:\w+\.)*(\w+)$", (ROOT / "docs" / "api.rst").read_text(), re.M)
+    for name, thing in public():
+        assert name in listed
+        assert "Example:" in thing.__doc__, name
+        if inspect.isfunction(thing):
+            assert "Args:" in thing.__doc__, name
+            returns = inspect.signature(thing).return_annotation != "None"
+            assert ("Returns:" in thing.__doc__) == returns, name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -57,6 +91,10 @@ def test_the_flag_reference_is_current():
     assert (ROOT / "docs" / "flags.md").read_text() == reference.page()
 
 
+def test_the_stubs_for_editors_are_current():
+    assert (ROOT / "tfagents_lite" / "agents" / "__init__.pyi").read_text() == stubs.stubs()
+
+
 def test_every_public_name_is_listed():
-    listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "runs.md").read_text()))
+    listed = set(re.findall(r"[`.](\w+)", "".join(page.read_text() for page in PAGES)))
     assert set(tfagents_lite.__all__) <= listed

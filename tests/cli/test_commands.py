@@ -150,6 +150,4 @@ def test_a_signal_saves_and_exits_even_in_a_slow_unroll(number, tmp_path):
     _, errors = process.communicate(timeout=120)
     assert process.returncode == 128 + number
     assert "The same command resumes it" in errors
-    assert saved(tmp_path)["steps"] == logged(tmp_path)[0]["step"], (
-        "the unfinished unroll was given up"
-    )
+    assert saved(tmp_path)["steps"] == logged(tmp_path)[0]["step"], "it did not wait for the unroll"

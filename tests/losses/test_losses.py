@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.helpers import gradients
+from tfagents_lite import UsageError, losses
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.losses import auxiliary, distributional, policy, value
 
@@ -113,3 +114,30 @@ def test_pixel_control_trains_only_the_taken_action():
 def test_reward_classes_are_zero_positive_negative():
     found = auxiliary.reward_prediction(f(np.log([[0.5, 0.3, 0.2]] * 3)), f([0, 0.01, -7]))
     assert_allclose(np.exp(-found), [0.5, 0.3, 0.2], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda z: value.squared_error(z(4, 1), z(4)),
+        lambda z: value.huber(z(4), z(1)),
+        lambda z: value.clipped_squared_error(z(4), z(4), z(4, 1), 0.1),
+        lambda z: value.select(z(4, 2), tf.zeros([4, 1], tf.int64)),
+        lambda z: policy.policy_gradient(z(2, 4), z(4)),
+        lambda z: policy.clipped_surrogate(z(4), z(4, 1), 0.1),
+        lambda z: policy.acer_direction(z(4, 2), z(4, 2), z(4), z(4, 2), z(4, 1), 1.0),
+        lambda z: policy.trust_region(z(4, 2), z(4, 2), z(2), 1.0),
+        lambda z: distributional.cross_entropy(z(4, 2), z(1, 2)),
+        lambda z: distributional.quantile_loss(z(4, 2), z(2), 1.0),
+        lambda z: distributional.categorical_projection(z(4, 2), z(4, 3), np.arange(3.0)),
+        lambda z: auxiliary.pixel_control(z(1, 1, 20, 20, 2), z(1, 1), z(1, 1, 20, 1)),
+        lambda z: auxiliary.reward_prediction(z(4, 2), z(4)),
+        lambda z: losses.lambda_returns(losses.Transitions(*[z(3, 2)] * 3), z(3, 2)),
+        lambda z: losses.retrace(losses.Transitions(*[z(3, 2)] * 3), z(3, 2), z(4, 2), z(3, 1)),
+        lambda z: losses.n_step_returns(losses.Transitions(z(3, 2), z(3), z(3, 2)), 2),
+        lambda z: losses.weighted_sums({"loss/q": z(4, 1)}, z(4)),
+    ],
+)
+def test_a_shape_that_would_broadcast_is_refused(call):
+    with pytest.raises(UsageError, match=r"takes .*\], and got "):
+        call(lambda *shape: tf.zeros(shape))

@@ -82,17 +82,18 @@ class Agent(Algorithm):
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls):
             raise UsageError(
-                f"{cls.__name__} must not have an __init__, which loading, exports and actors would "
-                "skip. Declare options in its Config, and build in build_policy and build_learner."
+                f"{cls.__name__} must not have an __init__, which loading and exports would skip. "
+                "Declare options in its Config, and build in build_policy and build_learner."
             )
         if not issubclass(cls.Config, Algorithm.Config) or "__dataclass_fields__" not in vars(
             cls.Config
         ):
             raise UsageError(
-                f"{cls.__name__}.Config must extend an agent's Config, under @tfagents_lite.options."
+                f"{cls.__name__}.Config must extend an agent's, under @tfagents_lite.options."
             )
         cls.__signature__ = describing.signature(Agent.__init__, cls.Config)  # type: ignore[attr-defined]
-        cls.__doc__ = f"{inspect.cleandoc(cls.__doc__ or cls.__name__)}\n\n{describing.keyword_docs(cls.Config)}"
+        own = inspect.cleandoc(cls.__doc__ or cls.__name__)
+        cls.__doc__ = f"{own}\n\n{describing.keyword_docs(cls.Config)}"
 
     def __repr__(self) -> str:
         if "_session" not in vars(self):
@@ -105,7 +106,7 @@ class Agent(Algorithm):
     @property
     def steps(self) -> int:
         """Steps so far, over all envs. Compiled code reads `clock.steps`."""
-        return self._session.learner.steps + self._session.learner.stepper.pending_steps
+        return self._session.learner.steps + self._session.learner.pending_steps
 
     @property
     def updates(self) -> int:

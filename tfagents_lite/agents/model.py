@@ -103,7 +103,7 @@ class PolicyModel(keras.Model):
         for name, x in named.items():
             if not specs[name].shape.is_compatible_with(x.shape):
                 raise UsageError(
-                    f"The model takes {name} as a batch, {specs[name].shape}, not {tuple(x.shape)}. "
+                    f"{name} must be a batch, {specs[name].shape}, not {tuple(x.shape)}. "
                     "agent.predict takes a single observation."
                 )
         for name in specs.keys() - named.keys() - {"state", "reward"}:

@@ -102,8 +102,8 @@ class OffPolicyAgent(Agent):
             importance: [B], prioritized replay's weights, or ones.
 
         Returns:
-            `step`, `action`, `reward`, `discount`, the `next` step, `importance`, `valid` (0 between
-            two episodes) and `weight` (to average over the valid), each [1, B, ...].
+            `step`, `action`, `reward`, `discount`, the `next` step, `importance`, `valid` (0
+            between episodes) and `weight` (to average over the valid), each [1, B, ...].
         """
         replay, first = self.replay, take(start, None)
         signals = replay.signals(start.window(self.window))

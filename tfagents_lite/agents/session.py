@@ -97,7 +97,7 @@ class Session:
         job = self.trainer.job
         if job.config.env == instances.SPACES_ONLY:
             raise UsageError(
-                "This agent has no env. Teach it by act() and observe(), pass one to evaluate(), or "
+                "This agent has no env. Teach it by act() and observe(), give evaluate() one, or "
                 "save it and load it with one."
             )
         if self._source is None:
@@ -106,7 +106,7 @@ class Session:
 
     def _goal(self, steps: Any) -> int:
         """An unroll may pass a goal, and the next call of `fit` then counts those steps as done."""
-        config, now = self._config, self.learner.steps + self.learner.stepper.pending_steps
+        config, now = self._config, self.learner.steps + self.learner.pending_steps
         if steps is None:
             return config.total_steps
         try:
@@ -215,9 +215,9 @@ class Session:
         self._by_hand(self.learner.stepper.observe, *arrival)
 
     def _by_hand(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        stepper = self.learner.stepper
-        before, result = stepper.unrolls, method(*arguments)
-        if stepper.unrolls != before:
+        unroller = self.learner.actors[0].unroller
+        before, result = unroller.unrolls, method(*arguments)
+        if unroller.unrolls != before:
             self._warn_past_schedules(self.trainer.keep_up())
         return result
 
@@ -255,8 +255,8 @@ class Session:
                     "Nothing evaluates on an instance in mid-training. Pass another env."
                 )
             self.learner.actors[0].forget_instance()
-        served, inline = ServingPolicy(self.learner.algorithm), self.learner.loops[0].inline
-        return play(served, served.state_size, source, asked, job.config.eval_max_steps, inline)
+        served = ServingPolicy(self.learner.algorithm)
+        return play(served, served.state_size, source, asked, job.config.eval_max_steps)
 
     def save(self, path: Location) -> Path:
         trainer, folder = self.trainer, RunFolder(path)

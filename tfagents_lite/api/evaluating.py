@@ -57,7 +57,7 @@ def evaluate(
         logdir: A run folder; an agent; or a function from an observation to an action, such as a
             heuristic. A function also gets `reward` and `info` if it has parameters of those names.
         env: An id, a class or function that makes an env, or an instance. Default: the run's own.
-        network: The run's function or model again, if it could not be stored and there is no export.
+        network: The run's function or model again, for a checkpoint, if it could not be stored.
         custom_objects: As for `load`.
         **options: The flags of the `evaluate` command.
 

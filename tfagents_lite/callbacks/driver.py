@@ -24,8 +24,8 @@ def _refusal(callback: Any) -> str:
             'updates are compiled, and not counted as batches. Use save_freq="epoch" and log_every'
         )
     reasons = {
-        theirs.TensorBoard: "it needs a compiled Keras model. With a logdir, fit writes the events itself",
-        theirs.BackupAndRestore: "it would lose replay and the envs. With a logdir, an agent resumes",
+        theirs.TensorBoard: "it needs compile(). With a logdir, fit writes the events itself",
+        theirs.BackupAndRestore: "it would lose replay. With a logdir, an agent resumes",
         theirs.ProgbarLogger: "fit shows its own progress, unless verbose=0",
         theirs.SwapEMAWeights: "evaluation always uses the trained weights",
     }
@@ -62,8 +62,8 @@ class Driver:
                     "eval/"
                 )
                 raise UsageError(
-                    f"{type(callback).__name__} monitors {name!r}, which is not logged.{unevaluated} "
-                    f"Set monitor to one of {', '.join(sorted(names))}."
+                    f"{type(callback).__name__} monitors {name!r}, which is not logged."
+                    f"{unevaluated} Set monitor to one of {', '.join(sorted(names))}."
                 )
             if getattr(callback, "mode", "") == "auto" and name.endswith(
                 ("/return", "error", "/total")

@@ -33,7 +33,7 @@ class Diverged(TrainingError):
 
 
 class Aborted(Exception):
-    """Raised inside an env step to leave an unroll that is too slow to wait for."""
+    """Leaves an unroll or an evaluation midway, because the run was asked to stop."""
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:

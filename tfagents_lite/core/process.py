@@ -83,13 +83,13 @@ def _say_once(notice: str) -> None:
         log.warning("%s", notice)
 
 
-def use_threads(wanted: int | None, devices: int = 1) -> int:
+def use_threads(wanted: int | None, chains: int = 1) -> int:
     """Returns the threads per op that are in force: they cannot change once TensorFlow runs."""
     pools = tf.config.threading
     running = pools.get_intra_op_parallelism_threads() or hardware.cores()
-    if _state.dedicated:  # A device's work is a chain of ops. More threads only add hand-overs.
+    if _state.dedicated:  # An actor's or a device's work is one chain of ops, for one thread.
         with contextlib.suppress(RuntimeError):
-            pools.set_inter_op_parallelism_threads(devices)
+            pools.set_inter_op_parallelism_threads(chains)
     if wanted in (None, running):
         return running
     try:

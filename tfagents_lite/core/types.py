@@ -64,7 +64,7 @@ class Decision(NamedTuple):
 
     Args:
         action: int64 [B] for Discrete actions, and else [B, width], in the units of `Step.action`.
-        outputs: More tensors [B, ...]. An export turns `value` and `q_values` into the env's units.
+        outputs: More tensors [B, ...]. An export gives `value` and `q_values` in the env's units.
         state: [B, S], where S is 0 for a feed-forward network.
 
     Example:
@@ -120,10 +120,9 @@ class Resumable(Protocol):
 
 
 class Env(Protocol):
-    """A batch of environments. `step` is a TensorFlow function; the rest is called from Python."""
+    """A batch of environments. If it is `compiled`, its steps can be traced."""
 
     compiled: bool
-    failure: BaseException | None  # What a step raised, which TensorFlow hides in an OpError.
     variables: dict[str, Variable]
 
     def reset(self, seed: int) -> Step: ...
@@ -136,7 +135,7 @@ class Env(Protocol):
         """What `rejoin` needs, apart from `variables`."""
 
     def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
-        """Goes back to `step`, given a snapshot and the variables' values. Says whether it could."""
+        """Goes back to `step`, given a snapshot and the variables' values. Says if it could."""
 
     def abandon(self) -> None:
         """Makes the next step start new episodes."""

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Any
 
-PATIENCE = 3.0  # Seconds to wait for an unroll to end before giving it up.
+PATIENCE = 3.0  # Seconds after which a second Ctrl-C ends the process.
 
 
 class Interrupted(KeyboardInterrupt):

@@ -6,7 +6,9 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tfagents_lite.core.errors import TrainingError
+import numpy as np
+
+from tfagents_lite.core.errors import Aborted, TrainingError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import (
     Array,
@@ -14,6 +16,7 @@ from tfagents_lite.core.types import (
     Variable,
 )
 from tfagents_lite.engine.loop import Loop
+from tfagents_lite.engine.unroller import Unroller
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
@@ -25,7 +28,7 @@ class Actor:
     """Until it has envs it keeps what a checkpoint held of theirs, and writes that out again."""
 
     def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+        self.loop, self.unroller = loop, Unroller(loop)
         self.env: Env | None = None
         self._arrays: dict[str, Array] = {}
         self._variables: dict[str, Variable] = {}
@@ -50,12 +53,42 @@ class Actor:
         """Makes the envs and traces the loop. Returns whether their episodes could go on."""
         env = stack.enter_context(contextlib.closing(source.batch(self.loop.parts.num_envs)))
         first = env.reset(self.loop.seed)
-        self.run = self.loop.compile(env)
+        if env.compiled:
+            self._run_compiled = self.loop.compile(env)
+        else:
+            _ = self.unroller.compiled
         self.env, self._instance = env, source.instance
+        self._leave_unroller()
         if self.loop.started:
             return self._rejoin(self._arrays | {k: v.numpy() for k, v in self._variables.items()})
         self.loop.start(first)
         return True
+
+    def _leave_unroller(self) -> None:
+        if self.env and self.env.compiled:
+            self.unroller.drop()
+
+    def run(self, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
+        """As `Loop.run`. Around Python envs it raises `Aborted` once `stop()`, and can go on."""
+        if not isinstance(self.env, HostEnv):
+            self._run_compiled(np.int64(unrolls), np.int64(until))
+            return
+        unroller, step, learning = (
+            self.unroller,
+            self.env.envs.step,
+            bool(self.loop.parts.clock.updates > 0),
+        )
+        for _ in range(unrolls):
+            whole = False
+            while not whole:
+                if stop():
+                    raise Aborted
+                self.astray = True  # Unless the step is taken and recorded.
+                whole = unroller.arrive(step(unroller.decide()))
+                self.astray = False
+            steps, updates = unroller.counts
+            if steps >= until or (updates > 0) != learning:
+                return
 
     def disconnect(self) -> None:
         if self.env:
@@ -65,11 +98,12 @@ class Actor:
 
     def _rejoin(self, saved: Mapping[str, Array]) -> bool:
         assert self.env is not None
-        exact = not self.astray and self.env.rejoin(self.loop.current[0], saved)
+        exact = not self.astray and self.env.rejoin(self.unroller.current, saved)
         if not exact:
             self.env.abandon()
-            self.loop.cut_episodes()
+            self.unroller.cut_episodes()
         self.astray = False
+        self._leave_unroller()
         return exact
 
     def pause(self) -> None:
@@ -80,6 +114,7 @@ class Actor:
     def resume(self) -> bool:
         """Returns whether the episodes could go on."""
         assert self.env is not None
+        self._leave_unroller()
         borrowed = self._instance is not None and isinstance(self.env, HostEnv)
         touched = borrowed and fingerprint(self._instance) != self._as_left
         return self._rejoin(self.env.snapshot()) if touched or self.astray else True
@@ -87,7 +122,3 @@ class Actor:
     def forget_instance(self) -> None:
         """We have used it for something else."""
         self._as_left = []
-
-    def give_up_when(self, condition: Callable[[], bool]) -> None:
-        if isinstance(self.env, HostEnv):
-            self.env.giving_up = condition

@@ -14,10 +14,10 @@ from tfagents_lite.core.errors import Aborted, TrainingError, log
 from tfagents_lite.core.imports import install_hint
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
+from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.networks.inputs import as_picture
-from tfagents_lite.ops.control import tree_map
-from tfagents_lite.ops.execution import exact_arithmetic, executor
+from tfagents_lite.ops.execution import Traced
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.serving.loading import Signature, never_alone
 
@@ -92,38 +92,37 @@ class Evaluator:
         explore: bool = False,
         render: bool = False,
         widest: int | None = None,
-        inline: bool = False,
     ) -> None:
         self.source, self.episodes, self._cap = source, episodes, source.time_limit or cap
         self._size = size = batch_size(source, episodes, widest)
-        self._env, self._inline = source.batch(size, render), inline
+        self._env = source.batch(size, render)
         self.close = weakref.finalize(self, self._env.close)
-        inputs = source.spaces.zeros(size)
-        if state_size:
-            inputs |= {"reward": np.zeros(size, "f4"), "state": np.zeros((size, state_size), "f4")}
-        if explore:
-            inputs["seed"] = np.zeros(2, np.int32)
-        self._inputs = tree_map(tf.Variable, inputs)
         self._warned = self._cannot_render = False
+        self._names = [field.name for field in source.spaces.fields]
+        self._state = tf.Variable(tf.zeros([size, state_size]))
+        self._seed = tf.Variable([0, 0])
+        self._shown: list[str] = []
 
-        def move() -> tuple[Tensor, dict[str, Tensor]]:
-            outputs = never_alone(serve)(**tree_map(tf.convert_to_tensor, self._inputs))
+        def move(signals: Tensor, *seen: Tensor) -> list[Tensor]:
+            """The action, any probabilities and, from a compiled env, the next arguments."""
+            inputs = dict(zip(self._names, seen, strict=True))
+            inputs |= {"reward": signals[0], "state": self._state.value()} if state_size else {}
+            outputs = never_alone(serve)(
+                **inputs, **{"seed": self._seed.value()} if explore else {}
+            )
+            if state_size:
+                self._state.assign(outputs["state"])
+            self._seed.assign_add([0, 1])
+            self._shown[:] = [name for name in ("action", "probabilities") if name in outputs]
+            shown = [outputs[name] for name in self._shown]
+            if not self._env.compiled:
+                return shown
             step = self._env.packed_step(outputs["action"])
-            self._set(**step.observation, reward=step.signals[0], state=outputs.get("state"))
-            if explore:
-                self._inputs["seed"].assign_add([0, 1])
-            return step.signals, {
-                k: outputs[k] for k in ("action", "probabilities") if k in outputs
-            }
+            return [*shown, step.signals, *(step.observation[name] for name in self._names)]
 
-        with exact_arithmetic(), executor(inline):
-            self._move = tf.function(move, autograph=False).get_concrete_function()
+        specs = [tf.TensorSpec([size, *field.shape], field.dtype) for field in source.spaces.fields]
+        self._move = Traced(move, [tf.TensorSpec([4, size]), *specs])
 
-    def _set(self, **values: Tensor) -> None:
-        for name in self._inputs.keys() & values.keys():
-            self._inputs[name].assign(values[name])
-
-    @exact_arithmetic()
     def __call__(
         self, seed: int, watch: Watcher | None = None, stop: Callable[[], bool] = lambda: False
     ) -> Evaluation:
@@ -160,7 +159,7 @@ class Evaluator:
         """One episode: each observation with what followed it, and last that with a NaN reward."""
 
         def seen() -> dict[str, Array]:
-            return {f.name: self._inputs[f.name].numpy()[0] for f in self.source.spaces.fields}
+            return {f.name: np.asarray(self._seen[f.name])[0] for f in self.source.spaces.fields}
 
         self._start(seed)
         for age in range(1, self._cap + 1):
@@ -179,21 +178,25 @@ class Evaluator:
         yield row | seen() | {"reward": np.float32("nan")}
 
     def _start(self, seed: int) -> None:
-        step = self._env.reset(seed)
-        state = tf.zeros_like(self._inputs["state"]) if "state" in self._inputs else None
-        self._set(**step.observation, reward=step.reward, state=state, seed=[seed, 0])
+        self._seen, self._signals = self._env.reset(seed).packed()
+        self._state.assign(tf.zeros_like(self._state))
+        self._seed.assign([seed, 0])
 
     def _step(self) -> Array:
         """The signals [4, B] that the next move brings."""
+        made = self._move(self._signals, *(self._seen[name] for name in self._names))
+        self._chosen = dict(zip(self._shown, made, strict=False))
+        if not isinstance(self._env, HostEnv):
+            self._signals, *seen = made[len(self._shown) :]
+            self._seen = dict(zip(self._names, seen, strict=True))
+            return self._signals.numpy()
         try:
-            with executor(self._inline):
-                signals, self._chosen = self._move()
-            return signals.numpy()
-        except tf.errors.OpError:
-            if (failure := self._env.failure) is None:
-                raise
+            step = self._env.envs.step(made[0].numpy())
+        except TrainingError as failure:
             message = f"{self.source.config.env} failed in evaluation: {failure}"
             raise TrainingError(message) from failure.__cause__
+        self._seen, self._signals = step.observation, np.array(step[1:5], np.float32)
+        return self._signals
 
     def _round(self, seed: int, watch: Watcher | None, stop: Callable[[], bool]) -> Array:
         self._start(seed)
@@ -228,7 +231,7 @@ class Evaluator:
                 why = lacking if "classic-control" in str(error) else error
                 log.warning("The env cannot be drawn for an animation: %s", why)
         if frame is None and (field := self.source.spaces.picture):
-            picture = as_picture(field, self._inputs[field.name][0]).numpy()[0]
+            picture = as_picture(field, self._seen[field.name][0]).numpy()[0]
             picture = picture if picture.shape[-1] == 3 else picture[..., -1:]
             frame = 255 * picture.clip(0) / max(picture.max(), 1e-8)
         if frame is None:

@@ -11,12 +11,10 @@ from typing import Any
 
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, UsageError, log
-from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import merged
 from tfagents_lite.core.types import (
     Array,
     Resumable,
-    Tensor,
     Variable,
 )
 from tfagents_lite.distribute.replicas import Replicas
@@ -26,7 +24,6 @@ from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.loop import Loop
 from tfagents_lite.engine.stepper import Stepper
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.ops.execution import exact_arithmetic
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import checkpoint
 
@@ -75,12 +72,17 @@ class Learner:
                 seed = derive_seed(job.config.seed, replicas.worker, i)
                 self.actors.append(Actor(Loop(algorithm, parts, seed)))
         self.loops = [actor.loop for actor in self.actors]
-        self.stepper = Stepper(self.loops[0])
+        self.stepper = Stepper(self.actors[0])
         self.refresh()
 
     @property
     def steps(self) -> int:
         return int(self.parts.clock.steps.numpy())
+
+    @property
+    def pending_steps(self) -> int:
+        """Those of unrolls that are not yet whole."""
+        return sum(actor.unroller.pending_steps for actor in self.actors)
 
     @property
     def updates(self) -> int:
@@ -105,11 +107,11 @@ class Learner:
 
     @property
     def resumables(self) -> dict[str, Resumable]:
-        found: dict[str, Resumable] = {"unfinished_unroll": self.stepper}
+        found: dict[str, Resumable] = {}
         for i, actor in enumerate(self.actors):
             if actor.loop.parts.replay:
                 found[f"replay@{i}"] = actor.loop.parts.replay
-            found[f"episodes@{i}"] = actor
+            found[f"episodes@{i}"], found[f"unfinished_unroll@{i}"] = actor, actor.unroller
         return found
 
     def has_envs_of(self, tensors: Mapping[str, Array]) -> bool:
@@ -143,8 +145,7 @@ class Learner:
     @contextlib.contextmanager
     def connected(self, source: EnvSource) -> Iterator[None]:
         """In here `advance` works. The envs are made and the loop traced only the first time."""
-        self.actors[0].astray |= self.stepper.leave()
-        exact = True
+        self.stepper.engaged, exact = False, True
         for actor in self.actors:
             if actor.env:
                 exact &= actor.resume()
@@ -160,47 +161,30 @@ class Learner:
             for actor in self.actors:
                 actor.pause()
 
-    def advance(self, unrolls: int, until: int, impatient: Callable[[], bool]) -> None:
-        """Trains for a while. Once `impatient()`, the unroll being collected is given up."""
-        arguments = tf.constant(unrolls, tf.int64), tf.constant(until, tf.int64)
+    def advance(self, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
+        """Trains for a while. Once `stop()`, Python envs are left in the middle of their unroll."""
         self.adopt()
-        for actor in self.actors:
-            actor.give_up_when(impatient)
         try:
-            with exact_arithmetic():
-                self._run(*arguments)
-        except BaseException as error:
-            for actor in self.actors:
-                actor.astray = True
-                actor.give_up_when(lambda: True)
-            if not isinstance(error, tf.errors.OpError | TrainingError | Aborted):
-                raise
-            self._raise_env_failure()
+            self._run(unrolls, until, stop)
+        except Aborted:
+            pass
+        except TrainingError as failure:
+            self.check_numbers()  # An env that is handed NaN actions is not the one at fault.
+            message = f"{self._config.env} stopped the run after step {self.steps:,}: {failure}"
+            raise TrainingError(message) from failure.__cause__
         if len(self.actors) > 1:
             self.refresh()
         self.check_numbers()
 
-    def _run(self, *arguments: Tensor) -> None:
-        if len(self.actors) == 1 and (self.loops[0].inline or self._config.eager):
-            self.actors[0].run(*arguments)
+    def _run(self, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
+        if len(self.actors) == 1:
+            self.actors[0].run(unrolls, until, stop)
             return
-        # Python handles signals only in its main thread, so that one waits while others work.
-        running = [self._pool.submit(actor.run, *arguments) for actor in self.actors]
-        while concurrent.futures.wait(running, timeout=0.25).not_done:
-            pass
-        for future in running:
-            future.result()
-
-    def _raise_env_failure(self) -> None:
-        failure = next((a.env.failure for a in self.actors if a.env and a.env.failure), None)
-        if failure is None:
-            raise
-        if isinstance(failure, UsageError):
-            raise failure from None
-        if not isinstance(failure, Aborted):
-            self.check_numbers()  # An env that is handed NaN actions is not the one at fault.
-            message = f"{self._config.env} stopped the run after step {self.steps:,}: {failure}"
-            raise TrainingError(message) from failure.__cause__
+        running = [self._pool.submit(actor.run, unrolls, until, stop) for actor in self.actors]
+        concurrent.futures.wait(running)
+        failures = [error for future in running if (error := future.exception())]
+        if failures:
+            raise min(failures, key=lambda error: isinstance(error, Aborted))
 
     def check_numbers(self) -> None:
         for actor in self.actors:

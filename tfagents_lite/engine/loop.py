@@ -1,4 +1,4 @@
-"""The one compiled loop: collect an unroll, learn from it, and go round again."""
+"""The one training loop: collect an unroll, learn from it, and go round again."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import allow_jit, jit, scan, take, tree_map, while_loop
-from tfagents_lite.ops.execution import exact_arithmetic, executor
+from tfagents_lite.ops.execution import Traced
 
 
 def _assign(variables: Any, values: Any) -> None:
@@ -42,8 +42,9 @@ class Arrival(NamedTuple):
 class Loop:
     """Joins one algorithm to a batch of envs. Everything it carries between calls is a variable.
 
-    XLA takes as much as it can at once. From the largest program to the smallest, that is the
-    whole loop, collecting and learning apart, or only acting and the optimizer's arithmetic.
+    With a compiled env, `run` is all of it. Around Python envs an `Unroller` calls `decide` and
+    `learn`. XLA takes as much as it can at once: all of such a function, or else only acting and
+    the optimizer's arithmetic.
     """
 
     def __init__(self, algorithm: Algorithm, parts: Parts, seed: int) -> None:
@@ -65,7 +66,9 @@ class Loop:
             parts.replicas.strategy is None,
             bool(parts.replay and parts.replay.on_host),
         )
-        self.inline = alone and not tf.config.list_logical_devices("GPU")
+        self._ordered = (
+            alone and parts.config.actor_count == 1 and not tf.config.list_logical_devices("GPU")
+        )
         self.jit_acting = algorithm.acts_in_xla or parts.xla_gradients
         self.jit_learning = (
             alone and parts.config.actor_count == 1 and parts.xla_gradients and not on_host
@@ -80,7 +83,9 @@ class Loop:
         return not np.all(self._step.first & self._step.terminal)
 
     def start(self, step: Step) -> None:
-        _assign(self._step[:-1], step[:-1])
+        _assign(self._step.observation, step.observation)
+        for variable, value in zip(self._step[1:5], step[1:5], strict=True):
+            variable.assign(value)
 
     def cut_episodes(self) -> None:
         """Ends the running episodes as a time limit would, without logging them."""
@@ -90,36 +95,32 @@ class Loop:
         if self.parts.replay:
             self.parts.replay.cut_episodes()
 
-    def trace(self, function: Callable[..., Any], *specs: Any, whole: bool = False) -> Any:
-        """`function`, traced once and for all. If `whole`, XLA takes all of it."""
+    def trace(
+        self, function: Callable[..., Any], *specs: Any, whole: bool = False
+    ) -> Callable[..., list[Tensor]]:
+        """`function`, which returns a list of tensors. If `whole`, XLA takes all of it."""
         config = self.parts.config
         if config.eager:
-            return function
-        if whole and config.compile != "graph":
-            return tf.function(function, autograph=False, jit_compile=True).get_concrete_function(
-                *specs
-            )
+            return lambda *arguments: function(*map(tf.convert_to_tensor, arguments))
+        xla = whole and config.compile != "graph"
 
         def in_parts(*arguments: Tensor) -> Any:
-            with allow_jit(config.compile != "graph"):
+            with allow_jit(config.compile != "graph" and not xla):
                 return function(*arguments)
 
-        with exact_arithmetic(), executor(self.inline):
-            traced = tf.function(in_parts, autograph=False).get_concrete_function(*specs)
+        return Traced(in_parts, specs, xla, self._ordered)
 
-        def call(*arguments: Tensor) -> Any:
-            with executor(self.inline):
-                return traced(*arguments)
+    def compile(self, env: Env) -> Callable[..., Any]:
+        """`run`, for a compiled env."""
+        count = tf.TensorSpec([], tf.int64)
+        return self.trace(
+            lambda unrolls, until: self.run(env, unrolls, until),
+            count,
+            count,
+            whole=self.jit_learning,
+        )
 
-        return call
-
-    def compile(self, env: Env) -> Callable[[Tensor, Tensor], Any]:
-        def run(unrolls: Tensor, until: Tensor) -> None:
-            jit(lambda: self.run(env, unrolls, until), self.jit_learning and env.compiled)
-
-        return self.trace(run, *[tf.TensorSpec([], tf.int64)] * 2)
-
-    def run(self, env: Env, unrolls: Tensor, until: Tensor) -> None:
+    def run(self, env: Env, unrolls: Tensor, until: Tensor) -> list[Tensor]:
         """Runs so many unrolls, or fewer if the step counter reaches `until`.
 
         It also returns after the first update, since unrolls then become much slower.
@@ -128,23 +129,17 @@ class Loop:
         learning = clock.updates > 0
 
         def once(i: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
-            if env.compiled:
-                collected = jit(lambda: self.collect(env)(), self.jit_acting)
-            else:
-                assemble = self.collect(env)
+            unroll = jit(lambda: self.collect(env), self.jit_acting)
 
             def learn() -> Tensor:
-                self.learn(collected if env.compiled else assemble(), unchecked=env.compiled)
+                self.learn(unroll, unchecked=True)
                 going = (clock.steps < until) & ((clock.updates > 0) == learning)
-                return going & (self.fault[0] < 0) if env.compiled else going
+                return going & (self.fault[0] < 0)
 
             return i + 1, jit(learn, self.jit_learning)
 
-        while_loop(
-            lambda i, going: going & (i < unrolls),
-            once,
-            (tf.constant(0, tf.int64), tf.constant(True)),
-        )
+        start = tf.constant(0, tf.int64), tf.constant(True)
+        return [while_loop(lambda i, going: going & (i < unrolls), once, start)[0]]
 
     def decide(self, step: Step, state: Tensor, t: Any) -> tuple[Decision, Tensor]:
         """The decision in row `t` of an unroll, and its action in the env's units."""
@@ -160,12 +155,7 @@ class Loop:
                 )
         return decision, self.parts.spaces.actions.to_env(decision.action)
 
-    def collect(self, env: Env) -> Callable[[], Unroll]:
-        """Steps the envs, and returns a function that puts the unroll together.
-
-        Around a Python env every op costs microseconds, so all that can wait is left to that
-        function, which XLA may then compile along with learning.
-        """
+    def collect(self, env: Env) -> Unroll:
         length = self.parts.config.unroll_length
 
         def move(carry: Arrival | None, t: Any) -> Any:
@@ -173,7 +163,7 @@ class Loop:
                 lambda: self.decide(*(carry.unpacked() if carry else self.current), t),
                 self.jit_acting,
             )
-            step = jit(lambda: env.packed_step(action), env.compiled)
+            step = jit(lambda: env.packed_step(action))
             arrival = Arrival(step, decision.action, decision.state)
             return arrival, (arrival, decision.outputs)
 
@@ -182,7 +172,7 @@ class Loop:
         else:
             step, state = self.current
             _, rows = scan(move, Arrival(step.packed(), step.action, state), length)
-        return lambda: self.assemble(*(take(rows, None) if length == 1 else rows))
+        return self.assemble(*(take(rows, None) if length == 1 else rows))
 
     def assemble(self, arrivals: Arrival, outputs: dict[str, Tensor]) -> Unroll:
         """From the [T, B] arrivals that followed the current step."""

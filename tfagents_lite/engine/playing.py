@@ -68,12 +68,11 @@ def play(
     source: EnvSource,
     asked: PlayOptions,
     cap: int,
-    inline: bool = False,
 ) -> Evaluation:
     with _watching(asked, source) as watch:
         evaluator = Evaluator(
             serve, state_size, source, asked.episodes, cap, explore=asked.explore,
-            render=bool(watch), widest=1 if asked.window else None, inline=inline,
+            render=bool(watch), widest=1 if asked.window else None,
         )  # fmt: skip
         with contextlib.closing(evaluator):
             return evaluator(asked.seed, watch)

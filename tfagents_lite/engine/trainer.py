@@ -42,7 +42,9 @@ PROFILED_UNROLLS = 3
 
 def prepare(job: Job) -> tuple[Job, Replicas]:
     """Sets up threads and the strategy. The job that it returns has the settings in force."""
-    threads = process.use_threads(job.config.threads, strategies.local_devices(job.config))
+    threads = process.use_threads(
+        job.config.threads, max(strategies.local_devices(job.config), job.config.actor_count)
+    )
     config = dataclasses.replace(job.config, threads=threads)
     replicas = strategies.make_replicas(config)
     return dataclasses.replace(job, config=strategies.agreed(config, replicas)), replicas
@@ -244,24 +246,24 @@ class Trainer:
         steps, learning = learner.steps, learner.updates > 0
         unrolls = int(chiefs_number(self._replicas, self._pace.unrolls))
         # Workers must all finish the unroll that they are in.
-        impatient = self._stop.overdue if self._replicas.workers == 1 else lambda: False
+        stop = self._stop.made if self._replicas.workers == 1 else lambda: False
         if self._profile_due and learning and steps > self._resumed_from:
             self._profile_due = False
-            self._profile(until, impatient)
+            self._profile(until, stop)
             return
         start = time.perf_counter()
-        learner.advance(unrolls, until, impatient)
+        learner.advance(unrolls, until, stop)
         per_unroll = config.num_envs * config.unroll_length * self._replicas.workers
         seconds = time.perf_counter() - start
         self._pace.note(learner.steps - steps, seconds, per_unroll, learning, learner.updates > 0)
 
-    def _profile(self, until: int, impatient: Callable[[], bool]) -> None:
+    def _profile(self, until: int, stop: Callable[[], bool]) -> None:
         profiler, chief = tf.profiler.experimental, self._replicas.chief
         with profiler.Profile(self.job.config.logdir) if chief else contextlib.nullcontext():
             for number in range(PROFILED_UNROLLS):
                 if self.learner.steps < until:
                     with profiler.Trace("unroll", step_num=number, _r=1):
-                        self.learner.advance(1, until, impatient)
+                        self.learner.advance(1, until, stop)
 
     def _current_evaluator(self, source: EnvSource) -> Evaluator:
         config, old = self.job.config, self._evaluator
@@ -272,7 +274,7 @@ class Trainer:
         served = ServingPolicy(self.learner.algorithm)
         self._evaluator = Evaluator(
             served, served.state_size, source, config.eval_episodes, config.eval_max_steps,
-            render=bool(self.recorder), inline=self.learner.loops[0].inline,
+            render=bool(self.recorder),
         )  # fmt: skip
         return self._evaluator
 
@@ -297,7 +299,9 @@ class Trainer:
         """All that `running` may log, apart from what the env gives in `info`."""
         evaluated = ["eval/return", "eval/length"] if self._eval_source else []
         timed = ["updates", "seconds", "speed/steps_per_second"]
-        return [*self.learner.parts.metrics.names(), *evaluated, *timed]
+        usual = ["episode/return", "episode/length", "loss/total"]  # Eagerly, no more are known.
+        traced = self.learner.parts.metrics.names()
+        return [*(usual if self.job.config.eager else traced), *evaluated, *timed]
 
     def _log(self, row: Mapping[str, float]) -> dict[str, float]:
         learner = self.learner
@@ -333,13 +337,13 @@ class Trainer:
             self._saved = self.learner.steps
 
     def _interrupt(self) -> None:
-        if self._saved != self.learner.steps:
+        if self._saved != self.learner.steps or self.learner.pending_steps:
             self.save()
         message = f"Stopped at step {self.learner.steps:,}. Another fit() goes on from there."
         if self.recorder:
             message = (
-                f"Stopped, and saved at step {self.learner.steps:,} in {self.recorder.folder.path}. "
-                "The same command resumes it."
+                f"Stopped, and saved at step {self.learner.steps:,} in "
+                f"{self.recorder.folder.path}. The same command resumes it."
             )
         raise Interrupted(message, self._stop.number or signal.SIGTERM)
 

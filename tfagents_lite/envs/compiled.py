@@ -115,7 +115,6 @@ class CompiledBatch:
     """Runs a batch of one `CompiledEnv` in variables, with resets and a time limit."""
 
     compiled = True
-    failure: BaseException | None = None
 
     def __init__(self, env: Any, spaces: Spaces, size: int, time_limit: int | None) -> None:
         self.close, env = env.close, env.unwrapped

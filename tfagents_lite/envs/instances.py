@@ -144,7 +144,7 @@ class VectorSource(EnvSource):
         )
 
     def batch(self, size: int, render: bool = False) -> Env:
-        return HostEnv(VectorEnvAdapter(self.instance, self.spaces), self.spaces, size)
+        return HostEnv(VectorEnvAdapter(self.instance, self.spaces))
 
 
 class SpacesSource(EnvSource):

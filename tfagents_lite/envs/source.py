@@ -165,4 +165,4 @@ class EnvSource:
             envs = EnvWorkers(make, self.spaces, size, self.config.env_workers)
         else:
             envs = EnvGroup(make, self.spaces, range(size))
-        return HostEnv(envs, self.spaces, size)
+        return HostEnv(envs)

@@ -150,14 +150,9 @@ def scan(
     like = tf.nest.flatten(traced.structured_outputs[1])
 
     def advance(i: Tensor, carry: Any, arrays: dict[int, Any]) -> Any:
-        for _ in range(stride):
-            t = length - 1 - i if reverse else i
-            carry, row = traced(carry, t)
-            i, arrays = i + 1, {n: a.write(t, tf.nest.flatten(row)[n]) for n, a in arrays.items()}
-        return i, carry, arrays
-
-    # Outside XLA each turn of a loop costs several ops for every tensor that it carries.
-    stride = 4 if allowed and length % 4 == 0 and length >= 32 else 1
+        t = length - 1 - i if reverse else i
+        carry, row = traced(carry, t)
+        return i + 1, carry, {n: a.write(t, tf.nest.flatten(row)[n]) for n, a in arrays.items()}
 
     arrays = {
         n: tf.TensorArray(x.dtype, length, element_shape=x.shape)

@@ -27,7 +27,7 @@ def names() -> list[str]:
 
 
 def find(agent: Any, custom_objects: Mapping[str, Any] | None = None) -> type[Algorithm]:
-    """The class for a built-in name, `module:Class`, a class, or the name that a run has for one."""
+    """The class for a built-in name, `module:Class`, a class, or a run's name for one."""
     found = agent
     if isinstance(agent, str):
         bare = agent.rpartition(":")[2].strip("<>").rpartition(".")[2]

@@ -121,7 +121,7 @@ def check_joining_rows(make: Make) -> None:
         loop = agent._session.learner.loops[0]
         with contextlib.closing(agent._session.source.batch(agent.num_envs)) as env:
             loop.start(env.reset(0))
-            unroll = loop.collect(env)()
+            unroll = loop.collect(env)
 
         def poison(x: Tensor) -> Tensor:
             junk = 1e3 if x.dtype.is_floating else tf.cast(x == tf.zeros_like(x), x.dtype)

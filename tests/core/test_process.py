@@ -1,0 +1,64 @@
+"""The library is a guest in its user's process."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT
+
+pytestmark = pytest.mark.slow
+
+
+def run(script, folder):
+    plain = {k: v for k, v in os.environ.items() if not k.startswith(("TF_", "KERAS_"))}
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", script],
+        cwd=folder,
+        env=plain | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+def test_training_leaves_the_process_as_it_was(tmp_path):
+    (tmp_path / "mine.py").write_text("from tests.toys import Counter\n")
+    script = """
+import gc, os, random, signal, sys
+import numpy as np
+import tfagents_lite as tl
+
+def plain():
+    ours = {k: v for k, v in os.environ.items() if k in ("TF_ENABLE_ONEDNN_OPTS", "KERAS_BACKEND")}
+    return (ours, os.getcwd() in sys.path, gc.isenabled(), gc.get_freeze_count(), random.getstate(),
+            np.random.get_state()[1].tolist(), os.fstat(2).st_ino, signal.getsignal(signal.SIGINT))
+
+before = plain()
+tl.train("dqn", "mine:Counter", total_steps=300, warmup_steps=20, progress=False)
+assert plain() == before
+assert os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "3"
+import tensorflow as tf
+pools = tf.config.threading
+assert pools.get_intra_op_parallelism_threads() == pools.get_inter_op_parallelism_threads() == 0
+assert "arithmetic_optimization" not in tf.config.optimizer.get_experimental_options()
+assert tf.compat.v1.get_seed(None) == (None, None)
+count = tf.function(lambda x: tf.while_loop(lambda i: i < 3, lambda i: [i + 1], [x]))
+assert count(tf.constant(0))[0] == 3
+for _ in range(2):
+    tl.configure(threads=7)
+"""
+    assert run(script, tmp_path).count("too late for threads=7") == 1
+
+
+def test_configure_sets_the_process_up_as_a_command_does(tmp_path):
+    script = """
+import tfagents_lite as tl
+tl.configure()
+assert tl.agents.A2C("CartPole-v1").config.threads == 1
+import tensorflow as tf
+assert tf.config.threading.get_inter_op_parallelism_threads() == 1
+"""
+    assert run(script, tmp_path) == ""

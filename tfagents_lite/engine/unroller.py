@@ -1,0 +1,140 @@
+"""Drives a loop from Python, one step at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core import process
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import (
+    Array,
+    Step,
+    Tensor,
+)
+from tfagents_lite.engine.loop import Arrival, Loop
+
+_FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
+
+
+class Unroller:
+    """Gathers the rows of an unroll, with one call of a graph for each, and has the loop learn.
+
+    So an env that runs in Python is stepped by plain Python, on the thread that made it.
+
+    Attributes:
+        unrolls: How many it has finished.
+        counts: The steps and the updates after the latest of them.
+    """
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self._length = loop, loop.parts.config.unroll_length
+        self._names = sorted(field.name for field in loop.parts.spaces.fields)  # As in a flat nest.
+        self._signals = len(self._names)  # Their place in a row. Action and state come next.
+        # Each is an `Arrival`, flat, and then the outputs of the decision that led to it.
+        self._rows: list[list[Array]] = []
+        self._now: list[Array] | None = None  # The latest arrival, once it is read from the loop.
+        self._chosen: list[Tensor] | None = None  # The rest of the row that `arrive` completes.
+        self.unrolls, self.counts = 0, (0, 0)
+
+    @functools.cached_property
+    def compiled(self) -> tuple[Any, Any]:
+        """`decide` and `learn`, on flat lists."""
+        loop, (step, state) = self.loop, self.loop.current
+        like, outputs = Arrival(step.packed(), step.action, state), list[Any]()
+        width, clock = len(tf.nest.flatten(like)), loop.parts.clock
+
+        def decide(t: Tensor, *now: Tensor) -> list[Tensor]:
+            step, state = tf.nest.pack_sequence_as(like, now).unpacked()
+            decision, action = loop.decide(step, state, t)
+            outputs[:] = [decision.outputs]
+            return [action, decision.action, decision.state, *tf.nest.flatten(decision.outputs)]
+
+        def learn(*rows: Tensor) -> list[Tensor]:
+            arrivals = tf.nest.pack_sequence_as(like, rows[:width])
+            loop.learn(loop.assemble(arrivals, tf.nest.pack_sequence_as(outputs[0], rows[width:])))
+            return [tf.stack([clock.steps, clock.updates])]
+
+        def specs(nest: Any, *time: int) -> list[Any]:
+            return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
+
+        with process.building(loop.parts.config.seed):
+            acting = loop.trace(decide, *specs((tf.constant(0), like)), whole=loop.jit_acting)
+            rows = specs((like, outputs), self._length)
+            return acting, loop.trace(learn, *rows, whole=loop.jit_learning)
+
+    def _latest(self) -> list[Array]:
+        if self._now is None and self._rows:
+            self._now = self._rows[-1][: self._signals + 3]
+        elif self._now is None:
+            step, state = self.loop.current
+            self._now = [
+                np.array(x) for x in tf.nest.flatten(Arrival(step.packed(), step.action, state))
+            ]
+        return self._now
+
+    @property
+    def current(self) -> Step:
+        """The latest step, as arrays."""
+        now = self._latest()
+        reward, *flags = now[self._signals]
+        return Step(
+            dict(zip(self._names, now, strict=False)), reward, *(flag > 0 for flag in flags)
+        )
+
+    @property
+    def deciding(self) -> bool:
+        """Whether a decision waits for what follows it."""
+        return self._chosen is not None
+
+    @property
+    def pending_steps(self) -> int:
+        """Those in an unroll that is not yet whole."""
+        return sum(int((row[self._signals][_FIRST] == 0).sum()) for row in self._rows)
+
+    def decide(self) -> Array:
+        """Actions for the latest step, in the env's units."""
+        action, *self._chosen = self.compiled[0](np.int32(len(self._rows)), *self._latest())
+        return action.numpy()
+
+    def arrive(self, step: Step) -> bool:
+        """Takes what followed those actions. Returns whether that made an unroll whole."""
+        assert self._chosen is not None
+        row = [step.observation[name] for name in self._names]
+        row.append(np.array(step[1:5], np.float32))
+        row += [x.numpy() for x in self._chosen]
+        self._now, self._chosen = row[: self._signals + 3], None
+        self._rows.append(row)
+        if len(self._rows) < self._length:
+            return False
+        rows, self._rows = self._rows, []
+        (counts,) = self.compiled[1](*map(np.array, zip(*rows, strict=True)))
+        self.unrolls, self.counts = self.unrolls + 1, counts.numpy().tolist()
+        return True
+
+    def cut_episodes(self) -> None:
+        """Ends the running episodes as a time limit would."""
+        self._chosen = None
+        if self._rows:
+            self._latest()[self._signals][_LAST] = 1  # The latest row shares this array.
+        else:
+            self.loop.cut_episodes()
+            self._now = None
+
+    def drop(self) -> None:
+        """Hands the loop over to a compiled env."""
+        self.loop.parts.clock.steps.assign_add(self.pending_steps)
+        self._rows, self._now, self._chosen = [], None, None
+
+    def snapshot(self) -> Iterator[tuple[str, Array]]:
+        for i, column in enumerate(zip(*self._rows, strict=True)):
+            yield str(i), np.stack(column)
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        rows = [
+            list(row) for row in zip(*(arrays[str(i)] for i in range(len(arrays))), strict=True)
+        ]
+        self._rows = rows if len(rows) < self._length else []

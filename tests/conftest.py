@@ -20,3 +20,11 @@ def maze_run(tmp_path_factory):
         "unreal", logdir=logdir, progress=False, total_steps=400, num_envs=2, unroll_length=5,
         warmup_steps=40, max_episode_steps=30, eval_episodes=2, eval_every=200, profile=True,
     )  # fmt: skip
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each stored run is exported twice. `tests/saving` opens the same ones in the quick tier."""
+    for item in items:
+        if item.path.parent.name == "formats":
+            item.add_marker(pytest.mark.slow)

@@ -53,10 +53,10 @@ def test_it_learns_what_fit_does_also_across_a_save_in_mid_unroll(name, options,
     fitted = small(name, env, **options)
     fitted.fit(verbose=0)
     agent, simulator = without_an_env(name, env, **options), Simulator(env)
-    simulator.run(agent, 10)
+    simulator.run(agent, 11)
     assert agent._session.learner.pending_steps
     agent = tl.load(agent.save(tmp_path))
-    assert agent.steps == 10
+    assert agent.steps == 11
     while agent.updates < fitted.updates:
         simulator.run(agent, 1)
     assert_same(state(agent), state(fitted), atol=1e-5)

@@ -1,5 +1,6 @@
 import base64
 import csv
+import dataclasses
 import json
 import re
 from html.parser import HTMLParser
@@ -23,7 +24,10 @@ from tfagents_lite.saving.folder import RunFolder
 def write_run(path, returns, metric="eval/return", finished=True, **settings):
     """A run that logged `returns`, 100 steps and 2 seconds apart."""
     folder = RunFolder(path)
-    folder.write_config(resolve("ppo", "CartPole-v1")[0], settings, [])
+    job = resolve("ppo", "CartPole-v1")[0]
+    folder.write_config(
+        {"agent": "ppo"} | dataclasses.asdict(job.config) | settings, job.spaces, [], {}
+    )
     rows = [{"step": 100 * i, "seconds": 2 * i, metric: x} for i, x in enumerate(returns, 1)]
     folder.metrics.write_text("".join(json.dumps(row) + "\n" for row in rows))
     if finished:

@@ -96,7 +96,7 @@ def test_a_frozen_pretrained_part_stays_as_it_is_in_every_copy(tmp_path):
     trained = weights(model)
     agent.export(tmp_path / "served")
     np.testing.assert_array_equal(weights(model), trained)
-    model.trainable = True
+    model.norm.trainable = True
     with pytest.raises(tl.UsageError, match="frozen or unfrozen"):
         agent.fit(6)
 

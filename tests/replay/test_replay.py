@@ -74,7 +74,7 @@ def test_a_snapshot_restores_the_replay():
 
 
 def test_a_million_atari_steps_fit_in_seven_and_a_half_gigabytes():
-    replay = build("dqn", "ALE/Pong-v5", replay_capacity=1000, hidden_sizes=(8,)).context.replay
+    replay = build("dqn", "ALE/Pong-v5", replay_capacity=1000, hidden_sizes=(8,)).agent.replay
     assert 84 * 84 * 10**6 < replay.bytes * 1000 < 7.5e9
 
 

@@ -62,6 +62,7 @@ def test_saved_model_cli_gives_the_trainers_actions(exported, trainers, batch, t
     assert_same({name: np.load(tmp_path / f"{name}.npy") for name in expected}, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 7])
 def test_litert_gives_the_trainers_actions(exported, trainers, batch):
     inputs, expected = ({name: x[:batch] for name, x in side.items()} for side in trainers)

@@ -76,15 +76,10 @@ def options(cls: type[T]) -> type[T]:
         for name, field in getattr(base, "__dataclass_fields__", {}).items():
             if name in vars(cls) and not isinstance(vars(cls)[name], dataclasses.Field):
                 setattr(cls, name, option(vars(cls)[name], **field.metadata))
-    made: Any = dataclasses.dataclass(frozen=True, kw_only=True)(cls)
-    plain = [field.name for field in dataclasses.fields(made) if not field.metadata]
-    if plain := plain or [
-        name
-        for name, value in vars(cls).items()
-        if name in made.__dataclass_fields__ and name not in inspect.get_annotations(cls)
-    ]:
-        raise UsageError(f'Declare {plain[0]} as `{plain[0]}: TYPE = option(DEFAULT, "Help.")`.')
-    return made
+    declared = {name for name, x in vars(cls).items() if isinstance(x, dataclasses.Field)}
+    for name in sorted(declared ^ inspect.get_annotations(cls).keys()):
+        raise UsageError(f'Declare {name} as `{name}: TYPE = option(DEFAULT, "Help.")`.')
+    return dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
 
 def offered(cls: type[Options]) -> list[dataclasses.Field]:

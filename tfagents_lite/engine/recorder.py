@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -84,7 +83,6 @@ class Recorder:
         settings = self.write_config(job, wrappers)
         if self.summaries is None:
             self.summaries = Summaries(self.folder)
-            self._close_summaries = weakref.finalize(self, self.summaries.close)
         self.summaries.settings(self._learner.steps, settings)
         if first and not self._log_sizes:
             policy = next(iter(by_player(self._learner.algorithm).values()))
@@ -128,5 +126,5 @@ class Recorder:
 
     def close(self) -> None:
         if self.summaries:
+            self.summaries.close()
             self._log_sizes, self.summaries = self.folder.log_sizes(), None
-            self._close_summaries()

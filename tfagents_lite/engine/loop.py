@@ -139,7 +139,8 @@ class Loop:
             return i + 1, jit(learn, self.jit_learning)
 
         start = tf.constant(0, tf.int64), tf.constant(True)
-        return [while_loop(lambda i, going: going & (i < unrolls), once, start)[0]]
+        while_loop(lambda i, going: going & (i < unrolls), once, start)
+        return []  # Given any output, Grappler regroups products of constants, and they round anew.
 
     def decide(self, step: Step, state: Tensor, t: Any) -> tuple[Decision, Tensor]:
         """The decision in row `t` of an unroll, and its action in the env's units."""

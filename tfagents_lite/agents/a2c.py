@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
-from tfagents_lite.core.config import (
-    MultiAgentConfig,
-)
+from tfagents_lite.core.config import MultiAgentConfig
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Presets, Unroll
 from tfagents_lite.losses import Loss, weighted_sums

@@ -8,9 +8,7 @@ any agent whose Config has `actors`.
 from __future__ import annotations
 
 from tfagents_lite.agents import a2c
-from tfagents_lite.core.config import (
-    AsyncConfig,
-)
+from tfagents_lite.core.config import AsyncConfig
 from tfagents_lite.core.options import options
 from tfagents_lite.core.types import Presets
 

@@ -11,22 +11,14 @@ from typing import Any
 from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import total_loss
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import (
-    AsyncConfig,
-    PrefillConfig,
-    RecurrentConfig,
-)
+from tfagents_lite.core.config import AsyncConfig, PrefillConfig, RecurrentConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.losses.policy import acer_direction, follow, trust_region
-from tfagents_lite.networks import (
-    Distribution,
-    masked,
-    update_target,
-)
+from tfagents_lite.networks import Distribution, masked, update_target
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
 from tfagents_lite.replay import samplers

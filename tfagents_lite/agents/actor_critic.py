@@ -6,17 +6,11 @@ from typing import Any, NamedTuple
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import (
-    RecurrentConfig,
-)
+from tfagents_lite.core.config import RecurrentConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
-from tfagents_lite.networks import (
-    Distribution,
-    masked,
-    parameter_count,
-)
+from tfagents_lite.networks import Distribution, masked, parameter_count
 from tfagents_lite.ops.control import take
 
 

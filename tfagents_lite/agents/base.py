@@ -14,9 +14,7 @@ import gymnasium as gym
 from tfagents_lite.agents import describing
 from tfagents_lite.agents.session import Session
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.types import (
-    Location,
-)
+from tfagents_lite.core.types import Location
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.instances import SpacePair

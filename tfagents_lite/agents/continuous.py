@@ -12,9 +12,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
-from tfagents_lite.networks import (
-    update_target,
-)
+from tfagents_lite.networks import update_target
 from tfagents_lite.ops import keys
 
 

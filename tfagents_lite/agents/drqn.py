@@ -10,9 +10,7 @@ from typing import Any
 
 from tfagents_lite import losses
 from tfagents_lite.agents import dqn
-from tfagents_lite.core.config import (
-    RecurrentConfig,
-)
+from tfagents_lite.core.config import RecurrentConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Presets, Tensor

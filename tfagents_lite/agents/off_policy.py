@@ -7,9 +7,7 @@ from typing import Any
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import (
-    PrefillConfig,
-)
+from tfagents_lite.core.config import PrefillConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Tensor, Unroll

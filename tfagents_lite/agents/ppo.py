@@ -11,9 +11,7 @@ from typing import Any
 
 from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
-from tfagents_lite.core.config import (
-    MultiAgentConfig,
-)
+from tfagents_lite.core.config import MultiAgentConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options

@@ -11,9 +11,7 @@ from typing import Any
 
 from tfagents_lite.core.errors import Diverged, UsageError, log
 from tfagents_lite.core.options import parsed
-from tfagents_lite.core.types import (
-    Location,
-)
+from tfagents_lite.core.types import Location
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.signals import StopRequest
 from tfagents_lite.engine.algorithm import Algorithm

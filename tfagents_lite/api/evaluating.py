@@ -9,9 +9,7 @@ from tfagents_lite.agents.base import Agent
 from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import option, options
-from tfagents_lite.core.types import (
-    Location,
-)
+from tfagents_lite.core.types import Location
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.playing import PlayOptions, play, play_function
 from tfagents_lite.envs import instances

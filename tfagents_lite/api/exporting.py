@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.core.options import Options, option, options
-from tfagents_lite.core.types import (
-    Location,
-)
+from tfagents_lite.core.types import Location
 from tfagents_lite.saving.folder import checked_path, run_folder
 from tfagents_lite.serving.loading import LoadedPolicy
 from tfagents_lite.settings.resolving import stored_job

@@ -14,10 +14,7 @@ from tfagents_lite.api.evaluating import source_for_function
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import (
-    Array,
-    Location,
-)
+from tfagents_lite.core.types import Array, Location
 from tfagents_lite.datasets import tables
 from tfagents_lite.engine.evaluation import Evaluator
 from tfagents_lite.engine.playing import FunctionPlayer

@@ -12,10 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.types import (
-    Location,
-    Progress,
-)
+from tfagents_lite.core.types import Location, Progress
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest
 from tfagents_lite.engine.trainer import Trainer, prepare

@@ -10,9 +10,7 @@ from tfagents_lite.callbacks.ours import Callback
 from tfagents_lite.core.errors import Diverged, UsageError
 from tfagents_lite.core.lazy import keras
 from tfagents_lite.core.metrics import sign
-from tfagents_lite.core.types import (
-    Progress,
-)
+from tfagents_lite.core.types import Progress
 
 
 def _refusal(callback: Any) -> str:

@@ -10,11 +10,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import Aborted, TrainingError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import (
-    Array,
-    Env,
-    Variable,
-)
+from tfagents_lite.core.types import Array, Env, Step, Variable
 from tfagents_lite.engine.loop import Loop
 from tfagents_lite.engine.unroller import Unroller
 from tfagents_lite.envs.host import HostEnv
@@ -73,11 +69,15 @@ class Actor:
         if not isinstance(self.env, HostEnv):
             self._run_compiled(np.int64(unrolls), np.int64(until))
             return
-        unroller, step, learning = (
-            self.unroller,
-            self.env.envs.step,
-            bool(self.loop.parts.clock.updates > 0),
-        )
+        try:
+            self._run_hosted(self.env.envs.step, unrolls, until, stop)
+        finally:
+            self.unroller.settle()
+
+    def _run_hosted(
+        self, step: Callable[[Array], Step], unrolls: int, until: int, stop: Callable[[], bool]
+    ) -> None:
+        unroller, learning = self.unroller, bool(self.loop.parts.clock.updates > 0)
         for _ in range(unrolls):
             whole = False
             while not whole:

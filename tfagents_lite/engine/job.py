@@ -10,9 +10,7 @@ from typing import Any
 from tfagents_lite.core import process
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import (
-    Array,
-)
+from tfagents_lite.core.types import Array
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.multi_agent import MultiAgent, by_player

@@ -12,11 +12,7 @@ from typing import Any
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, UsageError, log
 from tfagents_lite.core.metrics import merged
-from tfagents_lite.core.types import (
-    Array,
-    Resumable,
-    Variable,
-)
+from tfagents_lite.core.types import Array, Resumable, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.actor import ENV_VARIABLES, Actor
 from tfagents_lite.engine.algorithm import Algorithm

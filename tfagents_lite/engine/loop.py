@@ -9,14 +9,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import (
-    Decision,
-    Env,
-    Packed,
-    Step,
-    Tensor,
-    Unroll,
-)
+from tfagents_lite.core.types import Decision, Env, Packed, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.ops import keys
@@ -132,7 +125,7 @@ class Loop:
             unroll = jit(lambda: self.collect(env), self.jit_acting)
 
             def learn() -> Tensor:
-                self.learn(unroll, unchecked=True)
+                self.learn(unroll, compiled_env=True)
                 going = (clock.steps < until) & ((clock.updates > 0) == learning)
                 return going & (self.fault[0] < 0)
 
@@ -173,25 +166,27 @@ class Loop:
         else:
             step, state = self.current
             _, rows = scan(move, Arrival(step.packed(), step.action, state), length)
-        return self.assemble(*(take(rows, None) if length == 1 else rows))
-
-    def assemble(self, arrivals: Arrival, outputs: dict[str, Tensor]) -> Unroll:
-        """From the [T, B] arrivals that followed the current step."""
+        arrivals, outputs = take(rows, None) if length == 1 else rows
         steps, states = tree_map(
             lambda x, xs: tf.concat([x[None], xs], 0), self.current, arrivals.unpacked()
         )
         return Unroll(steps, outputs, states)
 
-    def learn(self, unroll: Unroll, unchecked: bool = False) -> None:
-        """Learns from an unroll, counts it, and moves on to its last step."""
+    def move_to(self, step: Step, state: Tensor) -> None:
+        _assign((self._step, self._state), (step, state))
+
+    def learn(self, unroll: Unroll, compiled_env: bool = False) -> None:
+        """Learns from an unroll and counts it. With a compiled env it also checks its values, and
+        moves to its last step."""
         parts, key = self.parts, self._key.value()
         parts.update_around(unroll, lambda: self.algorithm.learn(unroll, keys.fold_in(key, 1)))
 
         def account() -> Tensor:
-            _assign((self._step, self._state), take((unroll.steps, unroll.states), -1))
+            if compiled_env:
+                self.move_to(*take((unroll.steps, unroll.states), -1))
             self._key.assign(keys.fold_in(key, 0))
             self._count_episodes(unroll)
-            if unchecked:
+            if compiled_env:
                 self._look_for_faults(unroll)
             return tf.reduce_sum(tf.cast(unroll.valid, tf.int64))
 

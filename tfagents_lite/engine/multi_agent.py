@@ -8,14 +8,7 @@ from typing import Any, NamedTuple
 
 from tfagents_lite.core.config import MultiAgentConfig
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import (
-    Decision,
-    Key,
-    Packed,
-    Step,
-    Tensor,
-    Unroll,
-)
+from tfagents_lite.core.types import Decision, Key, Packed, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.envs.games import SIGNALS, entry

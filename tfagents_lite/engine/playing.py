@@ -13,9 +13,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.options import Options, option, options
-from tfagents_lite.core.types import (
-    Array,
-)
+from tfagents_lite.core.types import Array
 from tfagents_lite.engine.evaluation import Evaluation, Evaluator, Watcher, batch_size
 from tfagents_lite.envs.checks import as_reward
 from tfagents_lite.envs.source import EnvSource

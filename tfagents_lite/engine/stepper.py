@@ -9,10 +9,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.spaces import MASK
-from tfagents_lite.core.types import (
-    Array,
-    Step,
-)
+from tfagents_lite.core.types import Array, Step
 from tfagents_lite.engine.actor import Actor
 from tfagents_lite.envs.checks import FieldCheck, as_reward
 from tfagents_lite.envs.infos import InfoTally
@@ -73,7 +70,7 @@ class Stepper:
             self.cut_episode()
         if self._observed is None:  # The row that joins two episodes.
             self._unroller.decide()
-            self._unroller.arrive(_step(seen, first=True))
+            self._arrive(_step(seen, first=True))
         action, self._fresh = self._unroller.decide()[0], False
         return action.item() if self._spaces.actions.kind == "Discrete" else action
 
@@ -93,7 +90,11 @@ class Stepper:
         self._info.add(info or {})
         step = _step(seen, reward, last=last, terminal=bool(terminated))
         self._observed = None if last else step
+        self._arrive(step)
+
+    def _arrive(self, step: Step) -> None:
         self._unroller.arrive(step)
+        self._unroller.settle()
 
     def cut_episode(self) -> None:
         if self.engaged:

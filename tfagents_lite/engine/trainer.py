@@ -13,10 +13,7 @@ from tfagents_lite.core import process
 from tfagents_lite.core.config import Config, PrefillConfig
 from tfagents_lite.core.errors import Aborted, TrainingError, UsageError, log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import (
-    Array,
-    Progress,
-)
+from tfagents_lite.core.types import Array, Progress
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.distribute.signals import Interrupted, StopRequest

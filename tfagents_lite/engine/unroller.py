@@ -10,11 +10,7 @@ import numpy as np
 
 from tfagents_lite.core import process
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import (
-    Array,
-    Step,
-    Tensor,
-)
+from tfagents_lite.core.types import Array, Step, Tensor, Unroll
 from tfagents_lite.engine.loop import Arrival, Loop
 
 _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
@@ -36,13 +32,19 @@ class Unroller:
         self._signals = len(self._names)  # Their place in a row. Action and state come next.
         # Each is an `Arrival`, flat, and then the outputs of the decision that led to it.
         self._rows: list[list[Array]] = []
-        self._now: list[Array] | None = None  # The latest arrival, once it is read from the loop.
+        self._start: list[Array] | None = None  # The arrival before those, once it is read.
+        self._settled = True  # Whether the loop's variables hold that too.
         self._chosen: list[Tensor] | None = None  # The rest of the row that `arrive` completes.
         self.unrolls, self.counts = 0, (0, 0)
 
     @functools.cached_property
-    def compiled(self) -> tuple[Any, Any]:
-        """`decide` and `learn`, on flat lists."""
+    def _times(self) -> list[Tensor]:
+        with tf.device("CPU:0"):
+            return [tf.constant(t) for t in range(self._length)]
+
+    @functools.cached_property
+    def compiled(self) -> tuple[Any, Any, Any]:
+        """`decide`, `learn` and `move_to`, on flat lists."""
         loop, (step, state) = self.loop, self.loop.current
         like, outputs = Arrival(step.packed(), step.action, state), list[Any]()
         width, clock = len(tf.nest.flatten(like)), loop.parts.clock
@@ -54,27 +56,39 @@ class Unroller:
             return [action, decision.action, decision.state, *tf.nest.flatten(decision.outputs)]
 
         def learn(*rows: Tensor) -> list[Tensor]:
-            arrivals = tf.nest.pack_sequence_as(like, rows[:width])
-            loop.learn(loop.assemble(arrivals, tf.nest.pack_sequence_as(outputs[0], rows[width:])))
+            steps, states = tf.nest.pack_sequence_as(like, rows[:width]).unpacked()
+            loop.learn(Unroll(steps, tf.nest.pack_sequence_as(outputs[0], rows[width:]), states))
             return [tf.stack([clock.steps, clock.updates])]
+
+        def move_to(*now: Tensor) -> list[Tensor]:
+            loop.move_to(*tf.nest.pack_sequence_as(like, now).unpacked())
+            return []
 
         def specs(nest: Any, *time: int) -> list[Any]:
             return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
 
         with process.building(loop.parts.config.seed):
             acting = loop.trace(decide, *specs((tf.constant(0), like)), whole=loop.jit_acting)
-            rows = specs((like, outputs), self._length)
-            return acting, loop.trace(learn, *rows, whole=loop.jit_learning)
+            rows = specs(like, self._length + 1) + specs(outputs, self._length)
+            learning = loop.trace(learn, *rows, whole=loop.jit_learning)
+            return acting, learning, loop.trace(move_to, *specs(like))
+
+    def _first(self) -> list[Array]:
+        if self._start is None:
+            step, state = self.loop.current
+            arrival = Arrival(step.packed(), step.action, state)
+            self._start = [np.array(x) for x in tf.nest.flatten(arrival)]
+        return self._start
 
     def _latest(self) -> list[Array]:
-        if self._now is None and self._rows:
-            self._now = self._rows[-1][: self._signals + 3]
-        elif self._now is None:
-            step, state = self.loop.current
-            self._now = [
-                np.array(x) for x in tf.nest.flatten(Arrival(step.packed(), step.action, state))
-            ]
-        return self._now
+        return self._rows[-1][: self._signals + 3] if self._rows else self._first()
+
+    def settle(self) -> None:
+        """Brings the loop's variables to the start of this unroll. Each variable that a call
+        changes makes it slower, so `arrive` leaves that to whoever stops calling it."""
+        if not self._settled:
+            self.compiled[2](*self._first())
+            self._settled = True
 
     @property
     def current(self) -> Step:
@@ -97,7 +111,7 @@ class Unroller:
 
     def decide(self) -> Array:
         """Actions for the latest step, in the env's units."""
-        action, *self._chosen = self.compiled[0](np.int32(len(self._rows)), *self._latest())
+        action, *self._chosen = self.compiled[0](self._times[len(self._rows)], *self._latest())
         return action.numpy()
 
     def arrive(self, step: Step) -> bool:
@@ -106,12 +120,15 @@ class Unroller:
         row = [step.observation[name] for name in self._names]
         row.append(np.array(step[1:5], np.float32))
         row += [x.numpy() for x in self._chosen]
-        self._now, self._chosen = row[: self._signals + 3], None
+        self._chosen = None
         self._rows.append(row)
         if len(self._rows) < self._length:
             return False
-        rows, self._rows = self._rows, []
-        (counts,) = self.compiled[1](*map(np.array, zip(*rows, strict=True)))
+        start, rows, self._rows = self._first(), self._rows, []
+        self._start, self._settled = row[: len(start)], False
+        outputs = zip(*(row[len(start) :] for row in rows), strict=True)
+        arrivals = zip(start, *rows, strict=False)
+        (counts,) = self.compiled[1](*map(np.array, (*arrivals, *outputs)))
         self.unrolls, self.counts = self.unrolls + 1, counts.numpy().tolist()
         return True
 
@@ -119,15 +136,15 @@ class Unroller:
         """Ends the running episodes as a time limit would."""
         self._chosen = None
         if self._rows:
-            self._latest()[self._signals][_LAST] = 1  # The latest row shares this array.
+            self._latest()[self._signals][_LAST] = 1
         else:
             self.loop.cut_episodes()
-            self._now = None
+            self._start = None
 
     def drop(self) -> None:
         """Hands the loop over to a compiled env."""
         self.loop.parts.clock.steps.assign_add(self.pending_steps)
-        self._rows, self._now, self._chosen = [], None, None
+        self._rows, self._start, self._chosen = [], None, None
 
     def snapshot(self) -> Iterator[tuple[str, Array]]:
         for i, column in enumerate(zip(*self._rows, strict=True)):

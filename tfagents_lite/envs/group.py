@@ -44,6 +44,9 @@ class EnvGroup:
             FieldCheck(f, None if f.name == MASK else declared[f.path], len(indices))
             for f in spaces.fields
         ]
+        self._batches = [
+            (f.name, (len(indices), *f.shape), np.dtype(f.dtype)) for f in spaces.fields
+        ]
         self._info = InfoTally()
 
     def reset(self, seed: int) -> Step:
@@ -65,9 +68,9 @@ class EnvGroup:
         return step
 
     def _blank(self) -> Step:
-        size = len(self._envs)
-        flags = np.zeros(size, bool), np.zeros(size, bool), np.zeros(size, bool)
-        return Step(self._spaces.zeros(size), np.zeros(size, np.float32), *flags)
+        size, zeros = len(self._envs), np.zeros
+        seen = {name: zeros(shape, dtype) for name, shape, dtype in self._batches}
+        return Step(seen, zeros(size, "f"), zeros(size, bool), zeros(size, bool), zeros(size, bool))
 
     def _advance(self, moves: Iterable[tuple[int, Any]], step: Step) -> None:
         """Fills in `step`. With a quick env this is half of a run's time, so it calls little."""

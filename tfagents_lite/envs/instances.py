@@ -12,9 +12,7 @@ from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.spaces import describe, texts
-from tfagents_lite.core.types import (
-    Env,
-)
+from tfagents_lite.core.types import Env
 from tfagents_lite.envs import games, wrappers
 from tfagents_lite.envs.checks import first_info
 from tfagents_lite.envs.host import HostEnv

@@ -10,10 +10,7 @@ from gymnasium.vector import AutoresetMode
 
 from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.spaces import MASK, Spaces, leaves
-from tfagents_lite.core.types import (
-    Array,
-    Step,
-)
+from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.checks import FieldCheck
 from tfagents_lite.envs.infos import InfoTally
 from tfagents_lite.ops.keys import derive_seed

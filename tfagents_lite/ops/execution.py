@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import (
-    Tensor,
-)
+from tfagents_lite.core.types import Tensor
 
 _ONE_AT_A_TIME = "SINGLE_THREADED_EXECUTOR"
 # With that executor these ops hold a thread of the pool while they wait for another.
@@ -56,7 +54,8 @@ class Traced:
     """A function from tensors or arrays to a list of tensors, traced once and for all.
 
     It is called through TensorFlow's own executing function. The public call checks its arguments,
-    and takes four times as long as a small network does.
+    and takes four times as long as a small network does. Even so each tensor that goes in or out
+    costs microseconds, so empty ones, such as a feed-forward network's state, are not passed.
 
     Args:
         xla: Whether all of it is one XLA program, which runs on the calling thread.
@@ -74,32 +73,44 @@ class Traced:
         from tensorflow.python.eager import context, execute
         from tensorflow.python.framework.ops import EagerTensor
 
-        ordered = (
-            ordered and not xla and tf.config.threading.get_inter_op_parallelism_threads() != 1
-        )
-        executor = (
-            _ONE_AT_A_TIME if ordered else ""
-        )  # It cannot run loops that were traced for another.
+        self._passed = [i for i, spec in enumerate(specs) if spec.shape.num_elements() != 0]
+        self._empty: dict[int, Tensor] = {}
+
+        def without_empties(*passed: Tensor) -> list[Tensor]:
+            given = dict(zip(self._passed, passed, strict=True))
+            arguments = (
+                given[i] if i in given else tf.zeros(spec.shape, spec.dtype)
+                for i, spec in enumerate(specs)
+            )
+            results = function(*arguments)
+            with tf.init_scope():
+                self._empty = {
+                    i: tf.zeros(x.shape, x.dtype)
+                    for i, x in enumerate(results)
+                    if x.shape.num_elements() == 0
+                }
+            return [x for i, x in enumerate(results) if i not in self._empty]
+
+        pooled = tf.config.threading.get_inter_op_parallelism_threads() != 1
+        ordered = ordered and pooled and not xla
+        executor = _ONE_AT_A_TIME if ordered else ""  # It runs only loops that were traced for it.
         with _exact_arithmetic(), tf.experimental.function_executor_type(executor):
-            self._function = tf.function(
-                function, autograph=False, jit_compile=xla or None
-            ).get_concrete_function(*specs)
+            self._function = traced = tf.function(
+                without_empties, autograph=False, jit_compile=xla or None
+            ).get_concrete_function(*(specs[i] for i in self._passed))
             options = context.context().function_call_options.config_proto_serialized
-        self._function.add_to_graph()
-        executor = "" if ordered and _waits(self._function.graph) else executor
-        attributes = "executor_type", executor, "config_proto", options
-        name, count, captured = (
-            self._function.name,
-            len(self._function.outputs),
-            self._function.captured_inputs,
-        )
-        eager, run = context.context(), execute.quick_execute
-
-        def call(*arguments: Any) -> list[Tensor]:
-            given = [x if type(x) is EagerTensor else EagerTensor(x, "") for x in arguments]
-            return run(name, count, given + captured, attributes, eager) or []
-
-        self._call = call
+        traced.add_to_graph()
+        executor = "" if ordered and _waits(traced.graph) else executor
+        self._tensor, self._execute = EagerTensor, execute.quick_execute
+        self._op, self._captured = (traced.name, len(traced.outputs)), traced.captured_inputs
+        self._setting = ("executor_type", executor, "config_proto", options), context.context()
 
     def __call__(self, *arguments: Any) -> list[Tensor]:
-        return self._call(*arguments)
+        tensor, given = self._tensor, []
+        for i in self._passed:
+            # With a device's name, even an empty one, making a tensor takes five times as long.
+            given.append(x if type(x := arguments[i]) is tensor else tensor(x, None))
+        results = self._execute(*self._op, given + self._captured, *self._setting) or []
+        for i, empty in self._empty.items():
+            results.insert(i, empty)
+        return results

@@ -14,9 +14,7 @@ from tfagents_lite.core.config import Config, EnvConfig, RunConfig
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.options import Label, parsed
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import (
-    Array,
-)
+from tfagents_lite.core.types import Array
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs import instances

@@ -16,11 +16,7 @@ from tfagents_lite.api.exporting import load_policy
 from tfagents_lite.api.runs import load
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import offered
-from tfagents_lite.core.types import (
-    Array,
-    Tensor,
-    Unroll,
-)
+from tfagents_lite.core.types import Array, Tensor, Unroll
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import expand_like
 from tfagents_lite.serving.signatures import ServingPolicy

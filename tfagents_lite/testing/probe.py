@@ -7,9 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.core.types import (
-    Array,
-)
+from tfagents_lite.core.types import Array
 
 
 class Probe(gym.Env):

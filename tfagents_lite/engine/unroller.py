@@ -38,9 +38,9 @@ class Unroller:
         self.unrolls, self.counts = 0, (0, 0)
 
     @functools.cached_property
-    def _times(self) -> list[Tensor]:
-        with tf.device("CPU:0"):
-            return [tf.constant(t) for t in range(self._length)]
+    def _times(self) -> list[Array]:
+        """Each row's number. The only row's is empty, so that it need not be passed."""
+        return [np.full(int(self._length > 1), t, np.int32) for t in range(self._length)]
 
     @functools.cached_property
     def compiled(self) -> tuple[Any, Any, Any]:
@@ -51,7 +51,7 @@ class Unroller:
 
         def decide(t: Tensor, *now: Tensor) -> list[Tensor]:
             step, state = tf.nest.pack_sequence_as(like, now).unpacked()
-            decision, action = loop.decide(step, state, t)
+            decision, action = loop.decide(step, state, t[0] if self._length > 1 else 0)
             outputs[:] = [decision.outputs]
             return [action, decision.action, decision.state, *tf.nest.flatten(decision.outputs)]
 
@@ -68,7 +68,7 @@ class Unroller:
             return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
 
         with process.building(loop.parts.config.seed):
-            acting = loop.trace(decide, *specs((tf.constant(0), like)), whole=loop.jit_acting)
+            acting = loop.trace(decide, *specs((self._times[0], like)), whole=loop.jit_acting)
             rows = specs(like, self._length + 1) + specs(outputs, self._length)
             learning = loop.trace(learn, *rows, whole=loop.jit_learning)
             return acting, learning, loop.trace(move_to, *specs(like))

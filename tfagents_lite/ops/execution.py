@@ -103,7 +103,8 @@ class Traced:
         executor = "" if ordered and _waits(traced.graph) else executor
         self._tensor, self._execute = EagerTensor, execute.quick_execute
         self._op, self._captured = (traced.name, len(traced.outputs)), traced.captured_inputs
-        self._setting = ("executor_type", executor, "config_proto", options), context.context()
+        attributes = None if xla else ("executor_type", executor, "config_proto", options)
+        self._setting = attributes, context.context()
 
     def __call__(self, *arguments: Any) -> list[Tensor]:
         tensor, given = self._tensor, []

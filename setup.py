@@ -18,6 +18,7 @@ setup(
     install_requires=[
         "absl-py>=2.5.1",
         "ale-py>=0.12.1",
+        "charset-normalizer>=3.4",
         "cloudpickle>=3.1",
         "filelock>=4.7",
         "gymnasium>=1.4",

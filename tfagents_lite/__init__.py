@@ -6,6 +6,7 @@ Keras once that is imported. TensorFlow loads on first use.
 
 from tfagents_lite import agents, callbacks, losses, networks, ops, replay, testing
 from tfagents_lite.agents.base import Agent
+from tfagents_lite.api.checking import check
 from tfagents_lite.api.evaluating import evaluate
 from tfagents_lite.api.exporting import export, load_policy
 from tfagents_lite.api.recording import record
@@ -34,6 +35,7 @@ __all__ = [
     "__version__",
     "agents",
     "callbacks",
+    "check",
     "configure",
     "denoise",
     "evaluate",

@@ -13,8 +13,8 @@ import tfagents_lite
 from tests import toys
 from tests.helpers import assert_same, charted, logged, saved, train
 from tfagents_lite import TrainingError, UsageError
-from tfagents_lite.core import process
 from tfagents_lite.core.errors import Aborted
+from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.engine.evaluation import Evaluation, Evaluator
 from tfagents_lite.saving import checkpoint, files
 from tfagents_lite.saving.folder import RunFolder
@@ -231,9 +231,9 @@ def test_training_leaves_the_callers_random_numbers_alone(tmp_path, monkeypatch)
 
     monkeypatch.chdir(tmp_path)
     options, runs, found = QUICK | dict(total_steps=0, eager=True, progress=False), set(), []
-    process.seed_globally(5)
+    seed_globally(5)
     expected = [draws(), draws()]
-    process.seed_globally(5)
+    seed_globally(5)
     for _ in range(2):
         runs.add(tfagents_lite.train("a2c", lambda: toys.Toy(), **options).logdir)
         found.append(draws())

@@ -6,7 +6,7 @@ import pytest
 from tests.helpers import resolve
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.envs.atari import Atari
-from tfagents_lite.envs.source import make_single
+from tfagents_lite.envs.making import make_single
 
 
 def game(name, size=1, **options):

@@ -41,7 +41,8 @@ class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig):
         4.0, "Mean of the Poisson number of replay updates per unroll.", low=0, high=100)
     on_policy_only: bool = option(False, "Keep no replay.", fixed=True)
     batch_size: int | None = option(
-        None, "Sequences in a replay update. auto: as many as there are envs.", low=1)
+        None, "Sequences in a replay update. auto: as many as there are envs.", low=1,
+        high=2**31 - 1)
     truncation: float = option(10.0, "c, the largest importance weight.", above=0)
     trust_region: bool = option(True, "Stay near the average policy.", fixed=True)
     trust_region_delta: float = option(1.0, "The bound on the linearized KL.", low=0)

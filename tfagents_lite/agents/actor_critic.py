@@ -52,6 +52,7 @@ class ActorCritic(Agent):
 
     Config = ActorCriticConfig
     config: ActorCriticConfig
+    action_kinds = (*Agent.action_kinds, "Tuple", "Dict")
     image_torso = "nature"  # What `torso="auto"` gives to images.
 
     def build_policy(self) -> None:
@@ -67,8 +68,8 @@ class ActorCritic(Agent):
         self.trained: list[Any] = [self.network] if shared else [self.network, self.critic]
         self.state_size = sum(network.state_size for network in self.trained)
         self.log_deviation = None
-        if actions.kind == "Box":
-            start = tf.fill([actions.width], config.initial_log_deviation)
+        if actions.box_width:
+            start = tf.fill([actions.box_width], config.initial_log_deviation)
             self.log_deviation = self.add_weight("log_deviation", start)
             self.trained.append(self.log_deviation)
 
@@ -97,7 +98,9 @@ class ActorCritic(Agent):
             outputs, new_state = critics | outputs, tf.concat([new_state, critic_state], -1)
         parameters = masked(outputs["policy"], self.spaces.mask(steps.observation))
         if self.log_deviation is not None:
-            spread = tf.zeros_like(parameters) + self.log_deviation
+            spread = (
+                tf.zeros_like(parameters[..., : self.log_deviation.shape[0]]) + self.log_deviation
+            )
             parameters = tf.concat([parameters, spread], -1)
         value = outputs["value"][..., 0] if with_value else None
         return Prediction(parameters, value, outputs["features"]), new_state

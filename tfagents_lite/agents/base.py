@@ -155,8 +155,9 @@ class Agent(Algorithm):
 
         Args:
             env: Default: the agent's own.
-            **options: `episodes` (100), `seed`, `explore`, `env_kwargs`, `max_episode_steps`, `gif`
-                and `window`, as for the `evaluate` command.
+            **options: `episodes` (100), `seed`, `explore`, `env_kwargs`, `max_episode_steps`,
+                `gif`, `window` and `opponent`, as for the `evaluate` command. An opponent may also
+                be a function or an agent.
 
         Returns:
             The episodes' returns and lengths, with their means.

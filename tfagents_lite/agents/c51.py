@@ -20,7 +20,7 @@ from tfagents_lite.core.types import Histogram, Presets, Step, Tensor
 class C51Config(QConfig):
     """C51: DQN with a categorical distribution of returns."""
 
-    atoms: int = option(51, "Returns that get a probability.", low=2, fixed=True)
+    atoms: int = option(51, "Returns that get a probability.", low=2, fixed=True, high=4096)
     min_return: float = option(-10.0, "The lowest, after any scaling of rewards.", fixed=True)
     max_return: float = option(10.0, "The highest.", fixed=True)
 

@@ -16,6 +16,7 @@ KEYWORDS = "Keyword Args:"
 _OBJECTS = {
     "env": "An id, a class or function that makes an env, an instance, or a VectorEnv.",
     "eval_env": "A held-out env to evaluate on, given in any of those ways.",
+    "opponent": 'In a turn-based game, whom evaluation plays: "random", a run or a function.',
     "network": "Your own torso: a Keras model that gives features, or a function that builds one.",
     "optimizer": '"adam", "rmsprop" or a Keras optimizer.',
     "learning_rate": "A number or a Keras schedule.",
@@ -75,7 +76,7 @@ def describe(name: str, config: Options, spaces: Spaces, steps: int, updates: in
     )
     rows = {
         "observes": seen,
-        "acts in": f"{actions.kind} {list(actions.sizes or actions.shape)}",
+        "acts in": str(actions),
         "keywords": keywords,
     }
     body = (

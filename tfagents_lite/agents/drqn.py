@@ -29,8 +29,10 @@ class DRQNConfig(dqn.DQNConfig, RecurrentConfig):
     unroll_length: int = 8
     batch_size: int = 16
 
-    sequence_length: int = option(16, "Steps of a sequence to learn from.", low=1, fixed=True)
-    burn_in: int = option(4, "Steps before those, which only set the state.", low=0, fixed=True)
+    sequence_length: int = option(
+        16, "Steps of a sequence to learn from.", low=1, fixed=True, high=10**7)
+    burn_in: int = option(
+        4, "Steps before those, which only set the state.", low=0, fixed=True, high=10**6)
     stored_state: bool = option(
         True, "Start a sequence from the state it was acted with; else from zero.", fixed=True)
 

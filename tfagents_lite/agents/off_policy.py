@@ -24,8 +24,8 @@ class OffPolicyConfig(PrefillConfig):
     initializer: str = "fan_in"
     activation: str = "relu"
 
-    batch_size: int = option(64, "Transitions, or sequences, in an update.", low=1)
-    updates_per_unroll: int = option(1, "Updates after each unroll.", low=1)
+    batch_size: int = option(64, "Transitions, or sequences, in an update.", low=1, high=2**31 - 1)
+    updates_per_unroll: int = option(1, "Updates after each unroll.", low=1, high=10**6)
     n_step: int = option(1, "Rewards summed before bootstrapping.", low=1, high=100, fixed=True)
     prioritized: bool = option(False, "Draw transitions by their last loss.", fixed=True)
     priority: str = option(

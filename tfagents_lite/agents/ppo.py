@@ -33,10 +33,12 @@ class PPOConfig(ActorCriticConfig, MultiAgentConfig):
     optimizer_epsilon: float = 1e-5
 
     batch_size: int = option(
-        256, "Most steps in a minibatch. A recurrent network takes whole sequences.", low=1)
+        256, "Most steps in a minibatch. A recurrent network takes whole sequences.", low=1,
+        high=2**31 - 1)
     sequence_length: int | None = option(
-        None, "Steps that a recurrent network learns from in a row. auto: the unroll.", low=1)
-    epochs: int = option(4, "Passes over each unroll.", low=1)
+        None, "Steps that a recurrent network learns from in a row. auto: the unroll.", low=1,
+        high=10**7)
+    epochs: int = option(4, "Passes over each unroll.", low=1, high=10_000)
     clip: float = option(0.2, "How far from 1 the probability ratio is rewarded.", above=0)
     anneal_clip: bool = option(False, "Lower that linearly to 0 over the run.")
     value_clip: float = option(0.0, "The same for the value's change; 0 turns it off.", low=0)

@@ -17,7 +17,7 @@ from tfagents_lite.core.types import Histogram, Presets, Step, Tensor
 class QRDQNConfig(QConfig):
     """QR-DQN: DQN with quantile regression."""
 
-    quantiles: int = option(32, "Quantiles per action.", low=1, fixed=True)
+    quantiles: int = option(32, "Quantiles per action.", low=1, fixed=True, high=4096)
     kappa: float = option(1.0, "Huber threshold; 0 is the plain quantile loss.", low=0)
 
 

@@ -21,6 +21,7 @@ from tfagents_lite.engine.playing import PlayOptions, play
 from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.trainer import Trainer, prepare
 from tfagents_lite.envs import instances
+from tfagents_lite.envs.reading import reading
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring.progress import display
 from tfagents_lite.networks import cloning
@@ -72,6 +73,7 @@ class Session:
         self._plan(self._config)
         self._eval_source: tuple[Any, EnvSource | None] = None, None
         self._trainable, self._fitting, self._warned = self._trainable_now(), False, False
+        self._introduced = False
         self.predictors: dict[str, Predictor] = {}
 
     def _plan(self, config: Any) -> None:
@@ -144,10 +146,14 @@ class Session:
         trainer.extra_state["goal"] = goal
         period = trainer.job.config.log_every
         epochs = math.ceil(max(goal - self.learner.steps, 0) / period) if period else None
+        if verbose and not self._introduced:
+            self._introduced = True
+            print(reading(source, config.normalize_observations), flush=True)
         params = {"verbose": int(bool(verbose)), "epochs": epochs, "steps": 1}
         try:
             self._fitting = True
-            with StopRequest() as stop, trainer.running(goal, source, eval_source, stop) as reports:
+            stop = StopRequest(config.env)
+            with stop, trainer.running(goal, source, eval_source, stop) as reports:
                 stream = driver.run(reports, trainer.logged_names(), params)
                 display(stream) if verbose else collections.deque(stream, maxlen=0)
         except Diverged:
@@ -155,6 +161,8 @@ class Session:
                 raise
         finally:
             self._fitting = False
+            if config.single_instance:
+                trainer.close()
         return driver.history
 
     def _take_logdir(self, logdir: str) -> None:
@@ -235,8 +243,13 @@ class Session:
 
     def evaluate(self, env: Any, keywords: Mapping[str, Any]) -> Evaluation:
         self.check_has_policy()
-        asked, job = PlayOptions.from_keywords(keywords), self.trainer.job
-        changes = {"env_kwargs": asked.env_kwargs, "max_episode_steps": asked.max_episode_steps}
+        plain, things = objects.split(keywords)
+        asked, job = PlayOptions.from_keywords(plain), self.trainer.job
+        if self._fitting and job.config.single_instance:
+            raise UsageError(
+                "With single_instance, evaluate between calls of fit, or by eval_every."
+            )
+        changes = asked.env_changes
         own = self._source.instance if self._source else None
         if env is None and changes == dict.fromkeys(changes):
             source = self.source
@@ -254,7 +267,14 @@ class Session:
                 )
             self.learner.actors[0].forget_instance()
         served = ServingPolicy(self.learner.algorithm)
-        return play(served, served.state_size, source, asked, job.config.eval_max_steps)
+        return play(
+            served,
+            served.state_size,
+            source,
+            asked,
+            job.config.eval_max_steps,
+            things.get("opponent"),
+        )
 
     def save(self, path: Location) -> Path:
         trainer, folder = self.trainer, RunFolder(path)

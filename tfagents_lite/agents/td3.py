@@ -19,7 +19,9 @@ class TD3Config(ddpg.DDPGConfig):
     noise: str = "gaussian"
     noise_sigma: float = 0.1
 
-    actor_delay: int = option(2, "Critic updates per update of the actor and targets.", low=1)
+    actor_delay: int = option(
+        2, "Critic updates per update of the actor and targets.", low=1, high=10**6
+    )
     target_noise: float = option(0.2, "Deviation of the noise on the target action.", low=0)
     target_noise_clip: float = option(0.5, "Bound on that noise.", low=0)
 

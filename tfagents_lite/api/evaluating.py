@@ -17,7 +17,7 @@ from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.saving.folder import run_folder
 from tfagents_lite.serving import loading
 from tfagents_lite.serving.signatures import ServingPolicy
-from tfagents_lite.settings import registry, sources
+from tfagents_lite.settings import objects, registry, sources
 from tfagents_lite.settings.resolving import stored_env, stored_job
 
 
@@ -57,7 +57,8 @@ def evaluate(
         env: An id, a class or function that makes an env, or an instance. Default: the run's own.
         network: The run's function or model again, for a checkpoint, if it could not be stored.
         custom_objects: As for `load`.
-        **options: The flags of the `evaluate` command.
+        **options: The flags of the `evaluate` command. `opponent` may also be a function or an
+            agent.
 
     Returns:
         The episodes' returns and lengths, with their means.
@@ -74,11 +75,10 @@ def evaluate(
         played = PlayOptions.from_keywords(options)
         if played.explore:
             raise UsageError("A function explores as it sees fit. Drop explore.")
-        source, cap = source_for_function(
-            env, env_kwargs=played.env_kwargs, max_episode_steps=played.max_episode_steps
-        )
+        source, cap = source_for_function(env, **played.env_changes)
         return play_function(logdir, source, played, cap)
-    asked, folder = EvaluateOptions.from_keywords(options), run_folder(logdir)
+    plain, things = objects.split(options)
+    asked, folder = EvaluateOptions.from_keywords(plain), run_folder(logdir)
     config, spaces = stored_env(folder)
     if (agent := folder.read_config()["agent"]) in registry.BUILT_IN and not registry.find(
         agent
@@ -86,8 +86,7 @@ def evaluate(
         raise UsageError(
             f"{agent} has no policy to evaluate. TensorBoard shows its held-out error."
         )
-    changes = {"env_kwargs": asked.env_kwargs, "max_episode_steps": asked.max_episode_steps}
-    source = sources.another(config, spaces, f"the run in {folder.path}", env, **changes)
+    source = sources.another(config, spaces, f"the run in {folder.path}", env, **asked.env_changes)
     if asked.checkpoint == "auto" and not spaces.players and (path := folder.newest_export()):
         model, _, state_size = loading.load_acting(path)
         serve = model.signatures["sample" if asked.explore else "serving_default"]
@@ -95,4 +94,4 @@ def evaluate(
         job = stored_job(folder, network, custom_objects)
         serve = ServingPolicy(job.policy_from(folder.weights(asked.checkpoint).tensors))
         state_size = serve.state_size
-    return play(serve, state_size, source, asked, config.eval_max_steps)
+    return play(serve, state_size, source, asked, config.eval_max_steps, things.get("opponent"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from tfagents_lite.engine.playing import FunctionPlayer
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import files
-from tfagents_lite.saving.folder import RunFolder, run_folder
+from tfagents_lite.saving.folder import run_folder
 from tfagents_lite.serving import loading
 from tfagents_lite.settings import registry, sources
 from tfagents_lite.settings.resolving import stored_env
@@ -34,7 +35,8 @@ class RecordOptions(Options):
 
     logdir: str = option("", "The run folder.")
     output: str = option("", "A new file that ends in .npz, or in .csv for vector observations.")
-    episodes: int = option(10, "Episodes to play.", low=1)
+    env_kwargs: dict[str, Any] | None = option(None, "Arguments for the env, as JSON.")
+    episodes: int = option(10, "Episodes to play.", low=1, high=10**8)
     explore: bool = option(False, "Sample actions rather than act greedily.")
     seed: int = option(0, "Seeds the episodes.", low=0)
     overwrite: bool = option(False, "Replace the file if it exists.")
@@ -66,9 +68,8 @@ def record(
         raise UsageError(f"--output={asked.output}: name a file that ends in .npz or .csv.")
     if path.is_dir() or (path.exists() and not asked.overwrite):
         raise UsageError(f"--output={path} exists. Choose another name, or add --overwrite.")
-    source, cap = (
-        source_for_function(env) if callable(logdir) else _source_of(run_folder(logdir), env)
-    )
+    find = source_for_function if callable(logdir) else functools.partial(_source_of, logdir)
+    source, cap = find(env, env_kwargs=asked.env_kwargs)
     if as_csv and source.spaces.kind != "vector":
         raise UsageError(
             f"CSV cannot hold this env's {source.spaces.kind}s. Use --output=FILE.npz."
@@ -96,14 +97,21 @@ def record(
     return path
 
 
-def _source_of(folder: RunFolder, env: Any) -> tuple[EnvSource, int]:
+def _source_of(logdir: Any, env: Any, **changes: Any) -> tuple[EnvSource, int]:
+    folder = run_folder(logdir)
     config, spaces = stored_env(folder)
     agent = folder.read_config()["agent"]
-    if spaces.players or (agent in registry.BUILT_IN and not registry.find(agent).general_purpose):
+    if (
+        spaces.players
+        or spaces.seats
+        or (agent in registry.BUILT_IN and not registry.find(agent).general_purpose)
+    ):
         raise UsageError(
             f"Only single-player policies can be recorded, and {folder.path} has none."
         )
-    return sources.another(config, spaces, f"the run in {folder.path}", env), config.eval_max_steps
+    return sources.another(
+        config, spaces, f"the run in {folder.path}", env, **changes
+    ), config.eval_max_steps
 
 
 def _columns(rows: Mapping[str, list[Array]], spaces: Spaces, greedy: bool) -> dict[str, Array]:
@@ -114,7 +122,8 @@ def _columns(rows: Mapping[str, list[Array]], spaces: Spaces, greedy: bool) -> d
         taken = columns["action"] - spaces.actions.starts[0]
         columns["probabilities"] = np.eye(spaces.actions.sizes[0], dtype=np.float32)[taken]
     closing = np.isnan(columns["reward"])
-    names = ("action", "reward", "terminated", "truncated", "probabilities")
+    columns |= spaces.actions.by_entry(columns.pop("action")) if spaces.actions.parts else {}
+    names = (*spaces.actions.entries, "reward", "terminated", "truncated", "probabilities")
     moves = {name: np.ma.array(columns[name]) for name in names if name in columns}
     for column in moves.values():
         column[closing] = np.ma.masked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import collections
 import contextlib
 import dataclasses
@@ -17,7 +18,9 @@ from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest
 from tfagents_lite.engine.trainer import Trainer, prepare
 from tfagents_lite.envs import instances
-from tfagents_lite.envs.source import make_single
+from tfagents_lite.envs.making import make_single
+from tfagents_lite.envs.reading import reading
+from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring.progress import display
 from tfagents_lite.saving.folder import RunFolder, run_folder
 from tfagents_lite.settings import registry, sources
@@ -52,7 +55,9 @@ def finished(logdir: Location) -> Run:
     return Run(folder.path, folder.path / summary["export"], summary)
 
 
-def run_to(resolved: Resolved, until: int) -> Generator[Progress, None, None]:
+def run_to(
+    resolved: Resolved, until: int, stop: StopRequest | None = None
+) -> Generator[Progress, None, None]:
     """Trains in this process. Closing the generator ends the run there."""
     job, source, eval_env, _, weights = resolved
     assert source is not None
@@ -64,7 +69,8 @@ def run_to(resolved: Resolved, until: int) -> Generator[Progress, None, None]:
         if strategies.place(job.config)[0] == 0:
             stack.enter_context(folder.claimed())
         job, replicas = prepare(job)
-        stop = stack.enter_context(StopRequest())  # After the strategy, which takes SIGTERM.
+        stop = stop or StopRequest(job.config.env)
+        stack.enter_context(stop)  # After the strategy, which takes SIGTERM.
         if replicas.chief:
             source.announce()
         trainer = stack.enter_context(contextlib.closing(Trainer(job, replicas, folder, weights)))
@@ -76,22 +82,36 @@ def run_to(resolved: Resolved, until: int) -> Generator[Progress, None, None]:
             yield from reports
 
 
-def _start(
-    agent: AgentLike, env: Any, given: dict[str, Any]
-) -> tuple[Resolved, Generator[Progress, None, None]]:
-    resolved = resolve_run(agent, given if env is None else given | {"env": env})
+def start(resolved: Resolved, stop: StopRequest | None = None) -> Generator[Progress, None, None]:
+    """Trains to `total_steps`, here or in workers."""
     config = resolved.job.config
-    start = functools.partial(run_to, resolved, config.total_steps)
-    return resolved, launcher.supervise(
-        config, start
-    ) if config.strategy == "multi_worker" else start()
+    run = functools.partial(run_to, resolved, config.total_steps)
+    if config.strategy == "multi_worker":
+        return launcher.supervise(config, run, stop or StopRequest())
+    return run(stop)
+
+
+def _resolved(agent: AgentLike, env: Any, given: dict[str, Any]) -> Resolved:
+    return resolve_run(agent, given if env is None else given | {"env": env})
+
+
+def _handed_out(resolved: Resolved) -> Generator[Progress, None, None]:
+    """Between reports the caller's code runs, and may hold on to this until the program ends."""
+    stop = StopRequest(resolved.job.config.env)
+    with contextlib.closing(start(resolved, stop)) as reports, contextlib.ExitStack() as stack:
+        for i, progress in enumerate(reports):
+            if i == 0:  # Now, so that it comes before what TensorFlow and the envs do at exit.
+                atexit.register(close := reports.close)
+                stack.callback(atexit.unregister, close)
+            with stop.paused():
+                yield progress
 
 
 def training(agent: AgentLike, env: Any = None, **options: Any) -> Generator[Progress, None, None]:
     """`train`, as a generator that reports every second or so and whenever something is logged.
 
     Closing the generator ends the run there, with a checkpoint and an export. `break` closes it
-    unless a variable still holds it; then call its `close()`.
+    unless a variable still holds it; then its `close()` does, or the end of the program.
 
     Args:
         agent: As for `train`.
@@ -107,7 +127,7 @@ def training(agent: AgentLike, env: Any = None, **options: Any) -> Generator[Pro
         ...     if progress.updates > 100:
         ...         break
     """
-    return _start(agent, env, options)[1]
+    return _handed_out(_resolved(agent, env, options))
 
 
 def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options: Any) -> Run:
@@ -116,7 +136,7 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
     Args:
         agent: A command's name without `train_`, such as "unreal"; "module:Class"; or a class.
         env: An id, a class or function that makes an env, an instance, or a `VectorEnv`.
-        progress: Whether to show a progress bar.
+        progress: Whether to say how the env is read, and to show a progress bar.
         **options: The keywords of the agent's class.
 
     Returns:
@@ -127,13 +147,14 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
         >>> run.export.as_posix()
         'runs/ppo-CartPole-v1-seed0/export/1'
     """
-    resolved, reports = _start(agent, env, options)
-    with contextlib.closing(reports):
-        if progress:
+    resolved = _resolved(agent, env, options)
+    config = resolved.job.config
+    with contextlib.closing(start(resolved)) as reports:
+        if progress and resolved.source:
+            print(reading(resolved.source, config.normalize_observations), flush=True)
             display(reports)
         else:
             collections.deque(reports, maxlen=0)
-    config = resolved.job.config
     if strategies.place(config)[0]:
         return Run(Path(config.logdir), RunFolder(config.logdir).exports, {})
     return finished(config.logdir)
@@ -172,7 +193,11 @@ def load(
 
 
 def make_env(
-    logdir: Location, env: Callable[..., Any] | None = None, *, render: bool = False
+    logdir: Location,
+    env: Callable[..., Any] | None = None,
+    *,
+    render: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
 ) -> Any:
     """Makes a run's env with its wrappers, so that it yields what the policy takes.
 
@@ -180,6 +205,7 @@ def make_env(
         logdir: The run folder.
         env: The run's function again, if it cannot be imported.
         render: Whether it is to draw RGB arrays.
+        env_kwargs: In place of the run's, as when JSON could not hold them.
 
     Returns:
         A Gymnasium env, or a PettingZoo game.
@@ -188,7 +214,10 @@ def make_env(
         >>> observation, info = tl.make_env(run).reset(seed=0)
     """
     config, spaces = stored_env(run_folder(logdir))
-    made: Any = make_single(sources.env_config(config), env, render)
-    made = made.unwrapped.game if spaces.players else made
+    own = sources.env_config(config, env_kwargs=env_kwargs)
+    # Only a look at the env tells whether its mask is a method, to be put into `info`.
+    looks = any(field.in_info for field in spaces.masks)
+    made: Any = EnvSource(own, env).single(render) if looks else make_single(own, env, render)
+    made = made.unwrapped.game if spaces.players or spaces.seats else made
     instances.ALREADY_WRAPPED.add(made)
     return made

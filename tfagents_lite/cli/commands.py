@@ -11,13 +11,14 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tfagents_lite.api import evaluating, exporting, recording, runs
+from tfagents_lite.api import checking, evaluating, exporting, recording, runs
 from tfagents_lite.applications.denoising import inference as denoising
 from tfagents_lite.applications.tf1 import importing as tf1
 from tfagents_lite.cli import flags
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import TrainingError, UsageError, log, suggest
 from tfagents_lite.core.options import Options, as_text, option, options, parse_option
+from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.version import __version__
 from tfagents_lite.distribute.signals import signal_number
 from tfagents_lite.experiments import reporting, sweeping
@@ -64,7 +65,7 @@ def _next_steps(run: runs.Run, prefix: str, agent: str = "") -> str:
 def _trainer(agent: str) -> Command:
     def run(given: dict[str, Any], prefix: str) -> None:
         given.pop("agent", None)
-        process.seed_globally(parse_option(cls.Config, "seed", given.get("seed", 0)))
+        seed_globally(parse_option(cls.Config, "seed", given.get("seed", 0)))
         result = runs.train(agent, **given)
         summary = result.summary
         if not summary:
@@ -89,6 +90,13 @@ def _train(given: dict[str, Any], prefix: str) -> None:
 
 def _evaluate(given: dict[str, Any], prefix: str) -> None:
     print(evaluating.evaluate(given.pop("logdir", ""), **given))
+
+
+def _check(given: dict[str, Any], prefix: str) -> None:
+    report = checking.check(**given)
+    print(report)
+    if report.fault:
+        raise TrainingError("The env cannot be trained on as it is.")
 
 
 def _export(given: dict[str, Any], prefix: str) -> None:
@@ -137,6 +145,7 @@ def _report(given: dict[str, Any], prefix: str) -> None:
 
 _TOOLS = {
     "train": Command(TrainOptions, _train, passes_on=True),
+    "check": Command(checking.CheckOptions, _check),
     "denoise": Command(denoising.DenoiseOptions, _denoise),
     "record": Command(recording.RecordOptions, _record),
     "evaluate": Command(evaluating.EvaluateOptions, _evaluate),

@@ -12,6 +12,7 @@ from typing import Any
 
 from absl import flags
 
+from tfagents_lite.cli.flag_files import expanded
 from tfagents_lite.core.errors import UsageError, suggest_option
 from tfagents_lite.core.options import Options, as_text, offered, option_types
 
@@ -28,7 +29,7 @@ def parse(classes: Sequence[type[Options]], argv: Sequence[str], rest: str = "")
             define: Any = flags.DEFINE_boolean if boolean else flags.DEFINE_string
             define(field.name, None, field.metadata["help"], flag_values=values)
     try:
-        words = values.read_flags_from_files(list(argv))
+        words = list(expanded(argv))
         words = [re.sub(r"(?<=^--)[\w-]+", lambda m: _spelt(m[0], values), word) for word in words]
         stray = values(["", *words])[1:]
     except flags.UnrecognizedFlagError as error:
@@ -37,7 +38,10 @@ def parse(classes: Sequence[type[Options]], argv: Sequence[str], rest: str = "")
     except flags.Error as error:
         raise UsageError(str(error)) from None
     if stray and not rest:
-        raise UsageError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value.")
+        raise UsageError(
+            f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and quote a "
+            "value with spaces."
+        )
     given = {name: values[name].value for name in values if values[name].present}
     return given | ({rest: stray} if rest else {})
 
@@ -47,7 +51,7 @@ def value_of(name: str, argv: Sequence[str]) -> str:
     values = flags.FlagValues()
     flags.DEFINE_string(name, "", "", flag_values=values)
     try:
-        values(["", *argv], known_only=True)
+        values(["", *expanded(argv)], known_only=True)
     except flags.Error as error:
         raise UsageError(str(error)) from None
     return values[name].value or ""

@@ -16,7 +16,10 @@ Generated from the options by `python -m tfagents_lite.cli.reference > docs/flag
 
 A [preset](agents.md#presets) overrides these defaults, and a flag overrides both. Write `1e6` or
 `1_000_000` for a count, hyphens or underscores in a name, and `--noNAME` to turn a switch off.
-`--flagfile=FILE` reads flags from a file, one to a line. A flag marked * is fixed for a run's life.
+A flag marked * is fixed for a run's life.
+
+`--flagfile=FILE` reads flags from a file as a shell would, with quotes and `#` comments. A flag
+that has a line to itself needs no quotes around JSON or wrappers.
 """
 
 

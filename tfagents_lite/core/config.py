@@ -23,12 +23,21 @@ class EnvConfig(Options):
     flicker: float = option(
         0.0, "Probability that an observation is blanked.", low=0, high=1, fixed=True)
     env_workers: int = option(
-        0, "Processes that step slow Gymnasium envs; 0 steps them in this one.", low=0)
+        0, "Processes that step slow Gymnasium envs; 0 steps them in this one.", low=0, high=1024)
+    single_instance: bool = option(
+        False, "Keep only one env alive at a time, also during evaluation.")
+    recognize: str = option(
+        "broadly", "narrowly takes only action_mask for a mask, and only bytes for a grey picture.",
+        choices=("broadly", "narrowly"), fixed=True)
     atari_frames: str = option(
         "stack", "Atari observations: four grey frames, one grey frame or one RGB frame.",
         choices=("stack", "grey", "rgb"), fixed=True)
     terminal_on_life_loss: bool = option(
         False, "On Atari, bootstrap nothing across a lost life. The game and its score go on.")
+
+    @property
+    def broadly(self) -> bool:
+        return self.recognize == "broadly"
 
 
 @options
@@ -48,12 +57,15 @@ class RunConfig(EnvConfig):
     eval_every: int | None = option(
         None, "Steps between evaluations; 0 evaluates only at the end. auto: a tenth of the run.",
         low=0)
-    eval_episodes: int = option(10, "Episodes per evaluation; 0 turns evaluation off.", low=0)
+    eval_episodes: int = option(
+        10, "Episodes per evaluation; 0 turns evaluation off.", low=0, high=10**8)
     eval_max_steps: int = option(
         10_000, "Steps at which evaluation cuts an episode of an env with no time limit.", low=1)
     eval_env: str = option("", "A held-out env to evaluate on. Default: the one that it trains on.")
     eval_env_kwargs: dict[str, Any] | None = option(
         None, "Arguments for evaluation's env, as JSON. auto: env_kwargs, if it is the same env.")
+    opponent: str = option(
+        "random", "In a turn-based game, whom evaluation plays: random, a run, or module:function.")
     stop_at_return: float | None = option(None, "Stop once an evaluation's mean reaches this.")
     checkpoint_every: int | None = option(
         None, "Steps between checkpoints; 0 saves only at the end. auto: a tenth of the run.",
@@ -69,19 +81,19 @@ class RunConfig(EnvConfig):
     eager: bool = option(False, "Run op by op, for a debugger.")
     threads: int | None = option(
         None, "Threads per op. auto: in a command, one for small networks and else every core; in "
-        "Python, as many as TensorFlow has.", low=1)
+        "Python, as many as TensorFlow has.", low=1, high=1024)
     profile: bool = option(False, "Write a profiler trace of a few unrolls.")
     strategy: str = option(
         "single", "The tf.distribute strategy.", choices=("single", "mirrored", "multi_worker"))
     num_workers: int | None = option(
-        None, "Logical CPU devices (mirrored) or local processes (multi_worker).", low=1)
+        None, "Logical CPU devices (mirrored) or local processes (multi_worker).", low=1, high=1024)
 
 
 @options
 class Config(RunConfig):
     """The options that every agent has. Each agent's own Config extends it."""
 
-    num_envs: int = option(8, "Envs per process.", low=1, fixed=True)
+    num_envs: int = option(8, "Envs per process.", low=1, fixed=True, high=2**20)
     unroll_length: int = option(5, "Steps per env between calls of learn.", low=1)
     gamma: float = option(0.99, "Discount per step.", low=0, high=1)
     clip_rewards: bool = option(False, "Learn from rewards clipped to [-1, 1].")
@@ -107,13 +119,22 @@ class Config(RunConfig):
         choices=("auto", "mlp", "grid", "nature", "unreal", "resnet", "conv1d"), fixed=True)
     network: str = option("", "module:function that returns your own Keras torso.", fixed=True)
     hidden_sizes: tuple[int, ...] | None = option(
-        None, "Dense layers, after any convolutions. auto suits the torso.", low=1, fixed=True)
+        None, "Dense layers, after any convolutions. auto suits the torso.", low=1, fixed=True,
+        high=2**20)
     activation: str = option(
         "auto", "Of the dense layers. auto: relu after convolutions, else tanh.",
         choices=("auto", "relu", "tanh", "elu"), fixed=True)
     initializer: str = option(
         "orthogonal", "fan_in draws weights and biases uniformly in +-1/sqrt(fan-in).",
         choices=("orthogonal", "fan_in"), fixed=True)
+
+    pool_size: int = option(
+        10, "In a turn-based game, the earlier policies that are kept as opponents.", low=0,
+        high=1000, fixed=True)
+    pool_every: int = option(25_000, "Steps between additions to that pool.", low=1)
+    pool_share: float = option(
+        0.5, "Share of the games against that pool; the rest are against the current policy.",
+        low=0, high=1)
 
     def rebatched(self, num_envs: int) -> dict[str, Any]:
         """The changes that keep an unroll as large when the user's env fixes the number of envs."""
@@ -144,9 +165,10 @@ class Config(RunConfig):
     @property
     def usual_batch_size(self) -> int:
         """Roughly how many steps an update takes, to choose the number of threads by."""
-        return dataclasses.asdict(self).get("batch_size") or 64
+        return vars(self).get("batch_size") or 64
 
 
+SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share")
 NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "initializer")
 
 
@@ -156,7 +178,7 @@ class RecurrentConfig(Config):
 
     recurrent: bool = option(
         False, "Add an LSTM over the features, last action and last reward.", fixed=True)
-    lstm_size: int = option(128, "Units in the LSTM.", low=1, fixed=True)
+    lstm_size: int = option(128, "Units in the LSTM.", low=1, fixed=True, high=2**15)
 
     @property
     def lstm_units(self) -> int:
@@ -203,7 +225,7 @@ class AsyncConfig(Config):
 
     actors: int = option(
         1, "Asynchronous actor-learner threads, which divide the envs and replay between them.",
-        low=1, fixed=True)
+        low=1, fixed=True, high=1024)
 
     @property
     def actor_count(self) -> int:

@@ -17,10 +17,15 @@ def cores() -> int:
 
 
 def available_memory() -> float:
-    """Bytes of RAM, or a container's limit if that is lower."""
+    """Bytes of RAM, or a container's or the process's limit if that is lower."""
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with contextlib.suppress(ImportError):
+        import resource
+
+        cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+        limits += [] if cap == resource.RLIM_INFINITY else [cap]
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.util
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
@@ -36,10 +38,34 @@ def import_module(name: str, flag: str) -> ModuleType:
         if error.name == name and name.endswith(".py"):
             raise UsageError(f"--{flag}: write {name[:-3]}, without the .py.") from None
         raise UsageError(
-            f"--{flag}: there is no module {error.name!r}. Install it, or run from its folder."
+            f"--{flag}: there is no module {error.name!r}. Install it, run from its folder, or "
+            "give its new name."
         ) from None
     except ImportError as error:
         raise UsageError(f"--{flag}: {name} cannot be imported: {error}") from None
+    except SystemExit as error:
+        raise UsageError(
+            f"--{flag}: importing {name} calls sys.exit({error.code!r}). Put its script's part "
+            "under `if __name__ == '__main__':`."
+        ) from None
+
+
+def is_renamed(old: str, new: str) -> bool:
+    """Whether `new` may be what `old` named: one of its modules has gone, or it never had one."""
+    module = r"[\w.]+:"
+    if old.startswith("<"):
+        return old == f"<{new.rpartition(':')[2]}>"
+
+    def exists(name: str) -> bool:
+        try:
+            with searching_current_folder():
+                return importlib.util.find_spec(name) is not None
+        except (ImportError, ValueError):
+            return False
+
+    importlib.invalidate_caches()
+    gone = not all(exists(name[:-1]) for name in re.findall(module, old))
+    return gone and re.sub(module, "", old) == re.sub(module, "", new)
 
 
 def install_hint(extra: str) -> str:

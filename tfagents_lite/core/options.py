@@ -14,6 +14,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
+from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.errors import UsageError, suggest_option
 
 T = TypeVar("T")
@@ -99,6 +100,8 @@ def parse_option(cls: type, name: str, value: Any) -> Any:
         kind = typing.get_args(kind)[0]
     rules = cls.__dataclass_fields__[name].metadata  # type: ignore[attr-defined]
     try:
+        if name.endswith("env_kwargs"):
+            return Arguments.of(value if isinstance(value, Mapping) else _convert(kind, value))
         parsed = _convert(kind, value)
         for item in parsed if isinstance(parsed, tuple) else (parsed,):
             _check(item, rules)
@@ -179,7 +182,7 @@ def _check(value: Any, rules: Any) -> None:
         if value <= rules["above"]:
             raise ValueError(f"must be above {rules['above']}")
         if value > rules["high"]:
-            raise ValueError(f"must be at most {rules['high']}")
+            raise ValueError(f"must be at most {rules['high']:,}")
 
 
 class _NoOptions:

@@ -10,15 +10,13 @@ import contextlib
 import dataclasses
 import gc
 import os
-import random
 import sys
 from collections.abc import Iterator
-
-import numpy as np
 
 from tfagents_lite.core import hardware, lazy
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.surroundings import Surroundings
 
 
 @dataclasses.dataclass
@@ -105,21 +103,13 @@ def use_threads(wanted: int | None, chains: int = 1) -> int:
     return pools.get_intra_op_parallelism_threads()
 
 
-def seed_globally(seed: int) -> None:
-    """Seeds Python's and NumPy's generators, which Keras's initializers and some envs draw from."""
-    random.seed(seed % 2**32)
-    np.random.seed(seed % 2**32)
-
-
 @contextlib.contextmanager
 def building(seed: int) -> Iterator[None]:
     """For making networks and envs, and for tracing. The global generators are seeded meanwhile,
     and the garbage collector, which tracing sets off often, passes over older objects."""
     _check_keras()
     with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        seed_globally(seed)
+        stack.enter_context(Surroundings(seed))
         if _state.dedicated:  # TensorFlow's own seed cannot be put back.
             keras.utils.set_random_seed(seed % 2**32)
         if not gc.get_freeze_count():

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core import masks
+from tfagents_lite.core.actions import Actions, Path, choices, integers, tensor_name
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.types import Array, Tensor
 
-MASK = "action_mask"
+TURN = "turn"  # In a turn-based game's `info`; see `envs.turns`.
 SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side. Anything smaller is a grid.
 DEEPEST, MOST_ENTRIES = 32, 1000  # Of nested Dicts and Tuples.
 MOST_NUMBERS = 2**20  # In one entry of an observation, or in an action, once one-hot coded.
-
-Path = tuple[str | int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,102 +29,29 @@ class Field:
     """One array of an observation."""
 
     name: str  # Its input name in the export.
-    path: Path  # Keys and indices that lead to it. A mask from `info` is named MASK instead.
+    path: Path  # Keys and indices that lead to it. Those named MASK and TURN are in `info`.
     shape: tuple[int, ...]
     dtype: str
     kind: str  # vector, category, grid, image or mask
-    scale: float = 1.0  # Divides a grid or an image.
+    scale: float = 1.0  # Divides it.
     channels_first: bool = False
     sizes: tuple[int, ...] = ()  # Of each categorical entry.
     starts: tuple[int, ...] = ()
 
+    @property
+    def in_info(self) -> bool:
+        return self.name in (MASK, TURN)
+
     def read(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """`info` is as `Spaces.standard_info` gives it."""
         try:
-            if self.name == MASK:
-                return info[MASK]
+            if self.in_info:
+                return info[self.name]
             for key in self.path:
                 observation = observation[key]
         except (LookupError, TypeError):
             raise UsageError(f"{self.name} is missing from what the env gave") from None
         return observation
-
-
-@dataclasses.dataclass(frozen=True)
-class Actions:
-    """An action space. Agents count choices from 0 and see bounded ranges as [-1, 1]."""
-
-    kind: str  # Discrete, MultiDiscrete, MultiBinary or Box
-    shape: tuple[int, ...]
-    dtype: str
-    sizes: tuple[int, ...] = ()
-    starts: tuple[int, ...] = ()
-    low: tuple[float | None, ...] = ()  # None where unbounded.
-    high: tuple[float | None, ...] = ()
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def bounded(self) -> bool:
-        return None not in self.low + self.high
-
-    def zeros(self, batch: int) -> Tensor:
-        """Actions in the agent's units: [B] for Discrete, and otherwise [B, width]."""
-        shape = [batch] if self.kind == "Discrete" else [batch, self.width]
-        return tf.zeros(shape, tf.float32 if self.kind == "Box" else tf.int64)
-
-    def encode(self, action: Tensor) -> Tensor:
-        """An action as features for a network."""
-        if self.kind == "Discrete":
-            return tf.one_hot(action, self.sizes[0])
-        if self.kind == "MultiDiscrete":
-            return one_hots(action, self.sizes)
-        action = tf.cast(action, tf.float32)
-        return tf.clip_by_value(action, -1.0, 1.0) if self.bounded else action
-
-    def to_env(self, action: Tensor) -> Tensor:
-        """An action in the env's own units, shape and dtype, and within its bounds."""
-        if self.kind == "Box":
-            action = self._rescale(action)
-        elif any(self.starts):
-            action += np.array(self.starts, np.int64)
-        return tf.reshape(tf.cast(action, self.dtype), [-1, *self.shape])
-
-    def from_env(self, action: Tensor) -> Tensor:
-        """The inverse of `to_env`."""
-        if self.kind != "Box":
-            shape = [-1] if self.kind == "Discrete" else [-1, self.width]
-            return tf.reshape(tf.cast(action, tf.int64), shape) - np.array(
-                self.starts or 0, np.int64
-            )
-        *_, middle, half = self._ranges()
-        return tf.math.divide_no_nan(self.to_floats(action) - middle, half)
-
-    def to_floats(self, action: Tensor) -> Tensor:
-        """A batch of actions as [B, width], to travel in a state."""
-        return tf.reshape(tf.cast(action, tf.float32), [-1, self.width])
-
-    def from_floats(self, flat: Tensor) -> Tensor:
-        flat = flat[..., 0] if self.kind == "Discrete" else flat
-        return flat if self.kind == "Box" else tf.cast(flat, tf.int64)
-
-    def _ranges(self) -> tuple[Array, Array, Array, Array]:
-        """A Box's bounds, and the middle and half width of what [-1, 1] stands for."""
-        low = np.array([-np.inf if x is None else x for x in self.low])
-        high = np.array([np.inf if x is None else x for x in self.high])
-        closed = np.isfinite(low) & np.isfinite(high)
-        start, end = np.where(closed, low, -1.0), np.where(closed, high, 1.0)
-        return low, high, ((end + start) / 2).astype("f4"), ((end - start) / 2).astype("f4")
-
-    def _rescale(self, action: Tensor) -> Tensor:
-        low, high, middle, half = self._ranges()
-        action = action * half + middle
-        if not self.dtype.startswith("float"):
-            action = tf.round(action)
-        # A float64 bound such as 0.1 is not a float32, so the clip is made at full width.
-        exact = "float64" if self.dtype == "float64" else "float32"
-        return tf.clip_by_value(tf.cast(action, exact), low.astype(exact), high.astype(exact))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,7 +61,8 @@ class Spaces:
     fields: tuple[Field, ...]
     actions: Actions
     frame_stack: int = 1  # Above 1, each observation shares all but its last frame with the last.
-    players: tuple[Player, ...] = ()  # Of a game for several; see `envs.games`.
+    players: tuple[Player, ...] = ()  # Of a game in which all move at once; see `envs.games`.
+    seats: int = 0  # Of a game in which they take turns; see `envs.turns`.
 
     @property
     def kind(self) -> str:
@@ -146,14 +75,39 @@ class Spaces:
         """The first image, or else the first grid."""
         return next((f for f in self.fields if f.kind == self.kind != "vector"), None)
 
+    @functools.cached_property
+    def masks(self) -> tuple[Field, ...]:
+        """The fields that together say which actions are allowed."""
+        return tuple(field for field in self.fields if field.kind == "mask")
+
     def mask(self, observation: Mapping[str, Tensor]) -> Tensor | None:
-        """Which actions are allowed, if the env says. An episode's last step may allow none,
-        and is then valued as if it allowed all."""
-        names = [field.name for field in self.fields if field.kind == "mask"]
-        if not names:
-            return None
-        allowed = tf.cast(observation[names[0]], tf.float32) > 0
-        return allowed | ~tf.reduce_any(allowed, -1, keepdims=True)
+        """Which of a policy's outputs are allowed, if the env says."""
+        parts = []
+        for field in self.masks:
+            allowed = tf.cast(observation[field.name], tf.float32) > 0
+            for _ in field.shape[1:]:
+                allowed = tf.concat(tf.unstack(allowed, axis=-2), -1)
+            parts.append(allowed)
+        return masks.for_outputs(tf.concat(parts, -1), self.actions) if parts else None
+
+    def allowed(self, observation: Mapping[str, Array]) -> Array | None:
+        """[B, sum(actions.sizes)], from arrays."""
+        parts = [observation[field.name] > 0 for field in self.masks]
+        return np.concatenate([x.reshape(len(x), -1) for x in parts], 1) if parts else None
+
+    def standard_info(self, info: Any, last: bool = False) -> Any:
+        """With any mask that is read from it under MASK, and flat. A last step need have none."""
+        if not self.masks or not (field := self.masks[0]).in_info:
+            return info
+        if type(mask := info.get(MASK)) is np.ndarray and mask.shape == field.shape:
+            return info
+        if (mask := masks.in_info(info, self.actions)[1]) is None and not last:
+            raise UsageError(f"{MASK} is missing from info")
+        return {**info, MASK: np.ones(field.shape, field.dtype) if mask is None else mask}
+
+    def as_observed(self, seen: Mapping[str, Any]) -> Any:
+        """The dicts and tuples that an env gives, from values by their fields' names."""
+        return nested({f.path: seen[f.name] for f in self.fields if not f.in_info})
 
     def zeros(self, *batch: int) -> dict[str, Array]:
         return {f.name: np.zeros((*batch, *f.shape), f.dtype) for f in self.fields}
@@ -169,7 +123,8 @@ class Spaces:
         players = tuple(
             Player(p["name"], cls.from_json(p["spaces"])) for p in data.get("players", ())
         )
-        return cls(fields, Actions(**tupled(data["actions"])), data["frame_stack"], players)
+        actions = Actions.from_json(data["actions"])
+        return cls(fields, actions, data["frame_stack"], players, data.get("seats", 0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,11 +133,14 @@ class Player:
     spaces: Spaces
 
 
-def one_hots(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
-    """The one-hot codes of `indices` [..., len(sizes)], side by side."""
-    owner = np.repeat(np.arange(len(sizes)), sizes)
-    place = np.concatenate([np.arange(size, dtype=np.int64) for size in sizes])
-    return tf.cast(tf.gather(indices, owner, axis=-1) == place, tf.float32)
+def nested(by_path: Mapping[Path, Any]) -> Any:
+    if () in by_path:
+        return by_path[()]
+    inner = {
+        key: nested({path[1:]: x for path, x in by_path.items() if path[0] == key})
+        for key in dict.fromkeys(path[0] for path in by_path)
+    }
+    return tuple(inner.values()) if list(inner) == list(range(len(inner))) else inner
 
 
 def leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space]]:
@@ -210,14 +168,17 @@ def texts(space: gym.Space) -> list[str]:
     return ["/".join(map(str, path)) for path, inner in leaves(space) if is_text(inner)]
 
 
-def layout(space: gym.spaces.Box) -> tuple[str, bool]:
+def layout(space: gym.spaces.Box, broadly: bool = True) -> tuple[str, bool]:
     """Whether a Box is a vector, a grid or an image, and whether its channels come first."""
     shape, first = space.shape, False
     if 0 in shape:
         return "vector", False
     if len(shape) == 2:
-        pixels = space.low.min() == 0 and space.high.max() in (1, 255)
-        if not (space.dtype == np.uint8 or (pixels and shape[0] == shape[1] >= SMALLEST_IMAGE)):
+        low, high, large = space.low, space.high, min(shape) >= SMALLEST_IMAGE
+        pixels = low.min() == 0 and high.max() in (1, 255) and shape[0] == shape[1]
+        if broadly:  # Such as depth. A window of features has bounds of each one's own, or none.
+            pixels |= low.min() == low.max() >= 0 and high.min() == high.max()
+        if not (space.dtype == np.uint8 or (pixels and large)):
             return "vector", False
         sides: tuple[int, ...] = shape
     elif len(shape) in (3, 4):  # One frame, or a stack of them.
@@ -235,20 +196,11 @@ def _narrow(dtype: Any) -> str:
     return "float32" if dtype == np.float64 else np.dtype(dtype).name
 
 
-def _integers(values: Any) -> tuple[int, ...]:
-    return tuple(int(v) for v in np.ravel(values))
-
-
-def _choices(space: Any) -> dict[str, Any]:
-    sizes = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
-    return {"sizes": _integers(sizes), "starts": _integers(space.start)}
-
-
-def _field(path: Path, space: gym.Space) -> Field:
-    name = re.sub(r"[^A-Za-z0-9_]", "_", "_".join(map(str, ("observation", *path))))
+def _field(path: Path, space: gym.Space, broadly: bool) -> Field:
+    name = tensor_name("observation", *path)
     if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-        shape = _integers(space.shape)
-        return Field(name, path, shape, _narrow(space.dtype), "category", **_choices(space))
+        shape = integers(space.shape)
+        return Field(name, path, shape, _narrow(space.dtype), "category", **choices(space))
     if isinstance(space, gym.spaces.MultiBinary):
         space = gym.spaces.Box(0, 1, space.shape, np.int8)
     if not isinstance(space, gym.spaces.Box):
@@ -256,36 +208,53 @@ def _field(path: Path, space: gym.Space) -> Field:
             f"{name} is a {type(space).__name__} space, which no network here can read. Use "
             "--wrappers to turn it into a Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
         )
-    kind, channels_first = layout(space)
+    kind, channels_first = layout(space, broadly)
     top = float(space.high.max(initial=0))
-    scale = top if kind != "vector" and 0 < top <= 65535 else 1.0
-    shape = _integers(space.shape)
+    raw_bytes = broadly and space.dtype == np.uint8 and space.high.min(initial=255) == 255
+    scale = top if (kind != "vector" or raw_bytes) and 0 < top <= 65535 else 1.0
+    shape = integers(space.shape)
     return Field(name, path, shape, _narrow(space.dtype), kind, scale, channels_first)
 
 
-def _actions(space: gym.Space) -> Actions:
-    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-        kind = "Discrete" if isinstance(space, gym.spaces.Discrete) else "MultiDiscrete"
-        return Actions(kind, _integers(space.shape), np.dtype(space.dtype).name, **_choices(space))
-    if isinstance(space, gym.spaces.MultiBinary):
-        return Actions("MultiBinary", _integers(space.shape), "int8")
-    if isinstance(space, gym.spaces.Box):
-        # Envs also write "unbounded" as the largest float32.
-        low, high = (
-            tuple(float(x) if abs(float(x)) < 1e30 else None for x in bound.ravel())
-            for bound in (space.low, space.high)
+def _observed_masks(
+    fields: list[Field], observations: gym.Space, actions: Actions, broadly: bool
+) -> list[Field]:
+    """Those of the fields that make up the mask, in the order of the choices that they mask."""
+    declared = dict(leaves(observations))
+    named: dict[Path, list[Field]] = {}
+    for field in fields:
+        ends = range(1, len(field.path) + 1) if broadly else [len(field.path)] * bool(field.path)
+        for end in [end for end in ends if masks.meaning(field.path[end - 1], broadly)][:1]:
+            named.setdefault(field.path[:end], []).append(field)
+    order = [path for path, _ in actions.leaves()]
+    for root in sorted(
+        named, key=lambda path: (path[-1] != MASK, masks.meaning(path[-1]) != "mask")
+    ):
+        found, sure = named[root], masks.meaning(root[-1]) != "maybe"
+        size = sum(math.prod(field.shape) for field in found)
+        binary = all(
+            np.max(getattr(declared[f.path], "high", max(f.sizes or [2]) - 1)) <= 1 for f in found
         )
-        return Actions("Box", _integers(space.shape), space.dtype.name, low=low, high=high)
-    raise UsageError(
-        f"No agent acts in a {type(space).__name__} space. Use --wrappers to turn the actions "
-        "into Discrete, MultiDiscrete, MultiBinary or Box."
-    )
+        fits = size == sum(actions.sizes) and all(field.shape for field in found)
+        if fits and (binary or masks.meaning(root[-1]) == "mask"):
+
+            def place(field: Field, depth: int = len(root)) -> int:
+                own = (i for i, p in enumerate(order) if field.path[depth : depth + len(p)] == p)
+                return next(own, 0)
+
+            return sorted(found, key=place)
+        if sure:
+            shape = found[0].shape if len(found) == 1 else (size,)
+            raise masks.misfit(tensor_name("observation", *root), shape, actions)
+    return []
 
 
-def describe(observations: gym.Space, action_space: gym.Space, info: Mapping[str, Any]) -> Spaces:
+def describe(
+    observations: gym.Space, action_space: gym.Space, info: Mapping[str, Any], broadly: bool = True
+) -> Spaces:
     """Reads an env's spaces. `info` is from a reset, and may hold an action mask."""
-    actions = _actions(action_space)
-    fields = [_field(path, space) for path, space in leaves(observations) if not is_text(space)]
+    actions = Actions.of(action_space)
+    fields = [_field(path, x, broadly) for path, x in leaves(observations) if not is_text(x)]
     if not fields:
         raise UsageError("The observation holds no numbers. Encode its text with --wrappers.")
     if len(fields) > MOST_ENTRIES:
@@ -301,19 +270,10 @@ def describe(observations: gym.Space, action_space: gym.Space, info: Mapping[str
     names = [field.name.lower() for field in fields]  # As TensorFlow compares them.
     if twice := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"Two observation entries would both be {twice.pop()}. Rename one.")
-    if actions.kind == "Discrete":
-        masks = [i for i, field in enumerate(fields) if field.path[-1:] == (MASK,)]
-        if masks:
-            fields[masks[0]] = dataclasses.replace(fields[masks[0]], kind="mask")
-        elif MASK in info:
-            mask = np.asarray(info[MASK])
-            fields.append(Field(MASK, (), mask.shape, _narrow(mask.dtype), "mask"))
-        for field in fields:
-            if field.kind == "mask" and field.shape != actions.sizes:
-                raise UsageError(
-                    f"The action mask has shape {field.shape}; it needs one entry for each of "
-                    f"the {actions.sizes[0]} actions."
-                )
-    elif MASK in info or any(field.path[-1:] == (MASK,) for field in fields):
-        raise UsageError(f"Action masks work with Discrete actions, not {actions.kind}. Rename it.")
+    observed = _observed_masks(fields, observations, actions, broadly)
+    places = [i for i, field in enumerate(fields) if field in observed]
+    for i, field in zip(places, observed, strict=True):
+        fields[i] = dataclasses.replace(field, kind="mask", scale=1.0)
+    if not observed and (mask := masks.in_info(info, actions, broadly)[1]) is not None:
+        fields.append(Field(MASK, (), mask.shape, _narrow(mask.dtype), "mask"))
     return Spaces(tuple(fields), actions)

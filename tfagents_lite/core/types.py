@@ -123,6 +123,7 @@ class Env(Protocol):
     """A batch of environments. If it is `compiled`, its steps can be traced."""
 
     compiled: bool
+    surroundings: Any  # A context manager, to enter around a stretch of steps.
     variables: dict[str, Variable]
 
     def reset(self, seed: int) -> Step: ...

@@ -9,14 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core.spaces import Actions, Field, Spaces
+from tfagents_lite.core.actions import Actions
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.datasets import tables
+from tfagents_lite.datasets import grouping, tables
 
 
 class Logged(NamedTuple):
     steps: Step  # [N], with actions in the env's units.
     behaviour: Array | None  # [N, A]: the probabilities that the action was drawn from.
+
+
+class Misfit(UsageError):
+    """The file's columns are not those of the env."""
 
 
 class _Reader:
@@ -37,14 +43,21 @@ class _Reader:
         )
         if missing := [part for part in parts if part not in table.columns]:
             near = difflib.get_close_matches(missing[0], table.columns.keys() - parts, 1, 0.8)
-            table.refuse(f"it has no column {missing[0]}" + "".join(f", only {x}" for x in near))
+            table.refuse(
+                f"it has no column {missing[0]}" + "".join(f", only {x}" for x in near),
+                error=Misfit,
+            )
         if len(parts) == size and f"{name}_{size}" in table.columns:
-            table.refuse(f"this env's {name} has only {size} entries", column=f"{name}_{size}")
+            table.refuse(
+                f"this env's {name} has only {size} entries", None, f"{name}_{size}", Misfit
+            )
         values = [table.numbers(part) for part in parts]
         expected = (self.rows, *shape) if parts == [name] else (self.rows,)
         for part, x in zip(parts, values, strict=True):
             if np.squeeze(x).shape != tuple(n for n in expected if n != 1):
-                table.refuse(f"its shape is {x.shape}, and this env needs {expected}", column=part)
+                table.refuse(
+                    f"its shape is {x.shape}, and this env needs {expected}", None, part, Misfit
+                )
         flat = [x.reshape(self.rows, -1) for x in values]
         return flat[0] if len(flat) == 1 else np.hstack(flat)
 
@@ -54,7 +67,7 @@ class _Reader:
             name, value = tables.spelt(name), values[row, entry]
             column = name if name in self.table.columns else f"{name}_{entry}"
             found = "an empty cell" if np.isnan(value) else f"{value:g}"
-            self.table.refuse(f"expected {expected}, not {found}", row, column)
+            self.table.refuse(f"expected {expected}, not {found}", row, column, Misfit)
 
     def values(self, name: str, space: Field | Actions, needed: Array) -> Array:
         """In the space's shape and dtype. Rows that are not `needed` get a valid stand-in."""
@@ -90,29 +103,35 @@ class _Reader:
         return (x[:, 0] == 1) & needed
 
 
-def read(path: Path, spaces: Spaces) -> Logged:
-    reader = _Reader(tables.read(path))
-    table, everywhere = reader.table, np.ones(reader.rows, bool)
+def _moves(reader: _Reader, spaces: Spaces) -> tuple[Array, Array, Array, Array]:
+    """Each row's reward, and whether it has an action, terminates, or ends in either way."""
     reward = reader.get("reward")
     acted = ~np.isnan(reward[:, 0])
-    if table.lines:  # In a CSV, only a row with no action either is a closing row.
+    if reader.table.lines:  # In a CSV, only a row with no action either is a closing row.
         acted |= ~np.isnan(reader.get("action", spaces.actions.shape)).all(1)
-    reader.require(
-        (np.abs(reward) < np.finfo("f4").max) | ~acted[:, None], "reward", reward, "a finite number"
-    )
-    action = reader.values("action", spaces.actions, acted)
+    finite = np.abs(reward) < np.finfo("f4").max
+    reader.require(finite | ~acted[:, None], "reward", reward, "a finite number")
     terminated = reader.flag("terminated", acted)
     ended = terminated | (reader.has("truncated") and reader.flag("truncated", acted))
+    return reward, acted, terminated, ended
+
+
+def read(path: Path, spaces: Spaces) -> Logged:
+    reader = _Reader(tables.read(path))
+    moves = _moves(reader, spaces)
+    order = grouping.order(reader.table, moves[3] | ~moves[1])
+    if (np.diff(order) < 0).any():
+        reader = _Reader(reader.table.reordered(order))
+    reward, acted, terminated, ended = (x[order] for x in moves)
+    table, everywhere = reader.table, np.ones(reader.rows, bool)
+    action = reader.values("action", spaces.actions, acted)
     observation = {f.name: reader.values(f.name, f, everywhere) for f in spaces.fields}
 
     # A row leads on to the next, unless that one is in another episode.
     closed = np.append(~acted[1:], False)
     leads_on = acted & (closed | ~ended) & (np.arange(reader.rows) < reader.rows - 1)
-    if reader.has("episode"):
-        leads_on[:-1] &= (
-            np.equal(table.columns["episode"][1:], table.columns["episode"][:-1]).ravel()
-            | closed[:-1]
-        )
+    leads_on[:-1] &= grouping.same_episode(table, reader.rows) | closed[:-1]
+    grouping.check_steps(table, leads_on & ~closed)
     starts = np.append(True, ~leads_on[:-1])
     if (orphans := starts & ~acted).any():
         table.refuse(
@@ -123,6 +142,12 @@ def read(path: Path, spaces: Spaces) -> Logged:
     if not (leads_on | terminated).any():
         table.refuse("it holds no whole transition")
 
+    if dropped := int((acted & ~leads_on & ~terminated).sum()):
+        log.warning(
+            "%s: %s of %s steps are dropped, since the observation that followed each is missing. "
+            "End an episode that is cut off with a row for its last observation.",
+            path, f"{dropped:,}", f"{acted.sum():,}",
+        )  # fmt: skip
     # Nothing is bootstrapped after a termination, so its own observation can stand in for the last.
     row = np.repeat(np.arange(reader.rows), 1 + (terminated & ~leads_on))
     stand_in = np.append(False, row[1:] == row[:-1])

@@ -5,22 +5,38 @@ from __future__ import annotations
 import csv
 import dataclasses
 import io
+import itertools
 import math
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.text import read_text
 from tfagents_lite.core.types import Array
 
 LARGEST_CSV = 2**31  # Bytes.
 _WORDS = {"": math.nan, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or one.
+
+
+# The header has the columns action and reward, and the latter shows the delimiter.
+_HEADER = re.compile(
+    r"(?i)(?=.*action)(?:\W*?reward[^\w,;\t|]*|.*?(?=[,;\t|][ \"]*reward\b(?! \w)))([,;\t|])"
+)
+_OTHER_FORMATS = {
+    b"\x89HDF": "HDF5",
+    b"PAR1": "Parquet",
+    b"\x93NUMPY": "a single .npy array",
+    b"\x80": "a pickle, which is never opened",
+    b"\x1f\x8b": "compressed with gzip",
+    b"\xd0\xcf\x11\xe0": "a spreadsheet",
+}
 
 
 def spelt(name: str) -> str:
@@ -35,10 +51,18 @@ class Table:
     path: Path
     columns: Mapping[str, Array]
     lines: list[int] | None = None  # Of each row, in a CSV.
+    delimiter: str = ","
 
-    def refuse(self, problem: str, row: int | None = None, column: str = "") -> NoReturn:
+    def refuse(
+        self, problem: str, row: int | None = None, column: str = "", error: type = UsageError
+    ) -> NoReturn:
         place = "" if row is None else f", line {self.lines[row]}" if self.lines else f", row {row}"
-        raise UsageError(f"{self.path}{place}{column and ', column '}{column}: {problem}.")
+        raise error(f"{self.path}{place}{column and ', column '}{column}: {problem}.")
+
+    def reordered(self, rows: Array) -> Table:
+        columns = {name: x[rows] if np.ndim(x) else x for name, x in self.columns.items()}
+        lines = self.lines and [self.lines[row] for row in rows]
+        return Table(self.path, columns, lines, self.delimiter)
 
     def numbers(self, name: str) -> Array:
         """An empty cell is NaN."""
@@ -52,6 +76,13 @@ class Table:
             text = text.lower().replace("\N{MINUS SIGN}", "-")
             if text in _WORDS:
                 values[row] = _WORDS[text]
+            elif self._unsure and _GROUPED.fullmatch(text):
+                self.refuse(
+                    f"{text} may have a decimal mark or a thousands separator, and no other number "
+                    "shows which. Save it without thousands separators, or with a fourth decimal",
+                    row,
+                    name,
+                )
             elif _NUMBER.fullmatch(text) and {".": ",", ",": "."}[self._mark] not in text:
                 values[row] = float(text.replace(",", "."))
             else:
@@ -68,7 +99,9 @@ class Table:
             for x in cells
             if {*x} & {*".,"} and _NUMBER.fullmatch(x.lower()) and not _GROUPED.fullmatch(x)
         )
-        self._mark = "," if "," in next(sure, "") else "."
+        first = next(sure, "")
+        self._mark = "," if "," in first else "."
+        self._unsure = not first and self.delimiter != ","
 
 
 def read(path: Path) -> Table:
@@ -77,10 +110,14 @@ def read(path: Path) -> Table:
             return _read_npz(path)
         if path.stat().st_size > LARGEST_CSV:
             raise UsageError(f"{path} is over {LARGEST_CSV / 1e9:.0f} GB. Save it as .npz.")
-        data = path.read_bytes()
-        wide = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        # Only ASCII is used, so text in another encoding may be mangled freely.
-        return _read_csv(path, data.decode("utf-16" if wide else "utf-8-sig", "replace"))
+        with path.open("rb") as file:
+            start = file.read(8)
+        kind = next((kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)), "")
+        if kind or (text := read_text(path)) is None:
+            raise UsageError(
+                f"{path} is {kind or 'not text'}. Save its columns with numpy.savez, or as CSV."
+            )
+        return _read_csv(path, text)
     except UsageError:
         raise
     except (OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
@@ -98,41 +135,31 @@ def _read_npz(path: Path) -> Table:
     return Table(path, columns)
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield reader.line_num, cells
-
-
 def _read_csv(path: Path, text: str) -> Table:
-    """The header is the first line with a `reward` column, and shows the delimiter."""
-    for delimiter in ",;\t|":
-        rows = _rows(text, delimiter)
-        headers = (
-            [spelt(cell) for cell in cells] for _, (_, cells) in zip(range(50), rows, strict=False)
-        )
-        if header := next(
-            (names for names in headers if "reward" in names and len(names) > 2), None
-        ):
-            break
-    else:
+    file = io.StringIO(text, newline="")
+    found = ((i, _HEADER.match(line), line) for i, line in enumerate(itertools.islice(file, 200)))
+    above, match, line = next((one for one in found if one[1]), (0, None, ""))
+    if not match:
         raise UsageError(f"{path} has no header line with the columns action and reward.")
+    reader = csv.reader(itertools.chain([line], file), delimiter=match[1], skipinitialspace=True)
+    header = [spelt(cell) for cell in next(reader)]
+    stripped = ([cell.strip() for cell in row] for row in reader)
+    rows = ((above + reader.line_num, cells) for cells in stripped if any(cells))
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise UsageError(f"{path} has two columns named {twice[0]}. Remove one.")
     lines, body = [], []
-    for line, cells in rows:
+    for number, cells in rows:
         if any(cells[len(header) :]):
             raise UsageError(
-                f"{path}, line {line}, column {len(header) + 1}: the header has only {len(header)} "
-                "columns. With decimal commas, separate columns by semicolons."
+                f"{path}, line {number}, column {len(header) + 1}: the header has only "
+                f"{len(header)} columns. With decimal commas, separate columns by semicolons."
             )
         if [spelt(cell) for cell in cells[:3]] != header[:3]:  # Joined files repeat their header.
-            lines.append(line)
+            lines.append(number)
             body.append((cells + [""] * len(header))[: len(header)])
     if not body:
         raise UsageError(f"{path} has a header but no rows.")
-    return Table(path, dict(zip(header, np.array(body, object).T, strict=True)), lines)
+    return Table(path, dict(zip(header, np.array(body, object).T, strict=True)), lines, match[1])
 
 
 def write(path: Path, columns: Mapping[str, Array], as_csv: bool) -> None:

@@ -11,13 +11,12 @@ import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any
 
-from gymnasium.vector.utils import CloudpickleWrapper
-
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Progress
 from tfagents_lite.distribute.signals import Interrupted, signal_number
+from tfagents_lite.envs.shipping import Parcel
 from tfagents_lite.envs.workers import WorkerTraceback, keep_private
 
 Reports = Generator[Progress, None, None]
@@ -36,9 +35,7 @@ class _Forward(logging.Handler):
         self._pipe.send(("notice", record.levelno, record.getMessage()))
 
 
-def _work(
-    pipe: Any, start: Callable[[], Reports], environment: Mapping[str, str], level: int
-) -> None:
+def _work(pipe: Any, start: Parcel, environment: Mapping[str, str], level: int) -> None:
     os.environ.update(environment)
     process.dedicate()
     keep_private(pipe)
@@ -57,7 +54,7 @@ def _work(
     log.setLevel(level)
     log.propagate = False
     try:
-        with contextlib.closing(start()) as reports:
+        with contextlib.closing(start.open()()) as reports:
             for progress in reports:
                 pipe.send(("progress", progress))
                 if leaving.is_set():
@@ -97,7 +94,7 @@ class Child:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._label, self.done = label, False
-        arguments = theirs, CloudpickleWrapper(start), environment, level  # type: ignore[type-var]
+        arguments = theirs, Parcel(start), environment, level
         self._process = context.Process(target=_work, args=arguments)
         self._process.start()
         theirs.close()

@@ -34,7 +34,7 @@ def local_cluster(size: int) -> list[str]:
     ]
 
 
-def supervise(config: Config, start: Callable[[], Reports]) -> Reports:
+def supervise(config: Config, start: Callable[[], Reports], stop: StopRequest) -> Reports:
     """Calls `start` in each worker, and passes on the first one's reports."""
     if strategies.needs_launcher(config):
         clusters = local_cluster(config.num_workers or strategies.DEFAULT_WORKERS)
@@ -42,7 +42,7 @@ def supervise(config: Config, start: Callable[[], Reports]) -> Reports:
         strategies.place(config)
         clusters = [os.environ["TF_CONFIG"]]
     workers: list[Child] = []
-    with StopRequest() as stop, contextlib.ExitStack() as stack:
+    with stop, contextlib.ExitStack() as stack:
         for cluster in clusters:
             level = logging.WARNING if workers else logging.INFO
             workers.append(Child(start, {"TF_CONFIG": cluster}, level))

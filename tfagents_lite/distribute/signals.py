@@ -1,13 +1,23 @@
-"""Turns Ctrl-C and SIGTERM into a request to save and stop."""
+"""Turns Ctrl-C and SIGTERM into a request to save and stop, which a hung env cannot hold up."""
 
 from __future__ import annotations
 
+import contextlib
+import multiprocessing
+import os
 import signal
+import socket
+import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
-PATIENCE = 3.0  # Seconds after which a second Ctrl-C ends the process.
+from tfagents_lite.core.errors import log
+from tfagents_lite.core.hangs import EnvCall, env_calls
+
+PATIENCE = 3.0  # Seconds after which a second Ctrl-C ends the process, and an env has hung.
+_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class Interrupted(KeyboardInterrupt):
@@ -18,36 +28,140 @@ class Interrupted(KeyboardInterrupt):
         self.number = number
 
 
+class Hung(Interrupted):
+    """Is raised inside a call to an env that outlasts a request to stop."""
+
+
 def signal_number(interrupt: KeyboardInterrupt) -> int:
     return interrupt.number if isinstance(interrupt, Interrupted) else signal.SIGINT
 
 
 class StopRequest:
-    """Listens while it is entered. If stopping drags on, another Ctrl-C ends the process."""
+    """Listens while it is entered. Several may be, and may be left in any order.
 
-    def __init__(self) -> None:
-        self.number, self._time = 0, 0.0
-        self._previous: dict[int, Any] = {}
+    Args:
+        env: The name of the env, in case it hangs.
+    """
+
+    def __init__(self, env: str = "The env") -> None:
+        self.env, self.number, self.time, self.running = env, 0, 0.0, True
 
     def __enter__(self) -> StopRequest:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._previous[number] = signal.signal(number, self._note)
+            _listener.add(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-    def _note(self, number: int, _: Any) -> None:
-        if not self.number:
-            self.number, self._time = number, time.monotonic()
-        elif number == signal.SIGINT and self.overdue():
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
+        _listener.remove(self)
 
     def made(self) -> bool:
         return self.number != 0
 
-    def overdue(self) -> bool:
-        return self.made() and time.monotonic() > self._time + PATIENCE
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For while the caller's own code runs. A signal then raises an exception there."""
+        self.running = False
+        try:
+            yield
+        finally:
+            self.running = True
+
+
+class _Listener:
+    """The process's one pair of handlers, and a thread that watches envs once a signal comes."""
+
+    def __init__(self) -> None:
+        self._requests: list[StopRequest] = []
+        self._previous: dict[int, Any] = {}
+        self._hung: EnvCall | None = None
+        self._heard = 0.0
+
+    def add(self, request: StopRequest) -> None:
+        if not self._previous:
+            self._previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+            reader, self._writer = socket.socketpair()
+            self._writer.setblocking(False)
+            # Python runs no handler while native code is stuck, but it does write to this socket.
+            self._wakeup = signal.set_wakeup_fd(self._writer.fileno())
+            if self._wakeup != -1:  # An event loop has it.
+                signal.set_wakeup_fd(self._wakeup)
+            self._watcher = threading.Thread(target=self._watch, args=(reader,), daemon=True)
+            self._watcher.start()
+        self._requests.append(request)
+
+    def remove(self, request: StopRequest) -> None:
+        self._requests = [other for other in self._requests if other is not request]
+        on_main = threading.current_thread() is threading.main_thread()
+        if self._previous and on_main and not self._requests:
+            self.restore()
+            self._watcher.join(1)
+
+    def restore(self) -> None:
+        previous, self._previous, self._requests = self._previous, {}, []
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if previous:
+            signal.set_wakeup_fd(self._wakeup)
+            self._writer.close()
+
+    def _handle(self, number: int, frame: Any) -> None:
+        self._heard, hung, self._hung = time.monotonic(), self._hung, None
+        running = [request for request in self._requests if request.running]
+        if hung:
+            if hung in env_calls():
+                raise Hung("Stopped. The last checkpoint is whole.", number)
+        elif not running and callable(previous := self._previous[number]):
+            previous(number, frame)
+        elif not running and self._previous[number] != signal.SIG_IGN:
+            raise SystemExit(128 + number)
+        for request in () if hung else running:
+            if not request.made():
+                request.number, request.time = number, self._heard
+            elif number == signal.SIGINT and self._heard > request.time + PATIENCE:
+                signal.signal(number, signal.SIG_DFL)
+                signal.raise_signal(number)
+        if self._wakeup != -1:
+            with contextlib.suppress(OSError):
+                self._writer.send(bytes([number]))
+
+    def _watch(self, reader: socket.socket) -> None:
+        number, came, since, told = 0, 0.0, dict[EnvCall, float](), set[EnvCall]()
+        with reader:
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    if not (byte := reader.recv(1)):
+                        return
+                    if byte[0] in _SIGNALS:
+                        number, came = byte[0], time.monotonic()
+                        reader.settimeout(0.25)
+                asked = self._heard < came - 1 or any(r.made() for r in self._requests)
+                calls, now = env_calls() if asked else {}, time.monotonic()
+                since = {call: since.get(call, now) for call in calls}
+                for call in (call for call in calls if now > since[call] + PATIENCE):
+                    if call not in told:
+                        told.add(call)
+                        self._interrupt(call, calls[call], number)
+                    elif now > since[call] + 2 * PATIENCE:
+                        self._give_up(call, number)
+
+    def _interrupt(self, call: EnvCall, place: str, number: int) -> None:
+        name = next((r.env for r in reversed(self._requests) if r.running), "The env")
+        log.warning("%s does not answer, and is given up. It is in %s.", name, place)
+        self._hung, main = call, threading.main_thread().ident or 0
+        if hasattr(signal, "pthread_kill"):
+            signal.pthread_kill(main, number)
+        else:
+            signal.raise_signal(number)
+
+    def _give_up(self, call: EnvCall, number: int) -> None:
+        """No exception reaches the main thread, so nothing more can be saved."""
+        if call.thread == threading.main_thread().ident:
+            for child in multiprocessing.active_children():
+                child.kill()
+            print("Stopped. The last checkpoint is whole.", file=sys.stderr, flush=True)
+            os._exit(128 + number)
+
+
+_listener = _Listener()
+if hasattr(os, "register_at_fork"):  # A process that an env forks is to end when it is told to.
+    os.register_at_fork(after_in_child=_listener.restore)

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core import process
 from tfagents_lite.core.errors import Aborted, TrainingError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Env, Step, Variable
+from tfagents_lite.distribute.threads import EnvThread
 from tfagents_lite.engine.loop import Loop
 from tfagents_lite.engine.unroller import Unroller
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.envs.turns import Opponent
 
 ENV_VARIABLES = "local/env/"
 
@@ -23,8 +27,10 @@ ENV_VARIABLES = "local/env/"
 class Actor:
     """Until it has envs it keeps what a checkpoint held of theirs, and writes that out again."""
 
-    def __init__(self, loop: Loop) -> None:
-        self.loop, self.unroller = loop, Unroller(loop)
+    def __init__(self, loop: Loop, opponent: Opponent | None = None) -> None:
+        self.loop, self.unroller, self._opponent = loop, Unroller(loop), opponent
+        self._thread: EnvThread | None = None  # Of an asynchronous actor.
+        self._info: dict[str, float] = {}  # From envs that have since been closed.
         self.env: Env | None = None
         self._arrays: dict[str, Array] = {}
         self._variables: dict[str, Variable] = {}
@@ -40,17 +46,41 @@ class Actor:
         self._variables = {name: tf.Variable(value) for name, value in tensors.items()}
 
     def snapshot(self) -> Iterator[tuple[str, Array]]:
-        yield from (self.env.snapshot() if self.env else self._arrays).items()
+        if not (self.env and self.astray):
+            yield from (self.env.snapshot() if self.env else self._arrays).items()
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = dict(arrays)
 
+    def drain_info(self) -> dict[str, float]:
+        info, self._info = self._info, {}
+        return info | (self.env.drain_info() if self.env else {})
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
+        """Calls it on the thread that made the envs."""
+        if self._thread:
+            return self._thread.submit(function, *arguments)
+        done: Future = Future()
+        done.set_result(function(*arguments))
+        return done
+
     def connect(self, source: EnvSource, stack: contextlib.ExitStack) -> bool:
         """Makes the envs and traces the loop. Returns whether their episodes could go on."""
-        env = stack.enter_context(contextlib.closing(source.batch(self.loop.parts.num_envs)))
+        closing = contextlib.ExitStack()
+        self._thread = EnvThread() if self.loop.parts.config.actor_count > 1 else None
+        if self._thread:
+            stack.callback(self._thread.close, closing.close)
+        else:
+            stack.push(closing)
+        return self.submit(self._connect, source, closing).result()
+
+    def _connect(self, source: EnvSource, closing: contextlib.ExitStack) -> bool:
+        env = source.batch(self.loop.parts.num_envs, seed=self.loop.seed, opponent=self._opponent)
+        closing.callback(env.close)
         first = env.reset(self.loop.seed)
         if env.compiled:
-            self._run_compiled = self.loop.compile(env)
+            with process.building(self.loop.parts.config.seed):
+                self._run_compiled = self.loop.compile(env)
         else:
             _ = self.unroller.compiled
         self.env, self._instance = env, source.instance
@@ -93,7 +123,8 @@ class Actor:
     def disconnect(self) -> None:
         if self.env:
             with contextlib.suppress(TrainingError):  # A worker may have died.
-                self._arrays = {} if self.astray else self.env.snapshot()
+                self._arrays = dict(self.snapshot())
+                self._info = {} if self.astray else self.drain_info()
             self._variables, self.env = self.env.variables, None
 
     def _rejoin(self, saved: Mapping[str, Array]) -> bool:
@@ -117,7 +148,9 @@ class Actor:
         self._leave_unroller()
         borrowed = self._instance is not None and isinstance(self.env, HostEnv)
         touched = borrowed and fingerprint(self._instance) != self._as_left
-        return self._rejoin(self.env.snapshot()) if touched or self.astray else True
+        if not (touched or self.astray):
+            return True
+        return self.submit(self._rejoin, self.env.snapshot()).result()
 
     def forget_instance(self) -> None:
         """We have used it for something else."""

@@ -26,7 +26,7 @@ class Algorithm(abc.ABC):
     """Option values by kind of observation ("vector", "grid", "image", "atari"), for "continuous"
     actions, by env id, or by a name for `preset=`."""
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
-    """The action spaces that it takes."""
+    """The action spaces that it takes. It may also have "Tuple" and "Dict"."""
     needs_bounds: ClassVar[bool] = False
     """Whether a Box of actions must be bounded."""
     has_policy: ClassVar[bool] = True

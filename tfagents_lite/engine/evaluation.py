@@ -14,8 +14,10 @@ from tfagents_lite.core.errors import Aborted, TrainingError, log
 from tfagents_lite.core.imports import install_hint
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
+from tfagents_lite.engine import opponents
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.monitoring.animation import as_rgb
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.execution import Traced
 from tfagents_lite.ops.keys import derive_seed
@@ -32,6 +34,9 @@ class Evaluation:
         returns: Of each episode, in the env's units.
         lengths: In steps.
         cut: How many reached `eval_max_steps`.
+        wins: In a turn-based game, how many it ended with a higher return than every other player.
+        draws: How many with the same as the best of them.
+        losses: How many with less.
 
     Example:
         >>> result = tl.evaluate(lambda observation: 0, "CartPole-v1", episodes=5)
@@ -42,6 +47,9 @@ class Evaluation:
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
     cut: int = 0
+    wins: int = 0
+    draws: int = 0
+    losses: int = 0
 
     @property
     def mean_return(self) -> float:
@@ -66,16 +74,23 @@ class Evaluation:
     def __str__(self) -> str:
         low, high = self.interval
         spread = f" (95% interval {low:.4g} to {high:.4g})" if math.isfinite(low) else ""
+        games = f" Wins {self.wins}, draws {self.draws}, losses {self.losses}."
         return (
             f"Mean return {self.mean_return:.4g}{spread}, mean length {self.mean_length:.1f}, "
             f"over {len(self.returns)} episode{'s' * (len(self.returns) > 1)}."
-        )
+        ) + games * bool(self.wins + self.draws + self.losses)
+
+    def metrics(self) -> dict[str, float]:
+        """As a run logs them."""
+        counts = {"eval/wins": self.wins, "eval/draws": self.draws, "eval/losses": self.losses}
+        shares = {k: n / len(self.returns) for k, n in counts.items() if any(counts.values())}
+        return {"eval/return": self.mean_return, "eval/length": self.mean_length} | shares
 
 
 def batch_size(source: EnvSource, episodes: int, widest: int | None = None) -> int:
     """How many episodes a round has. Their seeds go by round, and by their place in it."""
     rounds = math.ceil(episodes / (widest or (128 if source.compiled else 32)))
-    return source.size or math.ceil(episodes / rounds)
+    return source.size or int(source.repeats) or math.ceil(episodes / rounds)
 
 
 class Evaluator:
@@ -92,10 +107,11 @@ class Evaluator:
         explore: bool = False,
         render: bool = False,
         widest: int | None = None,
+        opponent: Any = opponents.RANDOM,
     ) -> None:
         self.source, self.episodes, self._cap = source, episodes, source.time_limit or cap
         self._size = size = batch_size(source, episodes, widest)
-        self._env = source.batch(size, render)
+        self._env = source.batch(size, render, opponent=opponents.build(opponent, source.spaces))
         self.close = weakref.finalize(self, self._env.close)
         self._warned = self._cannot_render = False
         self._names = [field.name for field in source.spaces.fields]
@@ -113,6 +129,7 @@ class Evaluator:
             if state_size:
                 self._state.assign(outputs["state"])
             self._seed.assign_add([0, 1])
+            outputs["action"] = source.spaces.actions.from_outputs(outputs)
             self._shown[:] = [name for name in ("action", "probabilities") if name in outputs]
             shown = [outputs[name] for name in self._shown]
             if not self._env.compiled:
@@ -127,9 +144,13 @@ class Evaluator:
         self, seed: int, watch: Watcher | None = None, stop: Callable[[], bool] = lambda: False
     ) -> Evaluation:
         """`watch` sees the first env. Raises `Aborted` once `stop()`."""
-        rounds = range(math.ceil(self.episodes / self._size))
-        played = np.concatenate([self._round(derive_seed(seed, i), watch, stop) for i in rounds], 1)
-        returns, lengths, cut = played[:, : self.episodes]
+        starts, seats, played = range(0, self.episodes, self._size), self.source.spaces.seats, []
+        for i, start in enumerate(starts):
+            own = derive_seed(seed, i)
+            own = own // (2 * seats) * seats + start % seats if seats else own  # Seats go round.
+            with self._env.surroundings:
+                played.append(self._round(own, watch, stop))
+        returns, lengths, cut, outcomes = np.concatenate(played, 1)[:, : self.episodes]
         if not np.isfinite(returns).all():
             raise TrainingError(
                 f"{self.source.config.env} gave a NaN or infinite reward in evaluation."
@@ -141,7 +162,8 @@ class Evaluator:
                 "--eval_max_steps.",
                 self._cap,
             )
-        return Evaluation(tuple(returns.tolist()), tuple(map(int, lengths)), int(cut.sum()))
+        counts = cut.sum(), *((outcomes == outcome).sum() for outcome in (1, 0, -1))
+        return Evaluation(tuple(returns.tolist()), tuple(map(int, lengths)), *map(int, counts))
 
     def frames(self, seed: int, frames: int) -> list[Array]:
         """The start of one episode; empty if the env has nothing to show."""
@@ -191,7 +213,8 @@ class Evaluator:
             self._seen = dict(zip(self._names, seen, strict=True))
             return self._signals.numpy()
         try:
-            step = self._env.envs.step(made[0].numpy())
+            with self._env.surroundings:
+                step = self._env.envs.step(made[0].numpy())
         except TrainingError as failure:
             message = f"{self.source.config.env} failed in evaluation: {failure}"
             raise TrainingError(message) from failure.__cause__
@@ -200,8 +223,9 @@ class Evaluator:
 
     def _round(self, seed: int, watch: Watcher | None, stop: Callable[[], bool]) -> Array:
         self._start(seed)
-        returns, lengths = np.zeros((2, self._size))
-        playing = np.ones(self._size, bool)
+        # A game can end before our first turn.
+        returns, _, over, _ = np.array(self._signals, float)
+        lengths, playing, outcomes = np.zeros(self._size), over == 0, self._outcomes()
         watching = watch is not None and self._show(watch)
         for _ in range(self._cap):
             if stop():
@@ -210,10 +234,16 @@ class Evaluator:
             watching = watching and playing[0] and self._show(watch)
             returns += np.where(playing, reward, 0)
             lengths += playing
+            outcomes = np.where(playing, self._outcomes(), outcomes)
             playing &= last == 0
             if not playing.any():
                 break
-        return np.stack([returns, lengths, playing])
+        return np.stack([returns, lengths, playing, outcomes])
+
+    def _outcomes(self) -> Array:
+        if isinstance(self._env, HostEnv) and self.source.spaces.seats:
+            return self._env.envs.outcomes
+        return np.full(self._size, np.nan)
 
     def _show(self, watch: Any) -> bool:
         frame = self._frame()
@@ -233,8 +263,5 @@ class Evaluator:
         if frame is None and (field := self.source.spaces.picture):
             picture = as_picture(field, self._seen[field.name][0]).numpy()[0]
             picture = picture if picture.shape[-1] == 3 else picture[..., -1:]
-            frame = 255 * picture.clip(0) / max(picture.max(), 1e-8)
-        if frame is None:
-            return None
-        frame = np.atleast_3d(np.array(frame, np.uint8))
-        return frame if frame.shape[-1] > 2 else frame[..., :1].repeat(3, -1)
+            frame = picture.clip(0) / max(picture.max(), 1e-8)
+        return None if frame is None else as_rgb(frame)

@@ -28,6 +28,7 @@ class Job:
     config: Config
     spaces: Spaces
     keras_objects: KerasObjects
+    opponent: Any = None  # The object, if any, that the option stands for.
 
     def with_options(self, **changes: Any) -> Job:
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))

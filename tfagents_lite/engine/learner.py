@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfagents_lite.core import process
-from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, UsageError, log
+from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, log
 from tfagents_lite.core.metrics import merged
 from tfagents_lite.core.types import Array, Resumable, Variable
 from tfagents_lite.distribute.replicas import Replicas
@@ -18,10 +18,13 @@ from tfagents_lite.engine.actor import ENV_VARIABLES, Actor
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.loop import Loop
+from tfagents_lite.engine.opponents import SelfPlay
 from tfagents_lite.engine.stepper import Stepper
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import checkpoint
+
+LARGEST_RETURN = 1e18
 
 
 def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array]) -> None:
@@ -29,7 +32,7 @@ def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array])
     parts = {"inputs", "rewards", *(name.split("/")[1] for name in variables)}
     for name in sorted(weights.keys() - variables.keys()):
         if name.startswith("weights/") and name.split("/")[1] in parts:
-            raise UsageError(
+            raise checkpoint.OtherNetwork(
                 f"The saved weights are for another network: they also have {name}. Use the same "
                 "network and normalization options."
             )
@@ -66,7 +69,8 @@ class Learner:
                     _start_from(parts.store.weights, weights)
                 algorithm.build_learner()
                 seed = derive_seed(job.config.seed, replicas.worker, i)
-                self.actors.append(Actor(Loop(algorithm, parts, seed)))
+                opponent = SelfPlay(job, algorithm, parts, seed) if job.spaces.seats else None
+                self.actors.append(Actor(Loop(algorithm, parts, seed), opponent))
         self.loops = [actor.loop for actor in self.actors]
         self.stepper = Stepper(self.actors[0])
         self.refresh()
@@ -141,27 +145,27 @@ class Learner:
     @contextlib.contextmanager
     def connected(self, source: EnvSource) -> Iterator[None]:
         """In here `advance` works. The envs are made and the loop traced only the first time."""
-        self.stepper.engaged, exact = False, True
-        for actor in self.actors:
-            if actor.env:
-                exact &= actor.resume()
-            else:
-                with process.building(self._config.seed):
-                    exact &= actor.connect(source, self._closing)
-        if not exact:
-            log.warning("The envs cannot be put back where they were, so new episodes start.")
+        self.stepper.engaged = False
+        self.connect(source)
         try:
-            with concurrent.futures.ThreadPoolExecutor(len(self.actors)) as self._pool:
-                yield
+            yield
         finally:
             for actor in self.actors:
                 actor.pause()
+
+    def connect(self, source: EnvSource) -> None:
+        exact = [a.resume() if a.env else a.connect(source, self._closing) for a in self.actors]
+        if not all(exact):
+            log.warning("The envs cannot be put back where they were, so new episodes start.")
 
     def advance(self, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
         """Trains for a while. Once `stop()`, Python envs are left in the middle of their unroll."""
         self.adopt()
         try:
-            self._run(unrolls, until, stop)
+            with contextlib.ExitStack() as stack:
+                for env in (actor.env for actor in self.actors if actor.env):
+                    stack.enter_context(env.surroundings)
+                self._run(unrolls, until, stop)
         except Aborted:
             pass
         except TrainingError as failure:
@@ -173,10 +177,7 @@ class Learner:
         self.check_numbers()
 
     def _run(self, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
-        if len(self.actors) == 1:
-            self.actors[0].run(unrolls, until, stop)
-            return
-        running = [self._pool.submit(actor.run, unrolls, until, stop) for actor in self.actors]
+        running = [actor.submit(actor.run, unrolls, until, stop) for actor in self.actors]
         concurrent.futures.wait(running)
         failures = [error for future in running if (error := future.exception())]
         if failures:
@@ -191,7 +192,9 @@ class Learner:
                     f"{self._config.env} stopped the run near step {step:,}: env {env} gave a NaN "
                     "or infinite reward or observation."
                 )
-        for name, value in self.metrics().items():
+        metrics = self.metrics()
+        self._check_rewards(metrics.get("episode/return", 0))
+        for name, value in metrics.items():
             if name.startswith(("loss/", "train/")) and not math.isfinite(value):
                 self.drain_metrics()  # Or they would outlive weights that are then put right.
                 raise Diverged(
@@ -200,6 +203,17 @@ class Learner:
                     "--normalize_observations in a new run."
                 )
 
+    def _check_rewards(self, mean_return: float) -> None:
+        config = self._config
+        largest = max(abs(mean_return), *(loop.largest_return for loop in self.loops))
+        if largest * config.reward_scale > LARGEST_RETURN and not config.clip_rewards:
+            self.drain_metrics()
+            raise Diverged(
+                f"Training on {config.env} diverged by step {self.steps:,}: its rewards came to "
+                f"{largest:.0e} in one episode, and the square of that overflows float32. Pay "
+                "less in the env, or use --clip_rewards or --reward_scale."
+            )
+
     def metrics(self) -> dict[str, float]:
         """Means since the last `drain_metrics`."""
         tallies = merged(item for loop in self.loops for item in loop.parts.metrics.peek().items())
@@ -207,7 +221,7 @@ class Learner:
 
     def drain_metrics(self) -> dict[str, float]:
         means = self.metrics()
-        infos = [self.stepper.drain_info(), *(a.env.drain_info() for a in self.actors if a.env)]
+        infos = [self.stepper.drain_info(), *(actor.drain_info() for actor in self.actors)]
         for name in sorted(set().union(*infos)):
             seen = [info[name] for info in infos if name in info]
             means[f"info/{name}"] = sum(seen) / len(seen)

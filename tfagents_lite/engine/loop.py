@@ -75,6 +75,11 @@ class Loop:
     def started(self) -> bool:
         return not np.all(self._step.first & self._step.terminal)
 
+    @property
+    def largest_return(self) -> float:
+        """In size, of the running episodes."""
+        return float(np.abs(self._episode.numpy()[0]).max())
+
     def start(self, step: Step) -> None:
         _assign(self._step.observation, step.observation)
         for variable, value in zip(self._step[1:5], step[1:5], strict=True):

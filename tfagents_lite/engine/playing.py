@@ -13,9 +13,10 @@ import numpy as np
 
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.evaluation import Evaluation, Evaluator, Watcher, batch_size
-from tfagents_lite.envs.checks import as_reward
+from tfagents_lite.envs.checks import as_reward, failure
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring import animation
 from tfagents_lite.ops.keys import derive_seed
@@ -28,14 +29,21 @@ LONGEST_GIF = 2000  # Frames.
 # fmt: off
 @options
 class PlayOptions(Options):
-    episodes: int = option(100, "Episodes to play.", low=1)
+    episodes: int = option(100, "Episodes to play.", low=1, high=10**8)
     env: str = option("", "Another env with the same spaces. Default: the run's own.")
     env_kwargs: dict[str, Any] | None = option(None, "Arguments for the env, as JSON.")
     max_episode_steps: int | None = option(None, "Time limit; auto keeps the run's.", low=1)
     seed: int = option(0, "Seeds the episodes, which are not those of training.", low=0)
+    opponent: str = option("random", "In a turn-based game: random, a run, or module:function.")
+    single_instance: bool | None = option(None, "Keep only one env alive. auto: as the run did.")
     explore: bool = option(False, "Sample actions rather than act greedily.")
     gif: str = option("", "Write an animation to this file.")
     window: bool = option(False, "Show the episodes live.")
+
+    @property
+    def env_changes(self) -> dict[str, Any]:
+        """None is no change."""
+        return {k: getattr(self, k) for k in ("env_kwargs", "max_episode_steps", "single_instance")}
 # fmt: on
 
 
@@ -66,11 +74,14 @@ def play(
     source: EnvSource,
     asked: PlayOptions,
     cap: int,
+    opponent: Any = None,
 ) -> Evaluation:
+    """`opponent` is the object, if any, that the option stands for."""
     with _watching(asked, source) as watch:
         evaluator = Evaluator(
             serve, state_size, source, asked.episodes, cap, explore=asked.explore,
             render=bool(watch), widest=1 if asked.window else None,
+            opponent=opponent or asked.opponent,
         )  # fmt: skip
         with contextlib.closing(evaluator):
             return evaluator(asked.seed, watch)
@@ -86,30 +97,47 @@ class FunctionPlayer:
     def __init__(
         self, function: Callable[..., Any], source: EnvSource, cap: int, render: bool = False
     ):
-        if source.spaces.players:
-            raise UsageError("A function plays alone, and this env is a game for several players.")
+        if source.spaces.players or source.spaces.seats:
+            raise UsageError(
+                "A function plays alone, and this env is a game for several players. In a "
+                "turn-based one it can be a run's opponent=."
+            )
         self._function, self._source, self._cap = function, source, source.time_limit or cap
         self._extras = {"reward", "info"} & inspect.signature(function).parameters.keys()
-        self.env = source.single(render)
+        self._surroundings = source.surroundings()
+        with self._surroundings:
+            self.env = source.single(render)
+
+    def _call(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        try:
+            with self._surroundings:
+                if "seed" in keywords:
+                    seed_globally(keywords["seed"])
+                return method(*arguments, **keywords)
+        except SystemExit as error:
+            raise TrainingError(f"{self._source.config.env} failed with {failure(error)}") from None
+
+    def frame(self) -> Array | None:
+        frame = self._call(self.env.render) if self.env.render_mode == "rgb_array" else None
+        return None if frame is None else animation.as_rgb(frame)
 
     def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
         """As `Evaluator.transcript`, from the seed of the env's reset."""
 
-        def seen() -> dict[str, Array]:
-            return {
-                f.name: np.array(f.read(observation, info), f.dtype)
-                for f in self._source.spaces.fields
-            }
+        def seen(last: bool = False) -> dict[str, Array]:
+            standard = spaces.standard_info(info, last)
+            return {f.name: np.array(f.read(observation, standard), f.dtype) for f in spaces.fields}
 
-        (observation, info), reward = self.env.reset(seed=seed), 0.0
+        spaces = self._source.spaces
+        (observation, info), reward = self._call(self.env.reset, seed=seed), 0.0
         getattr(self._function, "reset", lambda: None)()
         for age in range(1, self._cap + 1):
             row, known = seen(), {"reward": reward, "info": info}
             action = self._checked(
                 self._function(observation, **{k: known[k] for k in self._extras})
             )
-            row["action"] = np.array(action, self.env.action_space.dtype)
-            observation, paid, terminated, truncated, info = self.env.step(action)
+            row["action"] = spaces.actions.flat(action)
+            observation, paid, terminated, truncated, info = self._call(self.env.step, action)
             if not math.isfinite(reward := as_reward(paid)):
                 raise TrainingError(f"{self._source.config.env} gave a NaN or infinite reward.")
             self.cut = age == self._cap and not (terminated or truncated)
@@ -117,19 +145,19 @@ class FunctionPlayer:
             yield row | {"truncated": bool(truncated or self.cut) and not terminated}
             if terminated or truncated:
                 break
-        yield row | seen() | {"reward": np.float32("nan"), "truncated": False}
+        yield row | seen(last=True) | {"reward": np.float32("nan"), "truncated": False}
 
     def _checked(self, given: Any) -> Any:
         space, actions = self.env.action_space, self._source.spaces.actions
-        with contextlib.suppress(TypeError, ValueError):
-            action = np.array(given, space.dtype).reshape(actions.shape)
-            whole = action.dtype.kind == "f" or (action.ravel() == np.ravel(given)).all()
-            if whole and space.contains(action):
-                return action.item() if actions.kind == "Discrete" else action
+        with contextlib.suppress(TypeError, ValueError, LookupError):
+            flat = actions.flat(given)
+            whole = flat.dtype.kind == "f" or (flat.ravel() == np.ravel(given)).all()
+            if whole and space.contains(action := actions.for_env(flat)):
+                return action
         raise UsageError(f"The function gave {given!r:.80}, which is not in {space}.")
 
     def close(self) -> None:
-        self.env.close()
+        self._call(self.env.close)
 
 
 def play_function(
@@ -145,11 +173,7 @@ def play_function(
                 rewards = []
                 for row in player.transcript(seed):
                     rewards.append(float(row["reward"]))
-                    if (
-                        watch
-                        and player.env.render_mode == "rgb_array"
-                        and not watch(player.env.render())
-                    ):
+                    if watch and (frame := player.frame()) is not None and not watch(frame):
                         watch = None
                 returns.append(sum(rewards[:-1]))
                 lengths.append(len(rewards) - 1)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfagents_lite.core.errors import log
+from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Unroll
 from tfagents_lite.datasets import episodes
@@ -32,7 +32,13 @@ def _blank_extras(replay: ReplayBuffer, rows: int) -> dict[str, Array]:
 
 def prefill(learner: Learner, path: str) -> None:
     spaces = learner.parts.spaces
-    logged = episodes.read(Path(path), spaces)
+    config = learner.parts.config
+    try:
+        logged = episodes.read(Path(path), spaces)
+    except episodes.Misfit as error:
+        default = config.env == type(config).env
+        hint = ", which is the default: name yours with --env" * default
+        raise UsageError(f"{error} It was read for {config.env}{hint}.") from None
     actions = spaces.actions.from_env(tf.constant(logged.steps.action)).numpy()
     stream, kept = logged.steps._replace(action=actions), 0
     for loop in learner.loops:

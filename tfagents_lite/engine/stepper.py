@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.core.errors import TrainingError, UsageError, log
-from tfagents_lite.core.spaces import MASK
+from tfagents_lite.core.masks import MASK, in_info
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.engine.actor import Actor
-from tfagents_lite.envs.checks import FieldCheck, as_reward
+from tfagents_lite.envs.checks import StepCheck, as_reward
 from tfagents_lite.envs.infos import InfoTally
 
 
@@ -20,25 +20,29 @@ class Stepper:
 
     def __init__(self, actor: Actor) -> None:
         self._actor, self._unroller, self._spaces = actor, actor.unroller, actor.loop.parts.spaces
-        self._checks = [FieldCheck(field, None, 1) for field in self._spaces.fields]
-        self._masked = any(field.kind == "mask" for field in self._spaces.fields)
+        self._check = StepCheck(self._spaces, None, 1)
         self._info, self._warned = InfoTally(), False
         self._observed: Step | None = None  # In an episode that goes on.
         self.engaged = False  # Whether it has acted since the agent's own envs last did.
 
+    def _mask_key(self, info: Mapping[str, Any]) -> Any:
+        return in_info(info, self._spaces.actions, self._actor.loop.parts.config.broadly)[0]
+
     def _read(self, observation: Any, info: Any, last: bool) -> dict[str, Array]:
-        if info and MASK in info and not self._masked:
+        seen, info = {}, info or {}
+        if info and not self._spaces.masks and (key := self._mask_key(info)):
             raise UsageError(
-                "info has an action_mask, and this agent was made without one. Put it in the "
+                f"info has an {key}, and this agent was made without one. Put it in the "
                 "observation: observation_space=Dict(state=..., action_mask=MultiBinary(n))."
             )
-        seen = {}
         try:
-            for check in self._checks:
+            info = self._spaces.standard_info(info, last)
+            for check in self._check.fields:
                 field = check.field
-                value = np.array(check.fit(field.read(observation, info or {})), field.dtype)[None]
-                check.check(value, np.array([last]), lambda _: "the simulator")
-                seen[field.name] = value
+                seen[field.name] = np.array(check.fit(field.read(observation, info)), field.dtype)[
+                    None
+                ]
+            self._check(Step(seen, (), (), np.array([last]), ()), lambda _: "the simulator")
         except (ValueError, TrainingError) as error:
             raise UsageError(f"The observation cannot be used: {error}") from None
         return seen
@@ -57,7 +61,7 @@ class Stepper:
                 "act() must be followed by observe(). To drop an episode, call reset()."
             )
         known = self._observed.observation if self._observed else {}
-        if MASK in known and MASK not in (info or {}):  # `observe` was given it.
+        if MASK in known and not self._mask_key(info or {}):  # `observe` was given it.
             info = {MASK: known[MASK][0]}
         seen = self._read(observation, info, False)
         if any(x.tobytes() != seen[name].tobytes() for name, x in known.items()):
@@ -72,7 +76,7 @@ class Stepper:
             self._unroller.decide()
             self._arrive(_step(seen, first=True))
         action, self._fresh = self._unroller.decide()[0], False
-        return action.item() if self._spaces.actions.kind == "Discrete" else action
+        return self._spaces.actions.for_env(action)
 
     def observe(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: Any

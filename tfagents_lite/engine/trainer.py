@@ -16,10 +16,11 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Progress
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.distribute.signals import Interrupted, StopRequest
+from tfagents_lite.distribute.signals import Hung, Interrupted, StopRequest
 from tfagents_lite.distribute.strategies import anyone, chiefs_number
+from tfagents_lite.engine import opponents
 from tfagents_lite.engine.algorithm import Algorithm
-from tfagents_lite.engine.evaluation import Evaluator
+from tfagents_lite.engine.evaluation import Evaluation, Evaluator
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.engine.pace import Pace
@@ -29,6 +30,7 @@ from tfagents_lite.engine.saver import Saver
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.networks import parameter_count
 from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.signatures import ServingPolicy
 
@@ -45,6 +47,19 @@ def prepare(job: Job) -> tuple[Job, Replicas]:
     config = dataclasses.replace(job.config, threads=threads)
     replicas = strategies.make_replicas(config)
     return dataclasses.replace(job, config=strategies.agreed(config, replicas)), replicas
+
+
+def _learner(job: Job, replicas: Replicas, weights: Any, instance: Algorithm | None) -> Learner:
+    try:
+        return Learner(job, replicas, weights, instance)
+    except checkpoint.OtherNetwork as error:
+        origin = job.config.init_from
+        if origin and (agent := RunFolder(origin).read_config()["agent"]) != job.agent:
+            raise UsageError(
+                f"--init_from={origin} is a run of {agent}, whose networks are not those of "
+                f"{job.agent}. Start from a run of {job.agent}."
+            ) from error
+        raise
 
 
 class Trainer:
@@ -68,7 +83,7 @@ class Trainer:
         origin: RunFolder | None = None,
     ) -> None:
         self.job, self._replicas, self._stop = job, replicas, StopRequest()
-        self.learner = learner = Learner(job, replicas, weights, instance)
+        self.learner = learner = _learner(job, replicas, weights, instance)
         if learner.parts.torsos and replicas.chief:
             actions = job.spaces.actions
             learner.parts.torsos.announce(0 if job.spaces.players else parameter_count(actions))
@@ -135,6 +150,7 @@ class Trainer:
     ) -> Iterator[Generator[Progress, None, None]]:
         """Gives a generator that trains up to step `until`. On leaving, the run is finished."""
         self._stop, self._since, self.wrappers = stop, time.monotonic(), source.wrappers
+        self._source = source
         self._eval_source = eval_source if self.job.config.eval_episodes else None
         with self._claimed(), self.learner.connected(source):
             try:
@@ -142,6 +158,11 @@ class Trainer:
                 with contextlib.closing(self._run(until)) as reports:
                     yield reports
                 self._finish()
+            except Hung:
+                if self._replicas.workers > 1:  # The others are not at a step that could be saved.
+                    raise
+                with contextlib.closing(self):
+                    self._interrupt()
             finally:
                 self._seconds, self._since = self._elapsed(), time.monotonic()
         anyone(self._replicas, False)  # A worker that left before the export would count as lost.
@@ -271,19 +292,33 @@ class Trainer:
         served = ServingPolicy(self.learner.algorithm)
         self._evaluator = Evaluator(
             served, served.state_size, source, config.eval_episodes, config.eval_max_steps,
-            render=bool(self.recorder),
+            render=bool(self.recorder), opponent=self.job.opponent or config.opponent,
         )  # fmt: skip
         return self._evaluator
+
+    @contextlib.contextmanager
+    def _only_env(self) -> Iterator[None]:
+        """Under `single_instance`, evaluation's env takes the place of training's for a while."""
+        if not self.job.config.single_instance:
+            yield
+            return
+        self.learner.close()
+        yield
+        self._close_evaluator()
+        self.learner.connect(self._source)
 
     def _evaluate(self) -> dict[str, float]:
         """Evaluates on the chief, and keeps the weights if none have done better."""
         source, steps, row = self._replicas.chief and self._eval_source, self.learner.steps, {}
         if source:
-            with contextlib.suppress(Aborted):
-                seed = derive_seed(self.job.config.seed, steps)
+            config = self.job.config
+            with self._only_env(), contextlib.suppress(Aborted):
+                seed = derive_seed(config.seed, steps)
                 result = self._current_evaluator(source)(seed, stop=self._stop.made)
-                row = {"eval/return": result.mean_return, "eval/length": result.mean_length}
-            if row and (self._best is None or result.mean_return >= self._best):
+                row = result.metrics()
+            # Nearly every policy beats random moves, so there a lower score is only bad luck.
+            saturates = self.job.spaces.seats and config.opponent == opponents.RANDOM
+            if row and (self._best is None or result.mean_return >= self._best or saturates):
                 if self.recorder:
                     self.recorder.saver.save_best(result.mean_return)
                 self._best_step, self._best = steps, result.mean_return
@@ -294,7 +329,8 @@ class Trainer:
 
     def logged_names(self) -> list[str]:
         """All that `running` may log, apart from what the env gives in `info`."""
-        evaluated = ["eval/return", "eval/length"] if self._eval_source else []
+        example = Evaluation((0,), (0,), wins=self.job.spaces.seats)
+        evaluated = list(example.metrics()) if self._eval_source else []
         timed = ["updates", "seconds", "speed/steps_per_second"]
         usual = ["episode/return", "episode/length", "loss/total"]  # Eagerly, no more are known.
         traced = self.learner.parts.metrics.names()
@@ -376,7 +412,13 @@ class Trainer:
 
     def close(self) -> None:
         """Closes envs and files. All else stays, and they are opened again if need be."""
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.learner.close)
+            if self.recorder:
+                stack.callback(self.recorder.close)
+            self._close_evaluator()
+
+    def _close_evaluator(self) -> None:
         evaluator, self._evaluator = self._evaluator, None
-        for part in (evaluator, self.recorder, self.learner):
-            if part:
-                part.close()
+        if evaluator:
+            evaluator.close()

@@ -13,6 +13,7 @@ from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.spaces import Spaces, describe
 from tfagents_lite.core.types import Array, Step
+from tfagents_lite.envs.emulators import Emulators
 from tfagents_lite.ops.keys import derive_seed
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
@@ -27,13 +28,24 @@ _ARGUMENTS = (
     "maxpool",
     "noop_max",
     "use_fire_reset",
+    "mode",
+    "difficulty",
 )
+
+
+def shows_frames(target: Any, config: EnvConfig) -> bool:
+    """Whether it is an Atari id, unless its RAM is asked for, which makes it an ordinary env."""
+    if getattr(target, "entry_point", "") != ENTRY_POINT:
+        return False
+    return (target.kwargs | config.env_kwargs).get("obs_type") != "ram"
 
 
 def _arguments(spec: Any, config: EnvConfig) -> dict[str, Any]:
     # An id's own frame skip and kind of observation give way to ours.
     given = {k: v for k, v in spec.kwargs.items() if k not in ("frameskip", "obs_type")}
     given = {"frameskip": FRAME_SKIP, _FRAMES: 108_000} | given | config.env_kwargs
+    if "obs_type" in given:
+        raise UsageError('--env_kwargs: obs_type may be "ram". For pictures, use --atari_frames.')
     if unknown := set(given) - {"game", *_ARGUMENTS}:
         raise UsageError(
             f"--env_kwargs: Atari takes {', '.join(_ARGUMENTS)}, but not {unknown.pop()}."
@@ -59,10 +71,13 @@ class Atari:
         arguments = _arguments(spec, config)
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         grey = config.atari_frames != "rgb"
-        self._ale = ale_py.AtariVectorEnv(num_envs=size, grayscale=grey, **arguments)
+        varied = any(arguments.get(name) is not None for name in ("mode", "difficulty"))
+        arguments = {name: value for name, value in arguments.items() if value is not None}
+        emulators: Any = Emulators if varied else ale_py.AtariVectorEnv
+        self._ale = emulators(num_envs=size, grayscale=grey, **arguments)
         # The vector env cannot render, so a twin of the first env plays along at full size.
         full = {"grayscale": False, "img_height": 210, "img_width": 160}
-        self._twin = ale_py.AtariVectorEnv(num_envs=1, **full, **arguments) if render else None
+        self._twin = emulators(num_envs=1, **full, **arguments) if render else None
         self._config, self._size = config, size
         self.observation_space = gym.spaces.Box(0, 255, SHAPES[config.atari_frames], np.uint8)
         self.action_space = self._ale.single_action_space

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core import masks
 from tfagents_lite.core.errors import TrainingError, UsageError, log
-from tfagents_lite.core.spaces import Field
-from tfagents_lite.core.types import Array
+from tfagents_lite.core.spaces import Field, Spaces, leaves
+from tfagents_lite.core.types import Array, Step
+from tfagents_lite.envs.infos import MOST_INFO
 
 NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
+ENV_FAILURES = (Exception, SystemExit)  # Or an env's `sys.exit()` would look like a finished run.
+
+
+def failure(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"a call of sys.exit({error.code!r})"
+    return f"{type(error).__name__}: {error}"
+
+
+def cause(error: BaseException) -> BaseException | None:
+    """The exception, if its traceback is worth showing."""
+    return None if isinstance(error, SystemExit) else error
 
 
 def first_info(env: Any, name: str) -> dict[Any, Any]:
@@ -20,10 +34,12 @@ def first_info(env: Any, name: str) -> dict[Any, Any]:
     old = f"{name} follows the old Gym API"
     try:
         start = env.reset(seed=0)
-    except Exception as error:
+    except ENV_FAILURES as error:
         if isinstance(error, TypeError) and "unexpected keyword" in str(error):
             raise UsageError(f"{old}: {error}. {NEW_API}") from None
-        raise TrainingError(f"{name} failed in its first reset: {error}") from error
+        raise TrainingError(f"{name} failed in its first reset with {failure(error)}") from cause(
+            error
+        )
     if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
         raise UsageError(f"{old}: reset() must return (observation, info). {NEW_API}")
     return start[1]
@@ -53,7 +69,7 @@ class FieldCheck:
 
     def __init__(self, field: Field, space: gym.Space | None, size: int) -> None:
         self.field, self.shape = field, field.shape
-        self.whole = not field.path and field.kind != "mask"  # The observation has no other part.
+        self.whole = not field.path and not field.in_info  # The observation has no other part.
         self.dtype = np.dtype(getattr(space, "dtype", field.dtype))  # Needs no conversion.
         self._bounds = _bounds(field, space, size)
 
@@ -70,12 +86,8 @@ class FieldCheck:
                 raise ValueError(f"{field.name} holds {lost[0]}; its space says {self.dtype}")
         return given
 
-    def check(self, batch: Array, last: Array, where: Callable[[int], str]) -> None:
+    def check(self, batch: Array, where: Callable[[int], str]) -> None:
         field = self.field
-        if field.kind == "mask" and not (able := (batch > 0).any(-1) | last).all():
-            raise TrainingError(
-                f"{where(able.argmin())} allows no action, yet its episode goes on."
-            )
         if not self._bounds:
             return
         inside = (self._bounds[0] <= batch) & (batch <= self._bounds[1])
@@ -94,9 +106,55 @@ class FieldCheck:
         self._bounds = _bounds(field, None, len(batch))
 
 
+class StepCheck:
+    """Checks a batch of `size` steps.
+
+    Args:
+        declared: The observation space, for its bounds.
+        broadly: Whether a mask is known by any of its usual names.
+    """
+
+    def __init__(
+        self, spaces: Spaces, declared: gym.Space | None, size: int, broadly: bool = True
+    ) -> None:
+        own = dict(leaves(declared)) if declared is not None else {}
+        self.fields = [
+            FieldCheck(f, None if f.in_info else own.get(f.path), size) for f in spaces.fields
+        ]
+        self._spaces, self._broadly, self._seen_keys = spaces, broadly, set[Any]()
+        self._masked = bool(spaces.masks)
+
+    def __call__(self, step: Step, where: Callable[[int], str]) -> None:
+        for check in self.fields:
+            check.check(step.observation[check.field.name], where)
+        if not self._masked:
+            return
+        sizes = self._spaces.actions.sizes
+        able = masks.by_choice(self._spaces.allowed(step.observation), sizes) | step.last[:, None]
+        if not able.all():
+            env, choice = np.argwhere(~able)[0]
+            which = f" in choice {choice}" * (len(sizes) > 1)
+            raise TrainingError(f"{where(env)} allows no action{which}, yet its episode goes on.")
+
+    def refuse_late_mask(self, info: Mapping[Any, Any]) -> None:
+        """One that no reset gave is not among the policy's inputs, and so could not be obeyed."""
+        if self._masked or self._seen_keys.issuperset(info):
+            return
+        key, _ = masks.in_info(info, self._spaces.actions, self._broadly)
+        if key is not None:
+            raise UsageError(
+                f"The env gives an action mask, {key}, that its first reset() did not. Give it "
+                f"from reset() too, with ones if all is allowed. {masks.WAY_OUT}"
+            )
+        if len(self._seen_keys) < MOST_INFO:
+            self._seen_keys.update(key for key, value in info.items() if value is not None)
+
+
 def as_reward(reward: Any) -> float:
     if isinstance(reward, int | np.number):
         return float(reward)
     if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
-        raise ValueError(f"the reward is {reward!r:.60}, and must be one number")
+        raise ValueError(
+            f"the reward is {reward!r:.60}, and must be one number; combine several with --wrappers"
+        )
     return float(np.asarray(reward).item())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.lazy import silenced, tf
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Key, Packed, Step, Tensor
@@ -87,7 +89,7 @@ class CompiledEnv(gym.Env, abc.ABC):
         return _single(self.observe(self._state)), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        action = np.asarray(action, self.action_space.dtype)[None]
+        action = self._actions.for_env(self._actions.flat(action)[None])
         self._state, *shown = self._advance(self._state, action, self._draw_seed())
         observation, reward, terminated = _single(shown)
         return observation, float(reward), bool(terminated), False, {}
@@ -97,6 +99,10 @@ class CompiledEnv(gym.Env, abc.ABC):
 
     def _draw_seed(self) -> Array:
         return np.asarray(self.np_random.integers(2**62))
+
+    @functools.cached_property
+    def _actions(self) -> Actions:
+        return Actions.of(self.action_space)
 
     @functools.cached_property
     def _advance(self) -> Any:
@@ -115,6 +121,7 @@ class CompiledBatch:
     """Runs a batch of one `CompiledEnv` in variables, with resets and a time limit."""
 
     compiled = True
+    surroundings: Any = contextlib.nullcontext()
 
     def __init__(self, env: Any, spaces: Spaces, size: int, time_limit: int | None) -> None:
         self.close, env = env.close, env.unwrapped
@@ -138,6 +145,8 @@ class CompiledBatch:
         self._key.assign(key)
         random = Random(keys.fold_in(key, 1))
         before = tree_map(tf.convert_to_tensor, self._state)
+        actions = self._spaces.actions
+        action = actions.for_env(action) if actions.parts else action
         moved, reward, terminated = self._env.transition(before, action, random)
         age = self._age + 1
         first = age == 0

@@ -10,37 +10,48 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.spaces import MASK, Actions, Field, Player, Spaces, describe, leaves, texts
+from tfagents_lite.core.masks import MASK
+from tfagents_lite.core.spaces import Field, Player, Spaces, describe, leaves, texts
 from tfagents_lite.envs import wrappers
-from tfagents_lite.envs.checks import first_info
+from tfagents_lite.envs.checks import StepCheck, first_info
 
 SIGNALS = "signals"  # A player's own reward, first, last and terminal.
 
 
+def _is(env: Any, kind: str) -> bool:
+    return isinstance(env, getattr(sys.modules.get("pettingzoo"), kind, ()))
+
+
+def takes_turns(env: Any) -> bool:
+    return _is(env, "AECEnv")
+
+
 def is_game(env: Any) -> bool:
-    pettingzoo: Any = sys.modules.get("pettingzoo")
-    if pettingzoo and isinstance(env, pettingzoo.AECEnv):
-        raise UsageError("This PettingZoo env takes turns. Name its parallel_env function instead.")
-    return bool(pettingzoo) and isinstance(env, pettingzoo.ParallelEnv)
+    return _is(env, "ParallelEnv") or takes_turns(env)
+
+
+def players_of(game: Any) -> list[Any]:
+    """`possible_agents` is optional, and without it they are those who start a game."""
+    if not hasattr(game, "possible_agents"):
+        game.reset(seed=0)
+    return list(getattr(game, "possible_agents", None) or game.agents)
 
 
 def borrowed(game: Any) -> Any:
     """A user's instance, which is not ours to close."""
-    from pettingzoo.utils import BaseParallelWrapper
+    from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 
-    class Borrowed(BaseParallelWrapper):
-        def close(self) -> None:
-            pass
-
-    return Borrowed(game)
+    base: Any = BaseWrapper if takes_turns(game) else BaseParallelWrapper
+    return type("Borrowed", (base,), {"close": lambda _: None})(game)
 
 
-def shrunk(game: Any) -> Any:
+def shrunk(game: Any, broadly: bool) -> Any:
     """The game with its large images at 84x84."""
     from pettingzoo.utils import BaseParallelWrapper
 
-    shrink = {p: wrappers.Shrinker(game.observation_space(p)) for p in game.possible_agents}
+    shrink = {p: wrappers.Shrinker(game.observation_space(p), broadly) for p in players_of(game)}
 
     class Resize(BaseParallelWrapper):
         def observation_space(self, agent: Any) -> gym.Space:
@@ -65,8 +76,8 @@ class ParallelEnvAdapter(gym.Env):
     A player who is out of the game stays on its last step, which no loss uses.
     """
 
-    def __init__(self, game: Any) -> None:
-        self.game, self._names = game, list(game.possible_agents)
+    def __init__(self, game: Any, broadly: bool) -> None:
+        self.game, self._names = game, players_of(game)
         self.metadata = {"render_modes": [], **getattr(game, "metadata", {})}
         self.render_mode = getattr(game, "render_mode", None)
         self.wrappers = ["Resize"] * (type(game).__name__ == "Resize")
@@ -80,10 +91,14 @@ class ParallelEnvAdapter(gym.Env):
             )
         self._players = tuple(
             Player(
-                folder, describe(game.observation_space(p), game.action_space(p), infos.get(p, {}))
+                folder,
+                describe(
+                    game.observation_space(p), game.action_space(p), infos.get(p, {}), broadly
+                ),
             )
             for folder, p in zip(folders, self._names, strict=True)
         )
+        self._checks = [StepCheck(player.spaces, None, 1, broadly) for player in self._players]
         fields, boxes = [], {}
         for i, (name, player) in enumerate(zip(self._names, self._players, strict=True)):
             declared = dict(leaves(game.observation_space(name)))
@@ -114,14 +129,9 @@ class ParallelEnvAdapter(gym.Env):
         moves, at = {}, 0
         for name, player in zip(self._names, self._players, strict=True):
             actions = player.spaces.actions
-            move, at = action[at : at + actions.width].astype(actions.dtype), at + actions.width
-            if actions.kind == "Box":  # It came as float32, which may lie just outside.
-                space = self.game.action_space(name)
-                move = move.clip(space.low.ravel(), space.high.ravel())
+            move, at = action[at : at + actions.width], at + actions.width
             if name in self._playing:
-                moves[name] = (
-                    move.item() if actions.kind == "Discrete" else move.reshape(actions.shape)
-                )
+                moves[name] = actions.nested(actions.by_entry(move))
         observations, rewards, terminated, truncated, infos = self.game.step(moves)
         seen = self._observe(observations, rewards, terminated, truncated, infos)
         paid = {
@@ -135,9 +145,14 @@ class ParallelEnvAdapter(gym.Env):
     ) -> Any:
         before = self._playing
         self._playing = {p for p in self.game.agents if not (terminated.get(p) or truncated.get(p))}
+        if strangers := self._playing.difference(self._names):
+            raise UsageError(f"{strangers.pop()} has joined. List every player in possible_agents.")
         for i, (name, player) in enumerate(zip(self._names, self._players, strict=True)):
+            info = infos.get(name) or {}
+            self._checks[i].refuse_late_mask(info)
             for field in player.spaces.fields if name in observations else ():
-                value = field.read(observations[name], infos.get(name, {}))
+                standard = player.spaces.standard_info(info, name not in self._playing)
+                value = field.read(observations[name], standard)
                 self._seen[entry(i, field.name)] = np.array(value)
             was, now = name in before, name in self._playing
             terminal = was and not now and (terminated.get(name) or not truncated.get(name))

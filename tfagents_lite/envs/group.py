@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -9,10 +10,12 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core.errors import TrainingError, UsageError
+from tfagents_lite.core.hangs import calls_env
 from tfagents_lite.core.lazy import silenced
-from tfagents_lite.core.spaces import MASK, Spaces, leaves
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.envs.checks import FieldCheck, as_reward
+from tfagents_lite.envs.checks import ENV_FAILURES, StepCheck, as_reward, cause, failure
 from tfagents_lite.envs.infos import InfoTally
 from tfagents_lite.ops.keys import derive_seed
 
@@ -31,19 +34,24 @@ class _Episode:
 
 
 class EnvGroup:
-    """Gymnasium envs that reset on the step after their last, each episode with its own seed."""
+    """Gymnasium envs that reset on the step after their last, each episode with its own seed.
 
-    def __init__(self, make: Callable[[int], gym.Env], spaces: Spaces, indices: range) -> None:
-        self._spaces, self._indices = spaces, indices
-        self._envs = [make(index) for index in indices]
+    That also seeds the global generators, so use it inside `Surroundings`.
+    """
+
+    def __init__(
+        self, make: Callable[[int], gym.Env], spaces: Spaces, indices: range, broadly: bool = True
+    ) -> None:
+        self._spaces, self._indices, self._envs = spaces, indices, list[gym.Env]()
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.close)
+            self._envs.extend(map(make, indices))
+            stack.pop_all()
         self._episodes = [_Episode(-1) for _ in indices]
         self._seed = 0
         self._discrete = spaces.actions.kind == "Discrete"
-        declared = dict(leaves(self._envs[0].observation_space))
-        self._checks = [
-            FieldCheck(f, None if f.name == MASK else declared[f.path], len(indices))
-            for f in spaces.fields
-        ]
+        self._check = StepCheck(spaces, self._envs[0].observation_space, len(indices), broadly)
+        self._mask_in_info = any(field.in_info for field in spaces.masks)
         self._batches = [
             (f.name, (len(indices), *f.shape), np.dtype(f.dtype)) for f in spaces.fields
         ]
@@ -60,11 +68,18 @@ class EnvGroup:
         for episode in self._episodes:
             episode.over = True
 
-    def step(self, actions: Array) -> Step:
+    def step(self, actions: Array, among: Array | None = None) -> Step:
+        """`among` says which envs move, if not all. The others' rows then mean nothing."""
         step = self._blank()
-        self._advance(enumerate(actions.tolist() if self._discrete else actions.copy()), step)
-        for check in self._checks:
-            check.check(step.observation[check.field.name], step.last, self._where)
+        moves: Any = enumerate(actions.tolist() if self._discrete else actions.copy())
+        self._advance(moves if among is None else (m for m in moves if among[m[0]]), step)
+        if among is None:
+            self._check(step, self._where)
+        elif among.any():
+            rows = np.where(among, np.arange(len(among)), among.argmax())
+            moved = {name: x[rows] for name, x in step.observation.items()}
+            checked = step._replace(observation=moved, last=step.last[rows])
+            self._check(checked, lambda i: self._where(rows[i]))
         return step
 
     def _blank(self) -> Step:
@@ -72,24 +87,30 @@ class EnvGroup:
         seen = {name: zeros(shape, dtype) for name, shape, dtype in self._batches}
         return Step(seen, zeros(size, "f"), zeros(size, bool), zeros(size, bool), zeros(size, bool))
 
+    def _restart(self, i: int) -> Any:
+        number, index = self._episodes[i].number + 1, self._indices[i]
+        self._episodes[i] = _Episode(number)
+        seed_globally(seed := derive_seed(self._seed, index, number))
+        seat = {"options": {"seat": self._seed + index + number}} if self._spaces.seats else {}
+        return self._envs[i].reset(seed=seed, **seat)
+
+    @calls_env
     def _advance(self, moves: Iterable[tuple[int, Any]], step: Step) -> None:
         """Fills in `step`. With a quick env this is half of a run's time, so it calls little."""
-        slots = [(check, step.observation[check.field.name]) for check in self._checks]
-        rewards, discrete = step.reward, self._discrete
+        slots = [(check, step.observation[check.field.name]) for check in self._check.fields]
+        rewards, discrete, for_env = step.reward, self._discrete, self._spaces.actions.for_env
         try:
             for i, action in moves:
                 episode = self._episodes[i]
                 if episode.over:
-                    self._episodes[i] = _Episode(episode.number + 1)
-                    seed = derive_seed(self._seed, self._indices[i], episode.number + 1)
-                    observation, info = self._envs[i].reset(seed=seed)
+                    observation, info = self._restart(i)
                     step.first[i] = True
                 else:
                     episode.length += 1
                     if episode.length <= LONGEST_REPLAYED_EPISODE:
                         episode.actions.append(action)
                     # The env gets its own copy, which it may change.
-                    result = self._envs[i].step(action if discrete else np.array(action))
+                    result = self._envs[i].step(action if discrete else for_env(np.array(action)))
                     observation, reward, terminated, truncated, info = result
                     reward = reward if type(reward) is float else as_reward(reward)
                     if not -_LARGEST < reward < _LARGEST:
@@ -97,23 +118,26 @@ class EnvGroup:
                     rewards[i] = reward
                     if terminated or truncated:
                         step.terminal[i], step.last[i], episode.over = bool(terminated), True, True
+                if self._mask_in_info:
+                    info = self._spaces.standard_info(info, step.last[i])
                 for check, batch in slots:
                     value = observation if check.whole else check.field.read(observation, info)
                     plain = type(value) is np.ndarray and value.dtype is check.dtype
                     batch[i] = value if plain and value.shape == check.shape else check.fit(value)
                 if info:
+                    self._check.refuse_late_mask(info)
                     self._info.add(info)
         except TrainingError:
             raise
-        except Exception as error:
+        except UsageError as error:
+            raise TrainingError(f"{self._where(i)} cannot be used: {error}") from None
+        except ENV_FAILURES as error:
             if "expected 5, got 4" in str(error):
                 raise UsageError(
                     "The env follows the old Gym API: step() returns four values. Return "
                     "(observation, reward, terminated, truncated, info)."
                 ) from None
-            raise TrainingError(
-                f"{self._where(i)} failed with {type(error).__name__}: {error}"
-            ) from error
+            raise TrainingError(f"{self._where(i)} failed with {failure(error)}") from cause(error)
 
     def _where(self, i: int) -> str:
         episode = self._episodes[i]
@@ -148,6 +172,7 @@ class EnvGroup:
         self._info.drain()
         return step if allowed else None
 
+    @calls_env
     def render(self) -> Array | None:
         env = self._envs[0]
         able = env.render_mode == "rgb_array" and "rgb_array" in env.metadata.get(
@@ -156,6 +181,7 @@ class EnvGroup:
         with silenced():  # SDL complains when there is no display.
             return env.render() if able else None
 
+    @calls_env
     def close(self) -> None:
         for env in self._envs:
             env.close()

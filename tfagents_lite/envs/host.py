@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.surroundings import Surroundings
 from tfagents_lite.core.types import Array, Packed, Step, Tensor, Variable
 from tfagents_lite.ops.control import tree_map
 
@@ -17,20 +18,27 @@ def _tensors(step: Step) -> Step:
 
 
 class HostEnv:
-    """An `EnvGroup`, or anything with its methods, as an `Env`. It works only eagerly, and a loop
-    steps `envs` itself, with arrays. TensorFlow may alias those, so none is written to twice."""
+    """An `EnvGroup`, or anything with its methods, as an `Env`. It works only eagerly.
+
+    A loop enters `surroundings` and steps `envs` itself, with arrays. TensorFlow may alias those,
+    so none is written to twice.
+    """
 
     compiled = False
 
-    def __init__(self, envs: Any) -> None:
-        self.envs = envs
+    def __init__(self, make: Callable[[], Any], surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
         self.variables: dict[str, Variable] = {}
+        with surroundings:
+            self.envs = make()
 
     def reset(self, seed: int) -> Step:
-        return _tensors(self.envs.reset(seed))
+        with self.surroundings:
+            return _tensors(self.envs.reset(seed))
 
     def step(self, action: Tensor) -> Step:
-        return _tensors(self.envs.step(np.asarray(action)))
+        with self.surroundings:
+            return _tensors(self.envs.step(np.asarray(action)))
 
     def packed_step(self, action: Tensor) -> Packed:
         return self.step(action).packed()
@@ -42,7 +50,8 @@ class HostEnv:
         self.envs.abandon()
 
     def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
-        again = self.envs.replay(saved) if saved.keys() == self.snapshot().keys() else None
+        with self.surroundings:
+            again = self.envs.replay(saved) if saved.keys() == self.snapshot().keys() else None
         return again is not None and all(
             np.array_equal(ours, theirs)
             for ours, theirs in zip(
@@ -53,10 +62,12 @@ class HostEnv:
         )
 
     def render(self) -> Array | None:
-        return self.envs.render()
+        with self.surroundings:
+            return self.envs.render()
 
     def drain_info(self) -> dict[str, float]:
         return {name: total / count for name, (total, count) in self.envs.drain_info().items()}
 
     def close(self) -> None:
-        self.envs.close()
+        with self.surroundings:
+            self.envs.close()

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core import masks
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
+from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.spaces import describe, texts
-from tfagents_lite.core.types import Env
 from tfagents_lite.envs import games, wrappers
 from tfagents_lite.envs.checks import first_info
-from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.envs.vector import VectorEnvAdapter, unbatched
+from tfagents_lite.envs.vector import VectorEnvAdapter, mask_attribute, unbatched
 
 SPACES_ONLY = "<spaces>"
 ALREADY_WRAPPED: weakref.WeakSet = weakref.WeakSet()  # What `make_env` has given out.
@@ -57,7 +57,10 @@ def _id(env: Any) -> str:
 def replaced(config: EnvConfig, env: Any) -> dict[str, Any]:
     """The changes to a run's options that put another env in the place of its own."""
     changes: dict[str, Any] = {"env": label(env)}
-    if is_made(env) or changes["env"] != config.env:
+    moved = (
+        changes["env"].strip("<>").rpartition(":")[2] == config.env.strip("<>").rpartition(":")[2]
+    )
+    if is_made(env) or not moved:
         changes["env_kwargs"] = {}
     if is_made(env):
         changes["env_workers"] = 0
@@ -106,22 +109,19 @@ def fingerprint(env: Any) -> list[Any]:
 class InstanceSource(EnvSource):
     """One env, which is never copied or closed."""
 
-    size = 1
+    size, lent = 1, True
 
     def __init__(self, config: EnvConfig, env: Any) -> None:
         _refuse(config, "env_kwargs env_workers", "an env instance")
-        lend = (
-            wrappers.Borrowed
-            if isinstance(env, gym.Env)
-            else games.borrowed
-            if games.is_game(env)
-            else None
-        )
-        super().__init__(config, lambda **_: lend(env) if lend else env)
+        lend = wrappers.Borrowed if isinstance(env, gym.Env) else games.borrowed
+        known = isinstance(env, gym.Env) or games.is_game(env)
+        super().__init__(config, lambda **_: lend(env) if known else env)
         self.instance, self.name = env, _id(env).removeprefix("lite/")
 
 
 class VectorSource(EnvSource):
+    lent = True
+
     def __init__(self, config: EnvConfig, env: Any) -> None:
         _refuse(config, "env_kwargs env_workers wrappers max_episode_steps flicker", "a VectorEnv")
         self.config, self.instance, self.size = config, env, env.num_envs
@@ -130,27 +130,41 @@ class VectorSource(EnvSource):
         self.time_limit = getattr(env.spec, "max_episode_steps", None)
         while isinstance(env, gym.vector.VectorWrapper):
             self.wrappers, env = [type(env).__name__, *self.wrappers], env.env
-        info = unbatched(first_info(self.instance, config.env), 0)
-        observations = self.instance.single_observation_space
-        self.spaces = describe(observations, self.instance.single_action_space, info)
+        observations, actions = (
+            self.instance.single_observation_space,
+            self.instance.single_action_space,
+        )
+        with self.surroundings():
+            info = unbatched(first_info(self.instance, config.env), 0)
+            self.spaces = describe(observations, actions, info, config.broadly)
+            if config.broadly and not self.spaces.masks and (name := mask_attribute(env)):
+                self.mask_attribute = name
+                self.spaces = describe(observations, actions, {MASK: env.call(name)[0]})
+            elif any(field.in_info for field in self.spaces.masks):
+                self.mask_key = masks.in_info(info, self.spaces.actions, config.broadly)[0]
         self.left_out = texts(observations)
-        VectorEnvAdapter(self.instance, self.spaces)  # It refuses what it cannot step.
+        self._group(self.size, False, 0, None)  # It refuses what it cannot step.
 
     def single(self, render: bool = False) -> gym.Env:
         raise UsageError(
             "A function plays one env at a time. Pass an id or one env, not a VectorEnv."
         )
 
-    def batch(self, size: int, render: bool = False) -> Env:
-        return HostEnv(VectorEnvAdapter(self.instance, self.spaces))
+    def _group(self, size: Any, render: bool, seed: int, opponent: Any) -> Any:
+        return VectorEnvAdapter(
+            self.instance, self.spaces, self.mask_attribute, self.config.broadly
+        )
 
 
 class SpacesSource(EnvSource):
-    size = 1
+    size, lent = 1, True
 
     def __init__(self, config: EnvConfig, pair: SpacePair) -> None:
         _refuse(config, "env_kwargs env_workers wrappers max_episode_steps flicker", "spaces alone")
         if not all(isinstance(space, gym.Space) for space in pair):
             raise UsageError("Give both observation_space and action_space, as Gymnasium spaces.")
         self.config, self.name, self.atari, self.wrappers = config, "", False, []
-        self.spaces, self.left_out = describe(*pair, {}), texts(pair.observation_space)
+        self.spaces, self.left_out = (
+            describe(*pair, {}, config.broadly),
+            texts(pair.observation_space),
+        )

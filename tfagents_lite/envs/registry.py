@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
+import importlib.util
 import re
 from typing import Any
 
@@ -10,6 +12,7 @@ import gymnasium as gym
 
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.imports import import_extra, import_module, import_object
+from tfagents_lite.envs.shipping import self_contained
 
 # id: class, time limit
 _OURS = {
@@ -44,7 +47,7 @@ def find(name: str) -> Any:
             "importable one with --env=module:function."
         )
     module, colon, env_id = name.rpartition(":")
-    if module.startswith("pettingzoo"):
+    if name.startswith(("pettingzoo", "classic/", "butterfly/", "sisl/")):
         import_extra("pettingzoo", "pettingzoo", f"--env={name}")
     if colon:
         if hasattr(import_module(module, "env"), env_id) and env_id not in gym.registry:
@@ -52,10 +55,26 @@ def find(name: str) -> Any:
     elif env_id not in gym.registry:
         _import_family(env_id)
     if env_id in gym.registry:
-        return gym.registry[env_id]
+        return self_contained(gym.registry[env_id])
+    if not colon and (game := _registered_game(env_id)):
+        return game
     hint = newest(env_id) or suggest(env_id, gym.registry)
     own = " For an env of your own, write --env=module:Id."
     raise UsageError(f"--env={name}: there is no such env.{hint or own}")
+
+
+def _registered_game(name: str) -> Any:
+    """PettingZoo's `classic/rps-v2`, also as `rps_v2`. All move at once if the game allows that."""
+    if importlib.util.find_spec("pettingzoo") is None:
+        return None
+    import pettingzoo
+
+    wanted = re.sub(r"_(v\d+)$", r"-\1", name.removeprefix("pettingzoo.").replace(".", "/"))
+    for kind in ("parallel", "aec"):
+        for known, spec in getattr(pettingzoo, f"{kind}_registry").items():
+            if wanted in (known, known.rpartition("/")[2]):
+                return functools.partial(pettingzoo.make, kind, spec)
+    return None
 
 
 def _import_family(env_id: str) -> None:

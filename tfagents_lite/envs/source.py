@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import warnings
+import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 
+from tfagents_lite.core import masks
 from tfagents_lite.core.config import EnvConfig
-from tfagents_lite.core.errors import UsageError, log
-from tfagents_lite.core.imports import install_hint, searching_current_folder
-from tfagents_lite.core.spaces import describe, texts
+from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.spaces import Spaces, describe, texts
+from tfagents_lite.core.surroundings import Surroundings, seed_globally
 from tfagents_lite.core.types import Env
-from tfagents_lite.envs import atari, games, registry, wrappers
-from tfagents_lite.envs.checks import NEW_API, first_info
+from tfagents_lite.envs import atari, games, registry, turns, wrappers
+from tfagents_lite.envs.checks import failure, first_info
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
+from tfagents_lite.envs.making import layers, make_single
 from tfagents_lite.envs.workers import EnvWorkers
+from tfagents_lite.ops.keys import derive_seed
 
 Maker = Callable[..., gym.Env]
 _HARMLESS = (
@@ -31,66 +34,11 @@ _HARMLESS = (
 )
 
 
-def _entry_point(target: Any) -> str:
-    return str(getattr(target, "entry_point", ""))
-
-
-def _bare_env(config: EnvConfig, target: Any, render: bool) -> gym.Env:
-    make, kwargs = target, dict(config.env_kwargs)
-    if registered := isinstance(target, gym.envs.registration.EnvSpec):
-        limit = config.max_episode_steps
-        make = functools.partial(gym.make, target, limit, disable_env_checker=True)
-    if _entry_point(target).startswith("vizdoom"):
-        kwargs.setdefault("frame_skip", 4)
-    env = None
-    if render:  # Envs refuse a render mode in every way, and then do without an animation.
-        with contextlib.suppress(Exception), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            env = make(**{"render_mode": "rgb_array"} | kwargs)
-    env = make(**kwargs) if env is None else env
-    if registered:
-        return env
-    if games.is_game(env):
-        env = games.ParallelEnvAdapter(games.shrunk(wrappers.apply(env, config.wrappers)))
-    if not isinstance(env, gym.Env):
-        raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {NEW_API}")
-    return gym.wrappers.TimeLimit(env, limit) if (limit := config.max_episode_steps) else env
-
-
-@searching_current_folder()
-def make_single(config: EnvConfig, maker: Maker | None = None, render: bool = False) -> gym.Env:
-    """One env with all its wrappers, as the policy sees it."""
-    target = maker or registry.find(config.env)
-    if _entry_point(target) == atari.ENTRY_POINT:
-        game = atari.SingleAtari(target, config, "rgb_array" if render else None)
-        return wrappers.apply(game, config.wrappers)
-    try:
-        env = _bare_env(config, target, render)
-    except (gym.error.DependencyNotInstalled, ImportError) as error:
-        extra = next((x for x in ("box2d", "mujoco") if f".{x}." in _entry_point(target)), None)
-        if extra and isinstance(error, gym.error.DependencyNotInstalled | ModuleNotFoundError):
-            message = f"needs the {extra} extra. {install_hint(extra)}"
-        else:
-            message = f"cannot be loaded.{registry.newest(config.env)} It says: {error}"
-        raise UsageError(f"--env={config.env} {message}") from None
-    except TypeError as error:
-        fix = "Check --env_kwargs." if config.env_kwargs or "argument" in str(error) else NEW_API
-        raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
-    if _entry_point(target).startswith("vizdoom"):
-        env = wrappers.Screen(env)
-    if isinstance(env.unwrapped, games.ParallelEnvAdapter):
-        if config.flicker:
-            raise UsageError("--flicker does not work with several players.")
-        return env
-    env = wrappers.apply(env, config.wrappers)
-    if wrappers.Shrinker(env.observation_space).needed:
-        env = wrappers.Resize(env)
-    return wrappers.Flicker(env, config.flicker) if config.flicker else env
-
-
-def _layers(env: gym.Env) -> list[Any]:
-    """The wrappers around an env, innermost first."""
-    return [*_layers(env.env), env] if isinstance(env, gym.Wrapper) else []
+def _innermost(env: Any) -> Any:
+    env = env.unwrapped
+    return (
+        env.game.unwrapped if isinstance(env, games.ParallelEnvAdapter | turns.TurnAdapter) else env
+    )
 
 
 class EnvSource:
@@ -98,42 +46,77 @@ class EnvSource:
 
     maker: Maker | None = None  # The user's function, if it is not found by `config.env`.
     size: int | None = None  # The number of envs, if that is not ours to choose.
+    lent = False  # Whether the user has made it, so that it is not ours to copy or close.
     instance: Any = None  # The user's own object, if there is one.
+    repeats = False  # Whether its function gives the same object each time.
+    time_limit: int | None = None
+    mask_attribute = ""  # The env's method or attribute that gives its mask.
+    mask_key: Any = None  # In `info`.
+    _folder: str | None = None  # Where envs are made, if importing their module moved there.
 
     def __init__(self, config: EnvConfig, maker: Maker | None = None) -> None:
         self.config, self.maker = config, maker
-        self._target = maker or registry.find(config.env)
-        self.atari = _entry_point(self._target) == atari.ENTRY_POINT
-        self.name = getattr(self._target, "id", config.env).removeprefix("lite/")
+        with Surroundings() as importing:
+            self._target = target = maker or registry.find(config.env)
+        self._folder, self.atari = importing.folder, atari.shows_frames(target, config)
+        self.name = getattr(target, "id", config.env).removeprefix("lite/")
         self.compiled, self.wrappers, self.fps = False, ["Atari"], 15
         self.left_out: list[str] = []
+        self.size = 1 if config.single_instance else self.size
         if self.atari and not config.wrappers:
-            with contextlib.closing(atari.Atari(self._target, config, 1)) as game:
+            with contextlib.closing(atari.Atari(target, config, 1)) as game:
                 self.spaces, self.time_limit = game.spaces, game.time_limit
             return
-        with contextlib.closing(make_single(config, maker)) as env:
-            layers = _layers(env)
-            limits = [w._max_episode_steps for w in layers if isinstance(w, gym.wrappers.TimeLimit)]
-            if isinstance(env.unwrapped, atari.SingleAtari):
-                limits.append(env.unwrapped.time_limit)
-            self.time_limit = min(limits, default=None)
-            self.wrappers = [type(w).__name__ for w in layers if not isinstance(w, _HARMLESS)]
-            self.compiled = isinstance(env.unwrapped, CompiledEnv) and not self.wrappers
-            self.fps = env.metadata.get("render_fps") or 30
-            if isinstance(env.unwrapped, games.ParallelEnvAdapter):
-                adapter = env.unwrapped
-                self.spaces, self.wrappers = adapter.spaces, adapter.wrappers
-                self.left_out = adapter.left_out
-                return
-            # Trying a compiled env would start TensorFlow before its threads are set.
-            info = {} if isinstance(env.unwrapped, CompiledEnv) else first_info(env, config.env)
-            self.spaces = describe(env.observation_space, env.action_space, info)
-            self.left_out = texts(env.observation_space)
+        with self.surroundings(), contextlib.closing(self.single()) as env:
+            self._look_at(env)
+        makes_new = isinstance(target, type) and not issubclass(target, gym.Wrapper)
+        if callable(target) and not (makes_new or self.size):
+            with self.surroundings(), contextlib.closing(self.single()) as again:
+                self.repeats = _innermost(again) is _innermost(env)
+
+    def _look_at(self, env: gym.Env) -> None:
+        around, inner, broadly = layers(env), env.unwrapped, self.config.broadly
+        limits = [w._max_episode_steps for w in around if isinstance(w, gym.wrappers.TimeLimit)]
+        if isinstance(inner, atari.SingleAtari | turns.TurnAdapter) and inner.time_limit:
+            limits.append(inner.time_limit)
+        self.time_limit = min(limits, default=None)
+        self.wrappers = [type(w).__name__ for w in around if not isinstance(w, _HARMLESS)]
+        self.compiled = isinstance(inner, CompiledEnv) and not self.wrappers
+        self.fps = env.metadata.get("render_fps") or 30
+        if isinstance(inner, games.ParallelEnvAdapter):
+            self.spaces, self.wrappers, self.left_out = inner.spaces, inner.wrappers, inner.left_out
+            return
+        # Trying a compiled env would start TensorFlow before its threads are set.
+        info = {} if isinstance(inner, CompiledEnv) else first_info(env, self.config.env)
+        spaces = describe(env.observation_space, env.action_space, info, broadly)
+        named = [name for name in masks.ATTRIBUTES if env.has_wrapper_attr(name)]
+        if named and broadly and not spaces.masks:
+            spaces = self._with_mask_from(env, named[0])
+        elif any(field.in_info for field in spaces.masks):
+            self.mask_key = masks.in_info(info, spaces.actions, broadly)[0]
+        seats = inner.seats if isinstance(inner, turns.TurnAdapter) else 0
+        self.spaces = dataclasses.replace(spaces, seats=seats)
+        self.left_out = texts(env.observation_space)
+
+    def _with_mask_from(self, env: gym.Env, name: str) -> Spaces:
+        self.mask_attribute, self.compiled = name, False
+        try:
+            info = wrappers.MaskInInfo(env, name).reset(seed=0)[1]
+            return describe(env.observation_space, env.action_space, info)
+        except Exception as error:
+            raise UsageError(
+                f"The env's {name} cannot be used as its action mask ({error}). {masks.WAY_OUT}"
+            ) from None
+
+    def surroundings(self, seed: int = 0) -> Surroundings:
+        return Surroundings(seed, self._folder)
 
     def single(self, render: bool = False) -> gym.Env:
-        return make_single(self.config, self.maker, render)
+        env = make_single(self.config, self._target, render)
+        return wrappers.MaskInInfo(env, self.mask_attribute) if self.mask_attribute else env
 
     def announce(self) -> None:
+        """Warns of what the user may not expect."""
         if self.atari and self.config.wrappers:
             log.warning("With --wrappers, lost lives are not terminal and stacks are stored whole.")
         for name, flag in (
@@ -148,21 +131,59 @@ class EnvSource:
         if self.left_out:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
 
-    def batch(self, size: int, render: bool = False) -> Env:
-        """With `render` the first env can be drawn. A render mode can slow an env many times over,
-        even if nothing is drawn: LunarLander then simulates its exhaust."""
-        config, maker = self.config, self.maker
+    def refuse_repeats(self) -> None:
+        if self.repeats:
+            raise UsageError(
+                f"{self.config.env} gives the same env object at each call, and several are "
+                "needed. Pass that instance itself as env, or make a new one at each call."
+            )
+
+    def batch(
+        self,
+        size: int,
+        render: bool = False,
+        seed: int = 0,
+        opponent: turns.Opponent | None = None,
+    ) -> Env:
+        """Makes `size` envs.
+
+        Args:
+            render: Whether the first can be drawn. A render mode can slow an env many times over,
+                even if nothing is drawn: LunarLander then simulates its exhaust.
+            seed: For what their constructors draw from the global generators.
+            opponent: In a turn-based game. Default: random moves.
+        """
+        if size > 1:
+            self.refuse_repeats()
+        if self.compiled:
+            with self.surroundings(seed):
+                return CompiledBatch(self.single(render), self.spaces, size, self.time_limit)
+        return HostEnv(lambda: self._group(size, render, seed, opponent), self.surroundings(seed))
+
+    def _group(self, size: int, render: bool, seed: int, opponent: turns.Opponent | None) -> Any:
+        config, spaces, folder = self.config, self.spaces, os.getcwd()
+        if self.atari and not config.wrappers:
+            return atari.Atari(self._target, config, size, render=render)
 
         def make(index: int) -> gym.Env:
-            return make_single(config, maker, render and index == 0)
+            os.chdir(folder)  # The one before may have moved.
+            seed_globally(derive_seed(seed, index))
+            try:
+                return self.single(render and index == 0)
+            except UsageError:
+                raise
+            except Exception as error:
+                raise TrainingError(
+                    f"{config.env} could be made once, but not again ({failure(error)}). If only "
+                    "one may be alive at a time, add --single_instance."
+                ) from error
 
-        envs: Any
-        if self.compiled:
-            return CompiledBatch(make(0), self.spaces, size, self.time_limit)
-        if self.atari and not self.config.wrappers:
-            envs = atari.Atari(self._target, self.config, size, render=render)
-        elif self.config.env_workers:
-            envs = EnvWorkers(make, self.spaces, size, self.config.env_workers)
-        else:
-            envs = EnvGroup(make, self.spaces, range(size))
-        return HostEnv(envs)
+        def build(indices: range) -> EnvGroup:
+            stepped = turns.with_turn(spaces) if spaces.seats else spaces
+            return EnvGroup(make, stepped, indices, config.broadly)
+
+        workers = config.env_workers
+        group = EnvWorkers(build, size, workers, seed) if workers else build(range(size))
+        if not spaces.seats:
+            return group
+        return turns.SeatedGroup(group, opponent or turns.RandomOpponent(spaces), spaces, size)

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from tfagents_lite.core.errors import TrainingError, UsageError
-from tfagents_lite.core.spaces import MASK, Spaces, leaves
+from tfagents_lite.core.hangs import calls_env
+from tfagents_lite.core.masks import ATTRIBUTES, MASK, in_info
+from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.envs.checks import FieldCheck
+from tfagents_lite.envs.checks import ENV_FAILURES, StepCheck, cause, failure
 from tfagents_lite.envs.infos import InfoTally
 from tfagents_lite.ops.keys import derive_seed
 
@@ -25,9 +27,17 @@ def unbatched(info: Mapping[str, Any], i: int) -> dict[str, Any]:
         if not name.startswith("_") and (f"_{name}" not in info or info[f"_{name}"][i]):
             if isinstance(value, Mapping):
                 found[name] = unbatched(value, i)
-            elif np.ndim(value):
+            elif isinstance(value, tuple | list) or np.ndim(value):
                 found[name] = value[i]
     return found
+
+
+def mask_attribute(env: Any) -> str:
+    """The method or attribute that gives its envs' masks. Asking for one that is missing would
+    end an `AsyncVectorEnv`."""
+    if not isinstance(env, SyncVectorEnv | AsyncVectorEnv):
+        return ""
+    return next((name for name in ATTRIBUTES if env.call("has_wrapper_attr", name)[0]), "")
 
 
 class VectorEnvAdapter:
@@ -37,7 +47,8 @@ class VectorEnvAdapter:
     takes one step that is thrown away, and is then reset through `reset_mask`.
     """
 
-    def __init__(self, env: Any, spaces: Spaces) -> None:
+    def __init__(self, env: Any, spaces: Spaces, mask_attribute: str, broadly: bool) -> None:
+        self._mask_attribute = mask_attribute
         self._env, self._spaces, self._size = env, spaces, env.num_envs
         # A SyncVectorEnv writes its mode into metadata that all envs of one class share.
         mode = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
@@ -46,11 +57,7 @@ class VectorEnvAdapter:
                 'This VectorEnv does not say when it resets. Set metadata["autoreset_mode"].'
             )
         self._mode = AutoresetMode(mode)
-        declared = dict(leaves(env.single_observation_space))
-        self._checks = [
-            FieldCheck(f, None if f.name == MASK else declared[f.path], self._size)
-            for f in spaces.fields
-        ]
+        self._check = StepCheck(spaces, env.single_observation_space, self._size, broadly)
         self._info, self._seed, self._steps = InfoTally(), 0, 0
         self._last, self._abandoned = np.ones(self._size, bool), True
 
@@ -66,43 +73,53 @@ class VectorEnvAdapter:
             step = self._restart() if self._abandoned else self._move(np.array(actions))
         except (TrainingError, UsageError):
             raise
-        except Exception as error:
-            raise TrainingError(
-                f"the VectorEnv failed with {type(error).__name__}: {error}"
-            ) from error
+        except ENV_FAILURES as error:
+            raise TrainingError(f"the VectorEnv failed with {failure(error)}") from cause(error)
         if not np.isfinite(step.reward).all():
             raise TrainingError(
                 f"env {np.isfinite(step.reward).argmin()} gave a NaN or infinite reward."
             )
-        for check in self._checks:
-            check.check(step.observation[check.field.name], step.last, "env {}".format)
+        self._check(step, "env {}".format)
         self._steps, self._last, self._abandoned = self._steps + 1, step.last, False
         return step
 
     def _read(self, observation: Any, info: Mapping[str, Any]) -> dict[str, Array]:
         seen = {}
+        if any(field.in_info for field in self._spaces.masks):
+            info = {MASK: [self._mask(own) for own in self._infos(info)]}
         for field in self._spaces.fields:
             seen[field.name] = x = np.array(field.read(observation, info), field.dtype)
             if x.shape != (self._size, *field.shape):
                 raise ValueError(f"{field.name} has shape {x.shape}; its space says {field.shape}")
         return seen
 
+    def _infos(self, info: Mapping[str, Any]) -> list[dict[str, Any]]:
+        if self._mask_attribute:
+            return [{MASK: mask} for mask in self._env.unwrapped.call(self._mask_attribute)]
+        return [unbatched(info, i) for i in range(self._size)]
+
+    def _mask(self, info: Mapping[str, Any]) -> Array:
+        """An env that gave none allows nothing, which is an error unless its episode is over."""
+        mask = in_info(info, self._spaces.actions)[1]
+        return np.zeros(self._spaces.masks[0].shape) if mask is None else mask
+
+    @calls_env
     def _restart(self) -> Step:
         self._now = self._read(*self._env.reset(seed=derive_seed(self._seed, self._steps)))
         no = np.zeros(self._size, bool)
         return Step(self._now, np.zeros(self._size, np.float32), ~no, no, no)
 
+    @calls_env
     def _move(self, actions: Array) -> Step:
         first = self._last
         by_hand = self._mode != AutoresetMode.NEXT_STEP and first.any()
         if by_hand and self._mode == AutoresetMode.DISABLED:
             self._reset_some(first)
-        for field in self._spaces.fields if by_hand else ():
-            if field.kind == "mask":  # The step that is thrown away must still be allowed.
-                actions[first] = (
-                    self._now[field.name][first].argmax(-1) + self._spaces.actions.starts[0]
-                )
-        observation, reward, terminated, truncated, info = self._env.step(actions)
+        space = self._spaces.actions
+        if by_hand and self._spaces.masks:  # The step that is thrown away must still be allowed.
+            generator, allowed = np.random.default_rng(0), self._spaces.allowed(self._now)
+            actions[first] = space.random(generator, self._size, allowed)[first]
+        observation, reward, terminated, truncated, info = self._env.step(space.for_env(actions))
         self._now = self._read(observation, info)
         if by_hand:
             self._reset_some(first)
@@ -112,15 +129,18 @@ class VectorEnvAdapter:
         if self._mode == AutoresetMode.SAME_STEP and last.any():
             seen = {name: x.copy() for name, x in seen.items()}
             for i in np.flatnonzero(last).tolist():
-                final = info["final_obs"][i], unbatched(info.get("final_info", {}), i)
+                own = unbatched(info.get("final_info", {}), i)
+                final = info["final_obs"][i], self._spaces.standard_info(own, last=True)
                 for field in self._spaces.fields:
                     seen[field.name][i] = field.read(*final)
         for i in np.flatnonzero(~first).tolist() if info else ():
             own = unbatched(info, i)
             own.pop("final_obs", None)
+            self._check.refuse_late_mask(own)
             self._info.add(own.pop("final_info", own))
         return Step(seen, np.where(first, 0, reward).astype(np.float32), first, last, terminal)
 
+    @calls_env
     def _reset_some(self, which: Array) -> None:
         fresh = self._read(*self._env.reset(options={"reset_mask": which.copy()}))
         for name, x in fresh.items():

@@ -6,18 +6,23 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import threading
+import time
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import CloudpickleWrapper
 
 from tfagents_lite.core.errors import TrainingError, UsageError
-from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.hangs import calls_env
+from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
+from tfagents_lite.envs.checks import failure
 from tfagents_lite.envs.group import EnvGroup
+from tfagents_lite.envs.shipping import Parcel
+
+_CLOSING_SECONDS = 3.0
 
 
 class WorkerTraceback(Exception):
@@ -30,21 +35,42 @@ def keep_private(pipe: Any) -> None:
         os.set_inheritable(pipe.fileno(), False)
 
 
-def _serve(pipe: Any, make: Any, spaces: Spaces, indices: range) -> None:
+def _end_with_parent() -> None:
+    """Even if the parent is killed while an env hangs, and with whatever the envs have started."""
+    parent: Any = multiprocessing.parent_process()
+    parent.join()
+    time.sleep(_CLOSING_SECONDS)
+    _kill(os.getpid())
+
+
+def _kill(pid: int) -> None:
+    with contextlib.suppress(OSError):
+        (os.killpg if os.name == "posix" else os.kill)(pid, getattr(signal, "SIGKILL", 1))
+
+
+def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
     # The trainer handles signals and then closes the pipe, which also happens if it is killed.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, programs do not inherit this.
+    if os.name == "posix":
+        os.setpgid(0, 0)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     keep_private(pipe)
-    group = EnvGroup(make.fn, spaces, indices)
-    with contextlib.closing(group), contextlib.suppress(EOFError, ConnectionError):
+    seed_globally(seed)
+    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
+        group = None
         while True:
             method, args = pipe.recv()
             try:
+                group = group or stack.enter_context(contextlib.closing(build.open()(indices)))
                 answer: tuple[Any, str | None] = (getattr(group, method)(*args), None)
             except UsageError as error:
                 answer = (error, None)
             except Exception as error:
-                answer = (str(error), "".join(traceback.format_exception(error.__cause__ or error)))
+                ours = isinstance(error, TrainingError)
+                shown = error.__cause__ if ours else error
+                lines = traceback.format_exception(shown) if shown else []
+                answer = (str(error) if ours else failure(error), "".join(lines))
             pipe.send(answer)
 
 
@@ -59,22 +85,23 @@ class EnvWorkers:
     """An `EnvGroup` in several processes. Results do not depend on how many."""
 
     def __init__(
-        self, make: Callable[[int], gym.Env], spaces: Spaces, size: int, count: int
+        self, build: Callable[[range], EnvGroup], size: int, count: int, seed: int
     ) -> None:
         context = multiprocessing.get_context("spawn")  # A fork after TensorFlow starts can hang.
         self._shares = [
             range(p[0], p[-1] + 1) for p in np.array_split(range(size), min(count, size))
         ]
-        self._pipes, self._processes = [], []
+        self._pipes, self._processes, parcel = [], [], Parcel(build)
         for share in self._shares:
             ours, theirs = context.Pipe()
-            args = (theirs, CloudpickleWrapper(make), spaces, share)  # type: ignore[arg-type]
+            args = (theirs, parcel, share, seed)
             process = context.Process(target=_serve, args=args, daemon=True)
             process.start()
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
 
+    @calls_env
     def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
         pipes = self._pipes[: len(arguments)]
         try:
@@ -86,11 +113,11 @@ class EnvWorkers:
                 "an env worker died. Use --env_workers=0 to see why; a script that trains with "
                 "workers needs `if __name__ == '__main__':`."
             ) from None
-        for value, failure in answers:
+        for value, lines in answers:
             if isinstance(value, UsageError):
                 raise value
-            if failure:
-                raise TrainingError(value) from WorkerTraceback(failure)
+            if lines is not None:
+                raise TrainingError(value) from (WorkerTraceback(lines) if lines else None)
         return [value for value, _ in answers]
 
     def _all(self, method: str, *args: Any) -> list[Any]:
@@ -102,8 +129,10 @@ class EnvWorkers:
     def abandon(self) -> None:
         self._all("abandon")
 
-    def step(self, actions: Array) -> Step:
-        return _join(self._call("step", [(actions[s.start : s.stop],) for s in self._shares]))
+    def step(self, actions: Array, among: Array | None = None) -> Step:
+        rows = (slice(share.start, share.stop) for share in self._shares)
+        each = [(actions[own], None if among is None else among[own]) for own in rows]
+        return _join(self._call("step", each))
 
     def drain_info(self) -> dict[str, list[float]]:
         merged: dict[str, Any] = {}
@@ -125,7 +154,10 @@ class EnvWorkers:
     def close(self) -> None:
         for pipe in self._pipes:
             pipe.close()
+        deadline = time.monotonic() + _CLOSING_SECONDS
         for process in self._processes:
-            process.join(5)
-            process.kill()
-            process.join()
+            process.join(max(deadline - time.monotonic(), 0))
+            if process.pid and process.is_alive():
+                _kill(process.pid)
+                process.kill()
+                process.join()

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
-from tfagents_lite.core import spaces
+from tfagents_lite.core import masks, spaces
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.types import Array
@@ -27,11 +27,15 @@ def _map(function: Any, space: gym.Space, value: Any) -> Any:
     return function(space, value)
 
 
-def _large_axes(space: gym.Space) -> tuple[int, int] | None:
+def _is_mask(path: tuple) -> bool:
+    return any(masks.meaning(key) in ("mask", "legal") for key in path)
+
+
+def _large_axes(space: gym.Space, broadly: bool) -> tuple[int, int] | None:
     """The height and width axes of an image that has a side above 84."""
     if not isinstance(space, gym.spaces.Box):
         return None
-    kind, channels_first = spaces.layout(space)
+    kind, channels_first = spaces.layout(space, broadly)
     top = channels_first + (len(space.shape) == 4)
     return (top, top + 1) if kind == "image" and max(space.shape[top : top + 2]) > SIDE else None
 
@@ -39,9 +43,12 @@ def _large_axes(space: gym.Space) -> tuple[int, int] | None:
 class Shrinker:
     """Takes observations of `original` to `space`, where every large image is averaged to 84x84."""
 
-    def __init__(self, original: gym.Space) -> None:
+    def __init__(self, original: gym.Space, broadly: bool) -> None:
         self._original = original
-        self._axes = {id(s): _large_axes(s) for _, s in spaces.leaves(original)}
+        self._axes = {
+            id(inner): None if _is_mask(path) and broadly else _large_axes(inner, broadly)
+            for path, inner in spaces.leaves(original)
+        }
         self.needed = any(self._axes.values())
         self.space = self._shrink_space(original)
 
@@ -80,10 +87,31 @@ class Borrowed(gym.Wrapper):
         pass
 
 
-class Resize(gym.ObservationWrapper):
-    def __init__(self, env: gym.Env) -> None:
+class MaskInInfo(gym.Wrapper):
+    """Puts the mask that is a method or an attribute of the env into `info`."""
+
+    def __init__(self, env: gym.Env, name: str) -> None:
         super().__init__(env)
-        self._shrink = Shrinker(env.observation_space)
+        self._name = name
+
+    def reset(self, **arguments: Any) -> Any:
+        observation, info = self.env.reset(**arguments)
+        return observation, self._with_mask(info)
+
+    def step(self, action: Any) -> Any:
+        *result, info = self.env.step(action)
+        return *result, info if result[2] else self._with_mask(info)
+
+    def _with_mask(self, info: Any) -> Any:
+        mask = self.env.get_wrapper_attr(self._name)
+        mask = mask() if callable(mask) else mask
+        return info if mask is None else {**info, masks.MASK: copy.copy(mask)}
+
+
+class Resize(gym.ObservationWrapper):
+    def __init__(self, env: gym.Env, broadly: bool = False) -> None:
+        super().__init__(env)
+        self._shrink = Shrinker(env.observation_space, broadly)
         self.observation_space = self._shrink.space
 
     def observation(self, observation: Any) -> Any:
@@ -108,15 +136,23 @@ class Flicker(gym.ObservationWrapper):
         super().__init__(env)
         self._p = p
         self._random = np.random.default_rng()
-        self._blank = _map(self._zero, env.observation_space, env.observation_space.sample())
         space = env.observation_space
         if isinstance(space, gym.spaces.Box):
             low, high = np.minimum(space.low, 0), np.maximum(space.high, 0)
             self.observation_space = gym.spaces.Box(low, high, dtype=space.dtype.type)
 
-    @staticmethod
-    def _zero(space: Any, value: Any) -> Any:
-        return value if spaces.is_text(space) else np.zeros_like(value) + getattr(space, "start", 0)
+    def _blank(self, space: Any, value: Any) -> Any:
+        """A mask stays, or forbidden actions would be taken."""
+        if isinstance(space, gym.spaces.Dict):
+            return {
+                key: value[key] if masks.meaning(key) else self._blank(inner, value[key])
+                for key, inner in space.items()
+            }
+        if isinstance(space, gym.spaces.Tuple):
+            return tuple(map(self._blank, space, value))
+        if spaces.is_text(space):
+            return value
+        return np.zeros(space.shape, space.dtype) + getattr(space, "start", False)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         if seed is not None:
@@ -126,10 +162,7 @@ class Flicker(gym.ObservationWrapper):
     def observation(self, observation: Any) -> Any:
         if self._random.random() >= self._p:
             return observation
-        blank = copy.deepcopy(self._blank)
-        if isinstance(blank, dict) and spaces.MASK in blank:
-            blank[spaces.MASK] = observation[spaces.MASK]
-        return blank
+        return self._blank(self.env.observation_space, observation)
 
 
 class Keep(gym.ObservationWrapper):
@@ -151,6 +184,16 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
 
 
+def _literal(node: Any) -> Any:
+    if isinstance(node, ast.Call) and ast.unparse(node.func) in (
+        "array",
+        "np.array",
+        "numpy.array",
+    ):
+        return np.array(*map(ast.literal_eval, node.args))
+    return ast.literal_eval(node)
+
+
 def parse(text: str) -> list[Call]:
     """Reads `Name(literal, key=literal),module:Name`. Nothing in it is evaluated."""
     calls, pending = [], ""
@@ -159,8 +202,8 @@ def parse(text: str) -> list[Call]:
         name, bracket, rest = pending.strip().partition("(")
         try:
             call: Any = ast.parse(f"f({rest}" if bracket else "f()", mode="eval").body
-            args = tuple(ast.literal_eval(arg) for arg in call.args)
-            kwargs = {word.arg: ast.literal_eval(word.value) for word in call.keywords}
+            args = tuple(_literal(arg) for arg in call.args)
+            kwargs = {word.arg: _literal(word.value) for word in call.keywords}
         except (SyntaxError, ValueError, AttributeError, TypeError):
             pending += ","
             continue
@@ -190,5 +233,7 @@ def apply(env: gym.Env, text: str) -> gym.Env:
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             raise UsageError(f"--wrappers: {name} needs another package: {error}") from None
         except Exception as error:  # Wrappers refuse an env in every way.
-            raise UsageError(f"--wrappers: {name} does not fit this env: {error}") from None
+            lists = [x for x in (*args, *kwargs.values()) if isinstance(x, list | tuple)]
+            fix = f". If it wants a NumPy array, write array({list(lists[0])})." if lists else ""
+            raise UsageError(f"--wrappers: {name} does not fit this env: {error}{fix}") from None
     return env

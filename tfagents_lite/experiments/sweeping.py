@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.api.runs import AgentLike, training
-from tfagents_lite.core import process
+from tfagents_lite.api.runs import AgentLike, start
+from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.hardware import cores
 from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.distribute.child import Child, Lost, Reports, ready
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.envs import instances
+from tfagents_lite.envs.reading import reading
 from tfagents_lite.experiments import curves, search
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
 from tfagents_lite.saving.folder import RunFolder
@@ -44,9 +46,9 @@ class SweepOptions(Options):
     search: dict[str, Any] = option(
         {}, "Ranges or lists for Optuna to search, as JSON: '{\"gamma\": {\"low\": 0.9, \"high\": "
         "0.999}}'. A range may have \"log\": true.")
-    trials: int = option(20, "Settings that a search tries.", low=1)
+    trials: int = option(20, "Settings that a search tries.", low=1, high=100_000)
     prune: bool = option(True, "End a search's trial once its first seed trails the median.")
-    jobs: int | None = option(None, "Runs at once. auto: one for each core.", low=1)
+    jobs: int | None = option(None, "Runs at once. auto: one for each core.", low=1, high=1024)
 # fmt: on
 
 
@@ -63,8 +65,8 @@ class Sweep:
 
 
 def _training(agent: AgentLike, **given: Any) -> Reports:
-    process.seed_globally(given["seed"])
-    return training(agent, **given)
+    seed_globally(given["seed"])
+    return start(resolve_run(agent, given))
 
 
 class _Sweeper:
@@ -87,7 +89,8 @@ class _Sweeper:
             grid = search.expand(self._cls, asked.grid or [])
             self.trials = [self._record.add(folder_name(setting), setting) for setting in grid]
         count = max(asked.trials, len(self.trials)) if asked.search else len(self.trials)
-        self._jobs = min(asked.jobs or cores(), count * len(self._seeds))
+        usual = 1 if shared.get("single_instance") else cores()
+        self._jobs = min(asked.jobs or usual, count * len(self._seeds))
 
     def check(self) -> None:
         """A mistake that all runs share is told once, before anything is written."""
@@ -97,7 +100,8 @@ class _Sweeper:
         errors = []
         for setting in [*(trial.options for trial in self.trials[:_CHECKED]), lowest]:
             try:
-                resolve_run(self._agent, given | setting)
+                job, source, *_ = resolve_run(self._agent, given | setting)
+                log.info("%s", source and reading(source, job.config.normalize_observations))
                 return
             except Exception as error:  # The user's env may raise anything.
                 errors.append(error)
@@ -150,10 +154,10 @@ class _Sweeper:
         self._record.write()
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
-        start = functools.partial(
+        begin = functools.partial(
             _training, self._agent, logdir=self._logdir(trial, seed), seed=seed, **given
         )
-        self._running[Child(start, {}, label=f"{trial.name}, seed {seed}: ")] = trial, seed
+        self._running[Child(begin, {}, label=f"{trial.name}, seed {seed}: ")] = trial, seed
 
     def _hear(self, child: Child, stop: StopRequest) -> None:
         trial, seed = self._running[child]
@@ -230,6 +234,21 @@ class _Sweeper:
         return sorted(own, key=merit, reverse=True)
 
 
+def _with_stored_arguments(axes: Any) -> Any:
+    """A grid goes through JSON, which would turn the tuples among an env's arguments into lists."""
+    if isinstance(axes, list | tuple):
+        return list(map(_with_stored_arguments, axes))
+    if not isinstance(axes, dict):
+        return axes
+    varied = {k: list(x) if type(x) is tuple else x for k, x in axes.items() if "env_kwargs" in k}
+    if Arguments.of(varied).holds_objects:
+        raise UsageError(
+            "A sweep can vary only those env_kwargs that JSON holds. Bind the others to the env "
+            "with functools.partial."
+        )
+    return axes | Arguments.of(varied)
+
+
 def sweep(agent: AgentLike, env: Any = None, **options: Any) -> Sweep:
     """Trains an agent on each seed and setting.
 
@@ -252,6 +271,8 @@ def sweep(agent: AgentLike, env: Any = None, **options: Any) -> Sweep:
     algorithm: Any = agent and registry.find(agent)
     name = algorithm and registry.name_for(algorithm)
     own = {name: given.pop(name) for name in SweepOptions.__dataclass_fields__ if name in given}
+    for option_name in own.keys() & {"grid", "search"}:
+        own[option_name] = _with_stored_arguments(own[option_name])
     asked = SweepOptions.from_keywords(own | {"agent": name})
     if not (asked.agent and asked.logdir and asked.seeds):
         raise UsageError("Give --agent=NAME, --logdir=FOLDER and at least one of --seeds.")

@@ -13,7 +13,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfagents_lite.core.arguments import same
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import as_text
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import FORMAT_VERSION, read_versioned
@@ -53,6 +55,10 @@ def was_pruned(run: Path) -> bool:
     return False
 
 
+def _renamed(old: Any, new: Any) -> bool:
+    return isinstance(old, str) and isinstance(new, str) and is_renamed(old, new)
+
+
 class Record:
     """Every trial that a sweep's folder has had, by name.
 
@@ -70,7 +76,9 @@ class Record:
         old, new = stored["shared"], self._shared
         longer = new.get("total_steps", 0) > old.get("total_steps", math.inf)
         for name in sorted({*old, *new} - ({"total_steps"} if longer else set())):
-            if old.get(name) != new.get(name):
+            if not same(old.get(name), new.get(name)) and not _renamed(
+                old.get(name), new.get(name)
+            ):
                 was, now = (json.dumps(side.get(name)) for side in (old, new))
                 raise UsageError(
                     f"{self._path.parent} holds a sweep with --{name}={was}, not {now}. Use "

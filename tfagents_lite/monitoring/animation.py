@@ -7,11 +7,21 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.types import Array
+
+
+def as_rgb(frame: Any) -> Array:
+    """Bytes [H, W, 3 or 4], from any picture that an env renders. Floats may end at 1 or at 255."""
+    frame = np.atleast_3d(frame)
+    if frame.dtype != np.uint8:
+        top = 1 if frame.max() <= 1.001 else 65535 if frame.dtype == np.uint16 else 255
+        frame = (np.nan_to_num(frame * (255 / top)).clip(0, 255)).round().astype(np.uint8)
+    return frame.copy() if frame.shape[-1] > 2 else frame[..., :1].repeat(3, -1)
 
 
 def fitted(frame: Array, longest: int) -> Image.Image:

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import keras, tf
-from tfagents_lite.core.spaces import Field
+from tfagents_lite.core.spaces import Field, nested
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.networks import cloning
 
@@ -132,23 +132,13 @@ def _feed(model: Any, fields: Sequence[Field], shapes: Shapes, as_observed: bool
         names = _matched(model.input, fields, shapes)
         return lambda coded: keras.tree.pack_sequence_as(model.input, [coded[n] for n in names])
     if as_observed and not isinstance(model, keras.Sequential):
-        return lambda coded: _nested({field.path: coded[field.name] for field in fields})
+        return lambda coded: nested({field.path: coded[field.name] for field in fields})
     if len(fields) > 1 and as_observed:
         raise UsageError(
             f"The observation has the entries {shapes}, and a Sequential model takes one input. "
             "Use a functional model, with a keras.Input named after each entry."
         )
     return lambda coded: coded if len(fields) > 1 else coded[fields[0].name]
-
-
-def _nested(by_path: dict[tuple, Tensor]) -> Any:
-    if () in by_path:
-        return by_path[()]
-    inner = {
-        key: _nested({path[1:]: x for path, x in by_path.items() if path[0] == key})
-        for key in dict.fromkeys(path[0] for path in by_path)
-    }
-    return tuple(inner.values()) if list(inner) == list(range(len(inner))) else inner
 
 
 def _matched(inputs: Any, fields: Sequence[Field], shapes: Shapes) -> list[str]:

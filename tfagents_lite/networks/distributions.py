@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.lazy import tf, tfp
-from tfagents_lite.core.spaces import Actions
 from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
 
@@ -45,15 +45,16 @@ def parameter_count(actions: Actions) -> int:
         >>> tl.networks.parameter_count(tl.agents.PPO("CartPole-v1").spaces.actions)
         2
     """
-    return sum(actions.sizes) or actions.width
+    return sum(sum(leaf.sizes) or leaf.width for leaf in actions.entries.values())
 
 
 class Distribution:
-    """A policy's distribution over one kind of action space.
+    """A policy's distribution over an action space. The entries of a Tuple or Dict are
+    independent.
 
     Args:
         actions: `agent.spaces.actions`.
-        parameters: [..., parameter_count], followed for a Box by as many log deviations.
+        parameters: [..., parameter_count], and then a log deviation for each number in a Box.
 
     Example:
         >>> actions = tl.agents.PPO("CartPole-v1").spaces.actions
@@ -63,14 +64,23 @@ class Distribution:
 
     def __init__(self, actions: Actions, parameters: Tensor) -> None:
         self._kind, self._location = actions.kind, parameters
-        if self._kind == "Box":
+        self._entries: dict[str, Distribution] = {}
+        if actions.parts:
+            leaves = actions.entries.values()
+            sizes = [*map(parameter_count, leaves), *(leaf.box_width for leaf in leaves)]
+            pieces = tf.split(parameters, sizes, -1)
+            for i, (name, leaf) in enumerate(actions.entries.items()):
+                own = [pieces[i], pieces[len(leaves) + i]][: 1 + (leaf.kind == "Box")]
+                self._entries[name] = Distribution(leaf, tf.concat(own, -1))
+            self._split = actions.split
+        elif self._kind == "Box":
             self._location, log_deviation = tf.split(parameters, 2, -1)
             self._deviation = tf.exp(log_deviation)
         elif self._kind == "MultiDiscrete":  # One row per choice, padded to the widest.
-            sizes = np.array(actions.sizes)[:, None]
-            place = np.arange(sizes.max())
-            index = np.cumsum(sizes)[:, None] - sizes + np.minimum(place, sizes - 1)
-            self._location = masked(tf.gather(parameters, index, axis=-1), place < sizes)
+            counts = np.array(actions.sizes)[:, None]
+            place = np.arange(counts.max())
+            index = np.cumsum(counts)[:, None] - counts + np.minimum(place, counts - 1)
+            self._location = masked(tf.gather(parameters, index, axis=-1), place < counts)
 
     def _tfp(self) -> Any:
         tfd = tfp.distributions
@@ -84,15 +94,24 @@ class Distribution:
 
     def log_prob(self, action: Tensor) -> Tensor:
         """[...], summed over an action's entries."""
+        if self._entries:
+            return sum(self._entries[name].log_prob(x) for name, x in self._split(action).items())
         return self._tfp().log_prob(action)
 
     def entropy(self) -> Tensor:
         """[...], in nats."""
+        if self._entries:
+            return sum(entry.entropy() for entry in self._entries.values())
         return self._tfp().entropy()
 
     def choose(self, key: Key | None) -> Tensor:
         """A sample, or the mode if there is no key."""
-        x = self._location
+        x, chosen = self._location, []
+        for i, entry in enumerate(self._entries.values()):
+            own = tf.cast(entry.choose(None if key is None else keys.fold_in(key, i)), tf.float32)
+            chosen.append(own[..., None] if entry._kind == "Discrete" else own)
+        if chosen:
+            return tf.concat(chosen, -1)
         if self._kind == "Box":
             return x if key is None else x + self._deviation * keys.normal(key, keys.shape_of(x))
         if self._kind == "MultiBinary":
@@ -102,8 +121,12 @@ class Distribution:
 
     def outputs(self) -> dict[str, Tensor]:
         """What an export shows of this distribution."""
-        if self._kind == "Box":
-            return {}
+        if self._entries or self._kind == "Box":
+            return {
+                name.replace("action", output, 1): x
+                for name, entry in self._entries.items()
+                for output, x in entry.outputs().items()
+            }
         squash = tf.sigmoid if self._kind == "MultiBinary" else tf.nn.softmax
         return {"probabilities": squash(self._location)}
 

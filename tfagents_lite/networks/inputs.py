@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from tfagents_lite.core.actions import one_hots
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import MASK, Field, Spaces, one_hots
+from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.networks.moments import RunningMeanStd
 from tfagents_lite.ops.control import jit
@@ -38,7 +39,8 @@ def code(field: Field, x: Tensor) -> Tensor:
     if field.kind == "category":
         indices = tf.cast(tf.reshape(x, [-1, len(field.sizes)]), tf.int64)
         return one_hots(indices - np.array(field.starts, np.int64), field.sizes)
-    return tf.cast(tf.reshape(x, [-1, *(field.shape or (1,))]), tf.float32)
+    x = tf.cast(tf.reshape(x, [-1, *(field.shape or (1,))]), tf.float32)
+    return x if field.scale == 1 else x * (1 / field.scale)
 
 
 def decode(field: Field, x: Tensor) -> Tensor:
@@ -48,8 +50,8 @@ def decode(field: Field, x: Tensor) -> Tensor:
         return tf.reshape(
             tf.cast(tf.stack(choices, -1) + field.starts, field.dtype), [-1, *field.shape]
         )
+    x = x if field.scale == 1 else tf.minimum(x, 1.0) * field.scale
     if field.kind in ("image", "grid"):
-        x = x if field.scale == 1 else tf.minimum(x, 1.0) * field.scale
         if field.channels_first:
             x = tf.transpose(x, [0, 3, 1, 2])
         elif len(field.shape) == 4:
@@ -66,7 +68,7 @@ class ObservationEncoder:
     and centres images."""
 
     def __init__(self, spaces: Spaces, normalize: bool, center: bool = False) -> None:
-        self.fields = [field for field in spaces.fields if field.name != MASK]
+        self.fields = [field for field in spaces.fields if not field.in_info]
         self._moments: dict[str, RunningMeanStd] = {}
         for field in self.fields:
             if {"vector": normalize, "grid": normalize, "image": center}.get(field.kind):

@@ -24,6 +24,10 @@ class Damaged(Exception):
     """A checkpoint cannot be read."""
 
 
+class OtherNetwork(UsageError):
+    """Saved weights do not fit."""
+
+
 class Contents(NamedTuple):
     state: dict[str, Any]
     tensors: dict[str, Array]
@@ -142,7 +146,7 @@ def assign(variables: Mapping[str, Variable], tensors: Mapping[str, Array]) -> N
     for name, variable in variables.items():
         saved = np.shape(tensors[name]) if name in tensors else "absent"
         if saved != tuple(variable.shape):
-            raise UsageError(
+            raise OtherNetwork(
                 f"The saved weights are for another network: {name} is {tuple(variable.shape)} "
                 f"here and {saved} there. Use the same agent, spaces and network options."
             )

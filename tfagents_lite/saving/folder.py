@@ -8,6 +8,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -30,10 +31,16 @@ def checked_path(path: str | os.PathLike[str], flag: str) -> Path:
     if "://" in str(path):
         raise UsageError(f"--{flag}={path}: only local folders work. Mount it, or copy afterwards.")
     full = Path(path).expanduser()
-    if set("[]") & set(str(full.absolute())):
+    text = str(full.absolute())
+    unreadable = {
+        "square brackets": set("[]") & set(text),
+        "a backslash": "\\" in full.absolute().as_posix(),
+        "bytes that are not UTF-8": any("\ud800" <= letter <= "\udfff" for letter in text),
+    }
+    if what := next((what for what, found in unreadable.items() if found), ""):
         raise UsageError(
-            f"--{flag}={full.absolute()}: TensorFlow cannot read from a path with square "
-            "brackets. Choose another name."
+            f"--{flag}={text.encode(errors='replace').decode()}: TensorFlow cannot read from a "
+            f"path with {what}. Choose another name."
         )
     return full
 
@@ -61,8 +68,9 @@ def read_versioned(path: Path, what: str, needed: Sequence[str]) -> dict[str, An
         stored = json.loads(path.read_bytes())
         version, *_ = int(stored["format_version"]), *(stored[name] for name in needed)
     except (OSError, ValueError, KeyError, TypeError) as error:
+        why = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UsageError(
-            f"{path} is not {what} ({error}). Restore it, or use another folder."
+            f"{path} is not {what} ({why}). Restore it, or use another folder."
         ) from None
     if version > FORMAT_VERSION:
         raise UsageError(f"{path.parent} is from a newer tfagents_lite. Upgrade to open it.")
@@ -85,6 +93,16 @@ class RunFolder:
         if not self.config.exists():
             raise UsageError(f"--{self._flag}={self.path} is no run folder: it has no config.json.")
         return read_versioned(self.config, "a run's config", ("agent",))
+
+    def read_spaces(self) -> Spaces:
+        stored = self.read_config()
+        try:
+            return Spaces.from_json(stored["spaces"])
+        except (KeyError, TypeError, AttributeError):
+            raise UsageError(
+                f"{self.config} lacks a whole entry for the env's spaces. Restore the file, or "
+                f"start a new run from its settings with --config={self.config}."
+            ) from None
 
     def finished_at(self) -> int | None:
         """The step at which the run last ended with an export."""
@@ -171,6 +189,12 @@ class RunFolder:
 
     def rewind_logs(self, sizes: Mapping[str, int]) -> None:
         """Drops what was logged after a checkpoint, since those steps are about to be run again."""
+        if not sizes and self.metrics.exists() and self.metrics.stat().st_size:
+            kept = self.path / f"earlier-logs-{time.time_ns()}"
+            kept.mkdir()
+            for path in self._logs():
+                path.rename(kept / path.name)
+            log.warning("The run has no checkpoint, so it starts again. Its logs are in %s.", kept)
         for path in self._logs():
             if path.name not in sizes:
                 path.unlink()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core import masks
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.hardware import onednn_without_avx512
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import MASK, Spaces
+from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.saved_model import ABOUT
@@ -100,16 +102,8 @@ class Predictor:
         """
         inputs, single = {}, False
         for field in self._spaces.fields:
-            if field.name == MASK and MASK not in (info or {}):
-                raise UsageError("This policy needs the env's action mask: pass info=info.")
-            read = field.read(observation, info or {})
-            try:
-                value = np.asarray(read, field.dtype)
-            except (TypeError, ValueError):
-                raise UsageError(
-                    f"{field.name} is no array of numbers. reset() gives an observation and an "
-                    "info: pass only the first."
-                ) from None
+            read = self._mask(info or {}) if field.in_info else field.read(observation, {})
+            value = _checked(field, read)
             single = value.shape == field.shape
             if not single and value.shape[1:] != field.shape:
                 raise UsageError(
@@ -117,7 +111,10 @@ class Predictor:
                     "tfagents_lite.make_env(run) gives the env with the run's wrappers."
                 )
             inputs[field.name] = value.reshape(-1, *field.shape)
+            _check_range(field, inputs[field.name])
         batch = len(next(iter(inputs.values())))
+        if not np.isfinite(reward).all() and self._state_size:
+            raise UsageError(f"The reward is {reward}, and must be finite.")
         if self._state_size:
             if self._state is None:
                 self._state = np.zeros((batch, self._state_size), np.float32)
@@ -129,7 +126,52 @@ class Predictor:
         outputs = self._signature(**{name: tf.constant(x) for name, x in inputs.items()})
         self._state = outputs["state"].numpy() if self._state_size else None
         self.outputs = {k: x.numpy()[0] if single else x.numpy() for k, x in outputs.items()}
-        return self.outputs["action"]
+        actions = self._spaces.actions
+        return actions.nested(self.outputs) if actions.parts else self.outputs["action"]
+
+    def _mask(self, info: Mapping[str, Any]) -> Array:
+        given: Any = info.get(masks.MASK)
+        with contextlib.suppress(ValueError):  # Its parts may differ in length.
+            if np.shape(given)[1:] == self._spaces.masks[0].shape:  # A batch.
+                return given
+        if (mask := masks.in_info(info, self._spaces.actions)[1]) is None:
+            raise UsageError(
+                "This policy needs the env's action mask: pass info=info, or "
+                'info={"action_mask": env.action_masks()}.'
+            )
+        return mask
+
+
+def _refuse_entry(field: Field, values: Array, bad: Array, why: str) -> None:
+    if bad.any():
+        place = np.argwhere(bad)[0].tolist()
+        raise UsageError(f"{field.name}{place or ''} is {values[tuple(place)]}, and {why}.")
+
+
+def _checked(field: Field, given: Any) -> Array:
+    """A network answers whatever it is given, so what it would misread is refused."""
+    try:
+        given = np.asarray(given)
+        with np.errstate(invalid="ignore", over="ignore"):
+            value = (given.astype(float) if given.dtype == object else given).astype(field.dtype)
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"{field.name} is no array of numbers. reset() gives an observation and an info: pass "
+            "only the first."
+        ) from None
+    if value.dtype.kind == "f":
+        _refuse_entry(field, given, ~np.isfinite(value), "must be finite")
+    elif given.dtype != value.dtype:
+        _refuse_entry(field, given, value != given, f"the policy takes {field.dtype}")
+    return value
+
+
+def _check_range(field: Field, batch: Array) -> None:
+    if field.kind == "category":
+        values = batch.reshape(len(batch), -1)
+        counted = values.astype(np.int64) - field.starts
+        outside = (counted < 0) | (counted >= field.sizes)
+        _refuse_entry(field, values.squeeze(), outside.squeeze(), "is outside its space")
 
 
 class LoadedPolicy(Predictor):

@@ -48,7 +48,7 @@ class ServingPolicy:
         seed = inputs.get("seed")
         key = None if seed is None else keys.from_pair(seed)
         action, outputs, state = self._policy.policy(*self._unpack(inputs), key)
-        served = dict(outputs, action=self._actions.to_env(action))
+        served = dict(outputs) | self._actions.outputs(action)
         for name in {"value", "q_values"} & set(outputs):
             served[name] = self._policy.rewards.to_env(outputs[name])
         if self.state_size:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 
 from tfagents_lite.core import process
 from tfagents_lite.core.config import Config, MultiAgentConfig
 from tfagents_lite.core.errors import UsageError, log
-from tfagents_lite.core.hardware import available_memory, cores, native_bfloat16
+from tfagents_lite.core.hardware import cores, native_bfloat16
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.core.spaces import Spaces
@@ -16,6 +15,7 @@ from tfagents_lite.distribute.strategies import DEFAULT_WORKERS, needs_launcher
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.settings import registry
+from tfagents_lite.settings.memory import check_memory
 
 
 def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
@@ -30,20 +30,25 @@ def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
             )
 
 
-def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces) -> None:
+def _fits(cls: type[Algorithm], spaces: Spaces) -> bool:
     if spaces.players:
-        if "players" not in (field.name for field in offered(cls.Config)):
-            raise UsageError(f"{agent} plays alone. For a PettingZoo game, use a2c or ppo.")
-        return
-    kind = spaces.actions.kind
+        able = "players" in (field.name for field in offered(cls.Config))
+        return able and all(_fits(cls, player.spaces) for player in spaces.players)
+    takes = spaces.actions.kind in cls.action_kinds and (cls.has_policy or not spaces.seats)
+    return takes and (spaces.actions.bounded or not cls.needs_bounds)
 
-    def fits(other: type[Algorithm]) -> bool:
-        return kind in other.action_kinds and (spaces.actions.bounded or not other.needs_bounds)
 
-    if fits(cls):
+def fitting_agents(spaces: Spaces) -> list[str]:
+    agents = {name: registry.find(name) for name in registry.names()}
+    return [name for name, cls in agents.items() if cls.general_purpose and _fits(cls, spaces)]
+
+
+def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces) -> None:
+    if _fits(cls, spaces):
         return
-    others = {name: registry.find(name) for name in registry.names()}
-    able = [name for name, other in others.items() if other.general_purpose and fits(other)]
+    if spaces.players or (spaces.seats and not cls.has_policy):
+        raise UsageError(f"{agent} plays alone. For this PettingZoo game, use a2c or ppo.")
+    kind, able = spaces.actions.kind, fitting_agents(spaces)
     why = (
         "scales its actions to their bounds, and this Box is unbounded"
         if kind in cls.action_kinds
@@ -58,7 +63,7 @@ def _players(asked: str, spaces: Spaces) -> str:
         raise UsageError("These players have different spaces. Use --players=independent.")
     if asked != "auto" and not kinds:
         raise UsageError(
-            f"--players={asked} needs a PettingZoo parallel env, as --env=module:parallel_env."
+            f"--players={asked} needs a PettingZoo game in which all move at once. Drop it."
         )
     return asked if asked != "auto" or not kinds else "shared" if kinds == 1 else "independent"
 
@@ -87,13 +92,7 @@ def completed(config: Config, spaces: Spaces) -> Config:
         # TensorFlow's stand-in makes convolutions over a hundred times slower.
         log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")
         config = dataclasses.replace(config, precision="float32")
-    step_bytes = sum(4 * math.prod(field.shape) for field in spaces.fields)
-    unroll_bytes = config.num_envs * (config.unroll_length + 1) * step_bytes
-    if unroll_bytes > available_memory():
-        raise UsageError(
-            f"An unroll would take {unroll_bytes / 1e9:,.0f} GB, and this machine has "
-            f"{available_memory() / 1e9:,.0f} GB. Lower --num_envs or --unroll_length."
-        )
+    check_memory(config, spaces)
     if config.num_envs % (actors := config.actor_count):
         log.warning("Each of the %d actors gets %d envs.", actors, config.num_envs // actors + 1)
     if config.threads is None and (process.chooses_threads() or config.strategy == "multi_worker"):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.lazy import keras
-from tfagents_lite.core.options import Label
+from tfagents_lite.core.options import Label, parse_option
 from tfagents_lite.envs import instances
 
 
@@ -31,14 +33,19 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The options, with a label or a number in the place of each object; and those objects."""
     plain, objects = dict(given), {}
     for name, value in given.items():
+        named = isinstance(value, str | os.PathLike)
         if name in ("env", "eval_env") and (callable(value) or instances.is_made(value)):
             plain[name] = Label(instances.label(value))
         elif name in ("network", "optimizer") and _is_keras(value, name):
             plain[name] = Label(f"<{type(value).__name__}>")
         elif name == "learning_rate" and _is_keras(value, name):
             plain[name] = _number(value(0))
-        elif name == "network" and callable(value):
+        elif (name == "network" and callable(value)) or (name == "opponent" and not named):
             plain[name] = Label(name_of(value))
+        elif name.endswith("env_kwargs") and isinstance(value, Mapping):
+            plain[name] = value = parse_option(RunConfig, name, value)
+            if not value.holds_objects:
+                continue
         elif name == "optimizer" and not isinstance(value, str):
             raise UsageError(
                 f'optimizer must be "adam", "rmsprop" or an instance of a Keras 3 optimizer, such '

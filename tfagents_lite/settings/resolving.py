@@ -10,11 +10,15 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tfagents_lite.core import arguments
+from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.config import Config, EnvConfig, RunConfig
 from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import Label, parsed
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
+from tfagents_lite.engine import opponents
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs import instances
@@ -57,19 +61,19 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     stored_objects: dict[str, Any] = {}
 
     def probe(values: Mapping[str, Any]) -> EnvSource:
-        config = EnvConfig.from_values(dataclasses.asdict(cls.Config(**values)))
+        config = EnvConfig.from_values(vars(cls.Config(**values)))
         return instances.source_for(config, things.get("env"))
 
     if folder and (origin or folder.config.exists()):
-        stored, stored_objects = folder.read_config(), folder.read_keras_objects()
-        if not origin and stored["agent"] != name:
+        stored, stored_objects = _settings(folder), folder.read_keras_objects()
+        if not origin and stored["agent"] != name and not is_renamed(stored["agent"], name):
             raise UsageError(
                 f"{folder.path} holds a run of {stored['agent']}, not {name}. {_WAY_OUT}"
             )
         saved = cls.Config.from_values(stored)
         if origin:
             saved = _for_loading(saved, given, things.get("env", given.get("env")))
-        values, spaces = _resumed(folder, saved, given), Spaces.from_json(stored["spaces"])
+        values, spaces = _resumed(folder, saved, given), folder.read_spaces()
         source = probe(values) if "env" in given or not origin else None
         if source:
             check_spaces(spaces, source, f"the run in {folder.path}")
@@ -80,13 +84,17 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
             given = copied | given
         source = probe(given)
         values = _preset(name, cls, given.get("preset", "auto"), source) | given
-        if EnvConfig.from_values(dataclasses.asdict(cls.Config(**values))) != source.config:
+        if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
             source = probe(values)
         spaces = source.spaces
     check_actions(name, cls, spaces)
     config = cls.Config(**values)
     if source and source.size:
         config = _sized(config, source.size, asked)
+    if source and (config.num_envs > 1 or (config.eval_episodes and not config.eval_env)):
+        source.refuse_repeats()
+    if source and config.eval_episodes:
+        opponents.find(things.get("opponent") or config.opponent, spaces)
     users = KerasObjects(
         {k: things[k] for k in _KERAS if k in things}, stored_objects, custom_objects
     )
@@ -98,7 +106,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     weights = None
     if config.init_from and not (folder and checkpoint.listed(folder.checkpoints, "step")):
         config, weights = _initialized(config)
-    job = Job(name, cls, completed(config, spaces), spaces, users)
+    job = Job(name, cls, completed(config, spaces), spaces, users, things.get("opponent"))
     return Resolved(job, source, things.get("eval_env"), asked, weights)
 
 
@@ -112,7 +120,8 @@ def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
         asked = cls.Config(**copied | given)
         words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (name, asked.env))
         logdir = f"runs/{'-'.join(words)}-seed{asked.seed}"
-        if "<" in name + asked.env + asked.network:  # Nameless things cannot be told apart.
+        nameless = "<" in name + asked.env + asked.network
+        if nameless or Arguments.of(asked.env_kwargs).holds_objects:  # They cannot be told apart.
             folders = (f"{logdir}-{i}" for i in itertools.count(1))
             logdir = next(path for path in folders if not os.path.exists(path))
         keywords = {**keywords, "logdir": logdir}
@@ -134,15 +143,19 @@ def stored_job(
         stored["agent"],
         cls,
         cls.Config.from_values(stored),
-        Spaces.from_json(stored["spaces"]),
+        folder.read_spaces(),
         users,
     )
 
 
 def stored_env(folder: RunFolder) -> tuple[RunConfig, Spaces]:
     """What a run's env is made from, which takes neither its agent's class nor its network."""
-    stored = folder.read_config()
-    return RunConfig.from_values(stored), Spaces.from_json(stored["spaces"])
+    return RunConfig.from_values(_settings(folder)), folder.read_spaces()
+
+
+def _settings(folder: RunFolder) -> dict[str, Any]:
+    """A run from before there was a choice reads its env as it always did."""
+    return {"recognize": "narrowly"} | folder.read_config()
 
 
 def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -165,11 +178,13 @@ def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any]
 
 
 def _preset(agent: str, cls: type[Algorithm], name: str, source: EnvSource) -> dict[str, Any]:
-    """`auto` stacks the presets for the kind of observation, the kind of action and the env."""
+    """`auto` stacks the presets for the kind of observation, the kind of action, taking turns,
+    and the env."""
     if name == "auto":
         seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
         actions = "continuous" if seen.actions.kind == "Box" else ""
-        layers = ["atari" if source.atari else source.spaces.kind, actions, source.name]
+        kind, turns = "atari" if source.atari else source.spaces.kind, source.spaces.seats
+        layers = [kind, actions, "turns" * bool(turns), source.name]
         return {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
     if name != "none" and name not in cls.presets:
         choices = ", ".join(["auto", "none", *cls.presets])
@@ -184,13 +199,18 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
     changes |= {name: given[name] for name in free if name in given}
     if saved.eval_env.startswith("<"):
         changes |= {"eval_env": given.get("eval_env", ""), "eval_env_kwargs": None}
+    if saved.opponent.startswith("<"):
+        changes["opponent"] = given.get("opponent", opponents.RANDOM)
     return dataclasses.replace(saved, **changes)
 
 
 def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
-    saved = dataclasses.asdict(config)
+    saved = vars(config)
     values = {name: value for name, value in saved.items() if name not in _PER_LAUNCH}
-    changed = {k: v for k, v in given.items() if k in values and v != values[k]}
+    for name in given.keys() & values.keys():
+        if _stands_for(name, values[name], given[name]):
+            values[name] = given[name]
+    changed = {k: v for k, v in given.items() if k in values and v is not values[k] != v}
     for field in dataclasses.fields(config):
         if field.name in changed and field.metadata["fixed"]:
             if changed.pop(field.name) in (None, "auto") and field.name != "preset":
@@ -204,6 +224,15 @@ def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dic
     if given.get("strategy", "single") != saved["strategy"]:
         log.warning("This run last trained with --strategy=%s.", saved["strategy"])
     return dict(given) | values | changed
+
+
+def _stands_for(name: str, old: Any, new: Any) -> bool:
+    """Whether a setting is the saved one, though given in another form or by a new name."""
+    if isinstance(new, Arguments):
+        return arguments.same(old, new)
+    if name == "env" and old.count(":") == new.count(":") == 1:  # Its spaces are checked.
+        old = f"{old.partition(':')[0]}:{new.partition(':')[2]}"
+    return name in ("env", "eval_env", "wrappers", "network") and is_renamed(old, new)
 
 
 def _drop_replaced_rate(stored: dict[str, Any], saved: Config, asked: Mapping[str, Any]) -> None:
@@ -221,6 +250,8 @@ def _sized(config: Config, size: int, asked: Mapping[str, Any]) -> Config:
     """For an env whose number the user has fixed, by making it."""
     for name, needed in (("num_envs", size), ("actors", 1)):
         if asked.get(name, needed) != needed:
+            if config.single_instance:
+                raise UsageError(f"With --single_instance, --{name} is {needed}.")
             raise UsageError(
                 f"{config.env} cannot be copied, so --{name} is {needed}. For more, pass an id or "
                 "a function that makes an env."
@@ -235,7 +266,10 @@ def _sized(config: Config, size: int, asked: Mapping[str, Any]) -> Config:
 
 def _initialized(config: Config) -> tuple[Config, dict[str, Array]]:
     origin = RunFolder(config.init_from, "init_from")
-    theirs = origin.read_config()["activation"]
-    if config.activation not in ("auto", theirs):
-        raise UsageError(f"--init_from={origin.path} needs --activation={theirs}.")
+    stored = origin.read_config()
+    if config.activation not in ("auto", theirs := stored.get("activation", config.activation)):
+        raise UsageError(
+            f"--init_from={origin.path} is a run of {stored['agent']} with --activation={theirs}. "
+            "Use that agent and that activation."
+        )
     return dataclasses.replace(config, activation=theirs), origin.weights("auto").tensors

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 from tfagents_lite.core.config import EnvConfig, RunConfig
@@ -16,7 +15,7 @@ from tfagents_lite.settings.checks import check_spaces
 def env_config(config: EnvConfig, **changes: Any) -> EnvConfig:
     """The env's own options. A change to None is no change."""
     changes = {name: value for name, value in changes.items() if value is not None}
-    return EnvConfig.from_values(dataclasses.asdict(config) | changes)
+    return EnvConfig.from_values(vars(config) | changes)
 
 
 def another(
@@ -24,7 +23,7 @@ def another(
 ) -> EnvSource:
     """A run's env, or `env` in its place. It must have the run's spaces."""
     if instances.is_made(env) or env:
-        config = EnvConfig.from_values(dataclasses.asdict(config) | instances.replaced(config, env))
+        config = EnvConfig.from_values(vars(config) | instances.replaced(config, env))
     source = instances.source_for(env_config(config, **changes), env)
     check_spaces(spaces, source, run)
     return source
@@ -46,12 +45,12 @@ def for_evaluation(config: RunConfig, source: EnvSource, env: Any = None) -> Env
     ):
         raise UsageError("eval_env is the env that is being trained on. Make a second one.")
     if not config.eval_env and config.eval_env_kwargs is None:
-        if source.size and config.stop_at_return is not None:
+        if source.lent and config.stop_at_return is not None:
             raise UsageError(
                 "stop_at_return needs evaluation, and an instance needs an eval_env for that."
             )
-        return None if source.size else source
-    if not config.eval_env and source.size:
+        return None if source.lent else source
+    if not config.eval_env and source.lent:
         raise UsageError("eval_env_kwargs cannot change an instance. Give eval_env.")
     env = env if env is not None else config.eval_env or source.maker
     return another(config, source.spaces, "this agent", env, env_kwargs=config.eval_env_kwargs)

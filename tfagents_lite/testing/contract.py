@@ -183,7 +183,7 @@ def check_serving(agent: Agent, folder: Path) -> None:
         signatures["sample"](**inputs, seed=tf.constant([1, 2]))
         observation, info = agent._session.source.single().reset(seed=0)
         ours, theirs = (
-            {"action": policy(observation, 0.0, info)}
+            {"action": agent.spaces.actions.flat(policy(observation, 0.0, info))}
             for policy in (agent.predict, load_policy(path))
         )
         _same(ours, theirs, "predict is not the export", 1e-5)

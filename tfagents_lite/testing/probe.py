@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.types import Array
 
 
@@ -21,6 +22,8 @@ class Probe(gym.Env):
             "MultiDiscrete": gym.spaces.MultiDiscrete([2, 3]),
             "MultiBinary": gym.spaces.MultiBinary(2),
             "Box": gym.spaces.Box(0, 5, (2,), np.float32),
+            "Tuple": gym.spaces.Tuple([gym.spaces.Discrete(3), gym.spaces.Box(0, 5, (2,))]),
+            "Dict": gym.spaces.Dict(a=gym.spaces.MultiDiscrete([2, 3]), b=gym.spaces.Box(0, 5)),
         }[kind]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -32,7 +35,7 @@ class Probe(gym.Env):
         if not self.action_space.contains(action):
             raise ValueError(f"{action!r} is not in {self.action_space}")
         self._age += 1
-        reward = float(np.sum(action) + self.np_random.normal())
+        reward = float(Actions.of(self.action_space).flat(action).sum() + self.np_random.normal())
         return self._draw(), reward, bool(self.np_random.random() < 0.15), self._age == 4, {}
 
     def _draw(self) -> Array:

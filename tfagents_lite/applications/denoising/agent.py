@@ -12,11 +12,12 @@ from tfagents_lite.agents.actor_critic import total_loss
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.applications.denoising import filters
 from tfagents_lite.applications.denoising.env import NOISES, STEPS
-from tfagents_lite.core.config import NETWORK_OPTIONS, AsyncConfig
+from tfagents_lite.core.actions import Actions
+from tfagents_lite.core.arguments import Arguments
+from tfagents_lite.core.config import NETWORK_OPTIONS, SELF_PLAY_OPTIONS, AsyncConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
-from tfagents_lite.core.spaces import Actions
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.losses.policy import policy_gradient
@@ -39,7 +40,8 @@ class PixelA3CConfig(AsyncConfig):
         *NETWORK_OPTIONS, "env", "env_kwargs", "wrappers", "max_episode_steps", "flicker",
         "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
         "reward_scale", "normalize_returns", "normalize_observations", "center_images",
-        "precision", "eval_env", "eval_env_kwargs",
+        "precision", "eval_env", "eval_env_kwargs", "single_instance", "recognize",
+        *SELF_PLAY_OPTIONS,
     )
 
     env: str = "lite/Denoise-v0"
@@ -60,7 +62,7 @@ class PixelA3CConfig(AsyncConfig):
         None, "Gaussian: sigma out of 255 (auto: 25). Poisson: photons at white (30). Salt and "
         "pepper: the share of pixels (0.1).", above=0, fixed=True)
     crop: int = option(36, "Side of the training crops.", low=8, high=84, fixed=True)
-    channels: int = option(16, "Of each convolution.", low=1, fixed=True)
+    channels: int = option(16, "Of each convolution.", low=1, fixed=True, high=4096)
     show_filters: bool = option(
         True, "Show the network what each filter would do to each pixel, and what has been done.",
         fixed=True)
@@ -72,7 +74,8 @@ class PixelA3CConfig(AsyncConfig):
         "times the reward that the guess promises.", low=0, fixed=True)
     guess_weight: float = option(1.0, "Weight of those guesses' squared error.", low=0)
     reward_map_size: int = option(
-        0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True)
+        0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True,
+        high=1023)
     policy_weight: float = option(1.0, "Weight of the policy's loss.", low=0)
     value_weight: float = option(0.25, "Weight of the squared value error.", low=0)
     entropy_weight: float = option(0.03, "Weight of the entropy bonus.", low=0)
@@ -88,7 +91,7 @@ class PixelA3CConfig(AsyncConfig):
         if self.reward_map_size and self.reward_map_size % 2 == 0:
             raise UsageError(f"--reward_map_size={self.reward_map_size}: must be odd, or 0.")
         own = {name: getattr(self, name) for name in ("images", "noise", "noise_level", "crop")}
-        object.__setattr__(self, "env_kwargs", own)
+        object.__setattr__(self, "env_kwargs", Arguments.of(own))
 
 
 PRESETS: Presets = {

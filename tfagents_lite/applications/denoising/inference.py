@@ -29,7 +29,7 @@ _LEGEND_WIDTH, _LEGEND_ROW = 170, 22
 # fmt: off
 @options
 class DenoiseOptions(Options):
-    """Denoises PNG, JPEG and TIFF files, keeping each one's name, size and mode."""
+    """Denoises pictures, keeping each one's name, size and mode."""
 
     logdir: str = option("", "A run of train_pixel_a3c.")
     input: str = option("", "A picture, or a folder of them.")

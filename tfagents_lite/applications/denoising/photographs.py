@@ -1,4 +1,4 @@
-"""Reads PNG, JPEG and TIFF files as arrays, and writes arrays back in the same form."""
+"""Reads pictures as arrays, and writes arrays back in the same form."""
 
 from __future__ import annotations
 
@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp")
+KINDS = "PNG, JPEG, TIFF, BMP or WebP"
 # scikit-image's photographs, less four that are kept for testing.
 BUNDLED = (
     "brick.png", "clock_motion.png", "coffee.png", "grass.png", "gravel.png", "ihc.png", "moon.png",
@@ -24,7 +25,7 @@ BUNDLED = (
 )  # fmt: skip
 HELD_OUT = ("astronaut.png", "camera.png", "chelsea.png", "coins.png")
 _ORIENTATION = ExifTags.Base.Orientation
-_PNG_EXTRAS = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf")
+_PNG_EXTRAS = (b"iCCP", b"sRGB", b"gAMA", b"cHRM", b"pHYs", b"eXIf", b"tRNS")
 
 
 class Photograph(NamedTuple):
@@ -54,9 +55,13 @@ def listed(path: Path, flag: str) -> list[Path]:
     visible = (
         p for p in path.rglob("*") if not any(x[0] == "." for x in p.relative_to(path).parts)
     )
-    found = sorted(p for p in visible if p.suffix.lower() in SUFFIXES and p.is_file())
+    every = sorted(p for p in visible if p.is_file())
+    found = [p for p in every if p.suffix.lower() in SUFFIXES]
     if not found:
-        raise UsageError(f"--{flag}={path} holds no PNG, JPEG or TIFF file.")
+        raise UsageError(f"--{flag}={path} holds no {KINDS} file.")
+    if others := [str(p.relative_to(path)) for p in every if p.suffix.lower() not in SUFFIXES]:
+        more = f" and {len(others) - 10:,} more" * (len(others) > 10)
+        log.warning("Skipped, as not %s: %s%s.", KINDS, ", ".join(others[:10]), more)
     return found
 
 
@@ -66,19 +71,26 @@ def read(path: Path) -> Photograph:
             start = file.read(26)
         if start[:2] in (b"II", b"MM") and (tiff := _tiff(path)):
             return tiff
-        with Image.open(path, formats=("PNG", "JPEG", "TIFF")) as image:
-            if image.format == "PNG" and image.is_animated:  # type: ignore[attr-defined]
+        with Image.open(path, formats=("PNG", "JPEG", "TIFF", "BMP", "WEBP")) as image:
+            if image.format in ("PNG", "WEBP") and image.is_animated:  # type: ignore[attr-defined]
                 raise ValueError("it is an animation")
             if image.format == "PNG" and start[24] == 16:
-                return _deep_png(path.read_bytes(), image.getexif().get(_ORIENTATION, 1))
+                return _deep_png(path.read_bytes(), image)
             return _ordinary(image)
     except UsageError:
         raise
     except Exception as error:  # Each decoder has errors of its own.
         raise UsageError(
-            f"{path} cannot be read ({error}). Save it as one PNG, JPEG or TIFF picture of 8 or 16 "
-            "bits."
+            f"{path} cannot be read ({error}). Save it as one {KINDS} picture of 8 or 16 bits."
         ) from None
+
+
+def _keyed(new: Array, old: Array, key: Any) -> Array:
+    """In a PNG, one colour may stand for transparency. The same pixels must have it afterwards."""
+    if key is None:
+        return new
+    was, now = ((x == key).all(-1, keepdims=True) for x in (old, new))
+    return np.where(was, old, new ^ now.astype(new.dtype))
 
 
 def _ordinary(image: Image.Image) -> Photograph:
@@ -89,12 +101,16 @@ def _ordinary(image: Image.Image) -> Photograph:
     kind, mode = "JPEG" if image.format == "MPO" else image.format, image.mode
     if kind == "JPEG":
         kept |= {"quality": 95, "subsampling": 0}
+    if kind == "WEBP":
+        kept |= {"lossless": True, "exact": True}
+    key = kept.get("transparency") if mode in ("L", "RGB") else None
     plain = image.convert({"P": "RGBA", "1": "L"}[mode]) if mode in ("P", "1") else image
     pixels = np.atleast_3d(np.asarray(plain))
     if pixels.dtype != np.uint8:
         raise ValueError(f"its mode is {mode}")
 
     def encode(new: Array) -> bytes:
+        new = _keyed(new, pixels, key)
         made, buffer = Image.frombytes(plain.mode, plain.size, new.tobytes()), io.BytesIO()
         if mode == "P":  # The old palette's colours are the noisy ones.
             made = (
@@ -109,9 +125,11 @@ def _ordinary(image: Image.Image) -> Photograph:
     return Photograph(pixels, colours, image.getexif().get(_ORIENTATION, 1), encode)
 
 
-def _deep_png(data: bytes, orientation: int) -> Photograph:
+def _deep_png(data: bytes, image: Image.Image) -> Photograph:
     """Pillow would cut 16-bit colour to 8 bits."""
-    pixels = tf.io.decode_png(data, dtype=tf.uint16).numpy()
+    channels = {0: 1, 2: 3, 4: 2, 6: 4}[data[25]]  # By the header's colour type.
+    pixels = tf.io.decode_png(data, dtype=tf.uint16).numpy()[..., :channels]
+    orientation, key = image.getexif().get(_ORIENTATION, 1), image.info.get("transparency")
     extras, at = b"", 8
     while at + 8 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, at)
@@ -119,10 +137,18 @@ def _deep_png(data: bytes, orientation: int) -> Photograph:
         at += length + 12
 
     def encode(new: Array) -> bytes:
-        made = tf.io.encode_png(new).numpy()
+        made = tf.io.encode_png(_keyed(new, pixels, key)).numpy()
         return made[:33] + extras + made[33:]  # After the header.
 
     return Photograph(pixels, 3 if pixels.shape[-1] > 2 else 1, orientation, encode)
+
+
+def _from_ycbcr(pixels: Array) -> Array:
+    """tifffile leaves this to JPEG's decoder, and so does not do it for other compressions."""
+    if pixels.dtype != np.uint8 or pixels.shape[-1] != 3:
+        raise ValueError("it is YCbCr of more than 8 bits or 3 channels")
+    size = pixels.shape[1], pixels.shape[0]
+    return np.asarray(Image.frombytes("YCbCr", size, pixels.tobytes()).convert("RGB"))
 
 
 def _tiff(path: Path) -> Photograph | None:
@@ -140,6 +166,10 @@ def _tiff(path: Path) -> Photograph | None:
         pixels = np.moveaxis(pixels, 0, -1) if page.axes[0] == "S" else np.atleast_3d(pixels)
         orientation = int(page.tags.valueof(_ORIENTATION, 1))
         decoded_to_rgb = page.photometric == tifffile.PHOTOMETRIC.YCBCR
+        if decoded_to_rgb and "JPEG" not in tifffile.COMPRESSION(page.compression).name:
+            pixels = _from_ycbcr(pixels)
+        if "LAB" in tifffile.PHOTOMETRIC(page.photometric).name:
+            raise ValueError("its colours are Lab")
         kept = {
             "photometric": "rgb" if decoded_to_rgb else page.photometric,
             "extrasamples": page.extrasamples or None,

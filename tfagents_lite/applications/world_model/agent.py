@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import ReplayConfig
+from tfagents_lite.core.config import SELF_PLAY_OPTIONS, ReplayConfig
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.spaces import Field
@@ -44,7 +44,7 @@ class VAEConfig(ReplayConfig):
     unused = (
         "gamma", "clip_rewards", "reward_scale", "normalize_returns", "terminal_on_life_loss",
         "eval_every", "eval_episodes", "eval_max_steps", "stop_at_return", "eval_env",
-        "eval_env_kwargs",
+        "eval_env_kwargs", *SELF_PLAY_OPTIONS,
     )
 
     env: str = "lite/Maze-v0"
@@ -62,15 +62,16 @@ class VAEConfig(ReplayConfig):
 
     policy: str = option(
         "", "A run whose exploring policy collects the data. Default: random actions.", fixed=True)
-    latent_size: int = option(32, "Dimensions of the latent.", low=1, fixed=True)
-    decoder_size: int = option(128, "Units in the decoder's first layer.", low=1, fixed=True)
+    latent_size: int = option(32, "Dimensions of the latent.", low=1, fixed=True, high=2**15)
+    decoder_size: int = option(
+        128, "Units in the decoder's first layer.", low=1, fixed=True, high=2**15)
     kl_weight: float = option(0.5, "Weight of the KL divergence from a standard normal.", low=0)
     kl_warmup: float = option(
         0.25, "Share of the run in which that weight rises from 0.", low=0, high=1)
     error_weight: float = option(
         1.0, "Weight of the errors, which are summed over entries. Few entries need more.", low=0)
-    batch_size: int = option(32, "Transitions in an update.", low=1)
-    updates_per_unroll: int = option(4, "Updates after each unroll.", low=1)
+    batch_size: int = option(32, "Transitions in an update.", low=1, high=2**31 - 1)
+    updates_per_unroll: int = option(4, "Updates after each unroll.", low=1, high=10**6)
 
 
 PRESETS: Presets = {

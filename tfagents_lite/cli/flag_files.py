@@ -1,0 +1,55 @@
+"""Reads `--flagfile` as a shell reads a command."""
+
+from __future__ import annotations
+
+import io
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.text import read_text
+
+_COMMENT = re.compile(r"\s*(#|//).*")  # To `shlex`, a # would start one in the middle of a word.
+# absl's own files have one flag to a line and no quoting, so JSON and wrappers stand there bare.
+_BARE = re.compile(r"""^ *(--[\w-]+=[^\s'"]*[{\[(](?:(?! --| #).)*[}\])]) *$""", re.M)
+
+
+def _words(text: str) -> Iterator[str]:
+    text = re.sub(r"\r\n?", "\n", text).replace("\\\n", "")
+    text = _BARE.sub(lambda line: shlex.quote(line[1]), text)
+    stream = io.StringIO(text)
+    lexer = shlex.shlex(stream, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace += "\N{NO-BREAK SPACE}"
+    while True:
+        if comment := _COMMENT.match(text, stream.tell()):
+            stream.seek(comment.end())
+        elif (word := lexer.get_token()) is None:
+            return
+        else:
+            yield word
+
+
+def expanded(argv: Iterable[str], within: tuple[Path, ...] = ()) -> Iterator[str]:
+    """The words, with each flag file's in its place."""
+    words = iter(argv)
+    for word in words:
+        name, equals, value = word.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            yield word
+            continue
+        path = Path(value if equals else next(words, "")).expanduser()
+        if path.resolve() in within:
+            continue
+        try:
+            if (text := read_text(path)) is None:
+                raise ValueError("it is not text")
+            if curly := re.search("=[\u2018\u2019\u201c\u201d]", text):
+                raise ValueError(f"{curly[0][1]} is a curly quote; type a straight one")
+            inner = list(_words(text))
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise UsageError(f"--flagfile={path} cannot be read: {cause}.") from None
+        yield from expanded(inner, (*within, path.resolve()))

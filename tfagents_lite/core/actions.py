@@ -1,0 +1,271 @@
+"""Gymnasium's action spaces, and the conversions between an agent's units and an env's."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
+
+Path = tuple[str | int, ...]
+
+
+def tensor_name(*words: str | int) -> str:
+    """An export's name for an entry of an observation or of an action."""
+    return re.sub(r"[^A-Za-z0-9_]", "_", "_".join(map(str, words)))
+
+
+def integers(values: Any) -> tuple[int, ...]:
+    return tuple(int(v) for v in np.ravel(values))
+
+
+def choices(space: Any) -> dict[str, Any]:
+    sizes = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
+    return {"sizes": integers(sizes), "starts": integers(space.start)}
+
+
+def one_hots(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """The one-hot codes of `indices` [..., len(sizes)], side by side."""
+    owner = np.repeat(np.arange(len(sizes)), sizes)
+    place = np.concatenate([np.arange(size, dtype=np.int64) for size in sizes])
+    return tf.cast(tf.gather(indices, owner, axis=-1) == place, tf.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Actions:
+    """An action space. Agents count choices from 0 and see bounded ranges as [-1, 1].
+
+    A Tuple or Dict is *mixed*. Its action is one row of all its entries: float32 in the agent's
+    units, and float64 in the env's. It is taken apart only where it meets an env or a user.
+    """
+
+    kind: str  # Discrete, MultiDiscrete, MultiBinary, Box, Tuple or Dict
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...] = ()  # Of every choice, also those inside a mixed space.
+    starts: tuple[int, ...] = ()
+    low: tuple[float | None, ...] = ()  # None where unbounded.
+    high: tuple[float | None, ...] = ()
+    keys: Path = ()
+    parts: tuple[Actions, ...] = ()
+
+    @classmethod
+    def of(cls, space: Any) -> Actions:
+        if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+            kind = "Discrete" if isinstance(space, gym.spaces.Discrete) else "MultiDiscrete"
+            return cls(kind, integers(space.shape), np.dtype(space.dtype).name, **choices(space))
+        if isinstance(space, gym.spaces.MultiBinary):
+            return cls("MultiBinary", integers(space.shape), "int8")
+        if isinstance(space, gym.spaces.Box):
+            # Envs also write "unbounded" as the largest float32.
+            low, high = (
+                tuple(float(x) if abs(float(x)) < 1e30 else None for x in bound.ravel())
+                for bound in (space.low, space.high)
+            )
+            return cls("Box", integers(space.shape), space.dtype.name, low=low, high=high)
+        if isinstance(space, gym.spaces.Tuple) and space.spaces:
+            return cls._mixed("Tuple", dict(enumerate(space.spaces)))
+        if isinstance(space, gym.spaces.Dict) and space.spaces:
+            return cls._mixed("Dict", space.spaces)
+        raise UsageError(
+            f"No agent acts in {space!r:.80}. Use --wrappers to turn the actions into Discrete, "
+            "MultiDiscrete, MultiBinary or Box, or a Tuple or Dict of those."
+        )
+
+    @classmethod
+    def _mixed(cls, kind: str, inner: Mapping[Any, gym.Space]) -> Actions:
+        if odd := [key for key in inner if not isinstance(key, str | int)]:
+            raise UsageError(f"The action has the key {odd[0]!r}. Use text for its keys.")
+        parts = tuple(map(cls.of, inner.values()))
+        width, sizes = sum(part.width for part in parts), sum((part.sizes for part in parts), ())
+        mixed = cls(kind, (width,), "float64", sizes, keys=tuple(inner), parts=parts)
+        names = [tensor_name("action", *path).lower() for path, _ in mixed.leaves()]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise UsageError(f"Two action entries would both be {twice.pop()}. Rename one.")
+        return mixed
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Actions:
+        plain: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
+        return cls(**plain | {"parts": tuple(map(cls.from_json, data.get("parts", ())))})
+
+    def __str__(self) -> str:
+        if self.parts:
+            inner = (f"{key}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
+            return f"{self.kind}({', '.join(inner)})"
+        if self.kind == "Box":
+            low, high, *_ = self._ranges()
+            return f"Box {list(self.shape)} from {low.min():g} to {high.max():g}"
+        return f"{self.kind} {np.array2string(np.array(self.sizes or self.shape), threshold=12)}"
+
+    def leaves(self, path: Path = ()) -> Iterator[tuple[Path, Actions]]:
+        if not self.parts:
+            yield path, self
+        for key, part in zip(self.keys, self.parts, strict=True):
+            yield from part.leaves((*path, key))
+
+    @functools.cached_property
+    def entries(self) -> dict[str, Actions]:
+        """The plain spaces in it, by their names in an export."""
+        return {tensor_name("action", *path): leaf for path, leaf in self.leaves()}
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def box_width(self) -> int:
+        """How many of its numbers are continuous."""
+        return sum(leaf.width for leaf in self.entries.values() if leaf.kind == "Box")
+
+    @property
+    def bounded(self) -> bool:
+        return None not in self.low + self.high
+
+    @property
+    def _floating(self) -> bool:
+        return self.kind == "Box" or bool(self.parts)
+
+    def zeros(self, batch: int) -> Tensor:
+        """Actions in the agent's units: [B] for Discrete, and otherwise [B, width]."""
+        shape = [batch] if self.kind == "Discrete" else [batch, self.width]
+        return tf.zeros(shape, tf.float32 if self._floating else tf.int64)
+
+    def _columns(self, row: Any) -> Iterator[tuple[str, Actions, Any]]:
+        at = 0
+        for name, leaf in self.entries.items():
+            yield name, leaf, row[..., at : at + leaf.width]
+            at += leaf.width
+
+    def split(self, action: Tensor) -> dict[str, Tensor]:
+        """Each entry's action, in the agent's units."""
+        if not self.parts:
+            return {"action": action}
+        return {name: leaf.from_floats(x) for name, leaf, x in self._columns(action)}
+
+    def encode(self, action: Tensor) -> Tensor:
+        """An action as features for a network."""
+        if self.parts:
+            return tf.concat([self.entries[k].encode(x) for k, x in self.split(action).items()], -1)
+        if self.kind == "Discrete":
+            return tf.one_hot(action, self.sizes[0])
+        if self.kind == "MultiDiscrete":
+            return one_hots(action, self.sizes)
+        action = tf.cast(action, tf.float32)
+        return tf.clip_by_value(action, -1.0, 1.0) if self.bounded else action
+
+    def to_env(self, action: Tensor) -> Tensor:
+        """An action in the env's own units, shape and dtype, and within its bounds."""
+        if self.parts:
+            return self.from_outputs(self.outputs(action))
+        if self.kind == "Box":
+            action = self._rescale(action)
+        elif any(self.starts):
+            action += np.array(self.starts, np.int64)
+        return tf.reshape(tf.cast(action, self.dtype), [-1, *self.shape])
+
+    def from_env(self, action: Tensor) -> Tensor:
+        """The inverse of `to_env`."""
+        if self.parts:
+            each = [leaf.to_floats(leaf.from_env(x)) for _, leaf, x in self._columns(action)]
+            return tf.concat(each, -1)
+        if self.kind != "Box":
+            shape = [-1] if self.kind == "Discrete" else [-1, self.width]
+            starts = np.array(self.starts or 0, np.int64)
+            return tf.reshape(tf.cast(action, tf.int64), shape) - starts
+        *_, middle, half = self._ranges()
+        return tf.math.divide_no_nan(self.to_floats(action) - middle, half)
+
+    def outputs(self, action: Tensor) -> dict[str, Tensor]:
+        """An agent's actions as an export gives them."""
+        return {name: self.entries[name].to_env(x) for name, x in self.split(action).items()}
+
+    def from_outputs(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        """An export's actions as `to_env` gives them."""
+        if not self.parts:
+            return outputs["action"]
+        each = (tf.reshape(outputs[name], [-1, leaf.width]) for name, leaf in self.entries.items())
+        return tf.concat([tf.cast(x, tf.float64) for x in each], -1)
+
+    def to_floats(self, action: Tensor) -> Tensor:
+        """A batch of actions as [B, width], to travel in a state."""
+        return tf.reshape(tf.cast(action, tf.float32), [-1, self.width])
+
+    def from_floats(self, flat: Tensor) -> Tensor:
+        flat = flat[..., 0] if self.kind == "Discrete" else flat
+        return flat if self._floating else tf.cast(flat, tf.int64)
+
+    def by_entry(self, flat: Any) -> dict[str, Any]:
+        """From rows [..., width] in the env's units, as an array or a tensor."""
+        found = {}
+        for name, leaf, x in self._columns(flat):
+            shape = (*x.shape[:-1], *leaf.shape)
+            if not isinstance(x, np.ndarray):
+                found[name] = tf.reshape(tf.cast(x, leaf.dtype), shape)
+                continue
+            if leaf.kind == "Box":  # One that has been a float32 may lie just outside.
+                x = x.astype(float).clip(*leaf._ranges()[:2])
+            found[name] = x.astype(leaf.dtype).reshape(shape)
+        return found
+
+    def nested(self, by_entry: Mapping[str, Any], path: Path = ()) -> Any:
+        """The tuples and dicts that an env takes. A lone choice is a Python int."""
+        if not self.parts:
+            x = by_entry[tensor_name("action", *path)]
+            return x.item() if self.kind == "Discrete" and not x.shape else x
+        inner = zip(self.keys, self.parts, strict=True)
+        found = {key: part.nested(by_entry, (*path, key)) for key, part in inner}
+        return found if self.kind == "Dict" else tuple(found.values())
+
+    def for_env(self, action: Any) -> Any:
+        """What an env's `step` takes, from one action or a batch as `to_env` gives them."""
+        return self.nested(self.by_entry(action) if self.parts else {"action": action})
+
+    def flat(self, given: Any) -> Array:
+        """The inverse of `for_env`, for one action."""
+        if not self.parts:
+            return np.array(given, self.dtype).reshape(self.shape)
+        inner = zip(self.keys, self.parts, strict=True)
+        return np.concatenate([part.flat(given[key]).ravel() for key, part in inner], dtype=float)
+
+    def _ranges(self) -> tuple[Array, Array, Array, Array]:
+        """A Box's bounds, and the middle and half width of what [-1, 1] stands for."""
+        low = np.array([-np.inf if x is None else x for x in self.low])
+        high = np.array([np.inf if x is None else x for x in self.high])
+        closed = np.isfinite(low) & np.isfinite(high)
+        start, end = np.where(closed, low, -1.0), np.where(closed, high, 1.0)
+        return low, high, ((end + start) / 2).astype("f4"), ((end - start) / 2).astype("f4")
+
+    def _rescale(self, action: Tensor) -> Tensor:
+        low, high, middle, half = self._ranges()
+        action = action * half + middle
+        if not self.dtype.startswith("float"):
+            action = tf.round(action)
+        # A float64 bound such as 0.1 is not a float32, so the clip is made at full width.
+        exact = "float64" if self.dtype == "float64" else "float32"
+        return tf.clip_by_value(tf.cast(action, exact), low.astype(exact), high.astype(exact))
+
+    def random(self, generator: np.random.Generator, count: int, mask: Array | None) -> Array:
+        """Random allowed actions, as `to_env` would give them. `mask` is [count, sum(sizes)]."""
+        luck = generator.random((count, sum(self.sizes))) + (0 if mask is None else mask > 0)
+        lucks, columns = iter(np.split(luck, np.cumsum(self.sizes, dtype=int), 1)), []
+        for leaf in self.entries.values():
+            if leaf.sizes:
+                columns += [next(lucks).argmax(1)[:, None] + start for start in leaf.starts]
+            elif leaf.kind == "MultiBinary":
+                columns.append(generator.integers(2, size=(count, leaf.width)))
+            else:
+                low, high, middle, half = leaf._ranges()
+                drawn = middle + half * generator.uniform(-1, 1, (count, leaf.width))
+                drawn = drawn if leaf.dtype.startswith("float") else drawn.round()
+                columns.append(drawn.clip(low, high))
+        return np.hstack(columns).astype(self.dtype).reshape(count, *self.shape)

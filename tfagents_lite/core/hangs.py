@@ -1,0 +1,36 @@
+"""Finds a call into an env that does not return. Until it is asked, that costs nothing."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+_CALLERS: set[CodeType] = set()
+
+
+def calls_env(function: F) -> F:
+    """Marks a function that waits for the user's env, and holds no half-made state meanwhile."""
+    _CALLERS.add(function.__code__)
+    return function
+
+
+class EnvCall(NamedTuple):
+    frame: FrameType  # It stays the same object for as long as the call lasts.
+    thread: int
+
+
+def env_calls() -> dict[EnvCall, str]:
+    """Those that are under way, each with the line that it has got to."""
+    found = {}
+    for thread, innermost in sys._current_frames().items():
+        called, frame = innermost, innermost
+        while frame.f_code not in _CALLERS and frame.f_back:
+            called, frame = frame, frame.f_back
+        if frame.f_code in _CALLERS:
+            code = innermost.f_code
+            place = f"{code.co_name} ({code.co_filename}, line {innermost.f_lineno})"
+            found[EnvCall(called, thread)] = place
+    return found

@@ -1,0 +1,113 @@
+"""Action masks, under the names and in the forms that envs give them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core.actions import Actions
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
+
+MASK = "action_mask"
+# An env's methods or attributes. The first is sb3-contrib's.
+ATTRIBUTES = ("action_masks", MASK, "get_action_masks", "get_action_mask", "valid_action_mask")
+WAY_OUT = "If it is no action mask, rename it or add --recognize=narrowly."
+_LEGAL = "(valid|legal|avail|available|allowed)_?"
+_NAMES = {
+    "mask": f"({_LEGAL})?(action|move)s?_?masks?",
+    "legal": f"{_LEGAL}(actions|moves)",  # These may also be a list of the actions.
+    "maybe": f"({_LEGAL})?masks?",  # One that does not fit is something else.
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def meaning(key: Any, broadly: bool = True) -> str:
+    """What a key's name says: a key of `_NAMES`, or nothing."""
+    if not broadly:
+        return "mask" * (key == MASK)
+    return next((k for k, pattern in _NAMES.items() if re.fullmatch(pattern, str(key), re.I)), "")
+
+
+def _joined(value: Any, actions: Actions) -> Array:
+    """Gymnasium's own form has an array for each choice, in tuples and dicts like the space's."""
+    if not actions.sizes:
+        return np.zeros(0, bool)
+    if value is None:
+        return np.ones(sum(actions.sizes), bool)
+    if isinstance(value, Mapping):
+        value = [value.get(key) for key in actions.keys]
+    if not isinstance(value, tuple | list) or all(map(np.isscalar, value)):
+        return np.ravel(value)
+    if actions.parts and len(value) == len(actions.parts):
+        return np.concatenate(list(map(_joined, value, actions.parts)))
+    return np.concatenate([_joined(inner, Actions("", (), "", (1,))) for inner in value])
+
+
+def _flat(value: Any, actions: Actions, may_list: bool) -> Array | None:
+    count = sum(actions.sizes)
+    try:
+        mask = _joined(value, actions)
+    except ValueError:
+        return None
+    if mask.dtype.kind not in "biuf" or not count:
+        return None
+    binary = mask.size == count and np.isin(mask, (0, 1)).all()
+    if not may_list or mask.dtype.kind in "bf" or (binary and count > 2):
+        return mask if mask.size == count else None
+    every = np.arange(count) + sum(actions.starts)
+    listed = actions.kind == "Discrete" and count > 2 and np.isin(mask, every).all()
+    return np.isin(every, mask) if listed else None  # Of two actions, [0, 1] could be either.
+
+
+def misfit(where: str, shape: Any, actions: Actions) -> UsageError:
+    if not actions.sizes:
+        return UsageError(
+            f"Action masks work with Discrete and MultiDiscrete actions, not {actions.kind}, and "
+            f"the env gives {where}. Rename it."
+        )
+    return UsageError(
+        f"The action mask {where} has shape {shape}; it needs true or false for each of the "
+        f"{sum(actions.sizes)} actions. {WAY_OUT}"
+    )
+
+
+def in_info(info: Mapping[Any, Any], actions: Actions, broadly: bool = True) -> tuple[Any, Array]:
+    """The key of the mask in `info`, and the mask with one entry for each choice; or two Nones."""
+    keys = [MASK] if MASK in info else [key for key in info if meaning(key, broadly)]
+    for key in sorted(keys, key=lambda key: meaning(key) == "maybe"):
+        if (value := info[key]) is None:
+            continue
+        mask = _flat(value, actions, meaning(key) == "legal")
+        if meaning(key) != "maybe" and mask is None:
+            raise misfit(f"info[{key!r}]", np.shape(np.array(value, object)), actions)
+        if meaning(key) != "maybe" or (mask is not None and np.isin(mask, (0, 1)).all()):
+            return key, mask
+    return None, None
+
+
+def by_choice(allowed: Array, sizes: tuple[int, ...]) -> Array:
+    """Whether each choice [..., len(sizes)] has anything that is allowed."""
+    return np.logical_or.reduceat(allowed, np.cumsum((0, *sizes[:-1])), -1)
+
+
+def for_outputs(allowed: Tensor, actions: Actions) -> Tensor:
+    """From one entry for each choice to one for each output of a policy. An episode's last step may
+    allow nothing, and is then valued as if it allowed all."""
+    if len(actions.sizes) == 1:
+        allowed |= ~tf.reduce_any(allowed, -1, keepdims=True)
+    else:
+        owner = np.repeat(np.arange(len(actions.sizes)), actions.sizes)
+        members = np.eye(len(actions.sizes), dtype=np.float32)[owner]
+        counts = tf.tensordot(tf.cast(allowed, tf.float32), members, 1)
+        allowed |= tf.gather(counts, owner, axis=-1) == 0
+    if not actions.parts:
+        return allowed
+    leaves = actions.entries.values()
+    chosen = np.concatenate([np.full(sum(x.sizes) or x.width, bool(x.sizes)) for x in leaves])
+    return tf.gather(allowed, (np.cumsum(chosen) - 1).clip(0), axis=-1) | ~chosen

@@ -1,0 +1,55 @@
+"""Says in a few lines how an env is read."""
+
+from __future__ import annotations
+
+from tfagents_lite.core.spaces import Field, Spaces
+from tfagents_lite.envs.source import EnvSource
+
+MOST_LINES = 12  # For one observation's entries.
+
+
+def _treatment(field: Field, standardized: bool) -> str:
+    if field.kind == "category":
+        return f"{sum(field.sizes)} one-hot codes"
+    words = [{"vector": "numbers", "mask": "the mask"}.get(field.kind, field.kind)]
+    if field.kind in ("image", "grid"):
+        words += ["channels first"] * field.channels_first + ["convolved"]
+    words += [f"divided by {field.scale:g}"] * (field.scale != 1)
+    if standardized and field.kind in ("vector", "grid"):
+        words.append("standardized")
+    elif field.scale == 1 and field.kind != "mask":
+        words.append("unscaled")
+    return ", ".join(words)
+
+
+def _mask(source: EnvSource, spaces: Spaces) -> str:
+    if not spaces.masks:
+        return "none"
+    if not spaces.masks[0].in_info:
+        return ", ".join(field.name for field in spaces.masks)
+    if source.mask_attribute:
+        return f"the env's {source.mask_attribute}"
+    return f"info[{source.mask_key!r}]" if source.mask_key else "in info"
+
+
+def reading(source: EnvSource, standardized: bool = False) -> str:
+    """`standardized` is whether the run normalizes its observations."""
+    whole, rows = source.spaces, list[tuple[str, str]]()
+    for spaces in dict.fromkeys(player.spaces for player in whole.players) or [whole]:
+        if names := [player.name for player in whole.players if player.spaces == spaces]:
+            rows.append(("players", f"{', '.join(names)}, who move at once"))
+        fields = [field for field in spaces.fields if not field.in_info]
+        for field in fields[:MOST_LINES]:
+            form = f"{field.dtype} {list(field.shape)}"
+            rows.append((field.name, f"{form}: {_treatment(field, standardized)}"))
+        rows += [("...", f"{len(fields) - MOST_LINES} more")] * (len(fields) > MOST_LINES)
+        rows += [("actions", str(spaces.actions)), ("mask", _mask(source, spaces))]
+    rows += [("players", f"{whole.seats}, who take turns")] * bool(whole.seats)
+    rows += [("left out", ", ".join(source.left_out))] * bool(source.left_out)
+    rows += [("wrappers", ", ".join(source.wrappers))] * bool(source.wrappers)
+    rows.append(
+        ("time limit", f"{source.time_limit:,} steps" if source.time_limit else "none known")
+    )
+    width = max(len(name) for name, _ in rows)
+    lines = (f"  {name:<{width}}  {text}" for name, text in rows)
+    return "\n".join([f"{source.config.env} is read as:", *lines])

@@ -1,0 +1,47 @@
+"""Sends a function to one of our own child processes, with the env ids that it may look up."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import pickle
+import sys
+import warnings
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+
+from tfagents_lite.core.errors import UsageError
+
+
+def self_contained(spec: Any) -> Any:
+    """With a class of `__main__` itself in place of its name, which a child could not find."""
+    module, _, name = str(getattr(spec, "entry_point", "")).partition(":")
+    found = module == "__main__" and getattr(sys.modules[module], name, None)
+    return dataclasses.replace(spec, entry_point=found) if found else spec
+
+
+class Parcel:
+    """It is opened only once the child has set itself up, since that may import anything."""
+
+    def __init__(self, contents: Any) -> None:
+        try:
+            self._contents = cloudpickle.dumps(contents)
+        except (TypeError, ValueError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"The env, its arguments or the network cannot be sent to another process "
+                f"({error}). Make that object inside the env's constructor."
+            ) from None
+        self._specs = {}
+        for name, spec in gym.registry.items():
+            with contextlib.suppress(Exception):  # Most are nothing to do with this run.
+                self._specs[name] = cloudpickle.dumps(self_contained(spec))
+
+    def open(self) -> Any:
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # Modules register again.
+        for name, spec in self._specs.items():
+            with contextlib.suppress(Exception):
+                if name not in gym.registry:
+                    gym.registry[name] = pickle.loads(spec)
+        return pickle.loads(self._contents)

@@ -2,7 +2,7 @@
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 
 class Levers(ParallelEnv):
@@ -38,3 +38,47 @@ class Levers(ParallelEnv):
         seen, cut = self._show(), dict.fromkeys(self.agents, self._t == 4)
         self.agents = [p for p in self.agents if not (left[p] or cut[p])]
         return seen, dict.fromkeys(seen, float(paid)), left, cut, {p: {} for p in seen}
+
+
+class Nim(AECEnv):
+    """Players take one or two sticks in turn. Who takes the last gains 1, and the others lose 1.
+    Each stick also costs its taker `price`. It has no `possible_agents`."""
+
+    metadata = {"name": "nim"}  # noqa: RUF012
+
+    def __init__(self, sticks=4, players=2, price=0.0):
+        self._sticks, self._players, self._price = sticks, players, price
+
+    def observation_space(self, agent):
+        return spaces.Discrete(self._sticks + 1)
+
+    def action_space(self, agent):
+        return spaces.Discrete(2, start=1)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self._left = list("abc"[: self._players]), self._sticks
+        self.terminations, self.truncations = ({p: False for p in self.agents} for _ in range(2))
+        self.agent_selection = "a"
+
+    @property
+    def infos(self):
+        return {p: {"action_mask": np.int8([1, self._left > 1])} for p in self.agents}
+
+    def observe(self, agent):
+        return self._left
+
+    def step(self, action):
+        assert 1 <= action <= self._left
+        self._left, mover = self._left - action, self.agent_selection
+        self.rewards = dict.fromkeys(self.agents, 0 if self._left else -1)
+        self.rewards[mover] = (not self._left) - self._price * action
+        self.terminations = dict.fromkeys(self.agents, not self._left)
+        self.agent_selection = self.agents[(self.agents.index(mover) + 1) % self._players]
+
+
+class Drawn(Nim):
+    """It starts with any number of sticks."""
+
+    def reset(self, seed=None, options=None):
+        super().reset()
+        self._left = int(np.random.default_rng(seed).integers(3, self._sticks + 1))

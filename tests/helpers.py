@@ -137,3 +137,25 @@ def wait_for(condition, child):
         assert child.poll() is None, child.communicate()
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def stepped(env, actions=(), size=1, **options):
+    """The steps of a batch of envs, as arrays, in which all take these actions in turn."""
+    with contextlib.closing(resolve("ppo", env, **options)[1].batch(size)) as envs:
+        steps = [envs.reset(0), *(envs.step(np.array([action] * size)) for action in actions)]
+    return tf.nest.map_structure(np.asarray, steps)
+
+
+def run_script(script, folder, **more):
+    """Runs Python code that has no file, as a notebook's has none."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=folder, env=environment, capture_output=True, text=True, timeout=240, **more,
+    )  # fmt: skip
+
+
+TINY = dict(
+    preset="none", num_envs=2, unroll_length=4, hidden_sizes=(4,), initializer="fan_in",
+    total_steps=16, eval_episodes=0, eager=True,
+)  # fmt: skip

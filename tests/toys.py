@@ -1,7 +1,10 @@
 """Tiny envs with known answers. Tests name them as `tests.toys:Name`."""
 
+import ctypes
 import os
+import subprocess
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -219,3 +222,24 @@ class OldStep(Toy):
 def dropout_torso(shape):
     layers = [keras.layers.Dense(7), keras.layers.Dropout(0.3), keras.layers.BatchNormalization()]
     return keras.Sequential([keras.Input(shape), *layers])
+
+
+class Hanging(Toy):
+    """After some steps it makes the file `sign`, and never returns."""
+
+    def __init__(self, how, sign):
+        self.how, self.sign, self.steps = how, Path(sign), 0
+
+    def pay(self, action):
+        self.steps += 1
+        if self.steps > 30 and self.how == "program":
+            helper = subprocess.Popen(["sleep", "600"])
+            self.sign.touch()
+            helper.wait()
+        elif self.steps > 30:
+            self.sign.touch()
+            if self.how == "native":  # No signal ends the wait for a lock that we hold.
+                libc, lock = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+                libc.pthread_mutex_lock(lock), libc.pthread_mutex_lock(lock)
+            time.sleep(600)
+        return 1

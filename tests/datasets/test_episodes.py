@@ -164,3 +164,66 @@ def test_a_recording_prefills_replay(env, names, tmp_path):
         "dqn", env, tmp_path / "dqn", prefill=path, **quick | options | {"total_steps": 1}
     )
     assert saved(learned)["optimizer/main/count"] > 0, "it learns from its first step"
+
+
+def log_of(header, row, order):
+    """Four envs' episodes of 100 steps. The observation is the env and the step."""
+    rows = (f"{row(env, t)},{env},{t},0,1,{int(t == 99)}" for env, t in order)
+    return "\n".join([f"{header},observation_0,observation_1,action,reward,terminated", *rows])
+
+
+IN_TURN = [(env, t) for t in range(100) for env in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "order"),
+    [
+        ("episode", lambda env, t: env, IN_TURN),
+        ("Env ID,episode,step", lambda env, t: f"{env},0,{t}", IN_TURN),
+        ("worker", lambda env, t: env, sorted(IN_TURN, key=lambda x: (x[1] // 10, x))),
+        ("episode_id", lambda env, t: f"run {env}", sorted(IN_TURN)),
+        ("episode", lambda env, t: "" if t else env, sorted(IN_TURN)),
+    ],
+)
+def test_every_step_is_read_into_its_own_episode(header, row, order, tmp_path, caplog):
+    steps = read(tmp_path, log_of(header, row, order))
+    assert steps.observation["observation"][~steps.last].tolist() == sorted(map(list, IN_TURN))
+    assert steps.first.sum() == steps.terminal.sum() == 4 and not caplog.text
+
+
+def test_episodes_that_break_off_are_not_joined_and_their_lost_steps_are_counted(tmp_path, caplog):
+    order = [(env, t) for env, t in sorted(IN_TURN) if t < 50]
+    steps = read(tmp_path, log_of("episode_id", lambda env, t: env % 2, order))
+    assert steps.first.sum() == 4, "two files, each of which counts from 0"
+    assert "4 of 200 steps are dropped" in caplog.text
+
+
+def test_envs_that_nothing_tells_apart_are_refused(tmp_path):
+    with pytest.raises(UsageError, match=r"line 3, column step: .* a column episode or env"):
+        read(tmp_path, log_of("step", lambda env, t: t, IN_TURN))
+
+
+def test_a_number_that_may_have_a_thousands_separator_is_refused(tmp_path):
+    text = "observation_0;observation_1;action;reward;terminated\n1;2;0;980;0\n1;2;0;1.250;1\n"
+    with pytest.raises(UsageError, match=r"line 3, column reward: 1.250 may have a decimal mark"):
+        read(tmp_path, text)
+    for plain in (text.replace("980", "9.5"), text.replace(";", ",")):
+        assert read(tmp_path, plain).reward[-1] == 1.25
+
+
+@pytest.mark.parametrize(
+    ("start", "kind"), [(b"\x89HDF\r\n\x1a\n", "HDF5"), (b"\1\0\0\2", "not text")]
+)
+def test_another_format_is_named(start, kind, tmp_path):
+    (tmp_path / "log").write_bytes(start + bytes(99))
+    with pytest.raises(UsageError, match=f"log is {kind}. Save its columns"):
+        tables.read(tmp_path / "log")
+
+
+def test_a_file_that_does_not_fit_the_default_env_asks_for_the_env(tmp_path):
+    (tmp_path / "log.csv").write_text(CLEAN.replace("-1,", "0,"))
+    with pytest.raises(
+        UsageError, match="CartPole-v1, which is the default: name yours with --env"
+    ):
+        train("dqn", None, tmp_path / "run", prefill=tmp_path / "log.csv", eager=True)
+    assert not (tmp_path / "run").exists()

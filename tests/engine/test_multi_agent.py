@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tfagents_lite
+from tests.games import Levers
 from tests.helpers import assert_same, build, logged, resolve, saved, train
 from tfagents_lite import UsageError
 
@@ -62,7 +63,7 @@ def test_a_player_who_leaves_early_is_masked_and_the_other_plays_on():
             "--players=independent",
         ),
         ("ppo", "CartPole-v1", {"players": "shared"}, "needs a PettingZoo"),
-        ("ppo", "pettingzoo.classic.rps.rps:env", {}, "parallel_env"),
+        ("vae", "pettingzoo.classic.rps.rps:env", {}, "plays alone"),
     ],
 )
 def test_what_cannot_be_played_is_refused(agent, env, options, message):
@@ -80,3 +81,16 @@ def test_pettingzoos_own_pong_is_shrunk_and_gives_a_finite_update():
     assert parts.source.spaces.players[0].spaces.fields[0].shape == (84, 84, 3)
     assert all(np.isfinite(x).all() for x in parts.weights().values())
     assert any((before[name] != x).any() for name, x in parts.weights().items())
+
+
+def test_without_possible_agents_the_players_are_those_who_start():
+    class Unlisted(Levers):
+        @property
+        def possible_agents(self):
+            raise AttributeError
+
+        def reset(self, seed=None, options=None):
+            self._random, self._t, self.agents = np.random.default_rng(seed), 0, ["left", "right"]
+            return self._show(), {}
+
+    assert build("a2c", Unlisted, num_envs=1).collect().valid.numpy().sum() > 3

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tfagents_lite
 from tests import toys
-from tests.helpers import assert_same, charted, logged, saved, train
+from tests.helpers import TINY, assert_same, charted, logged, saved, train
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.core.errors import Aborted
 from tfagents_lite.core.surroundings import seed_globally
@@ -267,7 +267,7 @@ def test_an_interrupted_evaluation_is_made_up_for(original, tmp_path, monkeypatc
         ),
         ("Faulty", "raise", "env 0, at step 50 .* KeyError"),
         ("Faulty", "shape", r"at step 50 .* shape \(2,\); its space says \(1,\)"),
-        ("Faulty", "huge", "Faulty diverged by step 1[0-2]"),
+        ("Faulty", "huge", r"Faulty diverged by step 1[0-2].*rewards came to 1e\+30"),
         ("CompiledFault", None, "near step 99: env 0 gave a NaN"),
     ],
 )
@@ -324,3 +324,45 @@ def test_a_users_torso_with_dropout_resumes_exactly(tmp_path):
     train("a2c", "CartPole-v1", tmp_path / "halves", total_steps=100, **options)
     assert_same(saved(train("a2c", None, tmp_path / "halves", total_steps=200)), saved(whole))
     assert saved(whole)["weights/network/torso/0"].shape == (4, 7)
+
+
+def test_an_unfinished_run_that_lost_its_checkpoints_keeps_its_logs(original, copy, caplog):
+    shutil.rmtree(copy / "checkpoints")
+    (copy / "summary.json").unlink()
+    train("dqn", None, copy, total_steps=4, eager=True, eval_episodes=0)
+    (kept,) = copy.glob("earlier-logs-*")
+    assert logged(kept) == logged(original) and charted(kept, "episode/return")
+    assert str(kept) in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("runs\\ppo", "a backslash"), ("caf\udce9", "not UTF-8")]
+)
+def test_a_folder_that_tensorflow_cannot_read_is_refused_at_once(name, cause, tmp_path):
+    with pytest.raises(UsageError, match=cause):
+        train("a2c", "tests.toys:Toy", tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_link_to_an_empty_folder_is_a_run_folder(tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "disk")
+    with pytest.raises(UsageError, match="old Gym API"):
+        train("a2c", "tests.toys:OldStep", tmp_path / "link", **TINY | {"checkpoint_every": 0})
+    train("a2c", None, tmp_path / "link", total_steps=0, eager=True)
+    assert (tmp_path / "disk/export/1/saved_model.pb").exists()
+
+
+def test_a_config_without_spaces_is_named(copy):
+    config = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(
+        json.dumps({k: v for k, v in config.items() if k != "spaces"})
+    )
+    for opening in (tfagents_lite.evaluate, tfagents_lite.export, tfagents_lite.load):
+        with pytest.raises(UsageError, match="lacks a whole entry for the env's spaces"):
+            opening(copy)
+
+
+def test_init_from_another_agents_run_says_so(original, tmp_path):
+    with pytest.raises(UsageError, match="is a run of dqn, whose networks are not those of a2c"):
+        train("a2c", "tests.toys:Counter", tmp_path, init_from=original, **TINY)

@@ -3,7 +3,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from tests.helpers import resolve
+from tests.helpers import build, key, resolve
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.envs.atari import Atari
 from tfagents_lite.envs.making import make_single
@@ -89,3 +89,26 @@ def test_our_time_limit_outlasts_ales_and_survives_wrappers():
     pong.reset(0)
     assert [pong.step(np.array([0])).last[0] for _ in range(20)] == [False] * 19 + [True]
     assert resolve("ppo", "ALE/Pong-v5", wrappers="Flicker")[1].time_limit == 27_000
+
+
+def test_ram_is_read_as_scaled_bytes():
+    parts = build("a2c", "ALE/MsPacman-v5", env_kwargs={"obs_type": "ram"}, num_envs=1)
+    (field,), unroll = parts.source.spaces.fields, parts.collect()
+    assert (field.kind, field.shape, field.scale) == ("vector", (128,), 255)
+    parts.agent.learn(unroll, key())
+    assert parts.agent.clock.updates == 1
+
+
+def test_another_mode_and_difficulty_are_played_with_the_same_frames():
+    def frames(**kwargs):
+        breakout = game(
+            "ALE/Breakout-v5", env_kwargs=kwargs, terminal_on_life_loss=True, max_episode_steps=60
+        )
+        breakout.reset(0)
+        steps = [breakout.step(np.array([1])) for _ in range(61)]
+        assert steps[59].last[0] and steps[60].first[0] and any(s.terminal[0] for s in steps)
+        return steps[5].observation["observation"][0, -1].astype(int)
+
+    usual, same, other = frames(), frames(mode=0, difficulty=0), frames(mode=12, difficulty=1)
+    assert np.abs(same - usual).mean() < 4
+    assert other[74:78].sum() < same[74:78].sum(), "the paddle is narrower"

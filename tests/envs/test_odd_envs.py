@@ -140,7 +140,7 @@ def nest(depth):
         (spaces.Dict({(1, 2): nest(0)}), nest(0), r"the key \(1, 2\)"),
         (nest(40), nest(0), "nests over 32"),
         (spaces.Tuple([nest(0)] * 1001), nest(0), "over 1,000 entries"),
-        (nest(0), nest(1), "No agent acts in a Tuple"),
+        (nest(0), spaces.Tuple([spaces.Text(3)]), "No agent acts in Text"),
         (nest(0), spaces.Discrete(10**9), "The action comes to"),
     ],
     ids=lambda x: x if isinstance(x, str) else "",

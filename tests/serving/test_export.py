@@ -9,7 +9,8 @@ from ai_edge_litert.interpreter import Interpreter
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfagents_lite
-from tests.helpers import assert_same, build, saved, train
+from tests import toys
+from tests.helpers import assert_same, build, saved, small, train
 from tfagents_lite import UsageError
 from tfagents_lite.ops.control import take
 from tfagents_lite.saving import checkpoint
@@ -120,3 +121,25 @@ def test_a_loaded_policy_keeps_its_state_until_reset(maze_run):
     assert policy(np.stack([observation] * 3)).shape == (3,)
     with pytest.raises(UsageError, match=r"takes \(84, 84, 3\)"):
         policy(np.zeros((210, 160, 3)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"far": [1000, np.nan]}, r"observation_far\[1\] is nan"),
+        ({"far": [1e300, 0]}, r"observation_far\[0\] is 1e\+300"),
+        ({"image": np.full((2, 36, 36), 0.5)}, r"observation_image\[0, 0, 0\] is 0.5.* uint8"),
+        ({"pair": {"inner": (5, [0, 1]), "dice": [0, 6]}}, r"observation_pair_dice\[1\] is 6"),
+    ],
+)
+def test_a_policy_names_the_entry_that_it_would_misread(change, message, everything_policy):
+    observation = toys.Everything().reset(seed=0)[0]
+    assert everything_policy(observation) in toys.Everything().action_space
+    with pytest.raises(UsageError, match=message):
+        everything_policy(observation | change)
+
+
+@pytest.fixture(scope="module")
+def everything_policy(tmp_path_factory):
+    agent = small("DQN", "tests.toys:Everything")
+    return tfagents_lite.load_policy(agent.export(tmp_path_factory.mktemp("export")))

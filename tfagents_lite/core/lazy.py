@@ -10,6 +10,7 @@ import contextlib
 import gc
 import importlib
 import os
+import random
 import sys
 import warnings
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ def _load(name: str) -> Any:
     if name in sys.modules:
         return importlib.import_module(name)
     with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())  # Importing TensorFlow draws from it.
         if "KERAS_BACKEND" not in os.environ:  # Whatever keras.json prefers.
             os.environ["KERAS_BACKEND"] = "tensorflow"
             stack.callback(os.environ.pop, "KERAS_BACKEND")

@@ -56,8 +56,9 @@ def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:
         low = np.reshape(field.starts, field.shape)
         high = low + np.reshape(field.sizes, field.shape) - 1
     else:
-        low = np.maximum(getattr(space, "low", limits.min), limits.min)
-        high = np.minimum(getattr(space, "high", limits.max), limits.max)
+        least, most = dtype.type(limits.min), dtype.type(limits.max)
+        low = np.maximum(getattr(space, "low", least), least)
+        high = np.minimum(getattr(space, "high", most), most)
     if dtype.kind != "f" and low.max() == limits.min and high.min() == limits.max:
         return []
     return [np.full((size, *field.shape), side, dtype) for side in (low, high)]

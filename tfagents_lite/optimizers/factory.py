@@ -91,9 +91,10 @@ class OptimizerFactory:
             shared = {str(i): weight.value for i, weight in enumerate(rule.weights)}
             owner.store.add(f"optimizer/{name}/weights", shared)
         label = "" if name == "main" else f"{name}_"
-        return Optimizer(
-            variables, models, rule, self._replicas, owner.metrics, label, owner.xla_gradients
-        )
+        # A model that the user built is on one device, and XLA cannot read it from another.
+        everywhere = all(len(self._replicas.copies(v)) == self._replicas.local for v in variables)
+        xla = owner.xla_gradients and everywhere
+        return Optimizer(variables, models, rule, self._replicas, owner.metrics, label, xla)
 
     def _weight(self, original: Any, variable: Variable) -> Any:
         """What the rule changes: the first device's copy, or one that all actors share."""

@@ -34,15 +34,15 @@ def test_the_density_and_entropy_are_those_of_independent_entries():
     distribution = Distribution(actions, tf.constant([[0.5, 1.0, 2.0, -0.5, 0.0, -1.0]]))
     logs, first, second = special.log_softmax([1, 2]), stats.norm(0.5), stats.norm(-0.5, np.exp(-1))
     expected = first.logpdf(0.2) + logs[0] + second.logpdf(0.1)
-    assert distribution.log_prob(tf.constant([[0.2, 0, 0.1]]))[0] == pytest.approx(expected)
+    assert float(distribution.log_prob(tf.constant([[0.2, 0, 0.1]]))[0]) == pytest.approx(expected)
     entropy = first.entropy() - np.exp(logs) @ logs + second.entropy()
-    assert distribution.entropy()[0] == pytest.approx(entropy)
+    assert float(distribution.entropy()[0]) == pytest.approx(entropy)
     assert distribution.choose(None).numpy().tolist() == [[0.5, 1, -0.5]]
     drawn = Distribution(actions, tf.zeros([2000, 6])).choose(key()).numpy()
     assert abs(np.corrcoef(drawn.T) - np.eye(3)).max() < 0.1, "each entry has noise of its own"
 
 
-@pytest.mark.parametrize("name", ["A2C", "A3C", "UNREAL"])
+@pytest.mark.parametrize("name", ["A2C", "UNREAL", pytest.param("A3C", marks=pytest.mark.slow)])
 def test_the_actor_critics_train_and_predict(name):
     agent = small(name, Mixed, num_envs=4, recurrent=True, lstm_size=4)
     agent.fit(30, verbose=0)

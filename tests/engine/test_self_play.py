@@ -59,8 +59,11 @@ def test_evaluation_takes_both_seats_and_counts_a_game_that_ends_before_its_turn
     assert "Wins 3, draws 0, losses 3." in str(result)
 
 
+@pytest.mark.slow
 def test_the_pool_keeps_earlier_policies_and_self_play_resumes_exactly(tmp_path):
-    options = dict(pool_size=2, pool_every=5, recurrent=True, lstm_size=4, total_steps=99)
+    options = dict(
+        pool_size=2, pool_every=5, recurrent=True, lstm_size=4, total_steps=99, eager=False
+    )
     whole, part = (small("A2C", NIM, env_kwargs={"sticks": 9}, **options) for _ in range(2))
     first = state(whole)["weights/network/policy/0"]
     part.fit(8, verbose=0)

@@ -42,6 +42,7 @@ def test_an_env_is_made_stepped_and_closed_on_one_thread(name):
     assert agent.steps >= 16 and Database.open == 0 and threading.active_count() <= threads
 
 
+@pytest.mark.slow
 def test_an_env_may_call_tensorflow_keras_and_a_loaded_policy(maze_run):
     policy, double = tl.load_policy(maze_run), tf.function(lambda x: 2 * x)
     model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
@@ -52,7 +53,7 @@ def test_an_env_may_call_tensorflow_keras_and_a_loaded_policy(maze_run):
             model.predict_on_batch(np.ones((1, 1)))
             return float(double(tf.constant(1.0)))
 
-    agent, results = small("A2C", Learned, num_envs=1, eager=False, compile="graph"), []
+    agent, results = small("A2C", Learned, num_envs=1, eager=False), []
     worker = threading.Thread(target=lambda: results.append(agent.fit(8, verbose=0)), daemon=True)
     worker.start()
     worker.join(120)

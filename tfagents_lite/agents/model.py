@@ -56,10 +56,11 @@ class PolicyModel(keras.Model):
     input names. A recurrent policy's `state` and `reward` are zeros unless the dict has them.
     """
 
-    def __init__(
+    _saved = ""  # The config that it is still to be built from.
+
+    def _hold(
         self, job: Job, algorithm: Algorithm, layers: Sequence[Any], weights: Sequence[Variable]
     ) -> None:
-        super().__init__(name=job.algorithm.__name__.lower())
         policies = list(by_player(algorithm).values())
         served = ServingPolicy(policies[0] if len(policies) == 1 else algorithm)
         # In a closure, so that Keras does not look through them for layers.
@@ -73,11 +74,13 @@ class PolicyModel(keras.Model):
     def live(cls, trainer: Trainer) -> PolicyModel:
         learner = trainer.learner
         weights = list(learner.policy_variables.values())
-        model = cls(trainer.job, learner.algorithm, learner.policy_layers, weights)
+        model = cls(name=trainer.job.algorithm.__name__.lower())
+        model._hold(trainer.job, learner.algorithm, learner.policy_layers, weights)
         model.optimizer = _OptimizerView(trainer)
         return model
 
     def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        self.build_from_config({})
         return super().__call__(self._named(inputs), *args, **kwargs)
 
     def _named(self, inputs: Any) -> dict[str, Tensor]:
@@ -137,11 +140,22 @@ class PolicyModel(keras.Model):
             "spaces": dataclasses.asdict(job.spaces),
             "objects": objects,
         }
-        return {"policy": json.dumps(described)}  # As text, which Keras leaves alone.
+        return {"name": self.name, "policy": json.dumps(described)}  # Keras leaves text alone.
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> PolicyModel:
-        stored = json.loads(config["policy"])
+        """Inside a `from_config` Keras builds no layer, so the user's torso has to wait."""
+        model = cls(name=config["name"])
+        model._saved = config["policy"]
+        return model
+
+    def get_build_config(self) -> dict[str, Any]:
+        return {"from_policy": True}
+
+    def build_from_config(self, config: Mapping[str, Any]) -> None:
+        if self.built:
+            return
+        stored = json.loads(self._saved)
         if stored["format_version"] > FORMAT_VERSION:
             raise UsageError("This model is from a newer tfagents_lite. Upgrade to open it.")
         module, _, name = stored["agent"].rpartition(":")
@@ -165,4 +179,4 @@ class PolicyModel(keras.Model):
         with process.building(job.config.seed):
             parts = job.parts()
             policy = job.build_policy(parts)
-        return cls(job, policy, parts.layers, list(parts.store.weights.values()))
+        self._hold(job, policy, parts.layers, list(parts.store.weights.values()))

@@ -210,7 +210,7 @@ def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dic
     for name in given.keys() & values.keys():
         if _stands_for(name, values[name], given[name]):
             values[name] = given[name]
-    changed = {k: v for k, v in given.items() if k in values and v is not values[k] != v}
+    changed = {k: v for k, v in given.items() if k in values and v != values[k]}
     for field in dataclasses.fields(config):
         if field.name in changed and field.metadata["fixed"]:
             if changed.pop(field.name) in (None, "auto") and field.name != "preset":

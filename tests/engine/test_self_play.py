@@ -75,7 +75,7 @@ def test_the_pool_keeps_earlier_policies_and_self_play_resumes_exactly(tmp_path)
 
 
 def test_the_pools_share_of_the_games_is_played_by_an_earlier_policy():
-    agent = small("A2C", NIM, pool_share=0.25)
+    agent = small("A2C", NIM, pool_share=0.25, opponent_epsilon=0)
     opponent, bias = agent._session.learner.actors[0]._opponent, agent.network.heads[0].bias
     seen = {"observation": np.full(4, 4), "action_mask": np.ones((4, 2), np.int8)}
     given = seen, np.zeros(4, "f"), np.zeros((4, 0), "f"), np.ones(4, bool), np.int32([0, 0])

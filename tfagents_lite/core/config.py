@@ -116,7 +116,8 @@ class Config(RunConfig):
 
     torso: str = option(
         "auto", "Network for images and grids; conv1d reads [time, features] windows.",
-        choices=("auto", "mlp", "grid", "nature", "unreal", "resnet", "conv1d"), fixed=True)
+        choices=("auto", "mlp", "grid", "board", "nature", "unreal", "resnet", "conv1d"),
+        fixed=True)
     network: str = option("", "module:function that returns your own Keras torso.", fixed=True)
     hidden_sizes: tuple[int, ...] | None = option(
         None, "Dense layers, after any convolutions. auto suits the torso.", low=1, fixed=True,
@@ -135,6 +136,8 @@ class Config(RunConfig):
     pool_share: float = option(
         0.5, "Share of the games against that pool; the rest are against the current policy.",
         low=0, high=1)
+    opponent_epsilon: float = option(
+        0.1, "Chance that an opponent in self-play makes a random move.", low=0, high=1)
 
     def rebatched(self, num_envs: int) -> dict[str, Any]:
         """The changes that keep an unroll as large when the user's env fixes the number of envs."""
@@ -168,7 +171,7 @@ class Config(RunConfig):
         return vars(self).get("batch_size") or 64
 
 
-SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share")
+SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share", "opponent_epsilon")
 NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "initializer")
 
 

@@ -20,6 +20,7 @@ from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.envs.turns import Opponent, RandomOpponent
+from tfagents_lite.ops.control import expand_like
 from tfagents_lite.ops.execution import Traced
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving.folder import RunFolder
@@ -105,7 +106,8 @@ class PolicyOpponent:
 class SelfPlay(PolicyOpponent):
     """Plays some games with the policy that is being trained, and the rest with an earlier one.
 
-    Against itself alone a policy can go round in circles, and forgets how to beat what it was.
+    Against itself alone a policy can go round in circles, and forgets how to beat what it was. Some
+    random moves show it positions that neither would reach.
     """
 
     def __init__(self, job: Job, algorithm: Algorithm, parts: Parts, seed: int) -> None:
@@ -148,7 +150,11 @@ class SelfPlay(PolicyOpponent):
     ) -> tuple[Array, Array]:
         if self._pool:
             self._keep_up()
-        return super().__call__(seen, reward, state, waiting, seed)
+        actions, state = super().__call__(seen, reward, state, waiting, seed)
+        generator, count = np.random.default_rng(seed), len(waiting)
+        slips = generator.random(count) < self._config.opponent_epsilon
+        random = self._spaces.actions.random(generator, count, self._spaces.allowed(seen))
+        return np.where(expand_like(slips, actions), random, actions), state
 
 
 def find(opponent: Any, spaces: Spaces) -> Any:

@@ -73,7 +73,9 @@ def _registered_game(name: str) -> Any:
     for kind in ("parallel", "aec"):
         for known, spec in getattr(pettingzoo, f"{kind}_registry").items():
             if wanted in (known, known.rpartition("/")[2]):
-                return functools.partial(pettingzoo.make, kind, spec)
+                make: Any = functools.partial(pettingzoo.make, kind, spec)
+                make.id = known  # As a Gymnasium spec has, for presets.
+                return make
     return None
 
 

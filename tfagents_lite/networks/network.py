@@ -51,7 +51,8 @@ class Network(keras.Model):
         shapes = {name: tuple(x.shape[1:]) for name, x in inputs(spaces.zeros(1)).items()}
         action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
         extra = action_width if takes_action else 0
-        self.torso = Torso(inputs.fields, shapes, config, image_torso, custom, extra)
+        usual = {"image": image_torso, "grid": "board" if spaces.seats else "grid"}
+        self.torso = Torso(inputs.fields, shapes, config, usual, custom, extra)
         self.width, self.lstm, self.state_size = self.torso.width, None, 0
         if config.lstm_units:
             self.lstm = LSTM(config.lstm_units, self.width + action_width + 1)

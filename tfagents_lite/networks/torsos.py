@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfagents_lite.core.config import Config
@@ -18,9 +18,10 @@ _STACKS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "unreal": ((16, 8, 4), (32, 4, 2)),
     "grid": ((16, 2, 1), (32, 2, 1)),
+    "board": ((128, 4, 1), (16, 1, 1)),  # Many patterns of a few cells, and then few channels.
     "conv1d": ((32, 5, 2), (32, 3, 2)),
 }
-_HIDDEN = {"nature": (512,), "unreal": (256,), "resnet": (256,), "grid": (128,), "conv1d": (128,)}
+_HIDDEN = {"nature": (512,), "unreal": (256,), "resnet": (256,)}  # The others have 128.
 
 
 def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dict[str, Any]:
@@ -32,14 +33,14 @@ def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dic
     return {name: keras.initializers.RandomUniform(-bound, bound) for name in names}
 
 
-def _architecture(field: Field, config: Config, image_torso: str) -> str:
+def _architecture(field: Field, config: Config, automatic: Mapping[str, str]) -> str:
     """Which convolutions read a field; mlp means none."""
     if config.torso == "conv1d" and len(field.shape) == 2:
         return "conv1d"
     if field.kind not in ("image", "grid"):
         return "mlp"
     if config.torso in ("auto", "conv1d"):
-        return image_torso if field.kind == "image" else "grid"
+        return automatic[field.kind]
     return "grid" if field.kind == "grid" and config.torso in ("nature", "unreal") else config.torso
 
 
@@ -62,8 +63,9 @@ def _convolutions(name: str, shape: Sequence[int], config: Config, dtype: str) -
     else:
         if name == "conv1d" and len(shape) == 3:  # A window of bytes was coded as a picture.
             x = keras.layers.Reshape(shape[:2])(x)
+        padding = "same" if name in ("conv1d", "board") else "valid"
         for layer in _STACKS[name]:
-            x = conv(x, *layer, padding="same" if name == "conv1d" else "valid", activation="relu")
+            x = conv(x, *layer, padding=padding, activation="relu")
     return keras.Model(source, x)
 
 
@@ -80,6 +82,7 @@ class Torso(keras.Model):
 
     Args:
         shapes: Of the coded fields, without the batch.
+        usual: The convolutions that `torso="auto"` gives to an image and to a grid.
         custom: Makes the user's own torso, which replaces all of that.
         extra_width: Of a vector, such as a critic's action, that joins before the dense layers.
     """
@@ -89,13 +92,13 @@ class Torso(keras.Model):
         fields: Sequence[Field],
         shapes: dict[str, tuple[int, ...]],
         config: Config,
-        image_torso: str,
+        usual: Mapping[str, str],
         custom: TorsoSource | None,
         extra_width: int,
     ) -> None:
         super().__init__(name="torso")
         dtype = "mixed_bfloat16" if config.precision == "bfloat16" else "float32"
-        names = {} if custom else {f.name: _architecture(f, config, image_torso) for f in fields}
+        names = {} if custom else {f.name: _architecture(f, config, usual) for f in fields}
         if not custom and config.torso not in ("auto", "mlp") and set(names.values()) == {"mlp"}:
             needs = "[time, features] windows" if config.torso == "conv1d" else "images"
             raise UsageError(f"--torso={config.torso} needs {needs}, and this env has none.")
@@ -110,7 +113,7 @@ class Torso(keras.Model):
 
         sizes = config.hidden_sizes
         if sizes is None:
-            sizes = max((_HIDDEN[names[f]] for f in self._convolved), default=(64, 64))
+            sizes = max((_HIDDEN.get(names[f], (128,)) for f in self._convolved), default=(64, 64))
         automatic = "relu" if self.convolutions else "tanh"
         activation = automatic if config.activation == "auto" else config.activation
         self.resolved = {"hidden_sizes": tuple(sizes), "activation": activation}

@@ -184,7 +184,8 @@ def _preset(agent: str, cls: type[Algorithm], name: str, source: EnvSource) -> d
         seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
         actions = "continuous" if seen.actions.kind == "Box" else ""
         kind, turns = "atari" if source.atari else source.spaces.kind, source.spaces.seats
-        layers = [kind, actions, "turns" * bool(turns), source.name]
+        layers = [kind, actions, "turns" * bool(turns), "board" * (turns > 0 and kind == "grid")]
+        layers.append(source.name)
         return {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
     if name != "none" and name not in cls.presets:
         choices = ", ".join(["auto", "none", *cls.presets])

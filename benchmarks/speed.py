@@ -2,8 +2,8 @@
 
     python -m benchmarks.speed [--only=unreal] [--rounds=3] [--solve] [--against=COMMIT]
 
-The peers are installed into virtual environments of their own under --peers. With --against, a
-commit of this project is the one peer.
+The peers are installed into virtual environments of their own under --peers. With --against,
+commits of this project are the peers.
 """
 
 import argparse
@@ -72,11 +72,10 @@ HELD = {
     for way in ("fit", "keras", *["by hand"] * (name == "dqn"))
     for configure in (True, False)
 }
-COMMIT = "commit"
 
 
 def _python(library: str, root: Path) -> str:
-    if library in ("ours", COMMIT):
+    if library not in PEERS:
         return sys.executable
     name, packages = PEERS[library]
     python, ready = root / name / "bin" / "python", root / name / "ready"
@@ -91,14 +90,14 @@ class Contender:
     """One library's process, which has warmed up or solved its task when this is built."""
 
     def __init__(self, entry: Entry, task: str, number: float, peers: Path) -> None:
-        ours = entry.library in ("ours", COMMIT)
+        ours, copy = entry.library not in PEERS, Path(tempfile.gettempdir(), entry.library)
         module, last = ("ours", entry.options) if ours else ("peers", entry.library)
         words = ["-m", f"benchmarks.{module}", task, entry.workload, str(number), last]
         command, launched = [_python(entry.library, peers), *words], time.time()
         self._entry = entry
         self._process: Any = subprocess.Popen(
             command,
-            cwd=Path(tempfile.gettempdir(), COMMIT) if entry.library == COMMIT else None,
+            cwd=copy if copy.is_dir() else None,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -148,10 +147,12 @@ def _heats(rows: dict[str, tuple[Entry, list[Entry]]]) -> list[list[Entry]]:
 def speeds(args: argparse.Namespace) -> None:
     rows = {name: (ROWS | HELD)[name] for name in args.only or (HELD if args.held else ROWS)}
     if args.against:
-        unpack(args.against, Path(tempfile.gettempdir(), COMMIT))
+        for commit in args.against:
+            unpack(commit, Path(tempfile.gettempdir(), commit))
         own = {ours: name for name, (ours, _) in reversed(rows.items())}
         rows = {
-            name: (ours, [ours._replace(library=COMMIT)]) for ours, name in reversed(own.items())
+            name: (ours, [ours._replace(library=commit) for commit in args.against])
+            for ours, name in reversed(own.items())
         }
     if not native_bfloat16():
         print("This CPU has no bfloat16 arithmetic, so those rows are left out.")
@@ -203,7 +204,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="Least length of a turn.")
     parser.add_argument("--solve", action="store_true", help="Time from launch to a solved task.")
     parser.add_argument("--held", action="store_true", help="The rows for agent objects.")
-    parser.add_argument("--against", help="A commit to compare with, in place of the peers.")
+    parser.add_argument("--against", action="append", help="A commit, in place of the peers.")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:  # For what the killed processes leave.

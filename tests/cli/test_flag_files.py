@@ -20,6 +20,8 @@ def read(folder, text, encoding="utf-8", newline="\n"):
         ('--logdir="runs/my run"', {"logdir": "runs/my run"}),
         ("--logdir=a  # Ada's note", {"logdir": "a"}),
         ("// A note\n  # Another\n--logdir=run#3", {"logdir": "run#3"}),
+        ("# In C:\\runs\\\n--seed=3", {"seed": "3"}),
+        ("--wrappers=A(k='v', j=2),B  # A note", {"wrappers": "A(k='v', j=2),B"}),
         ("--env CartPole-v1", {"env": "CartPole-v1"}),
         ("--gamma=0.5 --recurrent \\\n --seed=2", {"gamma": "0.5", "recurrent": True, "seed": "2"}),
         ("""--env_kwargs='{"a":\n 1}'""", {"env_kwargs": '{"a":\n 1}'}),

@@ -180,7 +180,7 @@ IN_TURN = [(env, t) for t in range(100) for env in range(4)]
     [
         ("episode", lambda env, t: env, IN_TURN),
         ("Env ID,episode,step", lambda env, t: f"{env},0,{t}", IN_TURN),
-        ("worker", lambda env, t: env, sorted(IN_TURN, key=lambda x: (x[1] // 10, x))),
+        ("worker_id", lambda env, t: env, sorted(IN_TURN, key=lambda x: (x[1] // 10, x))),
         ("episode_id", lambda env, t: f"run {env}", sorted(IN_TURN)),
         ("episode", lambda env, t: "" if t else env, sorted(IN_TURN)),
     ],
@@ -188,7 +188,7 @@ IN_TURN = [(env, t) for t in range(100) for env in range(4)]
 def test_every_step_is_read_into_its_own_episode(header, row, order, tmp_path, caplog):
     steps = read(tmp_path, log_of(header, row, order))
     assert steps.observation["observation"][~steps.last].tolist() == sorted(map(list, IN_TURN))
-    assert steps.first.sum() == steps.terminal.sum() == 4 and not caplog.text
+    assert steps.first.sum() == steps.terminal.sum() == 4 and "dropped" not in caplog.text
 
 
 def test_episodes_that_break_off_are_not_joined_and_their_lost_steps_are_counted(tmp_path, caplog):
@@ -205,8 +205,9 @@ def test_envs_that_nothing_tells_apart_are_refused(tmp_path):
 
 def test_a_number_that_may_have_a_thousands_separator_is_refused(tmp_path):
     text = "observation_0;observation_1;action;reward;terminated\n1;2;0;980;0\n1;2;0;1.250;1\n"
-    with pytest.raises(UsageError, match=r"line 3, column reward: 1.250 may have a decimal mark"):
-        read(tmp_path, text)
+    for unclear in (text, text.replace("\n", ";2.1\n")):  # An unused column settles nothing.
+        with pytest.raises(UsageError, match=r"line 3, column reward: 1.250 may have a decimal"):
+            read(tmp_path, unclear)
     for plain in (text.replace("980", "9.5"), text.replace(";", ",")):
         assert read(tmp_path, plain).reward[-1] == 1.25
 

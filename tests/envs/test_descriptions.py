@@ -1,5 +1,6 @@
 """An env's arguments, time limit and name reach it whole, in any process and on reopening."""
 
+import collections
 import json
 import sys
 from pathlib import Path
@@ -61,6 +62,9 @@ def test_a_run_that_stored_a_tuple_as_a_list_resumes_with_the_tuple(tmp_path):
     small("A2C", Keeper, env_kwargs={"goal": [1, 2]}).save(tmp_path)
     resolve("a2c", logdir=tmp_path, env_kwargs={"goal": (1, 2)})
     assert Keeper.latest == {"goal": (1, 2)}
+    point = collections.namedtuple("Point", "x y")(1, 2)
+    resolve("a2c", logdir=tmp_path, env_kwargs={"goal": point})
+    assert Keeper.latest["goal"] is point
 
 
 @pytest.mark.parametrize("limit", [300, 100])

@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import tfagents_lite as tl
-from tests import toys
+from tests import games, toys
 from tests.helpers import TINY, resolve, small, stepped, train
 from tfagents_lite.core.spaces import describe
 
@@ -92,6 +92,7 @@ def test_a_mask_that_first_appears_in_a_step_is_refused(place):
     [
         ({"action_masks": [1, 0]}, spaces.Discrete(3), "for each of the 3 actions"),
         ({"legal_actions": [0, 1]}, spaces.Discrete(2), "true or false"),
+        ({"action_mask": {"b": [1]}}, spaces.Dict(a=spaces.Discrete(1)), "actions of Dict"),
         ({"action_mask": [1]}, spaces.Box(0, 1), "not Box"),
     ],
 )
@@ -102,7 +103,38 @@ def test_a_mask_that_does_not_fit_is_refused(info, actions, message):
 
 def test_something_else_that_is_called_a_mask_stays_an_observation():
     seen = spaces.Dict(mask=spaces.Box(0, 9, (4,)), padding=BITS)
-    assert not describe(seen, spaces.Discrete(4), {"mask": np.ones(7)}).masks
+    assert not describe(seen, spaces.Discrete(4), {"mask": np.ones(7), "legal_moves": 3}).masks
+
+
+def test_the_envs_method_counts_for_more_than_an_entry_that_is_just_called_mask(caplog):
+    class Visited(Picky):
+        def action_masks(self):
+            return ~self.allowed
+
+    first = stepped(lambda: Visited("observation", "mask"))[0].observation
+    assert (first["action_mask"] != first["observation_mask"]).all()
+    resolve("ppo", lambda: Picky("observation", "mask"))[1].announce()
+    assert "observation_mask is taken for the action mask" in caplog.text
+
+
+def test_a_list_of_legal_actions_may_be_empty_at_the_end():
+    found = describe(BITS, spaces.Discrete(3), {"legal_actions": [2]})
+    assert not found.standard_info({"legal_actions": []}, last=True)["action_mask"].any()
+
+
+def test_a_games_method_is_obeyed_or_refused():
+    class Turns(games.Nim):
+        infos = property(lambda _: {})
+
+        def action_masks(self):
+            return [True, False]
+
+    class AtOnce(games.Levers):
+        action_masks = Turns.action_masks
+
+    assert stepped(Turns)[0].observation["action_mask"].tolist() == [[True, False]]
+    with pytest.raises(tl.UsageError, match="Give each player's mask"):
+        resolve("ppo", AtOnce)
 
 
 @pytest.mark.parametrize(
@@ -170,4 +202,6 @@ def test_a_run_from_before_these_rules_resumes_as_it_began(tmp_path):
     job, source = resolve("a2c", logdir=run)
     assert [(f.kind, f.shape) for f in source.spaces.fields] == [("vector", (40, 90))]
     assert job.config.recognize == "narrowly"
+    for origin in ("init_from", "config"):
+        assert resolve("a2c", Unobeyed, **{origin: run})[1].spaces == source.spaces
     assert [f.kind for f in resolve("a2c", Unobeyed)[1].spaces.fields] == ["image", "mask"]

@@ -39,17 +39,18 @@ def test_a_depth_picture_is_scaled_and_the_run_says_so():
 
 
 @pytest.mark.parametrize(
-    ("space", "kind", "scale"),
+    ("key", "space", "kind", "scale"),
     [
-        (spaces.Box(0.2, 10, (48, 64)), "image", 10),  # Depth in metres.
-        (spaces.Box(0, 20, (48, 64), np.int32), "image", 20),  # Labels.
-        (spaces.Box(0, 255, (128,), np.uint8), "vector", 255),
-        (spaces.Box(-np.inf, np.inf, (50, 40)), "vector", 1),  # A window of features.
-        (spaces.Box(0, np.tile(np.arange(1, 41, dtype="f"), (50, 1))), "vector", 1),
+        ("front_depth", spaces.Box(0.2, 10, (48, 64)), "image", 10),
+        ("segmentation", spaces.Box(0, 20, (48, 64), np.int32), "image", 20),
+        ("sensor", spaces.Box(0, 4095, (48, 64), np.uint16), "image", 4095),
+        ("memory", spaces.Box(0, 255, (128,), np.uint8), "vector", 255),
+        ("prices", spaces.Box(0, np.inf, (200, 40)), "vector", 1),
+        ("window", spaces.Box(0, 1, (60, 40)), "vector", 1),
     ],
 )
-def test_what_is_a_picture(space, kind, scale):
-    (field,) = describe(space, spaces.Discrete(2), {}).fields
+def test_what_is_a_picture(key, space, kind, scale):
+    (field,) = describe(spaces.Dict({key: space}), spaces.Discrete(2), {}).fields
     assert (field.kind, field.scale) == (kind, scale)
 
 

@@ -138,3 +138,15 @@ def test_an_env_that_cannot_be_sent_to_a_worker_is_told_why():
     with pytest.raises(tl.UsageError, match="inside the env's constructor"):
         stepped(lambda: held and toys.Toy(), env_workers=1)
     held.close()
+
+
+def test_a_module_that_changes_folder_when_it_is_imported_works_every_time(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "levels").mkdir()
+    (tmp_path / "levels/first").touch()
+    code = "import os, tests.toys\nos.chdir('levels')\n"
+    code += "def make():\n    os.stat('first')\n    return tests.toys.Toy()\n"
+    (tmp_path / "moving_module.py").write_text(code)
+    for _ in range(2):
+        assert stepped("moving_module:make", size=2)[0].first.all()
+    assert os.getcwd() == str(tmp_path)

@@ -13,12 +13,12 @@ from tfagents_lite.core.text import read_text
 
 _COMMENT = re.compile(r"\s*(#|//).*")  # To `shlex`, a # would start one in the middle of a word.
 # absl's own files have one flag to a line and no quoting, so JSON and wrappers stand there bare.
-_BARE = re.compile(r"""^ *(--[\w-]+=[^\s'"]*[{\[(](?:(?! --| #).)*[}\])]) *$""", re.M)
+_BARE = re.compile(r"""\s*(--(wrappers|[\w-]*kwargs|grid|search)=(?!['"])((?!\s+(--|#)).)*)""")
 
 
 def _words(text: str) -> Iterator[str]:
-    text = re.sub(r"\r\n?", "\n", text).replace("\\\n", "")
-    text = _BARE.sub(lambda line: shlex.quote(line[1]), text)
+    text = re.sub(r"\r\n?", "\n", text)
+    text = re.sub(r"((?:^|\s)#.*)|\\\n", lambda found: found[1] or "", text)  # Joins lines.
     stream = io.StringIO(text)
     lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
@@ -26,6 +26,9 @@ def _words(text: str) -> Iterator[str]:
     while True:
         if comment := _COMMENT.match(text, stream.tell()):
             stream.seek(comment.end())
+        elif bare := _BARE.match(text, stream.tell()):
+            stream.seek(bare.end())
+            yield bare[1].rstrip()
         elif (word := lexer.get_token()) is None:
             return
         else:

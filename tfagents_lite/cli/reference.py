@@ -18,8 +18,8 @@ A [preset](agents.md#presets) overrides these defaults, and a flag overrides bot
 `1_000_000` for a count, hyphens or underscores in a name, and `--noNAME` to turn a switch off.
 A flag marked * is fixed for a run's life.
 
-`--flagfile=FILE` reads flags from a file as a shell would, with quotes and `#` comments. A flag
-that has a line to itself needs no quotes around JSON or wrappers.
+`--flagfile=FILE` reads flags from a file as a shell would, with quotes and `#` comments. JSON and
+wrappers need no quotes there.
 """
 
 

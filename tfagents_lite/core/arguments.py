@@ -33,16 +33,19 @@ def stored(value: Any) -> Any:
         return {key: stored(inner) for key, inner in value.items()}
     if type(value) is dict:
         return {_ITEMS: [[stored(key), stored(inner)] for key, inner in value.items()]}
-    return (
-        {_PATH: str(value)} if isinstance(value, pathlib.Path) else {_OBJECT: type(value).__name__}
-    )
+    if isinstance(value, pathlib.Path):
+        return {_PATH: str(value)}
+    try:  # Such as a named tuple or an IntEnum, which can at least be compared.
+        return {_OBJECT: [type(value).__name__, json.loads(json.dumps(value))]}
+    except (TypeError, ValueError):
+        return {_OBJECT: [type(value).__name__]}
 
 
 def _restored(value: Any, name: str) -> Any:
     """`value` itself, unless `stored` has changed something in it."""
     if (tag := _tag(value)) == _OBJECT:
         raise UsageError(
-            f"The env's argument {name} held a {value[tag]}, which JSON cannot store. Pass it "
+            f"The env's argument {name} held a {value[tag][0]}, which JSON cannot store. Pass it "
             f"again from Python, as env_kwargs={{{name!r}: ...}} with the other arguments."
         )
     if tag:
@@ -63,6 +66,8 @@ def same(one: Any, other: Any) -> bool:
     def plain(entries: dict[str, Any]) -> Any:
         if (tag := _tag(entries)) == _ITEMS:
             return {str(key): value for key, value in entries[tag]}
+        if tag == _OBJECT and len(entries[tag]) > 1:
+            return entries[tag][1]
         return entries[tag] if tag in (_TUPLE, _PATH) else entries
 
     one, other = (

@@ -34,6 +34,11 @@ def meaning(key: Any, broadly: bool = True) -> str:
     return next((k for k, pattern in _NAMES.items() if re.fullmatch(pattern, str(key), re.I)), "")
 
 
+def is_sure(path: tuple[Any, ...]) -> bool:
+    """Whether these keys can only lead to a mask of actions."""
+    return any(meaning(key) in ("mask", "legal") for key in path)
+
+
 def _joined(value: Any, actions: Actions) -> Array:
     """Gymnasium's own form has an array for each choice, in tuples and dicts like the space's."""
     if not actions.sizes:
@@ -41,6 +46,8 @@ def _joined(value: Any, actions: Actions) -> Array:
     if value is None:
         return np.ones(sum(actions.sizes), bool)
     if isinstance(value, Mapping):
+        if value.keys() - actions.keys:
+            raise ValueError("it has other keys than the actions")
         value = [value.get(key) for key in actions.keys]
     if not isinstance(value, tuple | list) or all(map(np.isscalar, value)):
         return np.ravel(value)
@@ -57,6 +64,8 @@ def _flat(value: Any, actions: Actions, may_list: bool) -> Array | None:
         return None
     if mask.dtype.kind not in "biuf" or not count:
         return None
+    if may_list and not mask.size:
+        return np.zeros(count, bool)
     binary = mask.size == count and np.isin(mask, (0, 1)).all()
     if not may_list or mask.dtype.kind in "bf" or (binary and count > 2):
         return mask if mask.size == count else None
@@ -73,7 +82,7 @@ def misfit(where: str, shape: Any, actions: Actions) -> UsageError:
         )
     return UsageError(
         f"The action mask {where} has shape {shape}; it needs true or false for each of the "
-        f"{sum(actions.sizes)} actions. {WAY_OUT}"
+        f"{sum(actions.sizes)} actions of {actions}. {WAY_OUT}"
     )
 
 
@@ -81,7 +90,7 @@ def in_info(info: Mapping[Any, Any], actions: Actions, broadly: bool = True) -> 
     """The key of the mask in `info`, and the mask with one entry for each choice; or two Nones."""
     keys = [MASK] if MASK in info else [key for key in info if meaning(key, broadly)]
     for key in sorted(keys, key=lambda key: meaning(key) == "maybe"):
-        if (value := info[key]) is None:
+        if (value := info[key]) is None or (meaning(key) != "mask" and np.isscalar(value)):
             continue
         mask = _flat(value, actions, meaning(key) == "legal")
         if meaning(key) != "maybe" and mask is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from tfagents_lite.core.types import Array, Tensor
 TURN = "turn"  # In a turn-based game's `info`; see `envs.turns`.
 SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side. Anything smaller is a grid.
 DEEPEST, MOST_ENTRIES = 32, 1000  # Of nested Dicts and Tuples.
+_PICTURE = re.compile("depth|image|img|camera|pixel|screen|segment|thermal|heat|height", re.I)
 MOST_NUMBERS = 2**20  # In one entry of an observation, or in an action, once one-hot coded.
 
 
@@ -168,16 +170,16 @@ def texts(space: gym.Space) -> list[str]:
     return ["/".join(map(str, path)) for path, inner in leaves(space) if is_text(inner)]
 
 
-def layout(space: gym.spaces.Box, broadly: bool = True) -> tuple[str, bool]:
+def layout(space: gym.spaces.Box, path: Path, broadly: bool) -> tuple[str, bool]:
     """Whether a Box is a vector, a grid or an image, and whether its channels come first."""
     shape, first = space.shape, False
     if 0 in shape:
         return "vector", False
     if len(shape) == 2:
-        low, high, large = space.low, space.high, min(shape) >= SMALLEST_IMAGE
-        pixels = low.min() == 0 and high.max() in (1, 255) and shape[0] == shape[1]
-        if broadly:  # Such as depth. A window of features has bounds of each one's own, or none.
-            pixels |= low.min() == low.max() >= 0 and high.min() == high.max()
+        large = min(shape) >= SMALLEST_IMAGE
+        pixels = space.low.min() == 0 and space.high.max() in (1, 255) and shape[0] == shape[1]
+        if broadly:  # By its bounds alone, it could as well be a window of features.
+            pixels |= space.dtype == np.uint16 or bool(_PICTURE.search(str(path[-1:])))
         if not (space.dtype == np.uint8 or (pixels and large)):
             return "vector", False
         sides: tuple[int, ...] = shape
@@ -208,7 +210,7 @@ def _field(path: Path, space: gym.Space, broadly: bool) -> Field:
             f"{name} is a {type(space).__name__} space, which no network here can read. Use "
             "--wrappers to turn it into a Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
         )
-    kind, channels_first = layout(space, broadly)
+    kind, channels_first = layout(space, path, broadly)
     top = float(space.high.max(initial=0))
     raw_bytes = broadly and space.dtype == np.uint8 and space.high.min(initial=255) == 255
     scale = top if (kind != "vector" or raw_bytes) and 0 < top <= 65535 else 1.0
@@ -271,6 +273,9 @@ def describe(
     if twice := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"Two observation entries would both be {twice.pop()}. Rename one.")
     observed = _observed_masks(fields, observations, actions, broadly)
+    if observed and not masks.is_sure(observed[0].path):
+        key = masks.in_info(info, actions, broadly)[0]
+        observed = [] if masks.is_sure((key,)) else observed
     places = [i for i, field in enumerate(fields) if field in observed]
     for i, field in zip(places, observed, strict=True):
         fields[i] = dataclasses.replace(field, kind="mask", scale=1.0)

@@ -121,6 +121,7 @@ def read(path: Path, spaces: Spaces) -> Logged:
     moves = _moves(reader, spaces)
     order = grouping.order(reader.table, moves[3] | ~moves[1])
     if (np.diff(order) < 0).any():
+        log.info("%s has several envs' rows in turn, and each env's are put together.", path)
         reader = _Reader(reader.table.reordered(order))
     reward, acted, terminated, ended = (x[order] for x in moves)
     table, everywhere = reader.table, np.ones(reader.rows, bool)

@@ -11,7 +11,7 @@ from tfagents_lite.datasets.tables import Table
 
 _NUMBERED = "_?(id|number|num|no|nr|index|idx)"
 _EPISODE = f"(episode|trajectory)({_NUMBERED})?|(ep|eps|traj){_NUMBERED}|ep"
-_ENV = f"(env|environment|worker)({_NUMBERED})?"
+_ENV = f"(env|environment|worker){_NUMBERED}|env"
 _STEP = f"(time_?)?step({_NUMBERED})?"
 
 

@@ -21,6 +21,7 @@ from tfagents_lite.core.types import Array
 
 LARGEST_CSV = 2**31  # Bytes.
 _WORDS = {"": math.nan, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+_NUMERIC = ("observation", "action", "reward", "probabilities")  # Other columns may hold anything.
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or one.
 
@@ -93,7 +94,8 @@ class Table:
 
     def __post_init__(self) -> None:
         """The decimal mark is the first that cannot be a thousands separator."""
-        cells = (text for column in self.columns.values() for text in column) if self.lines else ()
+        read = (x for name, x in self.columns.items() if name.startswith(_NUMERIC) and self.lines)
+        cells = (text for column in read for text in column)
         sure = (
             x
             for x in cells

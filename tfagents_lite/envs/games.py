@@ -12,7 +12,7 @@ import numpy as np
 
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.masks import MASK
+from tfagents_lite.core.masks import ATTRIBUTES, MASK, WAY_OUT
 from tfagents_lite.core.spaces import Field, Player, Spaces, describe, leaves, texts
 from tfagents_lite.envs import wrappers
 from tfagents_lite.envs.checks import StepCheck, first_info
@@ -98,6 +98,12 @@ class ParallelEnvAdapter(gym.Env):
             )
             for folder, p in zip(folders, self._names, strict=True)
         )
+        named = [name for name in ATTRIBUTES if broadly and hasattr(game, name)]
+        if named and not any(player.spaces.masks for player in self._players):
+            raise UsageError(
+                f"The game has {named[0]}. Give each player's mask as {MASK} in its observation or "
+                f"its info. {WAY_OUT}"
+            )
         self._checks = [StepCheck(player.spaces, None, 1, broadly) for player in self._players]
         fields, boxes = [], {}
         for i, (name, player) in enumerate(zip(self._names, self._players, strict=True)):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.core import masks
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
@@ -136,12 +135,10 @@ class VectorSource(EnvSource):
         )
         with self.surroundings():
             info = unbatched(first_info(self.instance, config.env), 0)
-            self.spaces = describe(observations, actions, info, config.broadly)
-            if config.broadly and not self.spaces.masks and (name := mask_attribute(env)):
+            self._take(describe(observations, actions, info, config.broadly), info)
+            if config.broadly and not self._mask_is_sure and (name := mask_attribute(env)):
                 self.mask_attribute = name
                 self.spaces = describe(observations, actions, {MASK: env.call(name)[0]})
-            elif any(field.in_info for field in self.spaces.masks):
-                self.mask_key = masks.in_info(info, self.spaces.actions, config.broadly)[0]
         self.left_out = texts(observations)
         self._group(self.size, False, 0, None)  # It refuses what it cannot step.
 

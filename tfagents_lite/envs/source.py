@@ -32,6 +32,7 @@ _HARMLESS = (
     gym.wrappers.PassiveEnvChecker,
     wrappers.Borrowed,
 )
+_FOLDERS: dict[str, str | None] = {}  # Where each module moved to, the one time that it ran.
 
 
 def _innermost(env: Any) -> Any:
@@ -58,7 +59,9 @@ class EnvSource:
         self.config, self.maker = config, maker
         with Surroundings() as importing:
             self._target = target = maker or registry.find(config.env)
-        self._folder, self.atari = importing.folder, atari.shows_frames(target, config)
+        module = config.env.partition(":")[0]
+        self._folder = _FOLDERS[module] = importing.folder or _FOLDERS.get(module)
+        self.atari = atari.shows_frames(target, config)
         self.name = getattr(target, "id", config.env).removeprefix("lite/")
         self.compiled, self.wrappers, self.fps = False, ["Atari"], 15
         self.left_out: list[str] = []
@@ -89,14 +92,24 @@ class EnvSource:
         # Trying a compiled env would start TensorFlow before its threads are set.
         info = {} if isinstance(inner, CompiledEnv) else first_info(env, self.config.env)
         spaces = describe(env.observation_space, env.action_space, info, broadly)
-        named = [name for name in masks.ATTRIBUTES if env.has_wrapper_attr(name)]
-        if named and broadly and not spaces.masks:
-            spaces = self._with_mask_from(env, named[0])
-        elif any(field.in_info for field in spaces.masks):
-            self.mask_key = masks.in_info(info, spaces.actions, broadly)[0]
         seats = inner.seats if isinstance(inner, turns.TurnAdapter) else 0
-        self.spaces = dataclasses.replace(spaces, seats=seats)
+        self._take(spaces, info)
+        named = [name for name in masks.ATTRIBUTES if env.has_wrapper_attr(name)]
+        if named and broadly and not self._mask_is_sure:
+            self.spaces = self._with_mask_from(env, named[0])
+        self.spaces = dataclasses.replace(self.spaces, seats=seats)
         self.left_out = texts(env.observation_space)
+
+    def _take(self, spaces: Spaces, info: Any) -> None:
+        self.spaces = spaces
+        if any(field.in_info for field in spaces.masks):
+            self.mask_key = masks.in_info(info, spaces.actions, self.config.broadly)[0]
+
+    @property
+    def _mask_is_sure(self) -> bool:
+        """False if it has none, or only something that is called a mask and happens to fit."""
+        paths = [(self.mask_key,), *(field.path for field in self.spaces.masks)]
+        return bool(self.mask_attribute) or any(map(masks.is_sure, paths))
 
     def _with_mask_from(self, env: gym.Env, name: str) -> Spaces:
         self.mask_attribute, self.compiled = name, False
@@ -128,6 +141,11 @@ class EnvSource:
                     "%s's statistics reach neither checkpoints, evaluation nor the export. Use "
                     "--normalize_%s instead.", name, flag,
                 )  # fmt: skip
+        if self.spaces.masks and not self._mask_is_sure:
+            log.warning(
+                "%s is taken for the action mask, where 1 allows an action. %s",
+                self.mask_key or self.spaces.masks[0].name, masks.WAY_OUT,
+            )  # fmt: skip
         if self.left_out:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
 

@@ -44,6 +44,13 @@ class TurnAdapter(gym.Env):
                 "round, name the game's parallel_env instead."
             )
 
+    def has_wrapper_attr(self, name: str) -> bool:
+        return hasattr(self.game, name)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """So that a mask which is a method of the game is found."""
+        return getattr(self.game, name)
+
     def _spaces_of(self, player: Any) -> tuple[gym.Space, gym.Space]:
         return self.game.observation_space(player), self.game.action_space(player)
 

@@ -18,24 +18,20 @@ from tfagents_lite.core.types import Array
 SIDE = 84
 
 
-def _map(function: Any, space: gym.Space, value: Any) -> Any:
-    """Applies `function(leaf space, leaf value)` through Dicts and Tuples."""
+def _map(function: Any, space: gym.Space, value: Any, path: tuple = ()) -> Any:
+    """Applies `function(path, leaf space, leaf value)` through Dicts and Tuples."""
     if isinstance(space, gym.spaces.Dict):
-        return {key: _map(function, inner, value[key]) for key, inner in space.items()}
+        return {key: _map(function, x, value[key], (*path, key)) for key, x in space.items()}
     if isinstance(space, gym.spaces.Tuple):
-        return tuple(_map(function, inner, value[i]) for i, inner in enumerate(space))
-    return function(space, value)
+        return tuple(_map(function, x, value[i], (*path, i)) for i, x in enumerate(space))
+    return function(path, space, value)
 
 
-def _is_mask(path: tuple) -> bool:
-    return any(masks.meaning(key) in ("mask", "legal") for key in path)
-
-
-def _large_axes(space: gym.Space, broadly: bool) -> tuple[int, int] | None:
+def _large_axes(space: gym.Space, path: tuple, broadly: bool) -> tuple[int, int] | None:
     """The height and width axes of an image that has a side above 84."""
     if not isinstance(space, gym.spaces.Box):
         return None
-    kind, channels_first = spaces.layout(space, broadly)
+    kind, channels_first = spaces.layout(space, path, broadly)
     top = channels_first + (len(space.shape) == 4)
     return (top, top + 1) if kind == "image" and max(space.shape[top : top + 2]) > SIDE else None
 
@@ -46,27 +42,27 @@ class Shrinker:
     def __init__(self, original: gym.Space, broadly: bool) -> None:
         self._original = original
         self._axes = {
-            id(inner): None if _is_mask(path) and broadly else _large_axes(inner, broadly)
+            path: None if masks.is_sure(path) and broadly else _large_axes(inner, path, broadly)
             for path, inner in spaces.leaves(original)
         }
         self.needed = any(self._axes.values())
         self.space = self._shrink_space(original)
 
-    def _shrink_space(self, space: Any) -> gym.Space:
+    def _shrink_space(self, space: Any, *path: Any) -> gym.Space:
         if isinstance(space, gym.spaces.Dict):
-            return gym.spaces.Dict([(k, self._shrink_space(s)) for k, s in space.items()])
+            return gym.spaces.Dict([(k, self._shrink_space(s, *path, k)) for k, s in space.items()])
         if isinstance(space, gym.spaces.Tuple):
-            return gym.spaces.Tuple([self._shrink_space(s) for s in space])
-        if not (axes := self._axes[id(space)]):
+            return gym.spaces.Tuple([self._shrink_space(s, *path, i) for i, s in enumerate(space)])
+        if not (axes := self._axes[path]):
             return space
         shape = [SIDE if axis in axes else size for axis, size in enumerate(space.shape)]
         return gym.spaces.Box(space.low.min(), space.high.max(), shape, space.dtype)
 
-    def _shrink(self, space: Any, image: Array) -> Array:
+    def _shrink(self, path: tuple, space: Any, image: Array) -> Array:
         def resized(plane: Array) -> Array:
             return np.asarray(Image.fromarray(plane).resize((SIDE, SIDE), Image.Resampling.BOX))
 
-        if not (axes := self._axes[id(space)]):
+        if not (axes := self._axes[path]):
             return image
         image = np.asarray(image, space.dtype)
         if image.dtype == np.uint8 and axes == (0, 1) and image.shape[2:] in ((), (3,)):
@@ -141,16 +137,10 @@ class Flicker(gym.ObservationWrapper):
             low, high = np.minimum(space.low, 0), np.maximum(space.high, 0)
             self.observation_space = gym.spaces.Box(low, high, dtype=space.dtype.type)
 
-    def _blank(self, space: Any, value: Any) -> Any:
+    @staticmethod
+    def _blank(path: tuple, space: Any, value: Any) -> Any:
         """A mask stays, or forbidden actions would be taken."""
-        if isinstance(space, gym.spaces.Dict):
-            return {
-                key: value[key] if masks.meaning(key) else self._blank(inner, value[key])
-                for key, inner in space.items()
-            }
-        if isinstance(space, gym.spaces.Tuple):
-            return tuple(map(self._blank, space, value))
-        if spaces.is_text(space):
+        if spaces.is_text(space) or any(map(masks.meaning, path)):
             return value
         return np.zeros(space.shape, space.dtype) + getattr(space, "start", False)
 
@@ -162,7 +152,7 @@ class Flicker(gym.ObservationWrapper):
     def observation(self, observation: Any) -> Any:
         if self._random.random() >= self._p:
             return observation
-        return self._blank(self.env.observation_space, observation)
+        return _map(self._blank, self.env.observation_space, observation)
 
 
 class Keep(gym.ObservationWrapper):

@@ -82,6 +82,9 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if given.get("config"):
             copied, stored_objects = _copied(name, cls, given["config"])
             given = copied | given
+        if given.get("init_from"):  # Its weights are for the inputs as it read them.
+            theirs = _settings(RunFolder(given["init_from"], "init_from"))
+            given = {"recognize": theirs["recognize"]} | given
         source = probe(given)
         values = _preset(name, cls, given.get("preset", "auto"), source) | given
         if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
@@ -167,7 +170,7 @@ def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any]
             folder.path,
             folder.path.with_name(folder.keras_objects.name),
         )
-    stored, objects = folder.read_config(), folder.read_keras_objects()
+    stored, objects = _settings(folder), folder.read_keras_objects()
     if (theirs := stored["agent"]) != agent:
         raise UsageError(f"--config={path} is for {theirs}. Use {registry.command_for(theirs)}.")
     unused = {*cls.Config.unused, *_PER_LAUNCH} - {"stop_at_return"}

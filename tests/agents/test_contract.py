@@ -73,7 +73,7 @@ def checked_with(name):
     return {k: v for k, v in given.items() if k not in ("env", "env_kwargs", "actors")}
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn", "ddpg"])
+@pytest.mark.parametrize("name", ["ppo", "dqn", pytest.param("ddpg", marks=pytest.mark.slow)])
 def test_it_learns_alike_compiled_and_resumes_exactly_with_xla(name, tmp_path):
     make, given = contract.maker(registry.find(name), None, checked_with(name))
     contract.check_resuming(make, given, tmp_path)

@@ -65,6 +65,7 @@ def test_training_past_an_annealed_rate_is_announced(caplog):
     assert "falls to 0 at total_steps=6" in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "env"),
     [

@@ -101,5 +101,5 @@ def test_the_whole_contract():
 @pytest.mark.parametrize("task", [tasks.Orders, tasks.Jobs])
 def test_ppo_nears_the_best_return(task):
     agent = tl.agents.PPO(task, gamma=0.5, eval_episodes=0)
-    agent.fit(40_000, verbose=0)
+    agent.fit(100_000, verbose=0)
     assert agent.evaluate().mean_return > 0.9 * tl.evaluate(task.best, task).mean_return

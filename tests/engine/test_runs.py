@@ -182,6 +182,7 @@ def test_a_full_disk_loses_nothing(original, copy, monkeypatch):
     assert len({row["step"] for row in logged(copy)}) == len(logged(copy))
 
 
+@pytest.mark.slow
 def test_replay_can_be_left_out_and_unseedable_envs_start_afresh(tmp_path, caplog):
     options = DQN | dict(checkpoint_replay=False, prioritized=True, eval_episodes=0)
     first = train("dqn", "tests.toys:Unseedable", tmp_path, **options)
@@ -298,6 +299,7 @@ def test_leaving_the_generator_ends_the_run_with_an_export(tmp_path):
         tfagents_lite.evaluate(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path, monkeypatch):
     scores = iter([1.0, 5.0, 2.0, 9.0])
     result = Evaluation

@@ -68,6 +68,7 @@ class Global(toys.Toy):
         return np.float32([self.offset + np.random.random() + random.random()])
 
 
+@pytest.mark.slow
 def test_an_env_that_draws_from_the_global_generators_repeats_and_leaves_the_callers(tmp_path):
     def trained(seed, pieces=1):
         agent = small("A2C", Global, seed=seed, num_envs=1, total_steps=99, eval_episodes=1)
@@ -113,6 +114,7 @@ class Licensed(toys.Counter):
         Licensed.alive = False
 
 
+@pytest.mark.slow
 def test_only_one_env_is_alive_if_that_is_asked_for(tmp_path, caplog):
     with pytest.raises(tl.TrainingError, match=r"licence is taken.*add --single_instance"):
         stepped(Licensed, size=2)

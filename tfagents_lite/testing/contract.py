@@ -119,13 +119,18 @@ def check_joining_rows(make: Make) -> None:
             loop.start(env.reset(0))
             unroll = loop.collect(env)
 
-        def poison(x: Tensor) -> Tensor:
-            junk = 1e3 if x.dtype.is_floating else tf.cast(x == tf.zeros_like(x), x.dtype)
+        def poison(x: Tensor, choices: bool = False) -> Tensor:
+            junk = (
+                1e3
+                if x.dtype.is_floating and not choices
+                else tf.cast(x == tf.zeros_like(x), x.dtype)
+            )
             return tf.where(expand_like(unroll.valid, x), x, junk) if poisoned else x
 
-        arrived = {name: getattr(unroll.steps, name) for name in ("reward", "action")}
-        steps = unroll.steps._replace(
-            **{k: tf.concat([x[:1], poison(x[1:])], 0) for k, x in arrived.items()}
+        steps, mixed = unroll.steps, bool(agent.spaces.actions.parts)
+        steps = steps._replace(
+            reward=tf.concat([steps.reward[:1], poison(steps.reward[1:])], 0),
+            action=tf.concat([steps.action[:1], poison(steps.action[1:], mixed)], 0),
         )
         # The value in that row is the last observation's, which a time limit bootstraps from.
         outputs = {k: x if k == "value" else poison(x) for k, x in unroll.outputs.items()}

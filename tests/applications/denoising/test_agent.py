@@ -83,6 +83,7 @@ def test_only_the_value_loss_trains_the_kernel_and_the_value_branch():
     )
 
 
+@pytest.mark.slow
 def test_only_its_own_error_trains_the_guide_eager_or_compiled():
     parts = build("pixel_a3c", guide=100, **SMALL)
     batch, network = parts.agent.prepare(parts.collect()), parts.agent.network

@@ -74,6 +74,7 @@ def imported(tmp_path_factory):
     return tfagents_lite.import_tf1("unreal", root / "old", "lite/Maze-v0", root / "run")
 
 
+@pytest.mark.slow
 def test_the_originals_outputs_losses_gradients_and_updates(imported):
     job = stored_job(RunFolder(imported))
     handed, seen = job.parts(), {}

@@ -70,8 +70,8 @@ def test_training_past_an_annealed_rate_is_announced(caplog):
     ("name", "env"),
     [
         ("PPO", lambda: gym.make("CartPole-v1")),
-        pytest.param("DQN", lambda: "lite/CartPole-v1", marks=pytest.mark.slow),
-        pytest.param("SAC", lambda: "Pendulum-v1", marks=pytest.mark.slow),
+        ("DQN", lambda: "lite/CartPole-v1"),
+        ("SAC", lambda: "Pendulum-v1"),
     ],
 )
 def test_two_fits_are_one_also_with_keras_parts_and_across_a_save(name, env, tmp_path):

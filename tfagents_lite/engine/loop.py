@@ -94,7 +94,7 @@ class Loop:
             self.parts.replay.cut_episodes()
 
     def trace(
-        self, function: Callable[..., Any], *specs: Any, whole: bool = False
+        self, function: Callable[..., Any], *specs: Any, whole: bool = False, prune: bool = False
     ) -> Callable[..., list[Tensor]]:
         """`function`, which returns a list of tensors. If `whole`, XLA takes all of it."""
         config = self.parts.config
@@ -106,7 +106,7 @@ class Loop:
             with allow_jit(config.compile != "graph" and not xla):
                 return function(*arguments)
 
-        return Traced(in_parts, specs, xla, self._ordered)
+        return Traced(in_parts, specs, xla, self._ordered, prune)
 
     def compile(self, env: Env) -> Callable[..., Any]:
         """`run`, for a compiled env."""

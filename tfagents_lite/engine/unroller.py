@@ -34,7 +34,9 @@ class Unroller:
         self._rows: list[list[Array]] = []
         self._start: list[Array] | None = None  # The arrival before those, once it is read.
         self._settled = True  # Whether the loop's variables hold that too.
-        self._chosen: list[Tensor] | None = None  # The rest of the row that `arrive` completes.
+        actions = loop.parts.spaces.actions  # If both sides count alike, one output does for both.
+        self._alike = (actions.kind, actions.dtype, actions.starts) == ("Discrete", "int64", (0,))
+        self._chosen: list[Array] | None = None  # The rest of the row that `arrive` completes.
         self.unrolls, self.counts = 0, (0, 0)
 
     @functools.cached_property
@@ -53,7 +55,8 @@ class Unroller:
             step, state = tf.nest.pack_sequence_as(like, now).unpacked()
             decision, action = loop.decide(step, state, t[0] if self._length > 1 else 0)
             outputs[:] = [decision.outputs]
-            return [action, decision.action, decision.state, *tf.nest.flatten(decision.outputs)]
+            kept = [decision.action, decision.state, *tf.nest.flatten(decision.outputs)]
+            return kept if self._alike else [*kept, action]
 
         def learn(*rows: Tensor) -> list[Tensor]:
             steps, states = tf.nest.pack_sequence_as(like, rows[:width]).unpacked()
@@ -68,7 +71,9 @@ class Unroller:
             return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
 
         with process.building(loop.parts.config.seed):
-            acting = loop.trace(decide, *specs((self._times[0], like)), whole=loop.jit_acting)
+            acting = loop.trace(
+                decide, *specs((self._times[0], like)), whole=loop.jit_acting, prune=True
+            )
             rows = specs(like, self._length + 1) + specs(outputs, self._length)
             learning = loop.trace(learn, *rows, whole=loop.jit_learning)
             return acting, learning, loop.trace(move_to, *specs(like))
@@ -111,15 +116,16 @@ class Unroller:
 
     def decide(self) -> Array:
         """Actions for the latest step, in the env's units."""
-        action, *self._chosen = self.compiled[0](self._times[len(self._rows)], *self._latest())
-        return action.numpy()
+        made = self.compiled[0](self._times[len(self._rows)], *self._latest())
+        self._chosen = chosen = [x.numpy() for x in made]
+        return chosen[0].copy() if self._alike else chosen.pop()
 
     def arrive(self, step: Step) -> bool:
         """Takes what followed those actions. Returns whether that made an unroll whole."""
         assert self._chosen is not None
         row = [step.observation[name] for name in self._names]
         row.append(np.array(step[1:5], np.float32))
-        row += [x.numpy() for x in self._chosen]
+        row += self._chosen
         self._chosen = None
         self._rows.append(row)
         if len(self._rows) < self._length:

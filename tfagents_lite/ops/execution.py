@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -50,6 +51,16 @@ def _waits(graph: Any) -> bool:
     return False
 
 
+def _read(graph: Any) -> list[bool]:
+    """Whether each input of a graph leads to an output or an effect."""
+    waiting, needed = [*(x.op for x in graph.outputs), *graph.control_outputs], set()
+    while waiting:
+        if (op := waiting.pop()) not in needed:
+            needed.add(op)
+            waiting += [*(x.op for x in op.inputs), *op.control_inputs]
+    return [x.op in needed for x in graph.inputs]
+
+
 class Traced:
     """A function from tensors or arrays to a list of tensors, traced once and for all.
 
@@ -61,6 +72,7 @@ class Traced:
         xla: Whether all of it is one XLA program, which runs on the calling thread.
         ordered: Whether its ops are to run one at a time, whatever the size of TensorFlow's pool.
             Else the order of a sum, and so its last bit, can vary. It is for one CPU device.
+        prune: Whether it may be traced twice, so as not to pass what it never reads either.
     """
 
     def __init__(
@@ -69,6 +81,7 @@ class Traced:
         specs: Sequence[Any],
         xla: bool = False,
         ordered: bool = False,
+        prune: bool = False,
     ) -> None:
         from tensorflow.python.eager import context, execute
         from tensorflow.python.framework.ops import EagerTensor
@@ -94,10 +107,17 @@ class Traced:
         pooled = tf.config.threading.get_inter_op_parallelism_threads() != 1
         ordered = ordered and pooled and not xla
         executor = _ONE_AT_A_TIME if ordered else ""  # It runs only loops that were traced for it.
+
+        def trace() -> Any:
+            compiled = tf.function(without_empties, autograph=False, jit_compile=xla or None)
+            return compiled.get_concrete_function(*(specs[i] for i in self._passed))
+
         with _exact_arithmetic(), tf.experimental.function_executor_type(executor):
-            self._function = traced = tf.function(
-                without_empties, autograph=False, jit_compile=xla or None
-            ).get_concrete_function(*(specs[i] for i in self._passed))
+            traced = trace()
+            if prune and not all(read := _read(traced.graph)[: len(self._passed)]):
+                self._passed = list(itertools.compress(self._passed, read))
+                traced = trace()
+            self._function = traced
             options = context.context().function_call_options.config_proto_serialized
         traced.add_to_graph()
         executor = "" if ordered and _waits(traced.graph) else executor

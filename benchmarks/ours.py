@@ -16,7 +16,8 @@ def speed(name: str, seconds: float, logdir: str, options: dict[str, Any]) -> No
     """Through the public interface, with its logging, and with default execution flags."""
     watch, way = Stopwatch(seconds), options.pop("way", "command")
     if options.pop("configure", True):
-        tfagents_lite.configure()
+        # Keras parts start TensorFlow, so an agent would be too late to choose what commands do.
+        tfagents_lite.configure(threads=None if way == "command" else 1)
     plain = dict(preset="none", total_steps=10**9, eval_episodes=0, checkpoint_every=0)
     options = plain | WORKLOADS[name] | options
     if way != "command":

@@ -89,6 +89,24 @@ class BestAtFourTwo(Toy):
         return 1 - 0.25 * np.sum((action - [4, 2]) ** 2)
 
 
+class Echo(Toy):
+    """Shows a number at first, and two steps later charges for the action's distance from it."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Box(-2, 2, (1,))
+
+    def observe(self):
+        if self.t == 0:
+            self.number = self.np_random.uniform(-1, 1)
+        return np.float32([self.number * (self.t == 0), self.t])
+
+    def pay(self, action):
+        return -abs(action[0] - self.number) * (self.t == 2)
+
+    def ended(self):
+        return self.t == 3
+
+
 class Choices(Toy):
     """Pays for one particular action of any space."""
 

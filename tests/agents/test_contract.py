@@ -42,6 +42,20 @@ ROWS = {
         OFF_POLICY, quantiles=4, target_period=1, target_rate=0.1, exploration_decay="exponential"
     ),
     "drqn": dict(SWITCHES, lstm_size=4, sequence_length=3, burn_in=2),
+    "rainbow": dict(OFF_POLICY, atoms=5, layer_norm=True, target_period=3),
+    "pqn": dict(batch_size=5, epsilon_repeat=0.5),
+    "tqc": dict(
+        OFF_POLICY,
+        quantiles=4,
+        dropped_quantiles=1,
+        layer_norm=True,
+        prioritized=True,
+        recurrent=True,
+        lstm_size=4,
+        sequence_length=3,
+        burn_in=1,
+        n_step=2,
+    ),
     "ddpg": dict(OFF_POLICY, prioritized=True),
     "td3": dict(OFF_POLICY, n_step=2),
     "sac": OFF_POLICY,
@@ -79,6 +93,12 @@ def test_it_learns_alike_compiled_and_resumes_exactly_with_xla(name, tmp_path):
     contract.check_resuming(make, given, tmp_path)
 
 
+@pytest.mark.parametrize("name", ["ppo", "rainbow", "tqc"])
+def test_it_learns_the_same_in_any_units(name):
+    agent = registry.find(name)
+    contract.check_units(contract.maker(agent, None, checked_with(name))[0], agent.action_kinds[0])
+
+
 @pytest.mark.slow
 @every_agent
 def test_the_whole_contract(name):
@@ -87,6 +107,7 @@ def test_the_whole_contract(name):
 
 def learned(name, compiled=False, poisoned=False):
     parts = build(name, **options(name, "tests.toys:Counter"))
+    parts.handed.update_around(parts.collect(), lambda: None)
     unroll = parts.collect()
     if poisoned:
 

@@ -152,7 +152,7 @@ def test_dqn_targets_and_priorities_by_hand(double, bootstrap):
     batch = parts.agent.sample(at(0, 1), tf.constant([1, 1 / 3]))
     errors = np.array([2, 3]) + 0.9 * bootstrap - np.array([2, 1])[batch["action"][0]]
     loss = parts.agent.loss(batch)
-    assert_allclose(loss.per_sample, errors**2, rtol=1e-5)
+    assert_allclose(loss.per_sample, np.abs(errors), rtol=1e-5)
     assert_allclose(loss.total, (errors[0] ** 2 + errors[1] ** 2 / 3) / 2, rtol=1e-5)
 
 

@@ -1,7 +1,7 @@
 """Each agent's first updates, against recorded numbers: a refactoring must not move them.
 
 After a deliberate change to what an agent computes, `python -m tests.agents.test_golden` records
-them again.
+them again. Those of revision 1 are how old runs go on, and must never be recorded again.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.learner import Learner
 
 GOLDEN = Path(__file__).with_name("golden.json")
+FIRST = json.loads(GOLDEN.with_name("golden_revision_1.json").read_text())
 # Adam's usual epsilon would blow up the rounding of gradients near 0, which differs between CPUs.
 STEADY = dict(eager=True, optimizer_epsilon=1e-3, learning_rate=0.01, total_steps=100, seed=1)
 OWN = {
@@ -25,9 +26,10 @@ OWN = {
 }
 
 
-def first_updates(name):
+def first_updates(name, **more):
     """The logged means, and how far each network or weight moved along a fixed direction."""
-    job, source = resolve(name, **options(name, "tests.toys:Counter") | STEADY | OWN.get(name, {}))
+    given = options(name, "tests.toys:Counter") | STEADY | OWN.get(name, {}) | more
+    job, source = resolve(name, **given)
     learner = Learner(job, Replicas())
     with contextlib.closing(learner), learner.connected(source):
         weights = {k: v for k, v in sorted(learner.variables.items()) if k.startswith("weights/")}
@@ -46,6 +48,11 @@ def first_updates(name):
 def test_the_first_updates_are_the_recorded_ones(name):
     expected = json.loads(GOLDEN.read_text())[name]
     assert first_updates(name) == pytest.approx(expected, rel=1e-3, abs=2e-5)
+
+
+@pytest.mark.parametrize("name", FIRST)
+def test_revision_1_still_computes_what_it_did(name):
+    assert first_updates(name, revision=1) == pytest.approx(FIRST[name], rel=1e-3, abs=2e-5)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,8 @@ DISCRETE = {
     "acer": dict(ON_POLICY, recurrent=False, replay_ratio=1),
     "dqn": dict(Q, double=True, dueling=True, prioritized=True),
     "c51": dict(Q, min_return=0, max_return=20),
+    "rainbow": dict(Q, normalize_returns=True),
+    "pqn": dict(FAST, total_steps=12_000, num_envs=4, unroll_length=6, epsilon_end=0),
     "qrdqn": dict(Q, quantiles=8),
     "drqn": dict(Q, lstm_size=16, unroll_length=2, sequence_length=4, batch_size=8),
 }
@@ -56,6 +58,7 @@ CONTINUOUS = {
         learn_temperature=False,
     ),
 }
+CONTINUOUS["tqc"] = dict(CONTINUOUS["sac"], quantiles=8, dropped_quantiles=1)
 
 
 def test_every_agent_has_a_learning_test():
@@ -119,6 +122,16 @@ def test_only_a_recurrent_policy_recalls_a_cue(tmp_path):
     ]
     assert tfagents_lite.evaluate(runs[0]).mean_return >= 0.95
     assert tfagents_lite.evaluate(runs[1]).mean_return < 0.65
+
+
+@pytest.mark.parametrize("name", ["sac", "td3"])
+def test_a_recurrent_actor_and_its_critics_recall_a_number(name, tmp_path):
+    options = CONTINUOUS[name] | dict(
+        total_steps=2500, learning_rate=3e-3, actor_learning_rate=3e-3
+    )
+    options |= dict(recurrent=True, lstm_size=16, sequence_length=4, burn_in=0, batch_size=16)
+    run = train(name, "tests.toys:Echo", tmp_path, **options)
+    assert tfagents_lite.evaluate(run).mean_return > -0.15  # Without memory, -0.5 at best.
 
 
 def test_unreal_learns_a_small_maze_from_pixels(tmp_path):

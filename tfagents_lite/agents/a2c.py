@@ -27,20 +27,15 @@ class A2CConfig(ActorCriticConfig, MultiAgentConfig):
 
 
 PRESETS: Presets = {
-    "vector": dict(optimizer="adam", learning_rate=1e-3, anneal_learning_rate=True,
-                   unroll_length=8, gae_lambda=0.95, normalize_observations=True,
-                   normalize_returns=True, entropy_weight=0.003),
+    "vector": dict(activation="relu", layer_norm=True, optimizer="adam", learning_rate=1e-3,
+                   anneal_learning_rate=True, num_envs=4, unroll_length=16, gamma=0.995,
+                   gae_lambda=0.9, entropy_weight=0.0003),
     "grid": dict(optimizer="adam", learning_rate=1e-3, unroll_length=8, gae_lambda=0.95,
-                 normalize_observations=True, total_steps=500_000),
-    "image": dict(normalize_returns=True, total_steps=2_000_000),
+                 total_steps=500_000),
+    "image": dict(total_steps=2_000_000),
     "atari": dict(clip_rewards=True, terminal_on_life_loss=True, value_weight=0.25,
                   total_steps=10_000_000),
-    "continuous": dict(entropy_weight=0.0),
-    "CartPole-v1": dict(eval_episodes=30),
-    "MountainCar-v0": dict(entropy_weight=0.02, total_steps=1_000_000, eval_episodes=30),
-    "LunarLander-v3": dict(num_envs=8, gamma=0.995, entropy_weight=0.0, eval_episodes=30),
-    "Pendulum-v1": dict(gamma=0.95, gae_lambda=0.9, entropy_weight=0.01, activation="relu",
-                        total_steps=1_000_000),
+    "continuous": dict(gamma=0.985, entropy_weight=0.0003),
 }
 # fmt: on
 

@@ -23,7 +23,7 @@ class A3CConfig(a2c.A2CConfig, AsyncConfig):
 
 
 PRESETS: Presets = a2c.PRESETS | {
-    "vector": a2c.PRESETS["vector"] | dict(unroll_length=20),
+    "vector": a2c.PRESETS["vector"] | dict(num_envs=16),
     "grid": a2c.PRESETS["grid"] | dict(unroll_length=20, learning_rate=5e-4),
     "atari": a2c.PRESETS["atari"] | dict(unroll_length=20),
 }

@@ -57,15 +57,12 @@ class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig):
 
 
 PRESETS: Presets = {
-    "vector": dict(lstm_size=64, learning_rate=1e-3, anneal_learning_rate=True,
-                   normalize_observations=True, normalize_returns=True),
-    "grid": dict(normalize_observations=True, total_steps=500_000),
-    "image": dict(normalize_returns=True, learning_rate=2.5e-4, total_steps=2_000_000),
+    "vector": dict(lstm_size=64, learning_rate=1e-3, anneal_learning_rate=True),
+    "grid": dict(total_steps=500_000),
+    "image": dict(learning_rate=2.5e-4, total_steps=2_000_000),
     "atari": dict(recurrent=False, optimizer="rmsprop", optimizer_epsilon=1e-5, value_weight=0.25,
                   clip_rewards=True, terminal_on_life_loss=True, replay_capacity=200_000,
                   warmup_steps=20_000, total_steps=10_000_000),
-    "CartPole-v1": dict(recurrent=False, eval_episodes=30, eval_every=5_000),
-    "Recall-v0": dict(eval_episodes=100),
 }
 # fmt: on
 

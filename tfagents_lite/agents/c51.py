@@ -1,4 +1,4 @@
-"""C51 (Bellemare et al. 2017): DQN that predicts a return's probabilities on fixed atoms."""
+"""C51 (Bellemare et al. 2017): DQN that predicts a return's probabilities on a row of atoms."""
 
 from __future__ import annotations
 
@@ -21,26 +21,19 @@ class C51Config(QConfig):
     """C51: DQN with a categorical distribution of returns."""
 
     atoms: int = option(51, "Returns that get a probability.", low=2, fixed=True, high=4096)
-    min_return: float = option(-10.0, "The lowest, after any scaling of rewards.", fixed=True)
-    max_return: float = option(10.0, "The highest.", fixed=True)
+    min_return: float | None = option(
+        None, "The lowest, after any scaling of rewards. auto follows the returns seen.",
+        fixed=True)
+    max_return: float | None = option(None, "The highest. auto does the same.", fixed=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.min_return >= self.max_return:
+        low, high = self.min_return, self.max_return
+        if low is not None and high is not None and low >= high:
             raise UsageError("--min_return must be below --max_return.")
 
 
-def _ranged(name: str, low: float, high: float) -> dict[str, Any]:
-    return dqn.TUNED[name] | dict(min_return=low, max_return=high, normalize_returns=False)
-
-
-PRESETS: Presets = dqn.TUNED | {
-    # The range of an unknown env's returns is unknown, so they are normalized into the default.
-    "vector": dqn.TUNED["vector"] | dict(normalize_returns=True),
-    "CartPole-v1": _ranged("CartPole-v1", 0, 100),
-    "Acrobot-v1": _ranged("Acrobot-v1", -100, 0),
-    "MountainCar-v0": _ranged("MountainCar-v0", -100, 0),
-}
+PRESETS: Presets = dqn.TUNED
 # fmt: on
 
 
@@ -59,18 +52,40 @@ class C51(dqn.DQN):
     def return_size(self) -> int:
         return self.config.atoms
 
-    def build_policy(self) -> None:
-        super().build_policy()
-        config = self.config
-        self.support = np.linspace(config.min_return, config.max_return, config.atoms, dtype="f4")
+    @property
+    def support(self) -> Any:
+        """[atoms], the returns that have a probability."""
+        low, high = self.config.min_return, self.config.max_return
+        if low is not None and high is not None:
+            return np.linspace(low, high, self.config.atoms, dtype="f4")
+        # A better policy's returns will lie beyond those seen so far.
+        seen = self.rewards.return_range() if self.config.revision > 1 else (-8.0, 8.0)
+        margin = tf.where(seen[1] > seen[0], (seen[1] - seen[0]) / 8, 1.0)
+        if low is None:
+            low = (seen[0] if high is None else tf.minimum(seen[0], high)) - margin
+        if high is None:
+            high = tf.maximum(seen[1], low) + margin
+        return low + (high - low) * np.linspace(0, 1, self.config.atoms, dtype="f4")
 
     def mean(self, prediction: Tensor) -> Tensor:
         return tf.reduce_sum(tf.nn.softmax(prediction) * self.support, -1)
 
+    def _target(self, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
+        support = self.support
+        points = reward[..., None] + discount[..., None] * support
+        return losses.categorical_projection(points, tf.nn.softmax(following), support)
+
     def td_loss(self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        points = reward[..., None] + discount[..., None] * self.support
-        target = losses.categorical_projection(points, tf.nn.softmax(following), self.support)
-        return losses.cross_entropy(taken, target)
+        return losses.cross_entropy(taken, self._target(reward, discount, following))
+
+    def td_error(
+        self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor
+    ) -> Tensor:
+        """The KL divergence: the loss, less the target's own entropy, which nothing can remove."""
+        target = self._target(reward, discount, following)
+        return losses.cross_entropy(taken, target) + tf.reduce_sum(
+            tf.math.xlogy(target, target), -1
+        )
 
     def summaries(self, step: Step, state: Tensor) -> dict[str, Any]:
         mass = tf.nn.softmax(self._best_prediction(step, state))

@@ -1,29 +1,32 @@
-"""The base of DDPG, TD3 and SAC."""
+"""The base of DDPG, TD3, SAC and TQC."""
 
 from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from tfagents_lite import losses
-from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
+from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig, SequenceConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import update_target
 from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import take
+from tfagents_lite.replay import Position
 
 
 # fmt: off
 @options
-class ContinuousConfig(OffPolicyConfig):
+class ContinuousConfig(OffPolicyConfig, SequenceConfig):
     env: str = "Pendulum-v1"
     hidden_sizes: tuple[int, ...] | None = (256, 256)
     batch_size: int = 256
     replay_capacity: int = 1_000_000
     max_grad_norm: float = 0.0
+    lstm_size: int = 64
     learning_rate: float = option(1e-3, "Step size of the critics.", low=0)
 
     actor_learning_rate: float | None = option(
@@ -31,48 +34,120 @@ class ContinuousConfig(OffPolicyConfig):
     target_rate: float = option(
         0.005, "How far the targets move at each update.", above=0, high=1)
 
+    @property
+    def lstm_first(self) -> bool:
+        return True
 
-PIXEL_PRESETS: Presets = {
-    "grid": dict(normalize_observations=True, replay_capacity=200_000),
+
+PRESETS: Presets = {
+    "vector": dict(hidden_sizes=(128, 128), layer_norm=True, batch_size=128, learning_rate=2e-3,
+                   anneal_learning_rate=True, target_rate=0.02, n_step=2, warmup_steps=5_000),
+    "grid": dict(replay_capacity=200_000),
     "image": dict(replay_capacity=100_000, batch_size=64, unroll_length=4, learning_rate=1e-4,
-                  normalize_returns=True, total_steps=500_000),
+                  total_steps=500_000),
 }
-PENDULUM = dict(total_steps=20_000, gamma=0.98, hidden_sizes=(128, 128), batch_size=128,
-                eval_episodes=100, replay_capacity=100_000)
 # fmt: on
 
 
-class ContinuousAgent(OffPolicyAgent):
-    """An `actor`, and `critics` that give the Q value of an action, with their soft targets."""
+class Window(NamedTuple):
+    """Steps as a recurrent network needs them. It stands in a batch in place of a `Step`."""
 
-    Config = ContinuousConfig
+    steps: Step  # [W, B]
+    state: Tensor  # [1, B, S], of the actor and then each critic, on entering the first.
+    at: Tensor  # [T, B], the times that are meant.
+
+
+class ContinuousAgent(OffPolicyAgent):
+    """An `actor`, and `critics` that give the Q value of an action, with their soft targets.
+
+    With `recurrent`, each has an LSTM of its own (Ni et al. 2022).
+    """
+
+    Config: ClassVar[type[ContinuousConfig]] = ContinuousConfig
     config: ContinuousConfig
     action_kinds = ("Box",)
     needs_bounds = True
     critic_count = 1
+    actor: Any
+
+    @property
+    def return_size(self) -> int:
+        """The numbers in a critic's prediction. Their mean is Q."""
+        return 1
 
     def _add_critics(self, name: str) -> list[Any]:
-        names = (f"{name}_{i}" for i in range(self.critic_count))
-        return [self.add_network(name, {"q": (1, 1.0)}, takes_action=True) for name in names]
+        names, heads = (
+            (f"{name}_{i}" for i in range(self.critic_count)),
+            {"q": (self.return_size, 1.0)},
+        )
+        return [self.add_network(name, heads, takes_action=True) for name in names]
 
     def build_policy(self) -> None:
         self.critics = self._add_critics("critic")
+        self.state_size = sum(network.state_size for network in (self.actor, *self.critics))
 
     def build_learner(self) -> None:
+        config = self.config
         self.target_critics = self._add_critics("target_critic")
         self.update_target_critics(1)
         self.optimizer = self.add_optimizer(self.critics)
-        self.build_replay()
+        if config.recurrent:
+            self.build_replay(config.burn_in + config.sequence_length, config.stored_state)
+        else:
+            self.build_replay()
 
     def update_target_critics(self, rate: float) -> None:
         for target, critic in zip(self.target_critics, self.critics, strict=True):
             update_target(target, critic, rate)
 
+    def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
+        if not self.config.recurrent:
+            return super().sample(start, importance)
+        batch = self.sample_sequences(start, importance, self.config.burn_in)
+        steps, state, ahead = (batch.pop(name) for name in ("steps", "state", "ahead"))
+        times = self.config.burn_in + tf.range(ahead.shape[0], dtype=tf.int64)[:, None]
+        now = Window(steps, state, tf.broadcast_to(times, ahead.shape))
+        return batch | {"step": now, "next": now._replace(at=times + ahead)}
+
+    def _run(
+        self, network: Any, place: int, seen: Step | Window, action: Tensor, training: bool
+    ) -> tuple[dict[str, Tensor], Tensor]:
+        """`place` is 0 for an actor, and counts on through the critics."""
+        if not isinstance(seen, Window):
+            return network(seen, None, action, training)
+        size = network.state_size
+        state = seen.state[0, :, place * size : (place + 1) * size]
+        return network(seen.steps, state, action, training, at=seen.at)
+
+    def actor_outputs(self, actor: Any, seen: Step | Window, training: bool = False) -> Tensor:
+        """[T, B, ...], of the actor or its target."""
+        return self._run(actor, 0, seen, None, training)[0]["action"]
+
+    def returns(
+        self, critics: Sequence[Any], seen: Step | Window, action: Tensor, training: bool = False
+    ) -> Tensor:
+        """Predictions [critics, T, B, return_size], for actions [T, B, A] in [-1, 1]."""
+        each = (self._run(q, 1 + i, seen, action, training) for i, q in enumerate(critics))
+        return tf.stack([outputs["q"] for outputs, _ in each])
+
     def q_values(
-        self, critics: Sequence[Any], steps: Step, action: Tensor, training: bool = False
+        self, critics: Sequence[Any], seen: Step | Window, action: Tensor, training: bool = False
     ) -> Tensor:
         """Each critic's Q, [critics, T, B], for actions [T, B, A] in [-1, 1]."""
-        return tf.stack([q(steps, None, action, training)[0]["q"][..., 0] for q in critics])
+        predicted = self.returns(critics, seen, action, training)
+        return predicted[..., 0] if self.return_size == 1 else tf.reduce_mean(predicted, -1)
+
+    def arrive(self, step: Step, state: Tensor) -> tuple[Step | Window, Tensor]:
+        """What the networks read in order to act on a step [B], and the state that follows."""
+        steps = take(step, None)
+        if not self.state_size:
+            return steps, state
+        seen = Window(steps, state[None], None)
+        states = [self._run(self.actor, 0, seen, None, False)[1]]
+        states += [
+            self._run(q, 1 + i, seen, steps.action, False)[1] for i, q in enumerate(self.critics)
+        ]
+        return seen, tf.concat(states, -1)
 
     def random_until_learning(self, key: Key, action: Tensor) -> Tensor:
         """Uniform actions during warm-up, and `action` afterwards."""
@@ -86,7 +161,7 @@ class ContinuousAgent(OffPolicyAgent):
             batch: What `sample` gave.
 
         Returns:
-            [1, B]
+            [T, B], where T is 1 unless the agent is recurrent.
         """
 
     def critic_loss(self, batch: dict[str, Any]) -> Loss:
@@ -101,11 +176,16 @@ class ContinuousAgent(OffPolicyAgent):
         target = batch["reward"] + batch["discount"] * self.next_value(batch)
         q = self.q_values(self.critics, batch["step"], batch["action"], training=True)
         errors = losses.squared_error(q, tf.broadcast_to(target, q.shape))
-        each = tf.reduce_sum(errors, 0) * batch["valid"]
+        return self.reduced(batch, tf.reduce_sum(errors, 0), q, target)
+
+    def reduced(self, batch: dict[str, Any], each: Tensor, q: Tensor, target: Tensor) -> Loss:
+        """The critics' loss from that of `each` row, their `q` values, and the mean `target`."""
+        each, error = each * batch["valid"], tf.abs(target - q)
         rows = {
             "loss/critic": each * batch["importance"],
             "train/q": q[0],
-            "train/td_error": tf.abs(target - q[0]),
+            "train/td_error": error[0],
         }
         terms = weighted_sums(rows, batch["weight"])
-        return Loss(terms["loss/critic"], terms, each[0])
+        priorities = self.priorities(tf.reduce_mean(error, 0), each, batch["valid"])
+        return Loss(terms["loss/critic"], terms, priorities)

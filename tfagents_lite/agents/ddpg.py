@@ -8,14 +8,15 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents import continuous
-from tfagents_lite.agents.continuous import ContinuousAgent, ContinuousConfig
+from tfagents_lite.agents.continuous import ContinuousAgent, ContinuousConfig, Window
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss
 from tfagents_lite.networks import update_target
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import take
+
+SATURATED = 2.0  # tanh is then 0.96.
 
 
 # fmt: off
@@ -28,17 +29,15 @@ class DDPGConfig(ContinuousConfig):
         choices=("ou", "gaussian"))
     noise_sigma: float = option(0.2, "Its scale, where actions span [-1, 1].", low=0)
     noise_theta: float = option(0.15, "How fast OU noise returns to 0, per step.", low=0, high=1)
+    saturation_weight: float = option(
+        0.0, "Weight of a penalty that keeps the actor out of the flat ends of its tanh.", low=0)
 
 
-TUNED: Presets = continuous.PIXEL_PRESETS | {
-    "Pendulum-v1": dict(continuous.PENDULUM, noise="gaussian", noise_sigma=0.1),
-    "MountainCarContinuous-v0": dict(
-        noise="ou", noise_sigma=0.5, hidden_sizes=(64, 64), batch_size=128, n_step=5,
-        normalize_observations=True, warmup_steps=5_000, replay_capacity=100_000),
-}
+TUNED: Presets = {k: own | dict(saturation_weight=0.01) for k, own in continuous.PRESETS.items()}
+TUNED["vector"] |= dict(learning_rate=1e-3, noise_sigma=0.2, gamma=0.985)
 PRESETS: Presets = TUNED | {
     "tf1": dict(batch_size=5, replay_capacity=1_000_000, warmup_steps=15, gamma=0.99, noise="ou",
-                noise_sigma=0.2, noise_theta=0.15),
+                noise_sigma=0.2, noise_theta=0.15, revision=1),
 }
 # fmt: on
 
@@ -69,12 +68,12 @@ class DDPG(ContinuousAgent):
         self.actor_optimizer = self.add_optimizer([self.actor], "actor", rate)
         self.noise = self.add_variable("noise", self.spaces.actions.zeros(self.num_envs))
 
-    def choose(self, actor: Any, steps: Step, training: bool = False) -> Tensor:
+    def choose(self, actor: Any, steps: Step | Window, training: bool = False) -> Tensor:
         """An actor's actions [T, B, A], in [-1, 1]."""
-        return tf.tanh(actor(steps, None, training=training)[0]["action"])
+        return tf.tanh(self.actor_outputs(actor, steps, training))
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        steps = take(step, None)
+        steps, state = self.arrive(step, state)
         action = self.choose(self.actor, steps)
         if key is not None:
             noise = self.config.noise_sigma * keys.normal(key, keys.shape_of(action))
@@ -85,7 +84,8 @@ class DDPG(ContinuousAgent):
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
         config = self.config
         noise = config.noise_sigma * keys.normal(keys.fold_in(key, 0), self.noise.shape)
-        action = self.choose(self.actor, take(step, None))[0]
+        steps, state = self.arrive(step, state)
+        action = self.choose(self.actor, steps)[0]
         if config.noise == "ou":
             noise += tf.where(step.first[:, None], 0.0, (1 - config.noise_theta) * self.noise)
             self.noise.assign(noise)
@@ -121,6 +121,8 @@ class DDPG(ContinuousAgent):
         Returns:
             The loss, with the terms to log.
         """
-        action = self.choose(self.actor, batch["step"], training=True)
-        q = self.q_values(self.critics[:1], batch["step"], action)[0]
+        raw = self.actor_outputs(self.actor, batch["step"], training=True)
+        q = self.q_values(self.critics[:1], batch["step"], tf.tanh(raw))[0]
+        if weight := self.config.saturation_weight:  # No gradient would bring it back from there.
+            q -= weight * tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - SATURATED)), -1)
         return Loss(-tf.reduce_sum(batch["weight"] * q), {})

@@ -8,6 +8,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from tfagents_lite import losses
+from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
 from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -20,7 +21,7 @@ from tfagents_lite.ops.control import take, when
 
 # fmt: off
 @options
-class QConfig(OffPolicyConfig):
+class QConfig(OffPolicyConfig, EpsilonConfig):
     learning_rate: float = 1e-4
     max_grad_norm: float = 10.0
 
@@ -31,15 +32,15 @@ class QConfig(OffPolicyConfig):
         1.0, "How far the target then moves: 1 is a hard copy, less is soft.", above=0, high=1)
     exploration: str = option(
         "epsilon", "Epsilon-greedy, or a softmax over Q.", choices=("epsilon", "boltzmann"))
-    exploration_decay: str = option(
-        "linear", "How epsilon or the temperature falls.", choices=("linear", "exponential"))
-    exploration_fraction: float = option(0.1, "Share of the run in which it falls.", low=0, high=1)
-    epsilon_start: float = option(1.0, "First chance of a random action.", low=0, high=1)
-    epsilon_end: float = option(0.05, "Last chance of one.", low=0, high=1)
-    epsilon_repeat: float = option(
-        0.0, "Chance that a random action in training is the last one again.", low=0, high=1)
     temperature_start: float = option(1.0, "First Boltzmann temperature.", above=0)
     temperature_end: float = option(0.05, "Last Boltzmann temperature.", above=0)
+    noisy: bool = option(False, "Explore by learned noise on dense layers' weights.", fixed=True)
+    noisy_sigma: float = option(
+        0.5, "Its first size, over the root of a layer's inputs.", above=0, fixed=True)
+
+    @property
+    def weight_noise(self) -> float:
+        return self.noisy_sigma * self.noisy
 
 
 @options
@@ -54,37 +55,32 @@ _PIXELS = dict(_SWITCHES, prioritized=True, num_envs=8, batch_size=64, learning_
                optimizer_epsilon=1.5e-4, target_period=500, warmup_steps=10_000, epsilon_end=0.01,
                total_steps=1_000_000)
 PRESETS: Presets = {
-    "vector": dict(_SWITCHES, hidden_sizes=(128, 128), num_envs=4, updates_per_unroll=2,
-                   batch_size=128, learning_rate=1e-3, anneal_learning_rate=True,
-                   target_period=100, exploration_fraction=0.2),
-    "grid": dict(_SWITCHES, num_envs=8, learning_rate=5e-4, target_period=200,
-                 normalize_observations=True, exploration_fraction=0.3, total_steps=300_000),
-    "image": dict(_PIXELS, normalize_returns=True),
+    "vector": dict(_SWITCHES, hidden_sizes=(128, 128), layer_norm=True, num_envs=4,
+                   updates_per_unroll=2, batch_size=128, learning_rate=1e-3,
+                   anneal_learning_rate=True, target_period=100, exploration_fraction=0.2,
+                   epsilon_end=0.02, epsilon_repeat=0.8),
+    "grid": dict(_SWITCHES, torso="small", layer_norm=True, num_envs=32, learning_rate=1e-3,
+                 anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
+                 total_steps=500_000),
+    "image": _PIXELS,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
                   replay_capacity=1_000_000, checkpoint_every=250_000),
-    "CartPole-v1": dict(eval_episodes=30, eval_every=5_000),
-    "Acrobot-v1": dict(eval_episodes=30),
-    "MountainCar-v0": dict(normalize_observations=True, hidden_sizes=(64, 64), batch_size=64,
-                           learning_rate=2e-3, epsilon_repeat=0.95, epsilon_end=0.01,
-                           warmup_steps=10_000, total_steps=150_000, eval_episodes=30,
-                           eval_every=10_000),
-    "LunarLander-v3": dict(normalize_returns=True, gamma=0.995, n_step=5),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,
                 optimizer_epsilon=1e-10, learning_rate=2.5e-4, max_grad_norm=0.0, batch_size=64,
-                replay_capacity=3_000, warmup_steps=64, target_period=100),
+                replay_capacity=3_000, warmup_steps=64, target_period=100, revision=1),
 }
 # fmt: on
 
 
-# What the distributional agents start from. The other two presets are for this agent alone.
-TUNED = {name: preset for name, preset in PRESETS.items() if name not in ("tf1", "LunarLander-v3")}
+# What the distributional agents start from.
+TUNED = {name: preset for name, preset in PRESETS.items() if name != "tf1"}
 
 
 class DQN(OffPolicyAgent):
     """Deep Q-learning (Mnih et al. 2015), with double, dueling, n-step and prioritized switches.
 
-    A network predicts `return_size` numbers for each action. C51 and QR-DQN change that, `mean` and
-    `td_loss`, and nothing else.
+    A network predicts `return_size` numbers for each action. C51 and QR-DQN change that, `mean`,
+    `td_loss` and `td_error`, and nothing else.
 
     Example:
         >>> agent = tl.agents.DQN("CartPole-v1", prioritized=True)
@@ -116,10 +112,15 @@ class DQN(OffPolicyAgent):
         self.build_replay()
 
     def forward(
-        self, network: Any, steps: Step, state: Tensor = None, training: bool = False
+        self,
+        network: Any,
+        steps: Step,
+        state: Tensor = None,
+        training: bool = False,
+        key: Key | None = None,
     ) -> Any:
-        """Predictions [T, B, A, return_size], and the next state."""
-        outputs, state = network(steps, state, training=training)
+        """Predictions [T, B, A, return_size], and the next state. `key` is for noisy layers."""
+        outputs, state = network(steps, state, training=training, key=key)
         shape = [steps.first.shape[0], -1, self.spaces.actions.sizes[0], self.return_size]
         q = tf.reshape(outputs["q"], shape)
         if self.config.dueling:
@@ -147,24 +148,17 @@ class DQN(OffPolicyAgent):
         start, end = config.epsilon_start, config.epsilon_end
         if config.exploration == "boltzmann":
             start, end = config.temperature_start, config.temperature_end
-        fraction = config.exploration_fraction
-        done = tf.minimum(progress / fraction, 1.0) if fraction else tf.constant(1.0)
-        if config.exploration_decay == "linear":
-            return start + (end - start) * done
-        return tf.where(done < 1, start * (max(end, 1e-3) / max(start, 1e-3)) ** done, end)
+        return falling(config, start, end, progress)
 
     def _explored(
-        self, q: Tensor, step: Step, key: Key, rate: Tensor, random: Any = False, repeat: float = 0
+        self, q: Tensor, step: Step, key: Key, rate: Tensor, random: Any = False, repeat: Any = None
     ) -> Tensor:
-        allowed = masked(tf.zeros_like(q), self.spaces.mask(step.observation))
+        mask = self.spaces.mask(step.observation)
         if self.config.exploration == "boltzmann":
-            return keys.categorical(key, tf.where(random, 0.0, q / rate) + allowed)
-        greedy = tf.argmax(q, -1)
-        if repeat:  # Runs of one action get further than dithering (Dabney et al. 2021).
-            again = (keys.uniform(keys.fold_in(key, 1), greedy.shape) < repeat) & ~step.first
-            allowed += tf.where(again[:, None], 100 * tf.one_hot(step.action, q.shape[-1]), 0.0)
-        chance = keys.uniform(keys.fold_in(key, 0), keys.shape_of(greedy))
-        return tf.where((chance < rate) | random, keys.categorical(key, allowed), greedy)
+            return keys.categorical(
+                key, tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask)
+            )
+        return epsilon_greedy(q, mask, step, key, tf.where(random, 1.0, rate), repeat)
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         prediction, state = self.forward(self.network, take(step, None), state)
@@ -177,13 +171,15 @@ class DQN(OffPolicyAgent):
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
         # The network runs on random steps too, so that its state follows the episode.
-        _, outputs, state = self.policy(step, state, None)
+        noise = keys.fold_in(key, 2) if self.config.noisy else None
+        prediction, state = self.forward(self.network, take(step, None), state, key=noise)
         rate, warming_up = self.exploration_rate(self.clock.progress()), self.clock.updates == 0
-        q, repeat = outputs["q_values"], self.config.epsilon_repeat
+        q, repeat = self.q_values(prediction[0], step), self.config.epsilon_repeat
         return Decision(self._explored(q, step, key, rate, warming_up, repeat), {}, state)
 
     def update(self, batch: dict[str, Any], key: Key) -> Tensor:
         config = self.config
+        batch = batch | {"key": key} if config.noisy else batch
         per_sample = self.optimizer.minimize(self.loss, batch).per_sample
 
         def move_target() -> None:
@@ -197,13 +193,18 @@ class DQN(OffPolicyAgent):
         self.metrics.add({f"train/{name}": self.exploration_rate(self.clock.progress())})
         return per_sample
 
+    def noise_keys(self, batch: dict[str, Any], count: int) -> list[Key | None]:
+        """For independent noise in so many passes, if layers are noisy."""
+        return [keys.fold_in(batch["key"], i) if "key" in batch else None for i in range(count)]
+
     def predictions(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         """The prediction now, the target network's at the next step, and the Q values there that
         choose the next action."""
-        now, _ = self.forward(self.network, batch["step"], training=True)
-        chooser = following = self.forward(self.target_network, batch["next"])[0]
+        noise = self.noise_keys(batch, 3)
+        now, _ = self.forward(self.network, batch["step"], training=True, key=noise[0])
+        chooser = following = self.forward(self.target_network, batch["next"], key=noise[1])[0]
         if self.config.double:
-            chooser, _ = self.forward(self.network, batch["next"])
+            chooser, _ = self.forward(self.network, batch["next"], key=noise[2])
         return now, following, self.q_values(chooser, batch["next"])
 
     def bootstrap(self, prediction: Tensor, q_values: Tensor) -> Tensor:
@@ -234,6 +235,12 @@ class DQN(OffPolicyAgent):
         distance = losses.huber if self.config.loss == "huber" else losses.squared_error
         return distance(taken[..., 0], reward + discount * following[..., 0])
 
+    def td_error(
+        self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor
+    ) -> Tensor:
+        """[T, B], whose size is the priority. The arguments are those of `td_loss`."""
+        return reward + discount * self.mean(following) - self.mean(taken)
+
     def loss(self, batch: dict[str, Any]) -> Loss:
         """The TD loss of a batch. Override it to add a term.
 
@@ -251,8 +258,8 @@ class DQN(OffPolicyAgent):
         error = batch["reward"] + batch["discount"] * self.mean(following) - q
         rows = {"loss/q": each * batch["importance"], "train/q": q, "train/td_error": tf.abs(error)}
         terms = weighted_sums(rows, batch["weight"])
-        per_sample = tf.math.divide_no_nan(tf.reduce_sum(each, 0), tf.reduce_sum(batch["valid"], 0))
-        return Loss(terms["loss/q"], terms, per_sample)
+        distance = self.td_error(taken, batch["reward"], batch["discount"], following)
+        return Loss(terms["loss/q"], terms, self.priorities(distance, each, batch["valid"]))
 
     def _best_prediction(self, step: Step, state: Tensor) -> Tensor:
         """For the first env's best action."""

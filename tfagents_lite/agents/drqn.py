@@ -8,11 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite import losses
 from tfagents_lite.agents import dqn
-from tfagents_lite.core.config import RecurrentConfig
+from tfagents_lite.agents.off_policy import SequenceConfig
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.options import option, options
+from tfagents_lite.core.options import options
 from tfagents_lite.core.types import Presets, Tensor
 from tfagents_lite.ops.control import expand_like, take
 from tfagents_lite.replay import Position
@@ -20,7 +19,7 @@ from tfagents_lite.replay import Position
 
 # fmt: off
 @options
-class DRQNConfig(dqn.DQNConfig, RecurrentConfig):
+class DRQNConfig(dqn.DQNConfig, SequenceConfig):
     """DRQN: a recurrent DQN for envs that show only part of their state."""
 
     total_steps: int = 300_000
@@ -28,13 +27,6 @@ class DRQNConfig(dqn.DQNConfig, RecurrentConfig):
     recurrent: bool = True
     unroll_length: int = 8
     batch_size: int = 16
-
-    sequence_length: int = option(
-        16, "Steps of a sequence to learn from.", low=1, fixed=True, high=10**7)
-    burn_in: int = option(
-        4, "Steps before those, which only set the state.", low=0, fixed=True, high=10**6)
-    stored_state: bool = option(
-        True, "Start a sequence from the state it was acted with; else from zero.", fixed=True)
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3, target_period=100)
@@ -44,13 +36,10 @@ _PIXELS = dict(_SWITCHES, num_envs=8, lstm_size=256, learning_rate=2.5e-4, targe
 PRESETS: Presets = {
     "vector": dict(_SWITCHES, hidden_sizes=(64,), lstm_size=64, num_envs=4, unroll_length=4,
                    learning_rate=2e-3, anneal_learning_rate=True, target_period=25, n_step=5,
-                   loss="squared", normalize_observations=True, epsilon_end=0.02),
-    "grid": dict(_SWITCHES, num_envs=8, learning_rate=5e-4, normalize_observations=True,
-                 exploration_fraction=0.3),
-    "image": dict(_PIXELS, normalize_returns=True),
+                   loss="squared", epsilon_end=0.02),
+    "grid": dict(_SWITCHES, num_envs=8, learning_rate=5e-4, exploration_fraction=0.3),
+    "image": _PIXELS,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, replay_capacity=400_000),
-    "CartPole-v1": dict(reward_scale=0.1, stored_state=False, burn_in=8, exploration_fraction=0.05,
-                        eval_episodes=30, eval_every=10_000),
 }
 # fmt: on
 
@@ -71,34 +60,18 @@ class DRQN(dqn.DQN):
         super().build_replay(config.burn_in + config.sequence_length, config.stored_state)
 
     def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
-        config, replay = self.config, self.replay
-        whole = replay.steps(start.window(self.window))
-        steps = take(whole, slice(config.burn_in, None))
-        transitions = self.rewards.transitions(steps)
-        reward, discount, ahead = losses.n_step_returns(transitions, config.n_step)
-        valid = ~steps.last[: config.sequence_length]
-        state = tf.zeros([1, config.batch_size, self.state_size])
-        return {
-            "steps": whole,
-            "state": replay.extra("state", take(start, None)) if config.stored_state else state,
-            "action": steps.action[1 : config.sequence_length + 1],
-            "reward": reward,
-            "discount": discount,
-            "ahead": ahead,
-            "valid": tf.cast(valid, tf.float32),
-            "weight": self.mean_weights(valid),
-            "importance": importance[None],
-        }
+        return self.sample_sequences(start, importance, self.config.burn_in)
 
     def predictions(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
         config = self.config
         burn_in, length = config.burn_in, config.sequence_length
         steps = take(batch["steps"], slice(burn_in, None))
         state = batch["state"][0]
-        target = self.forward(self.target_network, batch["steps"], state)[0][burn_in:]
+        own, others = self.noise_keys(batch, 2)
+        target = self.forward(self.target_network, batch["steps"], state, key=others)[0][burn_in:]
         if burn_in:
             _, state = self.forward(self.network, take(batch["steps"], slice(burn_in)), state)
-        online, _ = self.forward(self.network, steps, tf.stop_gradient(state), training=True)
+        online, _ = self.forward(self.network, steps, tf.stop_gradient(state), True, own)
 
         def at_bootstrap(x: Tensor) -> Tensor:
             found = x[1 : length + 1]

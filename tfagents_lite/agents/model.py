@@ -20,7 +20,7 @@ from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.multi_agent import by_player
 from tfagents_lite.engine.trainer import Trainer
 from tfagents_lite.optimizers.factory import as_keras
-from tfagents_lite.saving.folder import FORMAT_VERSION
+from tfagents_lite.saving.folder import BEFORE_THE_CHOICE, FORMAT_VERSION
 from tfagents_lite.saving.keras_objects import KerasObjects, describe_torso
 from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import registry
@@ -167,7 +167,7 @@ class PolicyModel(keras.Model):
         algorithm = registry.find(
             given if given and stored["agent"] not in registry.BUILT_IN else stored["agent"]
         )
-        settings = stored["settings"] | {"precision": "float32", "network": ""}
+        settings = BEFORE_THE_CHOICE | stored["settings"] | {"precision": "float32", "network": ""}
         users = KerasObjects(None, stored["objects"])
         job = Job(
             stored["agent"],

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import PrefillConfig
+from tfagents_lite.core.config import PrefillConfig, RecurrentConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Tensor, Unroll
@@ -27,9 +27,9 @@ class OffPolicyConfig(PrefillConfig):
     batch_size: int = option(64, "Transitions, or sequences, in an update.", low=1, high=2**31 - 1)
     updates_per_unroll: int = option(1, "Updates after each unroll.", low=1, high=10**6)
     n_step: int = option(1, "Rewards summed before bootstrapping.", low=1, high=100, fixed=True)
-    prioritized: bool = option(False, "Draw transitions by their last loss.", fixed=True)
+    prioritized: bool = option(False, "Draw transitions by their last error.", fixed=True)
     priority: str = option(
-        "proportional", "Whether priority is the loss or one over its rank.",
+        "proportional", "Whether priority is the error or one over its rank.",
         choices=("proportional", "rank"), fixed=True)
     priority_alpha: float = option(0.6, "Exponent on priorities.", low=0, fixed=True)
     priority_beta: float = option(
@@ -40,6 +40,18 @@ class OffPolicyConfig(PrefillConfig):
         changes = super().rebatched(num_envs)
         growth = num_envs * changes["unroll_length"] / (self.num_envs * self.unroll_length)
         return changes | {"updates_per_unroll": round(growth * self.updates_per_unroll)}
+
+
+@options
+class SequenceConfig(RecurrentConfig):
+    """For agents that replay sequences to an LSTM."""
+
+    sequence_length: int = option(
+        16, "Steps of a sequence to learn from.", low=1, fixed=True, high=10**7)
+    burn_in: int = option(
+        4, "Steps before those, which only set the state.", low=0, fixed=True, high=10**6)
+    stored_state: bool = option(
+        True, "Start a sequence from the state it was acted with; else from zero.", fixed=True)
 # fmt: on
 
 
@@ -119,6 +131,41 @@ class OffPolicyAgent(Agent):
             "importance": importance[None],
         }
 
+    def sample_sequences(self, start: Position, importance: Tensor, burn_in: int) -> dict[str, Any]:
+        """Reads whole windows, for a recurrent network. One may cross into the next episode.
+
+        Args:
+            start: [B], where they begin.
+            importance: [B], prioritized replay's weights, or ones.
+            burn_in: The first steps, which are not learned from.
+
+        Returns:
+            All the `steps`, and the first `state` [1, B, S]. For the T steps to learn from, the
+            rest of what `sample` gives, and how far `ahead` each bootstraps.
+        """
+        replay, n_step = self.replay, self.config.n_step
+        whole, length = replay.steps(start.window(self.window)), self.window - burn_in - n_step
+        steps = take(whole, slice(burn_in, None))
+        reward, discount, ahead = losses.n_step_returns(self.rewards.transitions(steps), n_step)
+        valid = ~steps.last[:length]
+        state = tf.zeros([1, start.row.shape[0], self.state_size])
+        return {
+            "steps": whole,
+            "state": replay.extra("state", take(start, None)) if replay.extras else state,
+            "action": steps.action[1 : length + 1],
+            "reward": reward,
+            "discount": discount,
+            "ahead": ahead,
+            "valid": tf.cast(valid, tf.float32),
+            "weight": self.mean_weights(valid),
+            "importance": importance[None],
+        }
+
+    def priorities(self, error: Tensor, loss: Tensor, valid: Tensor) -> Tensor:
+        """[B], a scalar critic's mean absolute TD `error` [T, B]. `--revision=1` has its `loss`."""
+        each = (tf.abs(error) if self.config.revision > 1 else loss) * valid
+        return tf.math.divide_no_nan(tf.reduce_sum(each, 0), tf.reduce_sum(valid, 0))
+
     @abc.abstractmethod
     def update(self, batch: dict[str, Any], key: Key) -> Tensor:
         """Learns from one batch.
@@ -128,5 +175,5 @@ class OffPolicyAgent(Agent):
             key: For random draws.
 
         Returns:
-            [B], each sample's loss, which becomes its priority.
+            [B], each sample's priority, such as its absolute TD error.
         """

@@ -52,34 +52,24 @@ class PPOConfig(ActorCriticConfig, MultiAgentConfig):
 
 
 PRESETS: Presets = {
-    "vector": dict(epochs=8, learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
-                   normalize_observations=True, normalize_returns=True),
+    "vector": dict(activation="relu", layer_norm=True, epochs=8, learning_rate=1e-3,
+                   anneal_learning_rate=True, entropy_weight=0.01),
     # Before the first sparse reward, normalized advantages are only the critic's noise, enlarged.
     "grid": dict(learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
-                 normalize_observations=True, normalize_advantages=False, total_steps=500_000,
-                 eval_episodes=50),
+                 normalize_advantages=False, total_steps=500_000, eval_episodes=50),
     "image": dict(learning_rate=2.5e-4, anneal_learning_rate=True, entropy_weight=0.01,
-                  normalize_returns=True, total_steps=2_000_000),
+                  total_steps=2_000_000),
     "atari": dict(learning_rate=2.5e-4, anneal_learning_rate=True, clip=0.1, entropy_weight=0.01,
                   clip_rewards=True, terminal_on_life_loss=True, total_steps=10_000_000),
-    "continuous": dict(unroll_length=256, epochs=10, batch_size=128, learning_rate=3e-4,
-                       entropy_weight=0.0, total_steps=1_000_000),
+    "continuous": dict(hidden_sizes=(128, 128), num_envs=16, unroll_length=64, epochs=5,
+                       batch_size=128, learning_rate=3e-4, gamma=0.985, entropy_weight=0.0,
+                       initial_log_deviation=-1.0, total_steps=1_000_000),
     "turns": dict(num_envs=64, unroll_length=32, epochs=4, batch_size=512, learning_rate=2e-3,
                   gae_lambda=0.8, entropy_weight=0.05, normalize_advantages=True,
                   total_steps=1_000_000, eval_episodes=100),
-    "board": dict(normalize_observations=False, total_steps=3_000_000),
+    # Cells are 0 or 1, and a game pays -1, 0 or 1.
+    "board": dict(normalize_observations=False, normalize_returns=False, total_steps=3_000_000),
     "classic/tictactoe-v3": dict(total_steps=200_000),
-    "CartPole-v1": dict(unroll_length=32, epochs=10, gae_lambda=0.9, anneal_clip=True,
-                        entropy_weight=0.0, total_steps=100_000, eval_episodes=30),
-    "Acrobot-v1": dict(total_steps=200_000, eval_episodes=30),
-    "MountainCar-v0": dict(num_envs=16, unroll_length=16, epochs=4, gae_lambda=0.98,
-                           learning_rate=3e-3, entropy_weight=0.02, total_steps=1_000_000,
-                           eval_episodes=30),
-    "Pendulum-v1": dict(unroll_length=128, gamma=0.95, learning_rate=1e-3, entropy_weight=0.01,
-                        activation="relu", total_steps=200_000, eval_episodes=50),
-    "LunarLander-v3": dict(num_envs=16, unroll_length=256, gamma=0.999, gae_lambda=0.98,
-                           total_steps=1_000_000, eval_episodes=30),
-    "Recall-v0": dict(num_envs=32, unroll_length=24, total_steps=200_000, eval_episodes=100),
 }
 # fmt: on
 

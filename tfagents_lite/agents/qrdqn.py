@@ -21,12 +21,11 @@ class QRDQNConfig(QConfig):
     kappa: float = option(1.0, "Huber threshold; 0 is the plain quantile loss.", low=0)
 
 
-PRESETS: Presets = dqn.TUNED | {
-    # The quantile loss pulls no harder on a larger error, so large returns are learned slowly.
-    "vector": dqn.TUNED["vector"] | dict(normalize_returns=True),
+# Normalized errors are small, and a threshold above them all would give expectiles.
+PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in dqn.TUNED.items()} | {
     "atari": dqn.TUNED["atari"] | dict(quantiles=200),
-    "CartPole-v1": dqn.TUNED["CartPole-v1"] | dict(quantiles=10, learning_rate=2.3e-3),
 }
+PRESETS["vector"] |= dict(quantiles=16)
 # fmt: on
 
 
@@ -51,6 +50,11 @@ class QRDQN(dqn.DQN):
     def td_loss(self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
         targets = reward[..., None] + discount[..., None] * following
         return losses.quantile_loss(taken, targets, self.config.kappa)
+
+    def td_error(
+        self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor
+    ) -> Tensor:
+        return self.td_loss(taken, reward, discount, following)
 
     def summaries(self, step: Step, state: Tensor) -> dict[str, Any]:
         values = self.rewards.to_env(self._best_prediction(step, state))

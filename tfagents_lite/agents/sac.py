@@ -6,17 +6,16 @@ With `n_step` above 1, the entropy of the steps in between is left out of the ta
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from tfagents_lite.agents import continuous
-from tfagents_lite.agents.continuous import ContinuousAgent, ContinuousConfig
+from tfagents_lite.agents.continuous import ContinuousAgent, ContinuousConfig, Window
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import squashed_normal
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import take
 
 
 # fmt: off
@@ -31,10 +30,8 @@ class SACConfig(ContinuousConfig):
     target_entropy: float | None = option(None, "In nats. auto: minus the number of actions.")
 
 
-PRESETS: Presets = continuous.PIXEL_PRESETS | {
-    "Pendulum-v1": dict(continuous.PENDULUM, learning_rate=2e-3, warmup_steps=500, temperature=0.2,
-                        target_rate=0.02),
-}
+# Normalized rewards are small, and so is the weight of entropy that suits them.
+PRESETS: Presets = {kind: own | dict(temperature=0.01) for kind, own in continuous.PRESETS.items()}
 # fmt: on
 
 
@@ -45,7 +42,7 @@ class SAC(ContinuousAgent):
         >>> agent = tl.agents.SAC("Pendulum-v1", temperature=0.1)
     """
 
-    Config = SACConfig
+    Config: ClassVar[type[SACConfig]] = SACConfig
     config: SACConfig
     presets = PRESETS
     critic_count = 2
@@ -63,22 +60,28 @@ class SAC(ContinuousAgent):
         given = config.target_entropy
         self.target_entropy = -self.spaces.actions.width if given is None else given
 
-    def choose(self, steps: Step, noise: Any, training: bool = False) -> tuple[Tensor, Tensor]:
+    def choose(
+        self, steps: Step | Window, noise: Any, training: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """Actions [T, B, A] and their log densities. Zero noise gives the greedy action."""
-        outputs, _ = self.actor(steps, None, training=training)
-        mean, log_deviation = tf.split(outputs["action"], 2, -1)
+        mean, log_deviation = tf.split(self.actor_outputs(self.actor, steps, training), 2, -1)
         return squashed_normal(mean, tf.clip_by_value(log_deviation, -20.0, 2.0), noise)
 
+    def action_value(self, steps: Step | Window, action: Tensor) -> Tensor:
+        """[T, B], what the actor climbs: the smaller Q."""
+        return tf.reduce_min(self.q_values(self.critics, steps, action), 0)
+
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        steps = take(step, None)
+        steps, state = self.arrive(step, state)
         noise = 0.0 if key is None else keys.normal(key, keys.shape_of(step.action))
         action, _ = self.choose(steps, noise)
-        value = tf.reduce_min(self.q_values(self.critics, steps, action), 0)[0]
+        value = self.action_value(steps, action)[0]
         return Decision(action[0], {"value": value}, state)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
         noise = keys.normal(keys.fold_in(key, 0), step.action.shape)
-        action, _ = self.choose(take(step, None), noise)
+        steps, state = self.arrive(step, state)
+        action, _ = self.choose(steps, noise)
         return Decision(self.random_until_learning(key, action[0]), {}, state)
 
     def update(self, batch: dict[str, Any], key: Key) -> Tensor:
@@ -104,7 +107,7 @@ class SAC(ContinuousAgent):
             The loss, with the terms to log.
         """
         action, log_prob = self.choose(batch["step"], batch["noise"], training=True)
-        q = tf.reduce_min(self.q_values(self.critics, batch["step"], action), 0)
+        q = self.action_value(batch["step"], action)
         temperature = tf.stop_gradient(tf.exp(self.log_temperature))
         surplus = tf.stop_gradient(-log_prob - self.target_entropy)
         rows = {

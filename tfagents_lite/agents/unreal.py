@@ -54,10 +54,9 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
 
 
 PRESETS: Presets = {
-    "vector": dict(lstm_size=64, normalize_observations=True, normalize_returns=True,
+    "vector": dict(lstm_size=64,
                    gae_lambda=0.95, learning_rate=1e-3),
-    "grid": dict(lstm_size=128, normalize_observations=True, gae_lambda=0.95),
-    "image": dict(normalize_returns=True),
+    "grid": dict(lstm_size=128, gae_lambda=0.95),
     "atari": dict(clip_rewards=True, terminal_on_life_loss=True, pixel_control_weight=0.0005,
                   total_steps=10_000_000),
     "Maze-v0": dict(normalize_returns=False),
@@ -68,7 +67,7 @@ PRESETS: Presets = {
         warmup_steps=16_000, optimizer="rmsprop", rmsprop_decay=0.99, optimizer_epsilon=0.1,
         learning_rate=7e-4, anneal_learning_rate=True, max_grad_norm=40.0, sum_over_time=True,
         entropy_weight=0.001, value_weight=0.25, value_replay_weight=0.5,
-        pixel_control_weight=0.05 * 0.5, reward_prediction_weight=1.0),
+        pixel_control_weight=0.05 * 0.5, reward_prediction_weight=1.0, revision=1),
 }
 # fmt: on
 

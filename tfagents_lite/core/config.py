@@ -49,7 +49,7 @@ class RunConfig(EnvConfig):
     seed: int = option(0, "Seeds the weights, the envs and exploration.", low=0, fixed=True)
     total_steps: int = option(100_000, "Agent steps, summed over all envs and workers.", low=0)
     preset: str = option(
-        "auto", "auto (tuned for the env or its kind), none, or a preset's name.", fixed=True)
+        "auto", "auto (tuned for the kind of env), none, or a preset's name.", fixed=True)
     config: str = option(
         "", "Take the settings in this config.json, or in this run's, in place of a preset.",
         fixed=True)
@@ -101,7 +101,8 @@ class Config(RunConfig):
     normalize_returns: bool = option(
         False, "Divide rewards by the running spread of discounted returns.", fixed=True)
     normalize_observations: bool = option(
-        False, "Standardize vectors and grids by running statistics.", fixed=True)
+        False, "Standardize observations by running statistics, apart from images of bytes.",
+        fixed=True)
     center_images: bool = option(
         False, "Subtract each pixel's running mean from images, which removes a still background.",
         fixed=True)
@@ -116,7 +117,7 @@ class Config(RunConfig):
 
     torso: str = option(
         "auto", "Network for images and grids; conv1d reads [time, features] windows.",
-        choices=("auto", "mlp", "grid", "board", "nature", "unreal", "resnet", "conv1d"),
+        choices=("auto", "mlp", "small", "grid", "board", "nature", "unreal", "resnet", "conv1d"),
         fixed=True)
     network: str = option("", "module:function that returns your own Keras torso.", fixed=True)
     hidden_sizes: tuple[int, ...] | None = option(
@@ -125,9 +126,13 @@ class Config(RunConfig):
     activation: str = option(
         "auto", "Of the dense layers. auto: relu after convolutions, else tanh.",
         choices=("auto", "relu", "tanh", "elu"), fixed=True)
+    layer_norm: bool = option(False, "Normalize each dense layer's output.", fixed=True)
     initializer: str = option(
-        "orthogonal", "fan_in draws weights and biases uniformly in +-1/sqrt(fan-in).",
-        choices=("orthogonal", "fan_in"), fixed=True)
+        "orthogonal", "fan_in draws weights and biases uniformly in +-1/sqrt(fan-in), and a "
+        "policy's last layer smaller.", choices=("orthogonal", "fan_in"), fixed=True)
+    revision: int = option(
+        2, "Of normalizers, priorities and fan_in. Runs from before there was a choice have 1.",
+        low=1, high=2, fixed=True)
 
     pool_size: int = option(
         10, "In a turn-based game, the earlier policies that are kept as opponents.", low=0,
@@ -166,13 +171,23 @@ class Config(RunConfig):
         return 0
 
     @property
+    def lstm_first(self) -> bool:
+        """Whether the dense layers follow the LSTM, and read its input beside its output."""
+        return False
+
+    @property
+    def weight_noise(self) -> float:
+        """The first size of noisy layers' noise, or 0 for plain layers."""
+        return 0.0
+
+    @property
     def usual_batch_size(self) -> int:
         """Roughly how many steps an update takes, to choose the number of threads by."""
         return vars(self).get("batch_size") or 64
 
 
 SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share", "opponent_epsilon")
-NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "initializer")
+NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "layer_norm", "initializer")
 
 
 @options

@@ -50,6 +50,12 @@ class Replicas:
         )
         return tf.ensure_shape(self.strategy.reduce("SUM", once, axis=None), x.shape)
 
+    def largest(self, x: Tensor) -> Tensor:
+        """The maximum of the vector `x` over workers."""
+        if self.workers == 1:
+            return x
+        return tf.reduce_max(self.total(tf.one_hot(self.worker, self.workers)[:, None] * x), 0)
+
     def chiefs(self, x: Tensor) -> Tensor:
         """The chief's `x`, on every worker."""
         return self.total(x if self.chief else tf.zeros_like(x))

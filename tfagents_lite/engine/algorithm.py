@@ -132,7 +132,7 @@ class Algorithm(abc.ABC):
         from tfagents_lite.networks.network import Network
 
         parts = self._parts
-        given = self.spaces, self.inputs, self.config, parts.torsos, heads
+        given = self.spaces, parts.normalizers, self.config, parts.torsos, heads
         with self.replicas.scope():
             network = Network(name, *given, image_torso, takes_action)
         parts.store.add(f"weights/{name}", network.named_variables())

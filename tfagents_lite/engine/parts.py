@@ -17,7 +17,7 @@ from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.normalizers import Normalizers
-from tfagents_lite.networks.rewards import RewardNormalizer
+from tfagents_lite.networks.rewards import FirstRewardNormalizer, RewardNormalizer
 from tfagents_lite.optimizers.factory import OptimizerFactory
 from tfagents_lite.optimizers.optimizer import Optimizer
 from tfagents_lite.optimizers.schedules import Clock
@@ -83,17 +83,15 @@ class Parts:
     def normalizers(self) -> Normalizers:
         def build() -> tuple[ObservationEncoder, RewardNormalizer]:
             config = self.config
-            asked = config.normalize_observations, config.center_images
+            rewards = RewardNormalizer if config.revision > 1 else FirstRewardNormalizer
             with self.replicas.scope():
-                return ObservationEncoder(self.spaces, *asked), RewardNormalizer(config)
+                return ObservationEncoder(self.spaces, config), rewards(config)
 
         inputs, rewards = self.shared("normalizers", build)
         self.store.add("weights/inputs", inputs.variables)
         self.store.add("weights/rewards", rewards.variables)
         running = self.add_variable("discounted_return", tf.zeros([self.num_envs]))
-        return Normalizers(
-            inputs, rewards, running, self.replicas.total, not self.replicas.strategy
-        )
+        return Normalizers(inputs, rewards, running, self.replicas, not self.replicas.strategy)
 
     def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
         """Calls `learn`, and lets the normalizers follow `unroll`. A whole game has none."""

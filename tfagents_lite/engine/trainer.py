@@ -11,28 +11,27 @@ from typing import Any
 
 from tfagents_lite.core import process
 from tfagents_lite.core.config import Config, PrefillConfig
-from tfagents_lite.core.errors import Aborted, TrainingError, UsageError, log
+from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Progress
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.distribute.signals import Hung, Interrupted, StopRequest
 from tfagents_lite.distribute.strategies import anyone, chiefs_number
-from tfagents_lite.engine import opponents
 from tfagents_lite.engine.algorithm import Algorithm
-from tfagents_lite.engine.evaluation import Evaluation, Evaluator
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.engine.health import Health
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.engine.pace import Pace
 from tfagents_lite.engine.prefill import prefill
 from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.saver import Saver
+from tfagents_lite.engine.validation import Validation
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.networks import parameter_count
-from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.serving.signatures import ServingPolicy
 
 SECONDS_BETWEEN_PICTURES = 60
 ANIMATION_FRAMES = 150
@@ -90,15 +89,14 @@ class Trainer:
         self.recorder = Recorder(folder, learner) if folder else None
         self.wrappers: Sequence[str] = []
         self._pace, self._profile_due = Pace(), job.config.profile
-        self._evaluator: Evaluator | None = None
+        self._validation = validation = Validation(learner)
         self._latest: dict[str, float] = {}
-        self._best_step = self._next_due = 0
-        self._best: float | None = None
+        self._next_due = 0
         restored = Saver(origin, learner, read_only=True).restore() if origin else None
         if self.recorder and not origin:
             with self.recorder.claimed():
                 restored = self.recorder.restore()
-                self._best_step, self._best = self.recorder.saver.best()
+                validation.best_step, validation.best = self.recorder.saver.best()
         if (
             restored is None
             and replicas.chief
@@ -107,6 +105,7 @@ class Trainer:
             raise UsageError(f"{(origin or folder).path} has no checkpoint. Start the run again.")  # type: ignore[union-attr]
         state = restored or {}
         self.extra_state: dict[str, Any] = state.get("extra", {})
+        self._health = Health(learner, state.get("health"))
         self._logged = state.get("logged", learner.steps)
         self._saved = -1 if restored is None or origin else learner.steps
         self._evaluated = int(chiefs_number(replicas, state.get("evaluated", -1)))
@@ -126,7 +125,11 @@ class Trainer:
         rules = self.learner.parts.optimizer_factory.followers
         rate = self.job.config.learning_rate, rules[0].rate_set_by_hand() if rules else None
         counts = {"evaluated": self._evaluated, "logged": self._logged, "seconds": self._elapsed()}
-        return counts | {"learning_rate": rate, "extra": self.extra_state}
+        return counts | {
+            "learning_rate": rate,
+            "extra": self.extra_state,
+            "health": self._health.state,
+        }
 
     def _elapsed(self) -> float:
         return round(self._seconds + time.monotonic() - self._since, 3)
@@ -136,10 +139,11 @@ class Trainer:
         old, self.job = self.job.config, dataclasses.replace(self.job, config=config)
         self.learner.parts.clock.set_total_steps(config.total_steps)
         if (old.eval_env, old.eval_env_kwargs) != (config.eval_env, config.eval_env_kwargs):
-            self._best = None
+            self._validation.best = None
 
     def write_to(self, folder: RunFolder) -> None:
-        self.recorder, self._saved, self._best = Recorder(folder, self.learner), -1, None
+        self.recorder, self._saved = Recorder(folder, self.learner), -1
+        self._validation.best = None
 
     def _claimed(self) -> Any:
         return self.recorder.claimed() if self.recorder else contextlib.nullcontext()
@@ -150,8 +154,8 @@ class Trainer:
     ) -> Iterator[Generator[Progress, None, None]]:
         """Gives a generator that trains up to step `until`. On leaving, the run is finished."""
         self._stop, self._since, self.wrappers = stop, time.monotonic(), source.wrappers
-        self._source = source
-        self._eval_source = eval_source if self.job.config.eval_episodes else None
+        self._validation.training_source = source
+        self._validation.source = eval_source if self.job.config.eval_episodes else None
         with self._claimed(), self.learner.connected(source):
             try:
                 self._begin()
@@ -198,7 +202,7 @@ class Trainer:
         periods = [
             config.log_every,
             config.checkpoint_every,
-            self._eval_source and config.eval_every,
+            self._validation.source and config.eval_every,
         ]
         if self._due(config.eval_every, self._evaluated) and (row := self._evaluate()):
             self._log(row)  # A signal cut this evaluation short.
@@ -210,7 +214,7 @@ class Trainer:
             self._advance(min([total, *((steps // p + 1) * p for p in periods if p)]))
             ended, row = learner.steps >= total, {}
             if self._due(config.eval_every, self._evaluated) or ended:
-                row = self._evaluate()
+                row = self._evaluate(final=ended)
             saving = self._due(config.checkpoint_every, self._saved) and self.recorder
             if row or saving or ended or self._due(config.log_every, self._logged):
                 row = self._log(row)
@@ -253,11 +257,7 @@ class Trainer:
         return self.learner.steps // period > max(last, 0) // period if period else False
 
     def _good_enough(self) -> bool:
-        """After a kill the best may be from past the checkpoint, and has to be reached again."""
-        target, best = self.job.config.stop_at_return, self._best
-        if target is None or best is None:
-            return False
-        return best >= target and self._best_step <= self.learner.steps
+        return self._validation.reached(self.job.config.stop_at_return)
 
     def _advance(self, until: int) -> None:
         learner, config = self.learner, self.job.config
@@ -283,54 +283,22 @@ class Trainer:
                     with profiler.Trace("unroll", step_num=number, _r=1):
                         self.learner.advance(1, until, stop)
 
-    def _current_evaluator(self, source: EnvSource) -> Evaluator:
-        config, old = self.job.config, self._evaluator
-        if old and (old.source, old.episodes) == (source, config.eval_episodes):
-            return old
-        if old:
-            old.close()
-        served = ServingPolicy(self.learner.algorithm)
-        self._evaluator = Evaluator(
-            served, served.state_size, source, config.eval_episodes, config.eval_max_steps,
-            render=bool(self.recorder), opponent=self.job.opponent or config.opponent,
-        )  # fmt: skip
-        return self._evaluator
-
-    @contextlib.contextmanager
-    def _only_env(self) -> Iterator[None]:
-        """Under `single_instance`, evaluation's env takes the place of training's for a while."""
-        if not self.job.config.single_instance:
-            yield
-            return
-        self.learner.close()
-        yield
-        self._close_evaluator()
-        self.learner.connect(self._source)
-
-    def _evaluate(self) -> dict[str, float]:
-        """Evaluates on the chief, and keeps the weights if none have done better."""
-        source, steps, row = self._replicas.chief and self._eval_source, self.learner.steps, {}
-        if source:
-            config = self.job.config
-            with self._only_env(), contextlib.suppress(Aborted):
-                seed = derive_seed(config.seed, steps)
-                result = self._current_evaluator(source)(seed, stop=self._stop.made)
-                row = result.metrics()
-            # Nearly every policy beats random moves, so there a lower score is only bad luck.
-            saturates = self.job.spaces.seats and config.opponent == opponents.RANDOM
-            if row and (self._best is None or result.mean_return >= self._best or saturates):
-                if self.recorder:
-                    self.recorder.saver.save_best(result.mean_return)
-                self._best_step, self._best = steps, result.mean_return
-        if anyone(self._replicas, bool(source and not row)):
+    def _evaluate(self, final: bool = False) -> dict[str, float]:
+        validation, result = self._validation, None
+        if wanted := bool(self._replicas.chief and validation.source):
+            result = validation.evaluate(self.job, self.recorder, self._stop.made)
+        if anyone(self._replicas, wanted and not result):
             self._interrupt()
-        self._evaluated = steps
-        return row
+        if final and result and validation.best is not None:
+            kept = bool(self.recorder)
+            self._health.note_final(result, validation.best, validation.best_step, kept)
+        self._evaluated = self.learner.steps
+        return result.metrics() if result else {}
 
     def logged_names(self) -> list[str]:
         """All that `running` may log, apart from what the env gives in `info`."""
         example = Evaluation((0,), (0,), wins=self.job.spaces.seats)
-        evaluated = list(example.metrics()) if self._eval_source else []
+        evaluated = list(example.metrics()) if self._validation.source else []
         timed = ["updates", "seconds", "speed/steps_per_second"]
         usual = ["episode/return", "episode/length", "loss/total"]  # Eagerly, no more are known.
         traced = self.learner.parts.metrics.names()
@@ -343,9 +311,10 @@ class Trainer:
         if self._pace.recent:
             row["speed/steps_per_second"] = self._pace.recent
         self._logged = learner.steps
+        self._health.note(row, self.job.config)
         if self.recorder and self.recorder.summaries:
             self.recorder.summaries.scalars(learner.steps, row)
-            drawing = "eval/return" in row or not self._evaluator
+            drawing = "eval/return" in row or not self._validation.evaluator
             if drawing and time.monotonic() > self._pictured + SECONDS_BETWEEN_PICTURES:
                 self._draw()
         return row
@@ -353,7 +322,7 @@ class Trainer:
     def _draw(self) -> None:
         if not (self.recorder and (summaries := self.recorder.summaries)):
             return
-        steps, evaluator = self.learner.steps, self._evaluator
+        steps, evaluator = self.learner.steps, self._validation.evaluator
         try:
             summaries.pictures(steps, self.learner.summaries())
             seed = self.job.config.seed % 2**31
@@ -390,7 +359,7 @@ class Trainer:
         if not recorder:
             return
         unevaluated = self._evaluated != learner.steps and learner.steps > 0
-        row = self._evaluate() if unevaluated else {}
+        row = self._evaluate(final=True) if unevaluated else {}
         if self._logged != learner.steps:
             self._log(row)
         if trained:
@@ -399,13 +368,13 @@ class Trainer:
             self.save()
         if not self._replicas.chief or recorder.is_finished():
             return
-        which = "latest" if self._best is None or not self._eval_source else "best"
+        which = "latest" if self._validation.best is None or not self._validation.source else "best"
         summary = {
             "steps": learner.steps,
             "updates": learner.updates,
             "seconds": self._elapsed(),
             "steps_per_second": self._pace.overall,
-            "eval_mean_return": self._best if which == "best" else None,
+            "eval_mean_return": self._validation.best if which == "best" else None,
             "resumed_from_step": self._resumed_from,
         }
         recorder.finish(self.job, which, summary)
@@ -416,9 +385,4 @@ class Trainer:
             stack.callback(self.learner.close)
             if self.recorder:
                 stack.callback(self.recorder.close)
-            self._close_evaluator()
-
-    def _close_evaluator(self) -> None:
-        evaluator, self._evaluator = self._evaluator, None
-        if evaluator:
-            evaluator.close()
+            self._validation.close()

@@ -154,10 +154,19 @@ class _Sweeper:
         self._record.write()
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
+        given |= self._older_settings(trial, seed)
         begin = functools.partial(
             _training, self._agent, logdir=self._logdir(trial, seed), seed=seed, **given
         )
         self._running[Child(begin, {}, label=f"{trial.name}, seed {seed}: ")] = trial, seed
+
+    def _older_settings(self, trial: Trial, seed: int) -> dict[str, Any]:
+        """A trial that began under earlier presets gives its new seeds the same settings."""
+        others = sorted((self._root / trial.name).glob("seed*/config.json"))
+        if not others or RunFolder(self._logdir(trial, seed)).config.exists():
+            return {}
+        older = RunFolder(others[0].parent).read_config()["revision"] < self._cls.revision
+        return {"config": str(others[0])} if older else {}
 
     def _hear(self, child: Child, stop: StopRequest) -> None:
         trial, seed = self._running[child]

@@ -7,7 +7,6 @@ import numpy as np
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.losses.shapes import shapes
-from tfagents_lite.losses.value import huber_of
 
 
 @shapes(points="... N", mass="... N", support="M")
@@ -17,7 +16,7 @@ def categorical_projection(points: Tensor, mass: Tensor, support: Array) -> Tens
     Args:
         points: [..., N], such as the reward plus the discounted atoms.
         mass: [..., N], their probabilities.
-        support: [M], a NumPy array of evenly spaced atoms.
+        support: [M], evenly spaced atoms.
 
     Returns:
         [..., M], probabilities.
@@ -27,12 +26,18 @@ def categorical_projection(points: Tensor, mass: Tensor, support: Array) -> Tens
         >>> tl.losses.categorical_projection(tf.constant([0.25]), tf.ones(1), support).numpy()
         array([0.75, 0.25, 0.  ], dtype=float32)
     """
+    atoms, rows = support.shape[0], points.shape[:-1]
     place = (tf.clip_by_value(points, support[0], support[-1]) - support[0]) * (
-        (len(support) - 1) / (support[-1] - support[0])
+        (atoms - 1) / (support[-1] - support[0])
     )
-    atoms = np.arange(len(support), dtype=np.float32)[:, None]
-    share = tf.nn.relu(1.0 - tf.abs(place[..., None, :] - atoms))
-    return tf.reduce_sum(share * mass[..., None, :], -1)
+    below = tf.minimum(tf.floor(place), atoms - 2.0)
+    upwards = mass * tf.minimum(place - below, 1.0)
+    slot = tf.cast(below, tf.int32) + atoms * np.arange(rows.num_elements(), dtype="i4").reshape(
+        *rows, 1
+    )
+    shares, slots = tf.stack([mass - upwards, upwards]), tf.stack([slot, slot + 1])
+    summed = tf.math.unsorted_segment_sum(shares, slots, rows.num_elements() * atoms)
+    return tf.reshape(summed, [*rows, atoms])
 
 
 @shapes(logits="... N", target="... N")
@@ -72,8 +77,16 @@ def quantile_loss(quantiles: Tensor, targets: Tensor, kappa: float) -> Tensor:
         1.0
     """
     count = quantiles.shape[-1]
-    midpoints = ((np.arange(count, dtype=np.float32) + 0.5) / count)[:, None]
-    quantiles, targets = quantiles[..., :, None], tf.stop_gradient(targets)[..., None, :]
-    size = huber_of(quantiles - targets, kappa) / kappa if kappa else tf.abs(quantiles - targets)
-    weight = tf.where(targets < quantiles, 1.0 - midpoints, midpoints)
-    return tf.reduce_sum(tf.reduce_mean(weight * size, -1), -1)
+    midpoints = (np.arange(count, dtype=np.float32) + 0.5) / count
+    # The slope is written out, which takes half the time of differentiating through every pair.
+    fixed = tf.stop_gradient(quantiles)
+    error = fixed[..., None, :] - tf.stop_gradient(targets)[..., :, None]
+    slope = tf.clip_by_value(error * (1 / kappa), -1.0, 1.0) if kappa else tf.sign(error)
+    weighted = tf.where(error > 0, 1.0 - midpoints, midpoints) * slope
+    loss = tf.reduce_mean(weighted * (error - 0.5 * kappa * slope), -2)
+    return tf.reduce_sum(loss + tf.reduce_mean(weighted, -2) * (quantiles - fixed), -1)
+
+
+def lowest(values: Tensor, count: int) -> Tensor:
+    """The `count` lowest along the last axis, in order."""
+    return -tf.math.top_k(-tf.stop_gradient(values), count).values

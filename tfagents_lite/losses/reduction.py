@@ -18,7 +18,7 @@ class Loss(NamedTuple):
     Args:
         total: The number to minimize.
         metrics: Numbers to log, by names such as "loss/value".
-        per_sample: [B], a loss for each sample, which prioritized replay takes as its priority.
+        per_sample: [B], each sample's priority in replay, such as its absolute TD error.
 
     Example:
         >>> terms = tl.losses.weighted_sums({"loss/q": tf.constant([1.0, 3.0])}, [0.5, 0.5])

@@ -66,11 +66,7 @@ def huber(prediction: Tensor, target: Tensor, delta: float = 1.0) -> Tensor:
         >>> tl.losses.huber(tf.constant([0.5, 3.0]), tf.zeros(2)).numpy()
         array([0.125, 2.5  ], dtype=float32)
     """
-    return huber_of(prediction - tf.stop_gradient(target), delta)
-
-
-def huber_of(error: Tensor, delta: float) -> Tensor:
-    size = tf.abs(error)
+    size = tf.abs(prediction - tf.stop_gradient(target))
     inner = tf.minimum(size, delta)
     return 0.5 * tf.square(inner) + delta * (size - inner)
 

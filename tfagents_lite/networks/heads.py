@@ -6,7 +6,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.losses.auxiliary import CELLS, REWARD_FRAMES
-from tfagents_lite.networks.torsos import initializers
+from tfagents_lite.networks.dense import initializers
 
 
 class PixelHead(keras.Model):

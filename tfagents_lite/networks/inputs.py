@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tfagents_lite.core.actions import one_hots
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Tensor
@@ -63,19 +64,30 @@ def decode(field: Field, x: Tensor) -> Tensor:
     return x > 0.5 if dtype.is_bool else tf.cast(x, dtype)
 
 
-class ObservationEncoder:
-    """Scales pictures and one-hot codes categories. If asked, it standardizes vectors and grids,
-    and centres images."""
+def _standardized(field: Field, config: Config) -> bool:
+    """An image of bytes has no units of its own, and any other may have."""
+    measured = field.kind == "image" and field.dtype != "uint8" and config.revision > 1
+    return config.normalize_observations and (measured or field.kind in ("vector", "grid"))
 
-    def __init__(self, spaces: Spaces, normalize: bool, center: bool = False) -> None:
+
+class ObservationEncoder:
+    """Scales pictures and one-hot codes categories. If asked, it standardizes vectors by entry and
+    pictures by channel, and centres images of bytes."""
+
+    def __init__(self, spaces: Spaces, config: Config) -> None:
         self.fields = [field for field in spaces.fields if not field.in_info]
         self._moments: dict[str, RunningMeanStd] = {}
+        self._centred: set[str] = set()
+        self._with_epsilon = config.revision == 1
         for field in self.fields:
-            if {"vector": normalize, "grid": normalize, "image": center}.get(field.kind):
-                shape = tuple(code(field, np.zeros(field.shape, field.dtype)).shape[1:])
-                self._moments[field.name] = RunningMeanStd(
-                    shape[-1:] if field.kind == "grid" else shape
-                )
+            standardized = _standardized(field, config)
+            if not standardized and field.kind == "image" and config.center_images:
+                self._centred.add(field.name)
+            elif not standardized:
+                continue
+            shape = tuple(code(field, np.zeros(field.shape, field.dtype)).shape[1:])
+            by_channel = standardized and field.kind != "vector"
+            self._moments[field.name] = RunningMeanStd(shape[-1:] if by_channel else shape)
         self.variables = {
             f"{name}/{key}": variable
             for name, moments in self._moments.items()
@@ -88,15 +100,17 @@ class ObservationEncoder:
 
     def background(self, field: Field) -> Tensor:
         """A centred image's running mean, and otherwise 0."""
-        centred = field.kind == "image" and field.name in self._moments
+        centred = field.name in self._centred
         return tf.stop_gradient(self._moments[field.name].mean) if centred else 0.0
 
     def _code(self, field: Field, x: Tensor) -> Tensor:
         if (moments := self._moments.get(field.name)) is None:
             return code(field, x)
-        if field.kind == "image":  # Most pixels never change, so their spread is no divisor.
+        if field.name in self._centred:  # Most pixels never change, so their spread is no divisor.
             mean = self.background(field)
             return jit(lambda: _CENTERED_GAIN * (code(field, x) - mean))
+        if self._with_epsilon:
+            return moments.standardize_with_epsilon(code(field, x))
         return moments.standardize(code(field, x))
 
     def update(self, observation: Mapping[str, Tensor], total: Callable[[Tensor], Tensor]) -> None:

@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Protocol
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
 
 CLIP = 10.0
+
+
+class Workers(Protocol):
+    """Joins a tensor over the processes of a run."""
+
+    def total(self, x: Tensor) -> Tensor: ...
+
+    def largest(self, x: Tensor) -> Tensor: ...
 
 
 class RunningMeanStd:
@@ -22,9 +31,16 @@ class RunningMeanStd:
 
     @property
     def spread(self) -> Tensor:
+        """Never 0, at the price of an epsilon, which is a unit."""
         return tf.sqrt(self.variance + 1e-8)
 
     def standardize(self, x: Tensor) -> Tensor:
+        """The same in any units. An entry that has never varied gives 0."""
+        varied = (self.variance > 0) & (tf.cast(self.count, tf.float32) > 1)
+        factor = tf.where(varied, tf.math.rsqrt(tf.where(varied, self.variance, 1.0)), 0.0)
+        return tf.clip_by_value((x - self.mean) * factor, -CLIP, CLIP)
+
+    def standardize_with_epsilon(self, x: Tensor) -> Tensor:
         return tf.clip_by_value((x - self.mean) / self.spread, -CLIP, CLIP)
 
     def update(self, x: Tensor, weight: Tensor, total: Callable[[Tensor], Tensor]) -> None:

@@ -9,17 +9,22 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import Step, Tensor, Variable
+from tfagents_lite.core.types import Key, Step, Tensor, Variable
 from tfagents_lite.networks.custom import TorsoSource
-from tfagents_lite.networks.inputs import ObservationEncoder
+from tfagents_lite.networks.dense import Dense
 from tfagents_lite.networks.lstm import LSTM
-from tfagents_lite.networks.torsos import Torso, initializers
+from tfagents_lite.networks.normalizers import Normalizers
+from tfagents_lite.networks.torsos import Torso
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import take
 
 
 class Network(keras.Model):
     """Maps steps [T, B] and a state [B, S] to outputs [T, B, size] and the next state.
 
-    Acting is an unroll of length one, and without an LSTM the state is empty.
+    Acting is an unroll of length one, and without an LSTM the state is empty. The LSTM follows the
+    dense layers, unless the options put it first or they read an action, which is not for it to
+    remember.
 
     `Agent.add_network` makes one. Calling it returns each head's output by name, with the
     `features` that the heads read, and then the state.
@@ -37,7 +42,7 @@ class Network(keras.Model):
         self,
         name: str,
         spaces: Spaces,
-        inputs: ObservationEncoder,
+        normalizers: Normalizers,
         config: Config,
         custom: TorsoSource | None,
         heads: Mapping[str, tuple[int, float]],
@@ -47,22 +52,22 @@ class Network(keras.Model):
         super().__init__(name=name.replace("/", "_"))
         if taken := heads.keys() & {"torso", "lstm", "features"}:
             raise UsageError(f"A network has its own {taken.pop()}. Give the head another name.")
-        self._inputs, self._actions = inputs, spaces.actions
-        shapes = {name: tuple(x.shape[1:]) for name, x in inputs(spaces.zeros(1)).items()}
+        self._inputs, self._rewards, self._actions = *normalizers[:2], spaces.actions
+        shapes = {name: tuple(x.shape[1:]) for name, x in self._inputs(spaces.zeros(1)).items()}
         action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
-        extra = action_width if takes_action else 0
+        self._takes_action, units = takes_action, config.lstm_units
+        self._lstm_first = bool(units) and (takes_action or config.lstm_first)
+        extra = action_width * takes_action + units * self._lstm_first
         usual = {"image": image_torso, "grid": "board" if spaces.seats else "grid"}
-        self.torso = Torso(inputs.fields, shapes, config, usual, custom, extra)
-        self.width, self.lstm, self.state_size = self.torso.width, None, 0
-        if config.lstm_units:
-            self.lstm = LSTM(config.lstm_units, self.width + action_width + 1)
-            self.width, self.state_size = self.lstm.units, 2 * self.lstm.units
+        self.torso = Torso(self._inputs.fields, shapes, config, usual, custom, extra)
+        self.width, self.lstm, self.state_size = self.torso.width, None, 2 * units
+        if self._lstm_first:
+            self.lstm = LSTM(units, self.torso.encoded_width + action_width + 1)
+        elif units:
+            self.lstm, self.width = LSTM(units, self.width + action_width + 1), units
         self.heads = [
-            keras.layers.Dense(size, name=name, **initializers(config, self.width, gain))
-            for name, (size, gain) in heads.items()
+            Dense(config, self.width, size, gain, name=name) for name, (size, gain) in heads.items()
         ]
-        for head in self.heads:
-            head.build((None, self.width))
         self.built = True
 
     @property
@@ -80,37 +85,89 @@ class Network(keras.Model):
         parts: list[Any] = [self.torso, *([self.lstm] if self.lstm else []), *self.heads]
         return {f"{part.name}/{i}": v.value for part in parts for i, v in enumerate(part.variables)}
 
-    def __call__(
-        self, steps: Step, state: Tensor, action: Tensor = None, training: bool = False
-    ) -> Any:
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         # Keras would search and convert the nested arguments at every trace, to no purpose.
-        return self.call(steps, state, action, training)
+        return self.call(*arguments, **keywords)
 
     def call(
-        self, steps: Step, state: Tensor, action: Tensor = None, training: bool = False
+        self,
+        steps: Step,
+        state: Tensor,
+        action: Tensor = None,
+        training: bool = False,
+        *,
+        at: Tensor = None,
+        key: Key | None = None,
     ) -> tuple[dict[str, Tensor], Tensor]:
-        length = steps.first.shape[0]
+        """Runs the network.
 
-        def by_time(x: Tensor) -> Tensor:
-            return tf.reshape(x, [length, -1, x.shape[-1]])
+        Args:
+            steps: [T, B]
+            state: [B, S], on entering the first of them.
+            action: [T, B, A], for a network that takes one.
+            training: Whether dropout and batch normalization are on.
+            at: [N, B]. A recurrent network reads all the steps, and gives outputs for these
+                times only. `action` is then [N, B, A].
+            key: Draws the noise of noisy layers, which have none without it.
 
-        extra = None if action is None else tf.reshape(action, [-1, action.shape[-1]])
-        x = self.torso.call(self._inputs(steps.observation), extra, training)
-        if self.lstm:
-            x, state = self.lstm(
-                tf.concat([by_time(x), self._history(steps)], -1), steps.first, state
-            )
-            x = tf.reshape(x, [-1, self.width])
-        outputs = {head.name: by_time(head(x)) for head in self.heads}
-        return outputs | {"features": by_time(x)}, state
+        Returns:
+            The outputs by name, and the state after the last step.
+        """
+        length = steps.first.shape[0] if at is None else at.shape[0]
+        layer_keys = [
+            None if key is None else keys.fold_in(key, i) for i in range(1 + len(self.heads))
+        ]
+        x = self.torso.encode(self._inputs(steps.observation), training)
+        extra = [] if action is None else [_rows(action)]
+        if self._lstm_first:
+            memory, state = self._remember(tf.cast(x, tf.float32), steps, state)
+            x, extra = _picked(x, steps, at), [_picked(memory, steps, at), *extra]
+        x = self.torso.dense(x, tf.concat(extra, -1) if extra else None, layer_keys[0])
+        if self.lstm and not self._lstm_first:
+            memory, state = self._remember(x, steps, state)
+            x = _picked(memory, steps, at)
+        outputs = {
+            head.name: _by_time(head(x, own), length)
+            for head, own in zip(self.heads, layer_keys[1:], strict=True)
+        }
+        return outputs | {"features": _by_time(x, length)}, state
 
-    def _history(self, steps: Step) -> Tensor:
-        """The last action and the clipped last reward. An episode starts with zero for both."""
-        first = steps.first[..., None]
+    def hidden_units(self, steps: Step) -> Tensor:
+        """[B, units], the last dense layer's, for steps [B] and with no earlier memory."""
+        x = self.torso.encode(self._inputs(steps.observation))
+        extra = [self._actions.encode(steps.action)] * self._takes_action
+        if self._lstm_first:
+            blank = tf.zeros([x.shape[0], self.state_size])
+            extra.insert(0, self._remember(tf.cast(x, tf.float32), take(steps, None), blank)[0])
+        return self.torso.dense(x, tf.concat(extra, -1) if extra else None)
+
+    def _remember(self, x: Tensor, steps: Step, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The LSTM reads the last action and reward too. An episode starts with zero for both."""
+        assert self.lstm is not None
+        x, first = _by_time(x, steps.first.shape[0]), steps.first[..., None]
         action = tf.where(
             first,
             self._actions.encode(tf.zeros_like(steps.action)),
             self._actions.encode(steps.action),
         )
-        reward = tf.where(first, 0.0, tf.clip_by_value(steps.reward, -1.0, 1.0)[..., None])
-        return tf.concat([action, reward], -1)
+        reward = tf.where(first, 0.0, self._rewards.as_input(steps.reward)[..., None])
+        history = tf.concat([action, reward], -1)
+        memory, state = self.lstm(tf.concat([x, history], -1), steps.first, state)
+        return _rows(memory), state
+
+
+def _rows(x: Tensor) -> Tensor:
+    return tf.reshape(x, [-1, x.shape[-1]])
+
+
+def _by_time(x: Tensor, length: int) -> Tensor:
+    return tf.reshape(x, [length, -1, x.shape[-1]])
+
+
+def _picked(rows: Tensor, steps: Step, at: Tensor) -> Tensor:
+    """Of the rows for all the steps, those at these times. A product keeps the gradient dense."""
+    if at is None:
+        return rows
+    length = steps.first.shape[0]
+    chosen = tf.one_hot(at, length, dtype=rows.dtype)
+    return _rows(tf.einsum("nbt,tbf->nbf", chosen, _by_time(rows, length)))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tfagents_lite.core.types import Tensor, Unroll, Variable
+from tfagents_lite.core.types import Unroll, Variable
 from tfagents_lite.networks.inputs import ObservationEncoder
+from tfagents_lite.networks.moments import Workers
 from tfagents_lite.networks.rewards import RewardNormalizer
 from tfagents_lite.ops.control import jit
 
@@ -15,15 +16,16 @@ class Normalizers(NamedTuple):
     inputs: ObservationEncoder
     rewards: RewardNormalizer
     discounted_return: Variable  # [B], of each env's episode so far.
-    total: Callable[[Tensor], Tensor]  # Sums over workers.
-    compilable: bool  # XLA cannot take such a sum.
+    workers: Workers
+    compilable: bool  # XLA cannot take a sum over workers.
 
     def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
         """Calls `learn`, and adds `unroll` to the statistics."""
         if self.rewards.variables:
             running = self.discounted_return
-            jit(lambda: self.rewards.update(unroll, running, self.total), self.compilable)
+            jit(lambda: self.rewards.update(unroll, running, self.workers), self.compilable)
         learn()
-        if self.inputs.variables:  # Afterwards, since learning must see what the policy saw.
+        self.rewards.update_input()  # Afterwards, since learning must see what the policy saw.
+        if self.inputs.variables:
             seen = unroll.after.observation
-            jit(lambda: self.inputs.update(seen, self.total), self.compilable)
+            jit(lambda: self.inputs.update(seen, self.workers.total), self.compilable)

@@ -2,56 +2,113 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
 from tfagents_lite.losses.returns import Transitions
-from tfagents_lite.networks.moments import CLIP, RunningMeanStd
+from tfagents_lite.networks.moments import CLIP, RunningMeanStd, Workers
 from tfagents_lite.ops.control import scan
+
+LARGEST_RETURN = 5.0  # Once normalized (Lee et al. 2025). So no reward exceeds twice this.
 
 
 class RewardNormalizer:
-    """Turns the env's rewards into those that agents learn from, and values back."""
+    """Turns the env's rewards into those that agents learn from, and values back.
+
+    It follows each env's discounted sum of rewards so far. That runs on through a time limit, as
+    a bootstrapped value does, so that values stay within the range that it has seen.
+    """
 
     def __init__(self, config: Config) -> None:
         self._config = config
         self._moments = RunningMeanStd(()) if config.normalize_returns else None
-        self.variables = self._moments.variables if self._moments else {}
+        # The largest return, negated return, reward and negated reward.
+        self._extremes = tf.Variable(tf.zeros([4]), trainable=False)
+        self.variables = dict(self._moments.variables) if self._moments else {}
+        self.variables["extremes"] = self._extremes
+        self._input_unit = None
+        if self._moments and config.lstm_units and config.revision > 1:
+            self._input_unit = self.variables["input_unit"] = tf.Variable(0.0, trainable=False)
 
     def _scaled(self, reward: Tensor) -> Tensor:
         reward = tf.clip_by_value(reward, -1.0, 1.0) if self._config.clip_rewards else reward
         return reward * self._config.reward_scale
 
     def _divisor(self) -> Tensor:
-        """The spread, unless that is so small beside the mean that rewards would all be clipped."""
+        """The spread of returns, unless that is small beside the largest of them."""
         if not self._moments:
             return 1.0
-        return tf.maximum(self._moments.spread, tf.abs(self._moments.mean) / (CLIP / 2))
+        largest = tf.reduce_max(self._extremes[:2]) / LARGEST_RETURN
+        spread = tf.where(self._moments.count > 1, tf.sqrt(self._moments.variance), 0.0)
+        return tf.where(largest > 0, tf.maximum(spread, largest), 1.0)
+
+    def _normalized(self, reward: Tensor) -> Tensor:
+        return reward / self._divisor()
 
     def transitions(self, steps: Step) -> Transitions:
         """The T transitions between T + 1 steps."""
         reward = self._scaled(steps.reward[1:])
-        if self._moments:
-            reward = tf.clip_by_value(reward / self._divisor(), -CLIP, CLIP)
         discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)
-        return Transitions(reward, discount, steps.last[1:])
+        return Transitions(
+            self._normalized(reward) if self._moments else reward, discount, steps.last[1:]
+        )
 
     def to_env(self, value: Tensor) -> Tensor:
         """A predicted value in the env's own units."""
         return value * self._divisor() / self._config.reward_scale
 
-    def update(self, unroll: Unroll, running: Variable, total: Callable[[Tensor], Tensor]) -> None:
-        """Follows the spread of each env's discounted return, which `running` [B] carries."""
-        if not self._moments:
-            return
-        reward, valid = self._scaled(unroll.steps.reward[1:]), unroll.valid
+    def as_input(self, reward: Tensor) -> Tensor:
+        """An env's reward as a recurrent network reads it, within [-1, 1]."""
+        if (unit := self._input_unit) is not None:
+            reward = tf.where(unit > 0, self._scaled(reward) / tf.where(unit > 0, unit, 1.0), 0.0)
+        return tf.clip_by_value(reward, -1.0, 1.0)
+
+    def update_input(self) -> None:
+        """From now on `as_input` divides by the largest reward so far."""
+        if self._input_unit is not None:
+            self._input_unit.assign(tf.reduce_max(self._extremes[2:]))
+
+    def return_range(self) -> tuple[Tensor, Tensor]:
+        """The lowest and the highest return or reward so far, as they are learned. It holds 0."""
+        high, low = tf.unstack(tf.reduce_max(tf.reshape(self._extremes, [2, 2]), 0))
+        return -low / self._divisor(), high / self._divisor()
+
+    def _returns(self, unroll: Unroll, running: Variable, ended: Tensor) -> tuple[Tensor, Tensor]:
+        """The rewards [T, B] and the discounted sums up to them, which `running` [B] carries."""
+        reward = tf.where(unroll.valid, self._scaled(unroll.steps.reward[1:]), 0.0)
+        kept = tf.where(unroll.valid, self._config.gamma, tf.where(ended, 0.0, 1.0))
 
         def add(before: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
-            now = self._config.gamma * before + tf.gather(reward, t)
-            return (tf.where(tf.gather(valid, t), now, 0.0),) * 2
+            return (tf.gather(kept, t) * before + tf.gather(reward, t),) * 2
 
         latest, returns = scan(add, running.value(), reward.shape[0])
         running.assign(latest)
-        self._moments.update(returns, valid, total)
+        return reward, returns
+
+    def update(self, unroll: Unroll, running: Variable, workers: Workers) -> None:
+        reward, returns = self._returns(unroll, running, unroll.steps.terminal[:-1])
+        seen = tf.reduce_max(tf.stack([returns, -returns, reward, -reward]), [1, 2])
+        self._extremes.assign(tf.maximum(self._extremes, workers.largest(seen)))
+        if self._moments:
+            self._moments.update(returns, unroll.valid, workers.total)
+
+
+class FirstRewardNormalizer(RewardNormalizer):
+    """That of `--revision=1`. It clips what it has normalized, and keeps no extremes."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        del self.variables["extremes"]
+
+    def _divisor(self) -> Tensor:
+        if not self._moments:
+            return 1.0
+        return tf.maximum(self._moments.spread, tf.abs(self._moments.mean) / LARGEST_RETURN)
+
+    def _normalized(self, reward: Tensor) -> Tensor:
+        return tf.clip_by_value(reward / self._divisor(), -CLIP, CLIP)
+
+    def update(self, unroll: Unroll, running: Variable, workers: Workers) -> None:
+        if self._moments:
+            _, returns = self._returns(unroll, running, unroll.steps.last[:-1])
+            self._moments.update(returns, unroll.valid, workers.total)

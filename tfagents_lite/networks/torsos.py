@@ -10,27 +10,21 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import Field
-from tfagents_lite.core.types import Tensor
+from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.networks.custom import TorsoSource
+from tfagents_lite.networks.dense import Dense, initializers
+from tfagents_lite.ops import keys
 
 # (filters, kernel, stride) of each layer
 _STACKS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "unreal": ((16, 8, 4), (32, 4, 2)),
     "grid": ((16, 2, 1), (32, 2, 1)),
+    "small": ((16, 3, 1),),  # Young and Tian 2019
     "board": ((128, 4, 1), (16, 1, 1)),  # Many patterns of a few cells, and then few channels.
     "conv1d": ((32, 5, 2), (32, 3, 2)),
 }
 _HIDDEN = {"nature": (512,), "unreal": (256,), "resnet": (256,)}  # The others have 128.
-
-
-def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dict[str, Any]:
-    """Keyword arguments for a Keras layer."""
-    if config.initializer == "orthogonal":
-        return {"kernel_initializer": keras.initializers.Orthogonal(gain)}
-    bound = 1 / math.sqrt(fan_in)
-    names = ("kernel_initializer", "bias_initializer")
-    return {name: keras.initializers.RandomUniform(-bound, bound) for name in names}
 
 
 def _architecture(field: Field, config: Config, automatic: Mapping[str, str]) -> str:
@@ -123,11 +117,9 @@ class Torso(keras.Model):
         self.encoded_width = self.encode(blank).shape[-1]
         widths = [self.encoded_width + extra_width, *sizes]
         self.hidden = [
-            keras.layers.Dense(size, activation, dtype=dtype, **initializers(config, fan_in))
+            Dense(config, fan_in, size, activation=activation, dtype=dtype)
             for fan_in, size in zip(widths, sizes, strict=False)
         ]
-        for layer, fan_in in zip(self.hidden, widths, strict=False):
-            layer.build((None, fan_in))
         self.width = widths[-1]
         self.built = True
 
@@ -142,12 +134,13 @@ class Torso(keras.Model):
         seen = {f: m(coded[f]) for f, m in zip(self._convolved, self.convolutions, strict=True)}
         return _joined([seen.get(field, coded[field]) for field in self._order])
 
-    def call(
-        self, coded: dict[str, Tensor], extra: Tensor | None = None, training: bool = False
-    ) -> Tensor:
-        x = self.encode(coded, training)
+    def dense(self, x: Tensor, extra: Tensor | None = None, key: Key | None = None) -> Tensor:
+        """The dense layers, on what `encode` gave. `key` draws the noise of noisy layers."""
         if extra is not None:
             x = _joined([x, extra])
-        for layer in self.hidden:
-            x = layer(x)
+        for i, layer in enumerate(self.hidden):
+            x = layer(x, None if key is None else keys.fold_in(key, i))
         return tf.cast(x, tf.float32)
+
+    def call(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
+        return self.dense(self.encode(coded, training))

@@ -10,23 +10,23 @@ from tfagents_lite.ops.control import jit, when
 from tfagents_lite.replay.buffer import Position, ReplayBuffer
 from tfagents_lite.replay.sum_tree import SumTree
 
-_FLOOR = 1e-6  # So that a window with no loss can still be drawn.
-_LADDER = 1024  # Quantiles of the losses that ranks are read from.
+_FLOOR = 1e-6  # So that a window with no error can still be drawn.
+_LADDER = 1024  # Quantiles of the errors that ranks are read from.
 
 
 class PrioritizedSampler:
-    """Draws windows of `length` steps in proportion to their loss, or 1 / rank, to the `alpha`.
+    """Draws windows of `length` steps in proportion to their error, or 1 / rank, to the `alpha`.
 
     A new window has the highest priority. One that is unfinished or overwritten has none.
 
-    Exact ranks would take a sort per update. Instead a loss is ranked against a ladder of
+    Exact ranks would take a sort per update. Instead an error is ranked against a ladder of
     quantiles, and everything is sorted again after as many draws as there are windows.
 
     Args:
         replay: It is saved with this buffer.
         length: Of a window.
         alpha: The exponent on priorities.
-        by_rank: Whether priority is one over the rank of the loss.
+        by_rank: Whether priority is one over the rank of the error.
 
     Example:
         >>> replay = tl.agents.DQN("CartPole-v1").replay
@@ -39,7 +39,7 @@ class PrioritizedSampler:
             raise UsageError("A replay can have one PrioritizedSampler.")
         self._size, replay.after_adding = replay.size, self._added
         self._tree = SumTree(self._size)
-        self._top = tf.Variable(1.0, trainable=False)  # The highest loss so far.
+        self._top = tf.Variable(1.0, trainable=False)  # The highest error so far.
         self.variables = {"top": self._top} | self._tree.variables
         if by_rank:
             self._losses = tf.Variable(tf.zeros([self._size]), trainable=False)
@@ -88,7 +88,7 @@ class PrioritizedSampler:
         return jit(draw)
 
     def update(self, position: Position, loss: Tensor) -> None:
-        """Sets the priorities of drawn windows from their unweighted losses."""
+        """Sets the priorities of drawn windows from a measure of each one's error."""
 
         def store() -> None:
             self._top.assign(tf.maximum(self._top, tf.reduce_max(loss)))

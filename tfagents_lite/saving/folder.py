@@ -21,6 +21,8 @@ from tfagents_lite.core.version import __version__
 from tfagents_lite.saving import checkpoint, files
 
 FORMAT_VERSION = 1
+# What a run did before there was an option for it, where that is not the option's default.
+BEFORE_THE_CHOICE = {"recognize": "narrowly", "revision": 1}
 BOOKKEEPING = {"format_version", "agent", "applied_wrappers", "spaces", "versions"}  # No options.
 EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.
 _LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "numpy")
@@ -92,7 +94,8 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         if not self.config.exists():
             raise UsageError(f"--{self._flag}={self.path} is no run folder: it has no config.json.")
-        return read_versioned(self.config, "a run's config", ("agent",))
+        stored = read_versioned(self.config, "a run's config", ("agent",))
+        return stored | {k: v for k, v in BEFORE_THE_CHOICE.items() if k not in stored}
 
     def read_spaces(self) -> Spaces:
         stored = self.read_config()

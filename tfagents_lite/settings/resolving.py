@@ -15,7 +15,7 @@ from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.config import Config, EnvConfig, RunConfig
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.imports import is_renamed
-from tfagents_lite.core.options import Label, parsed
+from tfagents_lite.core.options import Label, offered, parsed
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine import opponents
@@ -28,10 +28,16 @@ from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.saving.keras_objects import KerasObjects
 from tfagents_lite.settings import objects, registry
 from tfagents_lite.settings.checks import check_actions, check_spaces, completed
+from tfagents_lite.settings.presets import preset
 
 # These describe one launch, so a resumed run does not inherit them.
 _PER_LAUNCH = ("logdir", "eager", "profile", "stop_at_return", "strategy", "num_workers")
 _KERAS = ("network", "optimizer", "learning_rate")
+_READING = ("recognize", "revision", "normalize_observations", "normalize_returns", "center_images")
+_SHAPING = (
+    *("hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso"),
+    *("dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale"),
+)
 _WAY_OUT = "Use another --logdir; --init_from starts it from this run's weights."
 
 
@@ -65,7 +71,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         return instances.source_for(config, things.get("env"))
 
     if folder and (origin or folder.config.exists()):
-        stored, stored_objects = _settings(folder), folder.read_keras_objects()
+        stored, stored_objects = folder.read_config(), folder.read_keras_objects()
         if not origin and stored["agent"] != name and not is_renamed(stored["agent"], name):
             raise UsageError(
                 f"{folder.path} holds a run of {stored['agent']}, not {name}. {_WAY_OUT}"
@@ -82,11 +88,10 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if given.get("config"):
             copied, stored_objects = _copied(name, cls, given["config"])
             given = copied | given
-        if given.get("init_from"):  # Its weights are for the inputs as it read them.
-            theirs = _settings(RunFolder(given["init_from"], "init_from"))
-            given = {"recognize": theirs["recognize"]} | given
+        if given.get("init_from"):
+            given = _inherited(name, cls, RunFolder(given["init_from"], "init_from")) | given
         source = probe(given)
-        values = _preset(name, cls, given.get("preset", "auto"), source) | given
+        values = preset(name, cls, given.get("preset", "auto"), source) | given
         if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
             source = probe(values)
         spaces = source.spaces
@@ -153,12 +158,7 @@ def stored_job(
 
 def stored_env(folder: RunFolder) -> tuple[RunConfig, Spaces]:
     """What a run's env is made from, which takes neither its agent's class nor its network."""
-    return RunConfig.from_values(_settings(folder)), folder.read_spaces()
-
-
-def _settings(folder: RunFolder) -> dict[str, Any]:
-    """A run from before there was a choice reads its env as it always did."""
-    return {"recognize": "narrowly"} | folder.read_config()
+    return RunConfig.from_values(folder.read_config()), folder.read_spaces()
 
 
 def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -170,7 +170,7 @@ def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any]
             folder.path,
             folder.path.with_name(folder.keras_objects.name),
         )
-    stored, objects = _settings(folder), folder.read_keras_objects()
+    stored, objects = folder.read_config(), folder.read_keras_objects()
     if (theirs := stored["agent"]) != agent:
         raise UsageError(f"--config={path} is for {theirs}. Use {registry.command_for(theirs)}.")
     unused = {*cls.Config.unused, *_PER_LAUNCH} - {"stop_at_return"}
@@ -180,20 +180,12 @@ def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any]
     return parsed(cls.Config, kept), {k: v for k, v in objects.items() if k != "network"}
 
 
-def _preset(agent: str, cls: type[Algorithm], name: str, source: EnvSource) -> dict[str, Any]:
-    """`auto` stacks the presets for the kind of observation, the kind of action, taking turns,
-    and the env."""
-    if name == "auto":
-        seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
-        actions = "continuous" if seen.actions.kind == "Box" else ""
-        kind, turns = "atari" if source.atari else source.spaces.kind, source.spaces.seats
-        layers = [kind, actions, "turns" * bool(turns), "board" * (turns > 0 and kind == "grid")]
-        layers.append(source.name)
-        return {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
-    if name != "none" and name not in cls.presets:
-        choices = ", ".join(["auto", "none", *cls.presets])
-        raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")
-    return dict(cls.presets.get(name, {}))
+def _inherited(agent: str, cls: type[Algorithm], origin: RunFolder) -> dict[str, Any]:
+    """The options that another run's weights depend on, whatever the presets say today."""
+    stored = origin.read_config()
+    names = [*_READING, *(_SHAPING if stored["agent"] == agent else ())]
+    theirs = vars(cls.Config.from_values({k: stored[k] for k in names if k in stored}))
+    return {f.name: theirs[f.name] for f in offered(cls.Config) if f.name in names}
 
 
 def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:

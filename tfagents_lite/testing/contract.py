@@ -39,6 +39,7 @@ def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
     - A second `fit` does not trace again, and one after `save` and `load` is bit-identical.
     - `predict`, `model`, a saved `model` and the export all agree.
     - `act` and `observe` learn what `fit` does.
+    - With normalization on, it learns the same in any units. This is checked on the default env.
 
     It does not check that the agent learns a task well.
 
@@ -58,6 +59,8 @@ def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
         check_joining_rows(make)
         check_serving(check_resuming(make, given, Path(folder)), Path(folder))
         check_by_hand(make)
+    if env is None and agent.general_purpose and agent.has_policy:
+        check_units(make, agent.action_kinds[0])
 
 
 def maker(agent: type[Agent], env: Any, options: Mapping[str, Any]) -> tuple[Make, dict[str, Any]]:
@@ -116,6 +119,8 @@ def check_joining_rows(make: Make) -> None:
         agent = make(eager=True)
         loop = agent._session.learner.loops[0]
         with contextlib.closing(agent._session.source.batch(agent.num_envs)) as env:
+            loop.start(env.reset(0))
+            loop.parts.update_around(loop.collect(env), lambda: None)  # For statistics.
             loop.start(env.reset(0))
             unroll = loop.collect(env)
 
@@ -192,6 +197,21 @@ def check_serving(agent: Agent, folder: Path) -> None:
             for policy in (agent.predict, load_policy(path))
         )
         _same(ours, theirs, "predict is not the export", 1e-5)
+
+
+def check_units(make: Make, kind: str) -> None:
+    """Powers of two change no rounding, so the weights must come out the same."""
+
+    def learned(units: list[float]) -> dict[str, Array]:
+        normalized = dict(normalize_observations=True, normalize_returns=True, clip_rewards=False)
+        agent = make(env_kwargs={"kind": kind, "units": units}, eager=True, **normalized)
+        _until_it_learns(agent)
+        statistics = ("weights/inputs/", "weights/rewards/")
+        return {name: x for name, x in _state(agent).items() if not name.startswith(statistics)}
+
+    broken = "It depends on the env's units. Read steps through self.inputs and self.rewards"
+    for units in ([2.0**-20, 1, 2.0**14, 2.0**-20], [2.0**14, 2.0**-10, 1, 2.0**18]):
+        _same(learned(units), learned([1] * 4), broken, 1e-5)
 
 
 def check_by_hand(make: Make) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -12,11 +13,16 @@ from tfagents_lite.core.types import Array
 
 
 class Probe(gym.Env):
-    """Short episodes of random numbers, which end both by termination and by a time limit."""
+    """Short episodes of random numbers, which end both by termination and by a time limit.
 
-    observation_space = gym.spaces.Box(-5, 5, (3,), np.float32)
+    Args:
+        kind: Of action space.
+        units: Multiplies each observation entry, and then the reward.
+    """
 
-    def __init__(self, kind: str = "Discrete") -> None:
+    def __init__(self, kind: str = "Discrete", units: Sequence[float] = (1, 1, 1, 1)) -> None:
+        self._factors, self._pay = np.array(units[:3], np.float32), units[3]
+        self.observation_space = gym.spaces.Box(-5 * self._factors, 5 * self._factors)
         self.action_space = {
             "Discrete": gym.spaces.Discrete(3, start=-1),
             "MultiDiscrete": gym.spaces.MultiDiscrete([2, 3]),
@@ -36,7 +42,13 @@ class Probe(gym.Env):
             raise ValueError(f"{action!r} is not in {self.action_space}")
         self._age += 1
         reward = float(Actions.of(self.action_space).flat(action).sum() + self.np_random.normal())
-        return self._draw(), reward, bool(self.np_random.random() < 0.15), self._age == 4, {}
+        return (
+            self._draw(),
+            self._pay * reward,
+            bool(self.np_random.random() < 0.15),
+            self._age == 4,
+            {},
+        )
 
     def _draw(self) -> Array:
-        return self.np_random.uniform(-5, 5, 3).astype(np.float32)
+        return self._factors * self.np_random.uniform(-5, 5, 3).astype(np.float32)

@@ -1,0 +1,147 @@
+"""PQN (Gallici et al. 2025): Q-learning on fresh unrolls, with no replay and no target network.
+
+Many envs take the place of replay, and layer normalization that of the target network.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tfagents_lite import losses
+from tfagents_lite.agents.base import Agent
+from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.networks import masked
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import jit, repeat, take, tree_map
+
+
+# fmt: off
+@options
+class PQNConfig(EpsilonConfig):
+    """PQN: parallel Q-learning, without replay."""
+
+    total_steps: int = 500_000
+    num_envs: int = 32
+    unroll_length: int = 32
+    learning_rate: float = 5e-4
+    max_grad_norm: float = 10.0
+    activation: str = "relu"
+    initializer: str = "fan_in"
+    layer_norm: bool = True
+
+    q_lambda: float = option(0.65, "Lambda of the returns; 0 looks one step ahead.", low=0, high=1)
+    epochs: int = option(2, "Passes over each unroll.", low=1, high=10_000)
+    batch_size: int = option(128, "Most steps in a minibatch.", low=1, high=2**31 - 1)
+
+
+_ANY = dict(anneal_learning_rate=True)
+PRESETS: Presets = {
+    "vector": dict(_ANY, hidden_sizes=(128, 128), learning_rate=1e-3, epochs=4,
+                   exploration_fraction=0.2, epsilon_end=0.02, epsilon_repeat=0.8),
+    "grid": dict(_ANY, torso="small", learning_rate=1e-3, q_lambda=0.8, epsilon_end=0.02,
+                 total_steps=1_000_000),
+    "image": dict(_ANY, learning_rate=2.5e-4, total_steps=2_000_000),
+    "atari": dict(_ANY, learning_rate=2.5e-4, epsilon_end=0.001, clip_rewards=True,
+                  terminal_on_life_loss=True, total_steps=10_000_000),
+}
+# fmt: on
+
+
+class PQN(Agent):
+    """Q-learning on lambda returns from many envs, without replay (Gallici et al. 2025).
+
+    Example:
+        >>> agent = tl.agents.PQN("CartPole-v1", q_lambda=0.9)
+    """
+
+    Config = PQNConfig
+    config: PQNConfig
+    presets = PRESETS
+    action_kinds = ("Discrete",)
+
+    def build_policy(self) -> None:
+        self.network = self.add_network("network", {"q": (self.spaces.actions.sizes[0], 1.0)})
+
+    def build_learner(self) -> None:
+        self.optimizer = self.add_optimizer([self.network])
+
+    def q_values(self, step: Step) -> Tensor:
+        """[B, A], where a masked action's is far below all others."""
+        q = self.network(take(step, None), None)[0]["q"][0]
+        return masked(q, self.spaces.mask(step.observation))
+
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        q, mask = self.q_values(step), self.spaces.mask(step.observation)
+        action = tf.argmax(q, -1)
+        if key is not None:
+            action = epsilon_greedy(q, mask, step, key, self.config.epsilon_end)
+        return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
+
+    def epsilon(self) -> Tensor:
+        config = self.config
+        return falling(config, config.epsilon_start, config.epsilon_end, self.clock.progress())
+
+    def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
+        q, mask = self.q_values(step), self.spaces.mask(step.observation)
+        action = epsilon_greedy(q, mask, step, key, self.epsilon(), self.config.epsilon_repeat)
+        return Decision(action, {"value": tf.reduce_max(q, -1)}, state)
+
+    def targets(self, unroll: Unroll) -> Tensor:
+        """Peng's Q(lambda), from the values seen while acting. Override it for another target.
+
+        Args:
+            unroll: T transitions.
+
+        Returns:
+            [T, B]
+        """
+        final = tf.reduce_max(self.q_values(take(unroll.steps, -1)), -1)
+        values = tf.concat([unroll.outputs["value"], final[None]], 0)
+        transitions = self.rewards.transitions(unroll.steps)
+        return losses.lambda_returns(transitions, values, self.config.q_lambda)
+
+    def learn(self, unroll: Unroll, key: Key) -> None:
+        config, size = self.config, self.num_envs * self.config.unroll_length
+        data = {
+            "steps": unroll.before,
+            "action": unroll.after.action,
+            "target": jit(lambda: self.targets(unroll)),
+            "valid": unroll.valid,
+        }
+        data = tree_map(lambda x: tf.reshape(x, [1, size, *x.shape[2:]]), data)
+        count = math.ceil(size / config.batch_size)
+        width = math.ceil(size / count)  # Numbers past the last step are padding.
+        order = jit(lambda: keys.permutations(key, config.epochs, count * width))
+
+        def update(i: Tensor) -> None:
+            chosen = tf.gather(tf.reshape(order, [-1, width]), i)
+            batch = tree_map(lambda x: tf.gather(x, chosen % size, axis=1), data)
+            batch["weight"] = self.mean_weights(batch.pop("valid") & (chosen < size))
+            self.optimizer.minimize(self.loss, batch)
+
+        repeat(config.epochs * count, update)
+        self.metrics.add({"train/epsilon": self.epsilon()})
+
+    def loss(self, batch: dict[str, Any]) -> Loss:
+        """The squared error of one minibatch. Override it to change or add to it.
+
+        Args:
+            batch: `steps`, `action`, `target` and `weight`, each [1, B, ...].
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        outputs, _ = self.network(batch["steps"], None, training=True)
+        q = losses.select(outputs["q"], batch["action"])
+        rows = {
+            "loss/q": losses.squared_error(q, batch["target"]),
+            "train/q": q,
+            "train/td_error": tf.abs(batch["target"] - q),
+        }
+        terms = weighted_sums(rows, batch["weight"])
+        return Loss(terms["loss/q"], terms)

@@ -1,0 +1,33 @@
+"""Rainbow (Hessel et al. 2018): C51 with all its switches on."""
+
+from __future__ import annotations
+
+from tfagents_lite.agents import c51
+from tfagents_lite.core.options import options
+from tfagents_lite.core.types import Presets
+
+
+@options
+class RainbowConfig(c51.C51Config):
+    """Rainbow: C51 that is double, dueling, n-step, prioritized and noisy."""
+
+    double: bool = True
+    dueling: bool = True
+    n_step: int = 3
+    prioritized: bool = True
+    priority_alpha: float = 0.5
+    noisy: bool = True
+
+
+PRESETS: Presets = c51.PRESETS
+
+
+class Rainbow(c51.C51):
+    """C51 that is double, dueling, n-step, prioritized and noisy (Hessel et al. 2018).
+
+    Example:
+        >>> agent = tl.agents.Rainbow("CartPole-v1", noisy_sigma=0.1)
+    """
+
+    Config = RainbowConfig
+    presets = PRESETS

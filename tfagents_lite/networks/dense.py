@@ -1,0 +1,66 @@
+"""The dense layer of torsos and heads, with its optional normalization and noise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.types import Key, Tensor
+from tfagents_lite.ops import keys
+
+
+def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dict[str, Any]:
+    """Keyword arguments for a Keras layer. `fan_in` heeds only a gain that makes it smaller."""
+    if config.initializer == "orthogonal":
+        return {"kernel_initializer": keras.initializers.Orthogonal(gain)}
+    bound = (min(gain, 1.0) if config.revision > 1 else 1) / math.sqrt(fan_in)
+    names = ("kernel_initializer", "bias_initializer")
+    return {name: keras.initializers.RandomUniform(-bound, bound) for name in names}
+
+
+class Dense(keras.layers.Layer):
+    """A linear map, then layer normalization if it is hidden and that is on, then an activation.
+
+    If the options ask for noisy layers (Fortunato et al. 2018), a call with a `key` adds
+    factorized noise of a learned size to the weights.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        fan_in: int,
+        units: int,
+        gain: float = math.sqrt(2),
+        activation: str | None = None,
+        **keywords: Any,
+    ) -> None:
+        super().__init__(**keywords)
+        self.units, self._activation = units, keras.activations.get(activation)
+        start, dtype = initializers(config, fan_in, gain), self.dtype_policy
+        self.linear = keras.layers.Dense(units, dtype=dtype, **start)
+        self.linear.build((None, fan_in))
+        self.normalization = self.sigma = None
+        if activation and config.layer_norm:
+            self.normalization = keras.layers.LayerNormalization(epsilon=1e-5, dtype=dtype)
+            self.normalization.build((None, units))
+        if config.weight_noise:
+            size = keras.initializers.Constant(config.weight_noise / math.sqrt(fan_in))
+            self.sigma = keras.layers.Dense(
+                units, dtype=dtype, kernel_initializer=size, bias_initializer=size
+            )
+            self.sigma.build((None, fan_in))
+        self.built = True
+
+    def __call__(self, x: Tensor, key: Key | None = None) -> Tensor:
+        return self.call(x, key)  # The layers inside do Keras's casting and checking.
+
+    def call(self, x: Tensor, key: Key | None = None) -> Tensor:
+        y = self.linear(x)
+        if self.sigma and key is not None:
+            noise = keys.normal(key, [x.shape[-1] + self.units])
+            noise = tf.sign(noise) * tf.sqrt(tf.abs(noise))
+            into, out_of = tf.split(noise, [x.shape[-1], self.units])
+            y += self.sigma(x * tf.cast(into, x.dtype)) * tf.cast(out_of, y.dtype)
+        return self._activation(self.normalization(y) if self.normalization else y)

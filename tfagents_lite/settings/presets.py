@@ -1,0 +1,40 @@
+"""What `--preset` stands for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.types import Presets
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.envs.source import EnvSource
+
+# Beneath every agent's own, so that an env's units matter to none. Atari has its own convention.
+_ANY_UNITS = dict(normalize_observations=True, normalize_returns=True)
+_COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS)
+# Tasks that need no preset of their own. Commands that name one get `auto`.
+_SAME_AS_AUTO = (
+    *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
+    *("LunarLander-v3", "Pendulum-v1", "Recall-v0"),
+)
+
+
+def preset(agent: str, cls: type[Algorithm], name: str, source: EnvSource) -> dict[str, Any]:
+    """`auto` stacks the presets for the kind of observation, the kind of action, taking turns,
+    and the env."""
+    if name == "auto" or (name in _SAME_AS_AUTO and name not in cls.presets):
+        seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
+        actions = "continuous" if seen.actions.kind == "Box" else ""
+        kind, turns = "atari" if source.atari else source.spaces.kind, source.spaces.seats
+        layers = [kind, actions, "turns" * bool(turns), "board" * (turns > 0 and kind == "grid")]
+        layers.append(source.name)
+        own = {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
+        return _common(cls, kind) | own
+    if name != "none" and name not in cls.presets:
+        choices = ", ".join(["auto", "none", *cls.presets])
+        raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")
+    return _common(cls, name) | cls.presets.get(name, {})
+
+
+def _common(cls: type[Algorithm], kind: str) -> dict[str, Any]:
+    return _COMMON.get(kind, {}) if cls.general_purpose and cls.has_policy else {}

@@ -19,11 +19,7 @@ from tfagents_lite.core.lazy import keras, tf
 
 def test_keywords_are_flags_and_presets_apply():
     agent = tl.agents.PPO("CartPole-v1", clip="0.1")
-    assert (agent.config.clip, agent.config.gae_lambda, agent.config.unroll_length) == (
-        0.1,
-        0.9,
-        32,
-    )
+    assert (agent.config.clip, agent.config.epochs, agent.config.layer_norm) == (0.1, 8, True)
     assert inspect.signature(tl.agents.PPO).parameters["clip"].default == 0.2
     assert "clip: How far from 1" in pydoc.render_doc(tl.agents.PPO)
     assert all(

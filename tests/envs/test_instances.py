@@ -45,10 +45,10 @@ def test_an_instance_is_one_env_and_is_never_copied_closed_or_evaluated_on():
     assert not env.closed
 
 
-@pytest.mark.parametrize(("name", "batch"), [("PPO", 256), ("A2C", 128), ("DQN", 4), ("A3C", 80)])
+@pytest.mark.parametrize(("name", "batch"), [("PPO", 1024), ("A2C", 64), ("DQN", 4), ("A3C", 64)])
 def test_presets_keep_their_batch_size(name, batch):
     config = getattr(tl.agents, name)(gym.make("CartPole-v1")).config
-    assert (config.num_envs, config.unroll_length, config.eval_episodes) == (1, batch, 30)
+    assert (config.num_envs, config.unroll_length, config.normalize_returns) == (1, batch, True)
 
 
 def test_a_wide_vector_env_keeps_the_updates_for_each_step():

@@ -46,6 +46,20 @@ def test_an_old_sweep_and_old_episodes_open(unpacked):
         np.testing.assert_array_equal(steps.observation["observation"].ravel(), [0, 1, 2, 3])
 
 
+def test_new_seeds_of_an_old_sweep_take_the_settings_of_its_old_ones(unpacked):
+    tfagents_lite.sweep("a2c", COUNTER, seeds=[0, 1], **SWEEP)
+    old, new = (
+        resolve("a2c", logdir=run)[0].config for run in sorted(Path("sweep").glob("*/seed*"))
+    )
+    assert (new.seed, new.revision) == (1, 1)
+    assert {name for name, x in vars(old).items() if vars(new)[name] != x} <= {
+        "seed",
+        "config",
+        "logdir",
+        "threads",
+    }
+
+
 if __name__ == "__main__":
     assert not (HERE / f"tools-{FORMAT_VERSION}.zip").exists()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -123,9 +123,16 @@ def test_moments_stay_accurate_far_from_zero():
 
 
 def test_returns_are_normalized_by_their_spread_within_episodes():
-    parts = build("a2c", "tests.toys:Counter", gamma=0.5, num_envs=1, unroll_length=8)
+    parts = build(
+        "a2c",
+        "tests.toys:Counter",
+        env_kwargs={"terminates": True},
+        gamma=0.5,
+        num_envs=1,
+        unroll_length=8,
+    )
     unroll, rewards = parts.collect(), parts.agent.rewards
-    rewards.update(unroll, tf.Variable([0.0]), lambda x: x)
+    rewards.update(unroll, tf.Variable([0.0]), parts.agent.replicas)
     spread = np.std([1, 2.5, 4.25])
     assert_allclose(
         rewards.transitions(unroll.steps).reward[:3, 0], np.array([1, 2, 3]) / spread, rtol=1e-5
@@ -156,7 +163,7 @@ def test_distributions_by_hand(space, parameters, action, probability, entropy):
 def test_normalizing_steady_returns_does_not_clip_them():
     parts = build("a2c", "tests.toys:Toy", max_episode_steps=1, num_envs=1)
     unroll, rewards = parts.collect(), parts.agent.rewards
-    rewards.update(unroll, tf.Variable([0.0]), lambda x: x)
+    rewards.update(unroll, tf.Variable([0.0]), parts.agent.replicas)
     assert_allclose(rewards.to_env(rewards.transitions(unroll.steps).reward[0]), [1])
 
 

@@ -59,3 +59,13 @@ def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_pat
     actions = [loaded.predict(observation, reward=1.0) for _ in range(2)]
     expected = json.loads((run / "outputs.json").read_text())["action"]
     np.testing.assert_allclose(actions[-1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "c51", "sac"])
+def test_an_old_run_starts_a_new_one_whatever_the_presets_have_become(agent, tmp_path):
+    shutil.unpack_archive(HERE / "version-1.zip", tmp_path)
+    old = tfagents_lite.load(tmp_path / agent)
+    new = type(old)(old.config.env, env_kwargs=old.config.env_kwargs, init_from=tmp_path / agent)
+    seen = np.float32([[0], [1], [3]])
+    assert old.config.revision == new.config.revision == 1
+    assert_same(new.model(seen), old.model(seen))

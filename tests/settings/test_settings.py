@@ -40,10 +40,25 @@ def test_lists_and_scientific_notation():
 
 
 def test_flags_beat_presets_and_presets_beat_defaults():
-    assert resolve("ppo", "CartPole-v1", preset="none")[0].config.gae_lambda == 0.95
-    assert resolve("ppo", "CartPole-v1")[0].config.gae_lambda == 0.9
-    assert resolve("ppo", "lite/CartPole-v1")[0].config.gae_lambda == 0.9
-    assert resolve("ppo", "CartPole-v1", gae_lambda=0.5)[0].config.gae_lambda == 0.5
+    assert resolve("ppo", "CartPole-v1", preset="none")[0].config.epochs == 4
+    assert resolve("ppo", "CartPole-v1")[0].config.epochs == 8
+    assert resolve("ppo", "Pendulum-v1")[0].config.epochs == 5
+    assert resolve("ppo", "CartPole-v1", epochs=2)[0].config.epochs == 2
+
+
+@pytest.mark.parametrize(
+    ("agent", "options", "normalized"),
+    [
+        ("c51", {"min_return": 0, "max_return": 100}, False),
+        ("c51", {"max_return": 6, "normalize_returns": True}, True),
+        ("dqn", {"exploration": "boltzmann"}, True),
+        ("dqn", {"exploration": "boltzmann", "temperature_end": 0.5}, False),
+        ("sac", {"temperature": 0.2}, True),
+        ("sac", {"temperature": 0.2, "learn_temperature": False}, False),
+    ],
+)
+def test_a_number_in_units_of_reward_keeps_the_envs_units(agent, options, normalized):
+    assert resolve(agent, **options)[0].config.normalize_returns == normalized
 
 
 @pytest.mark.parametrize("name", registry.names())
@@ -59,7 +74,7 @@ def test_every_preset_is_a_valid_config(name):
     [
         ("ppo", "lite/Maze-v0", {"unroll_length": 10**8}, "Lower --num_envs or --unroll_length"),
         ("pixel_a3c", "CartPole-v1", {}, "no option --env"),
-        ("dqn", "Pendulum-v1", {}, "cannot take Box.*a2c, a3c, ddpg, ppo, sac, td3, unreal"),
+        ("dqn", "Pendulum-v1", {}, "cannot take Box.*a2c, a3c, ddpg, ppo, sac, td3, tqc, unreal"),
         ("sac", "CartPole-v1", {}, "cannot take Discrete.*dqn"),
         (
             "acer",
@@ -80,7 +95,7 @@ def test_every_preset_is_a_valid_config(name):
         ("ppo", "tests.toys.py:Toy", {}, "write tests.toys, without the .py"),
         ("ppo", "CartPole-v1", {"logdir": "run[1]"}, "square brackets"),
         ("a3c", "CartPole-v1", {"strategy": "mirrored"}, "--actors=1"),
-        ("c51", "CartPole-v1", {"min_return": 200}, "below --max_return"),
+        ("c51", "CartPole-v1", {"min_return": 200, "max_return": 100}, "below --max_return"),
         ("pop", "CartPole-v1", {}, "no agent 'pop'"),
     ],
 )

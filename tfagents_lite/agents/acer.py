@@ -57,7 +57,8 @@ class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig):
 
 
 PRESETS: Presets = {
-    "vector": dict(lstm_size=64, learning_rate=1e-3, anneal_learning_rate=True),
+    "vector": dict(lstm_size=64, learning_rate=1e-3, anneal_learning_rate=True, gamma=0.995,
+                   entropy_weight=0.001),
     "grid": dict(total_steps=500_000),
     "image": dict(learning_rate=2.5e-4, total_steps=2_000_000),
     "atari": dict(recurrent=False, optimizer="rmsprop", optimizer_epsilon=1e-5, value_weight=0.25,

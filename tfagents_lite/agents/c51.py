@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,11 @@ class C51Config(QConfig):
         None, "The lowest, after any scaling of rewards. auto follows the returns seen.",
         fixed=True)
     max_return: float | None = option(None, "The highest. auto does the same.", fixed=True)
+
+    @classmethod
+    def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
+        ends = given.get("min_return"), given.get("max_return")
+        return ends != (None, None) or super().in_reward_units(given)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,6 +5,7 @@ C51 and QR-DQN are this agent with another description of returns.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tfagents_lite import losses
@@ -38,6 +39,10 @@ class QConfig(OffPolicyConfig, EpsilonConfig):
     noisy_sigma: float = option(
         0.5, "Its first size, over the root of a layer's inputs.", above=0, fixed=True)
 
+    @classmethod
+    def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
+        return bool(given.keys() & {"temperature_start", "temperature_end"})
+
     @property
     def weight_noise(self) -> float:
         return self.noisy_sigma * self.noisy
@@ -51,18 +56,19 @@ class DQNConfig(QConfig):
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
+_NORMALIZED = dict(_SWITCHES, temperature_start=0.2, temperature_end=0.005)
 _PIXELS = dict(_SWITCHES, prioritized=True, num_envs=8, batch_size=64, learning_rate=2.5e-4,
                optimizer_epsilon=1.5e-4, target_period=500, warmup_steps=10_000, epsilon_end=0.01,
                total_steps=1_000_000)
 PRESETS: Presets = {
-    "vector": dict(_SWITCHES, hidden_sizes=(128, 128), layer_norm=True, num_envs=4,
+    "vector": dict(_NORMALIZED, hidden_sizes=(128, 128), layer_norm=True, num_envs=4,
                    updates_per_unroll=2, batch_size=128, learning_rate=1e-3,
                    anneal_learning_rate=True, target_period=100, exploration_fraction=0.2,
                    epsilon_end=0.02, epsilon_repeat=0.8),
-    "grid": dict(_SWITCHES, torso="small", layer_norm=True, num_envs=32, learning_rate=1e-3,
+    "grid": dict(_NORMALIZED, torso="small", layer_norm=True, num_envs=32, learning_rate=1e-3,
                  anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
                  total_steps=500_000),
-    "image": _PIXELS,
+    "image": _PIXELS | _NORMALIZED,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
                   replay_capacity=1_000_000, checkpoint_every=250_000),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,

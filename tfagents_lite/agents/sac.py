@@ -6,6 +6,7 @@ With `n_step` above 1, the entropy of the steps in between is left out of the ta
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tfagents_lite.agents import continuous
@@ -28,6 +29,10 @@ class SACConfig(ContinuousConfig):
     temperature: float = option(1.0, "Weight of entropy, at the start.", above=0, fixed=True)
     learn_temperature: bool = option(True, "Tune it to reach the target entropy.", fixed=True)
     target_entropy: float | None = option(None, "In nats. auto: minus the number of actions.")
+
+    @classmethod
+    def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
+        return "temperature" in given and not given.get("learn_temperature", True)
 
 
 # Normalized rewards are small, and so is the weight of entropy that suits them.

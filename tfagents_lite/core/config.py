@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Self
 
 from tfagents_lite.core.options import Options, option, options
@@ -148,6 +149,12 @@ class Config(RunConfig):
         """The changes that keep an unroll as large when the user's env fixes the number of envs."""
         times = max(round(self.num_envs / num_envs), 1)
         return {"num_envs": num_envs, "unroll_length": self.unroll_length * times}
+
+    @classmethod
+    def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
+        """Whether the user has given a number that is meant in the units of the env's rewards.
+        No preset then normalizes them."""
+        return False
 
     def with_periods(self) -> Self:
         """With the periods that were left at auto worked out for `total_steps`."""

@@ -53,6 +53,14 @@ class Dense(keras.layers.Layer):
             self.sigma.build((None, fan_in))
         self.built = True
 
+    @property
+    def kernel(self) -> Any:
+        return self.linear.kernel
+
+    @property
+    def bias(self) -> Any:
+        return self.linear.bias
+
     def __call__(self, x: Tensor, key: Key | None = None) -> Tensor:
         return self.call(x, key)  # The layers inside do Keras's casting and checking.
 

@@ -91,7 +91,10 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if given.get("init_from"):
             given = _inherited(name, cls, RunFolder(given["init_from"], "init_from")) | given
         source = probe(given)
-        values = preset(name, cls, given.get("preset", "auto"), source) | given
+        values = preset(name, cls, given.get("preset", "auto"), source)
+        if cls.Config.in_reward_units(given):
+            values.pop("normalize_returns", None)
+        values |= given
         if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
             source = probe(values)
         spaces = source.spaces

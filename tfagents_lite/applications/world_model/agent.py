@@ -179,7 +179,9 @@ class VAE(Agent):
 
     def targets(self, now: Observation, then: Observation, reward: Tensor) -> dict[str, Tensor]:
         changes = self.changes(now, then, reward)
-        return changes | {name: m.standardize(changes[name]) for name, m in self.moments.items()}
+        return changes | {
+            name: m.standardize_with_epsilon(changes[name]) for name, m in self.moments.items()
+        }
 
     def predict_next(self, observation: Observation, action: Tensor) -> dict[str, Tensor]:
         """The next observation and the `reward` in the env's units, from the latent's mean."""

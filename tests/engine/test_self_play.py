@@ -141,3 +141,8 @@ def test_self_play_finds_the_winning_strategy(name, steps):
     left = np.array([2, 4, 5, 7, 8])
     taken = agent.predict(left, info={"action_mask": np.ones((5, 2))})
     assert taken.tolist() == (left % 3).tolist(), "it leaves a multiple of three"
+
+
+def test_an_opponents_fraction_is_refused_and_not_rounded():
+    with pytest.raises(tl.UsageError, match=r"The opponent gave 0\.7"):
+        small("A2C", "tests.games:Nim").evaluate(episodes=2, opponent=lambda seen: 0.7)

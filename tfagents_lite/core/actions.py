@@ -233,7 +233,10 @@ class Actions:
     def flat(self, given: Any) -> Array:
         """The inverse of `for_env`, for one action."""
         if not self.parts:
-            return np.array(given, self.dtype).reshape(self.shape)
+            flat = np.array(given, self.dtype).reshape(self.shape)
+            if flat.dtype.kind != "f" and (flat.ravel() != np.ravel(given)).any():
+                raise ValueError(f"{given!r} is not whole")
+            return flat
         inner = zip(self.keys, self.parts, strict=True)
         return np.concatenate([part.flat(given[key]).ravel() for key, part in inner], dtype=float)
 

@@ -150,9 +150,7 @@ class FunctionPlayer:
     def _checked(self, given: Any) -> Any:
         space, actions = self.env.action_space, self._source.spaces.actions
         with contextlib.suppress(TypeError, ValueError, LookupError):
-            flat = actions.flat(given)
-            whole = flat.dtype.kind == "f" or (flat.ravel() == np.ravel(given)).all()
-            if whole and space.contains(action := actions.for_env(flat)):
+            if space.contains(action := actions.for_env(actions.flat(given))):
                 return action
         raise UsageError(f"The function gave {given!r:.80}, which is not in {space}.")
 

@@ -37,6 +37,7 @@ setup(
         "denoise": ["imagecodecs", "scikit-image>=0.26", "tifffile"],
         "docs": ["furo", "myst-parser", "sphinx"],
         "doom": ["vizdoom>=1.3.3"],
+        "minatar": ["minatar"],
         "minigrid": ["minigrid>=3.3"],
         "mujoco": ["gymnasium[mujoco]"],
         "pettingzoo": ["pettingzoo>=1.28", "pygame-ce"],
@@ -57,7 +58,8 @@ setup(
             "pytest-xdist",
             "ruff",
             "setuptools>=70.1",
-            "tfagents_lite[box2d,denoise,docs,doom,minigrid,mujoco,pettingzoo,render,report,search]",
+            "tfagents_lite[box2d,denoise,docs,doom,minatar,minigrid,mujoco]",
+            "tfagents_lite[pettingzoo,render,report,search]",
         ],
     },
 )

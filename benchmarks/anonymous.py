@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 import tfagents_lite as tl
+from tfagents_lite.envs import registry
 
 # Of each observation entry, under random play.
 SPREADS = {
@@ -33,11 +34,7 @@ def _shop(box: bool) -> gym.Env:
 def _made(name: str) -> gym.Env:
     if name.startswith("shop"):
         return _shop(name == "shop-box")
-    if name.startswith("MinAtar/") and name not in gym.registry:
-        import minatar.gym
-
-        minatar.gym.register_envs()
-    return gym.make(name, disable_env_checker=True)
+    return gym.make(registry.find(name), disable_env_checker=True)
 
 
 class _Converted(tl.CompiledEnv):
@@ -60,7 +57,8 @@ class _Converted(tl.CompiledEnv):
 
 
 def task(name: str, units: int | None = None, pay: float = 1.0, keep: int | None = None) -> gym.Env:
-    """
+    """Makes the task.
+
     Args:
         name: An id, or `shop` or `shop-box` for the inventory example.
         units: Seeds a factor from 1e-3 to 1e4 for each observation entry, and an offset of up to

@@ -45,7 +45,7 @@ class Sloppy(toys.Toy):
             Sloppy,
             ["its space says 0 to 1", "Every reward was 0", "terminated after 4", "np.random"],
         ),
-        (Sloppy, ["--normalize_observations", "Gymnasium's checker"]),
+        (Sloppy, ["Gymnasium's checker"]),
         (toys.Endless, ["No episode ended", "observation never changed"]),
         (toys.Unseedable, ["same seed and actions gave other steps"]),
     ],

@@ -209,3 +209,8 @@ def test_names_that_tensorflow_cannot_tell_apart_are_refused():
 def test_a_last_step_that_allows_no_action_is_valued_as_if_it_allowed_all():
     spaces = describe(gym.spaces.Discrete(2), gym.spaces.Discrete(2), {"action_mask": [1, 0]})
     assert spaces.mask({"action_mask": [[0, 1], [0, 0]]}).numpy().tolist() == [[0, 1], [1, 1]]
+
+
+def test_minatar_is_found_by_its_id_and_read_as_a_grid():
+    job, _ = resolve("pqn", "MinAtar/Breakout-v0")
+    assert (job.spaces.kind, job.spaces.fields[0].shape) == ("grid", (10, 10, 4))

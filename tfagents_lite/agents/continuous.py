@@ -45,6 +45,7 @@ PRESETS: Presets = {
     "grid": dict(replay_capacity=200_000),
     "image": dict(replay_capacity=100_000, batch_size=64, unroll_length=4, learning_rate=1e-4,
                   total_steps=500_000),
+    "recurrent": dict(batch_size=8),  # Sequences, of 16 steps each.
 }
 # fmt: on
 

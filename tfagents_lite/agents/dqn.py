@@ -68,6 +68,7 @@ PRESETS: Presets = {
     "grid": dict(_NORMALIZED, torso="small", layer_norm=True, num_envs=32, learning_rate=1e-3,
                  anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
                  total_steps=500_000),
+    "board": dict(torso="auto"),
     "image": _PIXELS | _NORMALIZED,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
                   replay_capacity=1_000_000, checkpoint_every=250_000),

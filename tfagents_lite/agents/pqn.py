@@ -45,6 +45,7 @@ PRESETS: Presets = {
                    exploration_fraction=0.2, epsilon_end=0.02, epsilon_repeat=0.8),
     "grid": dict(_ANY, torso="small", learning_rate=1e-3, q_lambda=0.8, epsilon_end=0.02,
                  total_steps=1_000_000),
+    "board": dict(torso="auto"),
     "image": dict(_ANY, learning_rate=2.5e-4, total_steps=2_000_000),
     "atari": dict(_ANY, learning_rate=2.5e-4, epsilon_end=0.001, clip_rewards=True,
                   terminal_on_life_loss=True, total_steps=10_000_000),

@@ -14,7 +14,7 @@ from tfagents_lite.agents.continuous import Window
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
-from tfagents_lite.core.types import Step, Tensor
+from tfagents_lite.core.types import Presets, Step, Tensor
 from tfagents_lite.losses import Loss
 from tfagents_lite.losses.distributional import lowest
 
@@ -32,6 +32,10 @@ class TQCConfig(sac.SACConfig):
         super().__post_init__()
         if self.dropped_quantiles >= self.quantiles:
             raise UsageError("--dropped_quantiles must be below --quantiles.")
+
+
+# Normalized errors are small, and a threshold above them all would give expectiles.
+PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in sac.PRESETS.items()}
 # fmt: on
 
 
@@ -44,6 +48,7 @@ class TQC(sac.SAC):
 
     Config = TQCConfig
     config: TQCConfig
+    presets = PRESETS
 
     @property
     def return_size(self) -> int:

@@ -221,7 +221,7 @@ class UNREAL(ActorCritic):
     def _pixel_change(self, steps: Step) -> Tensor:
         field = self.spaces.picture
         assert field is not None
-        frames = as_picture(field, steps.observation[field.name])
+        frames = self.inputs.picture(field, steps.observation[field.name])
         return auxiliary.pixel_change(tf.reshape(frames, [*steps.first.shape, *frames.shape[1:]]))
 
     def pixel_error(self, maps: Tensor, steps: Step) -> Tensor:

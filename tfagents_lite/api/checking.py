@@ -25,7 +25,6 @@ from tfagents_lite.envs.survey import Survey
 from tfagents_lite.settings import objects, sources
 from tfagents_lite.settings.checks import fitting_agents
 
-_LARGE = 100.0  # Past this, a network's first weights are far from the scale of a number.
 # Gymnasium's advice on what is handled here.
 _HANDLED = "infinity|symmetric and normalized|render|unconventional shape|unwrapped|upper and lower"
 
@@ -129,20 +128,11 @@ def _suspect(survey: Survey, source: EnvSource) -> Iterator[str]:
         )
     if steps and not any(survey.rewards) and not spaces.players:  # Theirs may cancel.
         yield "Every reward was 0. If rewards are that rare, an agent may never find one."
-    if steps and (largest := np.abs(survey.rewards).max()) > _LARGE:
-        yield f"Rewards reach {largest:.3g}. Use --normalize_returns or --reward_scale."
     for field in () if spaces.players or not steps else spaces.fields:
         low, high = (np.asarray(x, float) / field.scale for x in survey.ranges[field.name])
         if field.kind != "mask" and (low == high).all():
             yield f"{field.name} never changed."
-        if field.kind != "category" and (largest := np.abs([low, high]).max()) > _LARGE:
-            fix = (
-                "Give its Box an upper bound"
-                if field.kind == "image"
-                else "Use --normalize_observations"
-            )
-            yield f"{field.name} reaches {largest:.3g}. {fix}."
-        elif field.kind == "image" and 0 < high.max() < 0.02:
+        if field.kind == "image" and field.dtype == "uint8" and 0 < high.max() < 0.02:
             yield f"{field.name} stays under 2% of its Box's upper bound. Lower that bound."
     if not all(entry.bounded for entry in spaces.actions.entries.values()) and not spaces.players:
         yield "The actions are unbounded, so agents start by trying values near 0."

@@ -44,6 +44,11 @@ class Field:
     def in_info(self) -> bool:
         return self.name in (MASK, TURN)
 
+    @property
+    def has_units(self) -> bool:
+        """Whether its numbers may be of any size. An image of bytes has a known range."""
+        return self.kind in ("vector", "grid") or (self.kind == "image" and self.dtype != "uint8")
+
     def read(self, observation: Any, info: Mapping[str, Any]) -> Any:
         """`info` is as `Spaces.standard_info` gives it."""
         try:

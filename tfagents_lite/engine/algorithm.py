@@ -24,7 +24,7 @@ class Algorithm(abc.ABC):
     """The class of its options, which are its keywords and its flags."""
     presets: ClassVar[Presets] = {}
     """Option values by kind of observation ("vector", "grid", "image", "atari"), for "continuous"
-    actions, by env id, or by a name for `preset=`."""
+    actions, for "recurrent" runs, by env id, or by a name for `preset=`."""
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
     """The action spaces that it takes. It may also have "Tuple" and "Dict"."""
     needs_bounds: ClassVar[bool] = False

@@ -15,7 +15,7 @@ def _treatment(field: Field, standardized: bool) -> str:
     if field.kind in ("image", "grid"):
         words += ["channels first"] * field.channels_first + ["convolved"]
     words += [f"divided by {field.scale:g}"] * (field.scale != 1)
-    if standardized and field.kind in ("vector", "grid"):
+    if standardized and field.has_units:
         words.append("standardized")
     elif field.scale == 1 and field.kind != "mask":
         words.append("unscaled")

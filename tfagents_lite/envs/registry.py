@@ -29,6 +29,7 @@ _OURS = {
 _FAMILIES = {
     "Vizdoom": ("vizdoom.gymnasium_wrapper", "doom"),
     "MiniGrid": ("minigrid", "minigrid"),
+    "MinAtar/": ("minatar.gym", "minatar"),
     "BabyAI": ("minigrid", "minigrid"),
 }
 
@@ -82,7 +83,9 @@ def _registered_game(name: str) -> Any:
 def _import_family(env_id: str) -> None:
     for start, (module, extra) in _FAMILIES.items():
         if env_id.lower().startswith(start.lower()):
-            import_extra(module, extra, f"--env={env_id}")
+            family = import_extra(module, extra, f"--env={env_id}")
+            if not any(known.startswith(start) for known in gym.registry):
+                family.register_envs()  # MinAtar leaves that to its caller.
             return
     importlib.import_module("ale_py")
 

@@ -64,12 +64,6 @@ def decode(field: Field, x: Tensor) -> Tensor:
     return x > 0.5 if dtype.is_bool else tf.cast(x, dtype)
 
 
-def _standardized(field: Field, config: Config) -> bool:
-    """An image of bytes has no units of its own, and any other may have."""
-    measured = field.kind == "image" and field.dtype != "uint8" and config.revision > 1
-    return config.normalize_observations and (measured or field.kind in ("vector", "grid"))
-
-
 class ObservationEncoder:
     """Scales pictures and one-hot codes categories. If asked, it standardizes vectors by entry and
     pictures by channel, and centres images of bytes."""
@@ -80,7 +74,8 @@ class ObservationEncoder:
         self._centred: set[str] = set()
         self._with_epsilon = config.revision == 1
         for field in self.fields:
-            standardized = _standardized(field, config)
+            standardized = config.normalize_observations and field.has_units
+            standardized &= config.revision > 1 or field.kind != "image"
             if not standardized and field.kind == "image" and config.center_images:
                 self._centred.add(field.name)
             elif not standardized:
@@ -97,6 +92,13 @@ class ObservationEncoder:
     def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """float32 tensors, with all leading axes merged into one."""
         return {field.name: self._code(field, observation[field.name]) for field in self.fields}
+
+    def picture(self, field: Field, x: Tensor) -> Tensor:
+        """[N, H, W, C] within a span of about 1, whatever the units."""
+        standardized = field.name in self._moments.keys() - self._centred
+        if standardized and not self._with_epsilon and field.dtype not in ("uint8", "int8", "bool"):
+            return self._code(field, x) / _CENTERED_GAIN
+        return as_picture(field, x)
 
     def background(self, field: Field) -> Tensor:
         """A centred image's running mean, and otherwise 0."""

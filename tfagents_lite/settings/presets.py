@@ -19,15 +19,17 @@ _SAME_AS_AUTO = (
 )
 
 
-def preset(agent: str, cls: type[Algorithm], name: str, source: EnvSource) -> dict[str, Any]:
+def preset(
+    agent: str, cls: type[Algorithm], name: str, source: EnvSource, recurrent: bool
+) -> dict[str, Any]:
     """`auto` stacks the presets for the kind of observation, the kind of action, taking turns,
-    and the env."""
+    memory that the user asks for, and the env."""
     if name == "auto" or (name in _SAME_AS_AUTO and name not in cls.presets):
         seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
         actions = "continuous" if seen.actions.kind == "Box" else ""
         kind, turns = "atari" if source.atari else source.spaces.kind, source.spaces.seats
         layers = [kind, actions, "turns" * bool(turns), "board" * (turns > 0 and kind == "grid")]
-        layers.append(source.name)
+        layers += ["recurrent" * recurrent, source.name]
         own = {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
         return _common(cls, kind) | own
     if name != "none" and name not in cls.presets:

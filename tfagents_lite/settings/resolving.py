@@ -35,7 +35,15 @@ _PER_LAUNCH = ("logdir", "eager", "profile", "stop_at_return", "strategy", "num_
 _KERAS = ("network", "optimizer", "learning_rate")
 _READING = ("recognize", "revision", "normalize_observations", "normalize_returns", "center_images")
 _SHAPING = (
-    *("hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso"),
+    *(
+        "torso",
+        "hidden_sizes",
+        "activation",
+        "layer_norm",
+        "recurrent",
+        "lstm_size",
+        "shared_torso",
+    ),
     *("dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale"),
 )
 _WAY_OUT = "Use another --logdir; --init_from starts it from this run's weights."
@@ -91,7 +99,9 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if given.get("init_from"):
             given = _inherited(name, cls, RunFolder(given["init_from"], "init_from")) | given
         source = probe(given)
-        values = preset(name, cls, given.get("preset", "auto"), source)
+        values = preset(
+            name, cls, given.get("preset", "auto"), source, given.get("recurrent", False)
+        )
         if cls.Config.in_reward_units(given):
             values.pop("normalize_returns", None)
         values |= given

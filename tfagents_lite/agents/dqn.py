@@ -64,7 +64,7 @@ PRESETS: Presets = {
     "vector": dict(_NORMALIZED, hidden_sizes=(128, 128), layer_norm=True, num_envs=4,
                    updates_per_unroll=2, batch_size=128, learning_rate=1e-3,
                    anneal_learning_rate=True, target_period=100, exploration_fraction=0.2,
-                   epsilon_end=0.02, epsilon_repeat=0.8),
+                   epsilon_repeat=0.93),
     "grid": dict(_NORMALIZED, torso="small", layer_norm=True, num_envs=32, learning_rate=1e-3,
                  anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
                  total_steps=500_000),

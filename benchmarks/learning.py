@@ -1,6 +1,6 @@
-"""Runs the learning tables: each row on 3 seeds, judged by its export over 100 fresh episodes.
+"""Runs the goals that `defaults` does not cover: each row on 3 seeds, judged by its export.
 
-    python -m benchmarks.learning [--only=ppo,CartPole] [--seeds=0,1,2] [--jobs=2]
+    python -m benchmarks.learning [--only=ppo,Recall] [--seeds=0,1,2] [--jobs=2]
 
 Every run uses its automatic preset. Finished runs are kept in --logdir and not repeated.
 """
@@ -35,26 +35,19 @@ class Row(NamedTuple):
 DOOR_KEY, RECALL = "MiniGrid-DoorKey-5x5-v0", "lite/Recall-v0"
 BLIND = (("wrappers", "Keep(0,2)"),)
 ROWS = [
-    Row("ppo", "CartPole-v1", 475, 100_000, 500),
-    Row("ppo", "Acrobot-v1", -100, 200_000, -85),
-    Row("ppo", "Pendulum-v1", -200, 200_000, -150),
-    Row("ppo", "LunarLander-v3", 200, 1_000_000, 245),
     Row("ppo", DOOR_KEY, 0.9, 500_000, 0.95),
     Row("a2c", DOOR_KEY, 0.9, 500_000, 0.95),
-    Row("a2c", "CartPole-v1", 475, 300_000, 500),
     Row("a3c", "CartPole-v1", 475, 300_000, 500),
-    Row("acer", "CartPole-v1", 475, 200_000, 500),
     Row("acer", "CartPole-v1", 475, 200_000, 500, (("on_policy_only", True),)),
     Row("ppo", RECALL, 0.95, 200_000, 1, (("recurrent", True),)),
     Row("ppo", RECALL, 0.65, 200_000, ceiling=True),
     Row("acer", RECALL, 0.95, 200_000, 1),
     Row("acer", RECALL, 0.65, 200_000, None, (("recurrent", False),), ceiling=True),
-    *(Row(q, "CartPole-v1", 475, 100_000, 500) for q in ("dqn", "c51", "qrdqn")),
-    *(Row(q, "Acrobot-v1", -100, 100_000, -85) for q in ("dqn", "c51", "qrdqn")),
-    Row("dqn", "MountainCar-v0", -120, 150_000, -107),
+    *(Row(q, "CartPole-v1", 475, 100_000, 500) for q in ("c51", "rainbow")),
+    *(Row(q, "Acrobot-v1", -100, 100_000, -85) for q in ("c51", "rainbow")),
     Row("drqn", "CartPole-v1", 400, 300_000, 470, BLIND),
     Row("dqn", "CartPole-v1", 100, 300_000, None, BLIND, ceiling=True),
-    *(Row(a, "Pendulum-v1", -180, 20_000, -150) for a in ("ddpg", "td3", "sac")),
+    Row("tqc", "Pendulum-v1", -180, 20_000, -150),
     Row("ddpg", "MountainCarContinuous-v0", 90, 100_000, 93),
     Row("unreal", "lite/Maze-v0", 1, 150_000),
 ]

@@ -56,7 +56,8 @@ class DQNConfig(QConfig):
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
-_NORMALIZED = dict(_SWITCHES, temperature_start=0.2, temperature_end=0.005)
+COOL = dict(temperature_start=0.2, temperature_end=0.005)  # As normalized Q values are small.
+_NORMALIZED = _SWITCHES | COOL
 _PIXELS = dict(_SWITCHES, prioritized=True, num_envs=8, batch_size=64, learning_rate=2.5e-4,
                optimizer_epsilon=1.5e-4, target_period=500, warmup_steps=10_000, epsilon_end=0.01,
                total_steps=1_000_000)
@@ -69,7 +70,7 @@ PRESETS: Presets = {
                  anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
                  total_steps=500_000),
     "board": dict(torso="auto"),
-    "image": _PIXELS | _NORMALIZED,
+    "image": _PIXELS | COOL,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
                   replay_capacity=1_000_000, checkpoint_every=250_000),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,

@@ -39,8 +39,8 @@ class Health:
         self.state: dict[str, Any] = {
             "since": learner.steps,
             "checked": learner.steps,
-            "first_return": None,
-            "returns_vary": False,
+            "first_episodes": None,  # Their mean return and length.
+            "rewards_vary": False,
             "suspected": [],
             "said": [],
         } | dict(state or {})
@@ -51,10 +51,11 @@ class Health:
             return
         state, steps = self.state, self._learner.steps
         if "episode/return" in row:
-            if state["first_return"] is None:
-                state["first_return"] = row["episode/return"]
-            same = np.isclose(row["episode/return"], state["first_return"], rtol=1e-5, atol=0)
-            state["returns_vary"] |= not same
+            now = [row["episode/return"], row["episode/length"]]
+            first = state["first_episodes"] = state["first_episodes"] or now
+            same = np.isclose(now, first, rtol=1e-5, atol=0)
+            # With discounting, the same reward sooner is a better one.
+            state["rewards_vary"] |= not (same[0] and (same[1] or not now[0]))
         if not self._parts.replay:
             self._learner.actors[0].unroller.settle()
             now = take(self._learner.loops[0].current[0], slice(PROBES // 8))
@@ -75,7 +76,7 @@ class Health:
 
     def note_final(self, final: Evaluation, best: float, best_step: int, kept: bool) -> None:
         """Takes the last evaluation. `kept` says whether the best weights were saved."""
-        start = self.state["first_return"]
+        start = self._first_return
         if not self._watching or start is None or self._parts.spaces.seats:
             return
         if best > start and final.interval[1] < (start + best) / 2:
@@ -86,6 +87,10 @@ class Health:
                 f"{best_step:,} scored {best:.4g}. {where} For a steadier end, lower "
                 "--learning_rate or use --anneal_learning_rate.",
             )
+
+    @property
+    def _first_return(self) -> float | None:
+        return self.state["first_episodes"] and self.state["first_episodes"][0]
 
     def _say(self, name: str, message: str | None) -> None:
         if message and name not in self.state["said"]:
@@ -107,17 +112,18 @@ class Health:
     def _no_reward(self, config: Config) -> str | None:
         state, loops = self.state, self._learner.loops
         watched = self._learner.steps - state["since"]
-        if state["returns_vary"] or watched < config.total_steps * 0.4 or self._parts.spaces.seats:
+        if state["rewards_vary"] or watched < config.total_steps * 0.4 or self._parts.spaces.seats:
             return None
         fix = (
             "Check the env's rewards, pay for progress towards the goal, or start some episodes "
             "near it."
         )
-        if not state["first_return"] and not any(loop.largest_return for loop in loops):
+        if not self._first_return and not any(loop.largest_return for loop in loops):
             return f"No reward has been seen, so there is nothing to learn from. {fix}"
-        if state["first_return"] and not config.init_from and not state["since"]:
+        # A goal that ends a run of penalties is often found late, and then learned quickly.
+        if self._first_return and not config.init_from and watched >= config.total_steps * 0.75:
             return (
-                f"Every episode has returned {state['first_return']:.4g}, so no reward has told "
+                f"Every episode has returned {self._first_return:.4g}, so no reward has told "
                 f"one action from another. {fix}"
             )
         return None

@@ -12,7 +12,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Tensor
-from tfagents_lite.networks.moments import RunningMeanStd
+from tfagents_lite.networks.moments import RunningMeanStd, moments_for
 from tfagents_lite.ops.control import jit
 
 _CENTERED_GAIN = 4.0
@@ -72,7 +72,7 @@ class ObservationEncoder:
         self.fields = [field for field in spaces.fields if not field.in_info]
         self._moments: dict[str, RunningMeanStd] = {}
         self._centred: set[str] = set()
-        self._with_epsilon = config.revision == 1
+        self._revision = config.revision
         for field in self.fields:
             standardized = config.normalize_observations and field.has_units
             standardized &= config.revision > 1 or field.kind != "image"
@@ -82,7 +82,7 @@ class ObservationEncoder:
                 continue
             shape = tuple(code(field, np.zeros(field.shape, field.dtype)).shape[1:])
             by_channel = standardized and field.kind != "vector"
-            self._moments[field.name] = RunningMeanStd(shape[-1:] if by_channel else shape)
+            self._moments[field.name] = moments_for(config, shape[-1:] if by_channel else shape)
         self.variables = {
             f"{name}/{key}": variable
             for name, moments in self._moments.items()
@@ -96,7 +96,7 @@ class ObservationEncoder:
     def picture(self, field: Field, x: Tensor) -> Tensor:
         """[N, H, W, C] within a span of about 1, whatever the units."""
         standardized = field.name in self._moments.keys() - self._centred
-        if standardized and not self._with_epsilon and field.dtype not in ("uint8", "int8", "bool"):
+        if standardized and self._revision > 1 and field.dtype not in ("uint8", "int8", "bool"):
             return self._code(field, x) / _CENTERED_GAIN
         return as_picture(field, x)
 
@@ -111,8 +111,6 @@ class ObservationEncoder:
         if field.name in self._centred:  # Most pixels never change, so their spread is no divisor.
             mean = self.background(field)
             return jit(lambda: _CENTERED_GAIN * (code(field, x) - mean))
-        if self._with_epsilon:
-            return moments.standardize_with_epsilon(code(field, x))
         return moments.standardize(code(field, x))
 
     def update(self, observation: Mapping[str, Tensor], total: Callable[[Tensor], Tensor]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
 
@@ -25,23 +26,19 @@ class RunningMeanStd:
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape = shape
         self.mean = tf.Variable(tf.zeros(shape), trainable=False)
-        self.variance = tf.Variable(tf.ones(shape), trainable=False)
+        self.variance = tf.Variable(tf.zeros(shape), trainable=False)
         self.count = tf.Variable(0.0, dtype=tf.float64, trainable=False)
         self.variables = {"mean": self.mean, "variance": self.variance, "count": self.count}
 
     @property
     def spread(self) -> Tensor:
-        """Never 0, at the price of an epsilon, which is a unit."""
-        return tf.sqrt(self.variance + 1e-8)
+        return tf.sqrt(self.variance)
 
     def standardize(self, x: Tensor) -> Tensor:
         """The same in any units. An entry that has never varied gives 0."""
-        varied = (self.variance > 0) & (tf.cast(self.count, tf.float32) > 1)
+        varied = self.variance > 0
         factor = tf.where(varied, tf.math.rsqrt(tf.where(varied, self.variance, 1.0)), 0.0)
         return tf.clip_by_value((x - self.mean) * factor, -CLIP, CLIP)
-
-    def standardize_with_epsilon(self, x: Tensor) -> Tensor:
-        return tf.clip_by_value((x - self.mean) / self.spread, -CLIP, CLIP)
 
     def update(self, x: Tensor, weight: Tensor, total: Callable[[Tensor], Tensor]) -> None:
         """Adds the values in `x` [..., *shape] whose `weight` is 1. `total` sums over workers."""
@@ -54,7 +51,26 @@ class RunningMeanStd:
         shift = tf.math.divide_no_nan(sums[1], count)
         squares = tf.where(self.count > 1, variance * self.count, 0) + sums[2]
         merged = tf.math.divide_no_nan(squares, count) - shift**2
-        # One value has no spread, so until the second the variance stays at 1.
+        # One value has no spread, so until the second the variance stays as it began.
         self.variance.assign(tf.cast(tf.where(count > 1, tf.nn.relu(merged), variance), tf.float32))
         self.mean.assign(tf.cast(mean + shift, tf.float32))
         self.count.assign(count)
+
+
+class PaddedMeanStd(RunningMeanStd):
+    """Its spread starts at 1 and is never 0, at the price of an epsilon, which is a unit."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self.variance.assign(tf.ones(shape))
+
+    @property
+    def spread(self) -> Tensor:
+        return tf.sqrt(self.variance + 1e-8)
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return tf.clip_by_value((x - self.mean) / self.spread, -CLIP, CLIP)
+
+
+def moments_for(config: Config, shape: tuple[int, ...]) -> RunningMeanStd:
+    return RunningMeanStd(shape) if config.revision > 1 else PaddedMeanStd(shape)

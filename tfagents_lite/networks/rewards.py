@@ -6,7 +6,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
 from tfagents_lite.losses.returns import Transitions
-from tfagents_lite.networks.moments import CLIP, RunningMeanStd, Workers
+from tfagents_lite.networks.moments import CLIP, Workers, moments_for
 from tfagents_lite.ops.control import scan
 
 LARGEST_RETURN = 5.0  # Once normalized (Lee et al. 2025). So no reward exceeds twice this.
@@ -21,7 +21,7 @@ class RewardNormalizer:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._moments = RunningMeanStd(()) if config.normalize_returns else None
+        self._moments = moments_for(config, ()) if config.normalize_returns else None
         # The largest return, negated return, reward and negated reward.
         self._extremes = tf.Variable(tf.zeros([4]), trainable=False)
         self.variables = dict(self._moments.variables) if self._moments else {}
@@ -39,8 +39,7 @@ class RewardNormalizer:
         if not self._moments:
             return 1.0
         largest = tf.reduce_max(self._extremes[:2]) / LARGEST_RETURN
-        spread = tf.where(self._moments.count > 1, tf.sqrt(self._moments.variance), 0.0)
-        return tf.where(largest > 0, tf.maximum(spread, largest), 1.0)
+        return tf.where(largest > 0, tf.maximum(self._moments.spread, largest), 1.0)
 
     def _normalized(self, reward: Tensor) -> Tensor:
         return reward / self._divisor()

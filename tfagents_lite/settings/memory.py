@@ -25,7 +25,7 @@ def check_memory(config: Config, spaces: Spaces) -> None:
     unroll = config.num_envs * (config.unroll_length + 1)
     own = vars(config)
     batch = config.usual_batch_size if isinstance(config, ReplayConfig) else 1
-    length = own.get("sequence_length") or 1
+    length = (units and own.get("sequence_length")) or 1
     atoms = own.get("atoms", 0) + own.get("quantiles", 0)
     floats = {
         ("An unroll", "--num_envs or --unroll_length"): unroll * numbers,

@@ -46,7 +46,8 @@ UNITS = {
     **dict.fromkeys(("a2c", "a3c", "unreal", "pqn"), (200, 100)),
     **dict.fromkeys(("ppo", "acer"), (50, 50)),
     **dict.fromkeys(("dqn", "c51", "qrdqn", "rainbow", "drqn"), (30, 20)),
-    **dict.fromkeys(("ddpg", "td3", "sac", "tqc"), (12, 15)),
+    **dict.fromkeys(("ddpg", "td3", "tqc"), (12, 15)),
+    "sac": (12, 30),
 }
 CONTINUOUS = ("ddpg", "td3", "sac", "tqc")
 PAYS = (1, 1e-4, 1e5)

@@ -58,8 +58,8 @@ class Health:
             state["rewards_vary"] |= not (same[0] and (same[1] or not now[0]))
         if not self._parts.replay:
             self._learner.actors[0].unroller.settle()
-            now = take(self._learner.loops[0].current[0], slice(PROBES // 8))
-            self._recent = [*self._recent, now][-PROBES // now.first.shape[0] :]
+            step = take(self._learner.loops[0].current[0], slice(PROBES // 8))
+            self._recent = [*self._recent, step][-PROBES // step.first.shape[0] :]
         due = state["checked"] + max(config.total_steps // CHECKS, FEWEST_STEPS)
         if steps < due or not self._learner.updates:
             return

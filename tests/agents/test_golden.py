@@ -52,7 +52,8 @@ def test_the_first_updates_are_the_recorded_ones(name):
 
 @pytest.mark.parametrize("name", FIRST)
 def test_revision_1_still_computes_what_it_did(name):
-    assert first_updates(name, revision=1) == pytest.approx(FIRST[name], rel=1e-3, abs=2e-5)
+    found = first_updates(name, revision=1)
+    assert {k: found[k] for k in FIRST[name]} == pytest.approx(FIRST[name], rel=1e-3, abs=2e-5)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from tests.helpers import build, key, resolve
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.envs.atari import Atari
 from tfagents_lite.envs.making import make_single
+from tfagents_lite.settings import registry
 
 
 def game(name, size=1, **options):
@@ -44,6 +45,46 @@ def test_a_lost_life_is_terminal_and_the_game_goes_on():
     assert lives == [4, 3, 2, 1, 0]
     assert breakout.step(np.array([1])).first[0]
     assert breakout.lives[0] == 5
+
+
+@pytest.mark.parametrize("kwargs", [{}, {"full_action_space": True}, {"mode": 0}])
+def test_a_policy_that_never_fires_finishes_breakout_only_if_the_ball_is_served(kwargs):
+    def lives_left(**options):
+        breakout = game("ALE/Breakout-v5", env_kwargs=kwargs, max_episode_steps=400, **options)
+        step = breakout.reset(0)
+        while not step.last[0]:
+            step = breakout.step(np.array([0]))
+        return breakout.lives[0]
+
+    assert lives_left(fire_to_serve=True) == 0 and lives_left() >= 4
+
+
+def test_a_game_without_fire_is_left_alone():
+    def frames(**options):
+        freeway = game("FreewayNoFrameskip-v4", **options)
+        freeway.reset(0)
+        return [freeway.step(np.array([0])).observation["observation"] for _ in range(20)]
+
+    np.testing.assert_array_equal(frames(fire_to_serve=True), frames())
+
+
+def test_the_presets_serve_except_the_tf1_originals():
+    for preset, serves in {"auto": True, "paper": True, "tf1": False}.items():
+        assert resolve("unreal", "ALE/Pong-v5", preset=preset)[1].config.fire_to_serve == serves
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent",
+    ["unreal", "a2c", "a3c", "ppo", "acer", "dqn", "c51", "qrdqn", "rainbow", "drqn", "pqn"],
+)
+def test_each_papers_settings_make_an_agent_that_acts(agent):
+    small = {"num_envs": 2, "unroll_length": 2, "actors": 1, "replay_capacity": 100}
+    known = registry.find(agent).Config.__dataclass_fields__
+    small = {name: value for name, value in small.items() if name in known}
+    parts = build(agent, "ALE/Pong-v5", preset="paper", **small)
+    assert parts.agent.config.clip_rewards and not parts.agent.config.normalize_returns
+    assert parts.collect().steps.action.shape == (3, 2)
 
 
 def test_scores_are_not_clipped():

@@ -90,9 +90,9 @@ def test_zero_and_paid_rewards_are_drawn_equally_and_within_episodes():
     replay = make_replay(30)
     for t in range(45):
         add(replay, [t, t], reward=-1.0 if t in (5, 31, 39) else 0.0, first=t % 10 == 0)
-    position, found = samplers.reward_skewed(replay, key(), 2000, 4)
+    position, found, base_rate = samplers.reward_skewed(replay, key(), 2000, 4)
     ends = position.row.numpy() + 3
-    assert found.numpy().all()
+    assert found.numpy().all() and base_rate == 0.5
     assert np.mean(ends == 39) == pytest.approx(0.5, abs=0.04)
     assert set(ends) == {t for t in range(18, 45) if t % 10 >= 3}
 
@@ -104,9 +104,17 @@ def test_reward_skew_copes_with_one_kind_or_none(reward, first, any_found):
     replay = make_replay(30)
     for t in range(6):
         add(replay, [t, t], reward, first)
-    position, found = samplers.reward_skewed(replay, key(), 50, 4)
+    position, found, base_rate = samplers.reward_skewed(replay, key(), 50, 4)
     assert found.numpy().all() == any_found
     assert not any_found or set(position.row.numpy()) == {0, 1, 2}
+    assert not any_found or base_rate == 1
+
+
+def test_without_zeros_the_base_rate_is_the_commoner_signs_share():
+    replay = make_replay(30)
+    for t, reward in enumerate([9, 9, 9, -1, -2, 5, -1]):
+        add(replay, [t, t], reward, False)
+    assert samplers.reward_skewed(replay, key(), 1, 4)[2] == 0.75
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**31))

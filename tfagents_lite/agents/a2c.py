@@ -35,6 +35,8 @@ PRESETS: Presets = {
     "image": dict(total_steps=2_000_000),
     "atari": dict(clip_rewards=True, terminal_on_life_loss=True, value_weight=0.25,
                   total_steps=10_000_000),
+    "paper": dict(total_steps=10_000_000, torso="nature", value_weight=0.25,
+                  anneal_learning_rate=True),
     "continuous": dict(gamma=0.985, entropy_weight=0.0003),
 }
 # fmt: on

@@ -26,6 +26,7 @@ PRESETS: Presets = a2c.PRESETS | {
     "vector": a2c.PRESETS["vector"] | dict(num_envs=16),
     "grid": a2c.PRESETS["grid"] | dict(unroll_length=20, learning_rate=5e-4),
     "atari": a2c.PRESETS["atari"] | dict(unroll_length=20),
+    "paper": a2c.PRESETS["paper"] | dict(total_steps=80_000_000, torso="unreal", actors=16),
 }
 
 

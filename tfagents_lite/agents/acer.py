@@ -64,6 +64,9 @@ PRESETS: Presets = {
     "atari": dict(recurrent=False, optimizer="rmsprop", optimizer_epsilon=1e-5, value_weight=0.25,
                   clip_rewards=True, terminal_on_life_loss=True, replay_capacity=200_000,
                   warmup_steps=20_000, total_steps=10_000_000),
+    "paper": dict(total_steps=50_000_000, torso="nature", recurrent=False, optimizer="rmsprop",
+                  optimizer_epsilon=1e-5, anneal_learning_rate=True, value_weight=0.25,
+                  entropy_weight=0.001, replay_capacity=16 * 50_000),
 }
 # fmt: on
 

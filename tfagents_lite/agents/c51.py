@@ -39,7 +39,10 @@ class C51Config(QConfig):
             raise UsageError("--min_return must be below --max_return.")
 
 
-PRESETS: Presets = dqn.TUNED
+PRESETS: Presets = dqn.TUNED | {
+    "paper": dict(dqn.PAPER, learning_rate=2.5e-4, optimizer_epsilon=0.01 / 32, epsilon_end=0.01,
+                  min_return=-10.0, max_return=10.0),
+}
 # fmt: on
 
 

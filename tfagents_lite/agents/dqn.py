@@ -61,6 +61,10 @@ _NORMALIZED = _SWITCHES | COOL
 _PIXELS = dict(_SWITCHES, prioritized=True, num_envs=8, batch_size=64, learning_rate=2.5e-4,
                optimizer_epsilon=1.5e-4, target_period=500, warmup_steps=10_000, epsilon_end=0.01,
                total_steps=1_000_000)
+# What the papers of DQN and its relatives share: 200M frames, with an update every fourth step.
+PAPER = dict(total_steps=50_000_000, torso="nature", unroll_length=4, batch_size=32,
+             replay_capacity=1_000_000, warmup_steps=50_000, target_period=2_500, max_grad_norm=0.0,
+             exploration_fraction=0.02)
 PRESETS: Presets = {
     "vector": dict(_NORMALIZED, hidden_sizes=(128, 128), layer_norm=True, num_envs=4,
                    updates_per_unroll=2, batch_size=128, learning_rate=1e-3,
@@ -73,6 +77,8 @@ PRESETS: Presets = {
     "image": _PIXELS | COOL,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
                   replay_capacity=1_000_000, checkpoint_every=250_000),
+    "paper": dict(PAPER, optimizer="rmsprop", rmsprop_decay=0.95, optimizer_epsilon=1e-5,
+                  learning_rate=2.5e-4, epsilon_end=0.1),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,
                 optimizer_epsilon=1e-10, learning_rate=2.5e-4, max_grad_norm=0.0, batch_size=64,
                 replay_capacity=3_000, warmup_steps=64, target_period=100, revision=1),
@@ -81,7 +87,7 @@ PRESETS: Presets = {
 
 
 # What the distributional agents start from.
-TUNED = {name: preset for name, preset in PRESETS.items() if name != "tf1"}
+TUNED = {name: preset for name, preset in PRESETS.items() if name not in ("paper", "tf1")}
 
 
 class DQN(OffPolicyAgent):

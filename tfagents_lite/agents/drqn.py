@@ -40,6 +40,10 @@ PRESETS: Presets = {
     "grid": dict(_SWITCHES | dqn.COOL, num_envs=8, learning_rate=5e-4, exploration_fraction=0.3),
     "image": _PIXELS | dqn.COOL,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, replay_capacity=400_000),
+    "paper": dict(total_steps=10_000_000, torso="nature", hidden_sizes=(), lstm_size=512,
+                  num_envs=1, unroll_length=1, batch_size=32, sequence_length=10, burn_in=0,
+                  stored_state=False, replay_capacity=400_000, warmup_steps=50_000,
+                  target_period=10_000, epsilon_end=0.1),
 }
 # fmt: on
 

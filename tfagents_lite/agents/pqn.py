@@ -49,6 +49,8 @@ PRESETS: Presets = {
     "image": dict(_ANY, learning_rate=2.5e-4, total_steps=2_000_000),
     "atari": dict(_ANY, learning_rate=2.5e-4, epsilon_end=0.001, clip_rewards=True,
                   terminal_on_life_loss=True, total_steps=10_000_000),
+    "paper": dict(total_steps=50_000_000, torso="nature", num_envs=128, learning_rate=2.5e-4,
+                  epsilon_end=0.001),
 }
 # fmt: on
 

@@ -24,6 +24,8 @@ class QRDQNConfig(QConfig):
 # Normalized errors are small, and a threshold above them all would give expectiles.
 PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in dqn.TUNED.items()} | {
     "atari": dqn.TUNED["atari"] | dict(quantiles=200),
+    "paper": dict(dqn.PAPER, learning_rate=5e-5, optimizer_epsilon=0.01 / 32, epsilon_end=0.01,
+                  quantiles=200),
 }
 PRESETS["vector"] |= dict(quantiles=16)
 # fmt: on

@@ -19,7 +19,12 @@ class RainbowConfig(c51.C51Config):
     noisy: bool = True
 
 
-PRESETS: Presets = c51.PRESETS
+# fmt: off
+PRESETS: Presets = c51.PRESETS | {
+    "paper": dict(c51.PRESETS["paper"], learning_rate=6.25e-5, optimizer_epsilon=1.5e-4,
+                  warmup_steps=20_000, target_period=2_000, epsilon_start=0.0, epsilon_end=0.0),
+}
+# fmt: on
 
 
 class Rainbow(c51.C51):

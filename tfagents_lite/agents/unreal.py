@@ -45,29 +45,36 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
     pixel_control_weight: float = option(
         0.005, "Weight of its squared error, summed over 400 cells.", low=0)
     pixel_control_gamma: float = option(0.9, "Its discount.", low=0, high=1)
+    pixel_control_relu: bool = option(True, "Put a ReLU on its maps.", fixed=True)
     value_replay: bool = option(True, "Also fit the value to replayed sequences.", fixed=True)
     value_replay_weight: float = option(0.5, "Weight of its squared error.", low=0)
     reward_prediction: bool = option(
         True, "Predict the sign of the next reward from three frames.", fixed=True)
     reward_prediction_weight: float = option(0.05, "Weight of its cross-entropy.", low=0)
+    stored_state: bool = option(
+        False, "Start a replayed sequence from the state it was acted with; else from zero.",
+        fixed=True)
     sum_over_time: bool = option(False, "Sum losses over an unroll, as TF1 did; else average.")
 
 
+_ORIGINAL = dict(
+    actors=8, num_envs=8, unroll_length=20, gamma=0.99, replay_capacity=16_000, warmup_steps=16_000,
+    optimizer="rmsprop", rmsprop_decay=0.99, optimizer_epsilon=0.1, learning_rate=7e-4,
+    anneal_learning_rate=True, max_grad_norm=40.0, sum_over_time=True, entropy_weight=0.001,
+    value_weight=0.25, value_replay_weight=0.5, pixel_control_weight=0.05 * 0.5,
+    reward_prediction_weight=1.0)
 PRESETS: Presets = {
-    "vector": dict(lstm_size=64,
-                   gae_lambda=0.95, learning_rate=1e-3),
+    "vector": dict(lstm_size=64, gae_lambda=0.95, learning_rate=1e-3),
     "grid": dict(lstm_size=128, gae_lambda=0.95),
     "atari": dict(clip_rewards=True, terminal_on_life_loss=True, pixel_control_weight=0.0005,
                   total_steps=10_000_000),
     "Maze-v0": dict(normalize_returns=False),
     "VizdoomBasic-v1": dict(total_steps=300_000, normalize_returns=False, reward_scale=0.01,
                             center_images=True, gae_lambda=0.9, unroll_length=10),
-    "tf1": dict(
-        actors=8, num_envs=8, unroll_length=20, gamma=0.99, replay_capacity=16_000,
-        warmup_steps=16_000, optimizer="rmsprop", rmsprop_decay=0.99, optimizer_epsilon=0.1,
-        learning_rate=7e-4, anneal_learning_rate=True, max_grad_norm=40.0, sum_over_time=True,
-        entropy_weight=0.001, value_weight=0.25, value_replay_weight=0.5,
-        pixel_control_weight=0.05 * 0.5, reward_prediction_weight=1.0, revision=1),
+    "paper": dict(_ORIGINAL, total_steps=250_000_000, actors=32, num_envs=32,
+                  replay_capacity=32 * 2_000, warmup_steps=32 * 2_000,
+                  pixel_control_weight=0.001 * 0.5),
+    "tf1": dict(_ORIGINAL, revision=1),
 }
 # fmt: on
 
@@ -75,7 +82,8 @@ PRESETS: Presets = {
 class Sequence(NamedTuple):
     steps: Step  # [T + 1, B]
     transitions: Transitions
-    weight: Tensor  # [T, B]
+    weight: Tensor  # [T, B], of the losses.
+    mean_weight: Tensor  # [T, B], which sums to 1 even where they are summed over time.
 
 
 class UNREAL(ActorCritic):
@@ -100,7 +108,9 @@ class UNREAL(ActorCritic):
         if config.pixel_control and spaces.picture and spaces.actions.kind == "Discrete":
             self.pixel_head = self.add_model(
                 "pixel_control",
-                lambda: PixelHead(config, self.network.width, spaces.actions.sizes[0]),
+                lambda: PixelHead(
+                    config, self.network.width, spaces.actions.sizes[0], config.pixel_control_relu
+                ),
             )
             self.trained.append(self.pixel_head)
         if config.reward_prediction:
@@ -115,7 +125,10 @@ class UNREAL(ActorCritic):
     def reward_logits(self, observation: dict[str, Tensor]) -> Tensor:
         """[B, 3] from three observations [3, B]."""
         assert self.reward_head is not None
-        return self.reward_head(self._encode(self.inputs(observation), training=True))
+        return self.reward_head(self._reward_features(observation))
+
+    def _reward_features(self, observation: dict[str, Tensor]) -> Tensor:
+        return self._encode(self.inputs(observation), training=True)
 
     def build_learner(self) -> None:
         super().build_learner()
@@ -123,7 +136,8 @@ class UNREAL(ActorCritic):
         self._replays = config.value_replay or self.pixel_head is not None
         self.replay = None
         if self._replays or config.reward_prediction:
-            self.replay = self.add_replay(max(config.unroll_length, REWARD_FRAMES) + 1)
+            extras = {"state": self.state_size} if config.stored_state and self._replays else {}
+            self.replay = self.add_replay(max(config.unroll_length, REWARD_FRAMES) + 1, extras)
         if config.pixel_control and self.pixel_head is None:
             needs = "Discrete actions" if self.spaces.picture else "images"
             notice = f"Pixel control needs {needs}, so UNREAL runs without it."
@@ -139,16 +153,16 @@ class UNREAL(ActorCritic):
         if self.replay is None:
             update()
         else:
-            self.replay.add(unroll.after)
+            self.replay.add(unroll.after, dict.fromkeys(self.replay.extras, unroll.states[1:]))
             when(self.replay.ready(), update)
 
     def _sequence(self, steps: Step) -> Sequence:
         valid = ~steps.last[:-1]
-        weight = self.mean_weights(valid)
+        weight = mean_weight = self.mean_weights(valid)
         if self.config.sum_over_time:
             columns = self.num_envs * self.replicas.workers
             weight = tf.cast(valid, tf.float32) / columns
-        return Sequence(steps, self.rewards.transitions(steps), weight)
+        return Sequence(steps, self.rewards.transitions(steps), weight, mean_weight)
 
     def _batch(self, unroll: Unroll, key: Key) -> dict[str, Any]:
         replay, count, length = self.replay, self.num_envs, self.config.unroll_length + 1
@@ -158,13 +172,16 @@ class UNREAL(ActorCritic):
         if replay and self._replays:
             start = samplers.uniform(replay, keys.fold_in(key, 0), count, length)
             batch["replayed"] = self._sequence(replay.steps(start.window(length)))
+            if replay.extras:
+                batch["replayed_state"] = replay.extra("state", take(start, None))
         if replay and self.config.reward_prediction:
-            start, found = samplers.reward_skewed(
+            start, found, base_rate = samplers.reward_skewed(
                 replay, keys.fold_in(key, 1), count, REWARD_FRAMES + 1
             )
             batch["frames"] = replay.steps(start.window(REWARD_FRAMES)).observation
             batch["reward"] = replay.signals(start.ahead(REWARD_FRAMES)).reward[None]
             batch["reward_weight"] = self.mean_weights(found[None])
+            self.metrics.add({"reward_prediction/base_rate": base_rate})
         return batch
 
     def loss(self, batch: dict[str, Any]) -> Loss:
@@ -172,16 +189,18 @@ class UNREAL(ActorCritic):
 
         Args:
             batch: The `fresh` and the `replayed` sequence, each with `steps`, `transitions` and
-                `weight`; the first `state`; `entropy_weight`; and reward prediction's inputs.
+                `weight`; the first `state` and any `replayed_state`; `entropy_weight`; and reward
+                prediction's inputs.
 
         Returns:
             The loss, with the terms to log.
         """
         fresh, state = batch["fresh"], batch["state"][0]
-        if self._replays:  # One pass for both, side by side. Replay starts from a zero state.
+        if self._replays:  # One pass for both, side by side.
             replayed = batch["replayed"]
             steps = tree_map(lambda *xs: tf.concat(xs, 1), fresh.steps, replayed.steps)
-            both, _ = self.forward(steps, tf.concat([state, tf.zeros_like(state)], 0), True)
+            earlier = batch.get("replayed_state", tf.zeros_like(batch["state"]))[0]
+            both, _ = self.forward(steps, tf.concat([state, earlier], 0), True)
             halves = [tf.split(x, 2, 1) for x in both]
             predicted, again = (Prediction(*(half[i] for half in halves)) for i in (0, 1))
         else:
@@ -200,12 +219,23 @@ class UNREAL(ActorCritic):
             maps = self.pixel_head(again.features)
             error = jit(lambda: self.pixel_error(maps, replayed.steps))
             terms |= weighted_sums({"loss/pixel_control": error}, replayed.weight)
+            live = jit(lambda: auxiliary.live_share(tf.reshape(maps, [-1, *maps.shape[2:]])))
+            terms |= weighted_sums({"pixel_control/live_units": live}, replayed.mean_weight)
         if self.reward_head:
-            error = auxiliary.reward_prediction(
-                self.reward_logits(batch["frames"]), batch["reward"][0]
-            )
-            terms |= weighted_sums({"loss/reward_prediction": error}, batch["reward_weight"][0])
+            terms |= self._reward_terms(batch)
         return Loss(self.total(terms, batch["entropy_weight"]), terms)
+
+    def _reward_terms(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+        assert self.reward_head is not None
+        features, reward = self._reward_features(batch["frames"]), batch["reward"][0]
+        logits = self.reward_head(features)
+        right = tf.argmax(logits, -1, tf.int32) == auxiliary.reward_class(reward)
+        rows = {
+            "loss/reward_prediction": auxiliary.reward_prediction(logits, reward),
+            "reward_prediction/accuracy": tf.cast(right, tf.float32),
+            "reward_prediction/live_units": auxiliary.live_share(features),
+        }
+        return weighted_sums(rows, batch["reward_weight"][0])
 
     def total(self, terms: dict[str, Tensor], entropy_weight: Tensor) -> Tensor:
         total = total_loss(terms, self.config.value_weight, entropy_weight)
@@ -242,10 +272,10 @@ class UNREAL(ActorCritic):
         length = self.config.unroll_length + 1
         if not (field and head and replay and samplers.starts(replay, length) > 0):
             return {}
-        steps = replay.steps(
-            Position(replay.written[None] - length, tf.zeros([1], tf.int64)).window(length)
-        )
-        predicted, _ = self.forward(steps, tf.zeros_like(state[:1]))
+        start = Position(replay.written[None] - length, tf.zeros([1], tf.int64))
+        steps = replay.steps(start.window(length))
+        state = replay.extra("state", start) if replay.extras else tf.zeros_like(state[:1])
+        predicted, _ = self.forward(steps, state)
         change = self._pixel_change(steps)[:, 0]
         t = tf.argmax(tf.reduce_sum(change, [1, 2]) * tf.cast(~steps.last[:-1, 0], tf.float32))
         q = value.select(head.q_values(head(predicted.features))[t], steps.action[t + 1])[0]

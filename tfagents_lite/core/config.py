@@ -35,6 +35,9 @@ class EnvConfig(Options):
         choices=("stack", "grey", "rgb"), fixed=True)
     terminal_on_life_loss: bool = option(
         False, "On Atari, bootstrap nothing across a lost life. The game and its score go on.")
+    fire_to_serve: bool = option(
+        False, "On Atari, press FIRE in the first two steps of each life, whatever was chosen.",
+        fixed=True)
 
     @property
     def broadly(self) -> bool:

@@ -18,6 +18,8 @@ from tfagents_lite.ops.keys import derive_seed
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
 FRAME_SKIP, STACK = 4, 4
+FIRE = 1  # Its number, in every game that has it.
+SERVE = 2  # Steps. Sticky actions swallow a press of one step once in 256 times.
 SHAPES = {"stack": (STACK, 84, 84), "grey": (84, 84, 1), "rgb": (84, 84, 3)}
 _FRAMES = "max_num_frames_per_episode"
 _ARGUMENTS = (
@@ -83,6 +85,9 @@ class Atari:
         self.action_space = self._ale.single_action_space
         self.time_limit = config.max_episode_steps or arguments[_FRAMES] // arguments["frameskip"]
         self._lives_seen = [0.0, 0]
+        self._serves = config.fire_to_serve and (
+            self._ale.has_fire if varied else ale_py.Action.FIRE in self._ale.ale.get_action_set()
+        )
 
     @property
     def spaces(self) -> Spaces:
@@ -94,7 +99,7 @@ class Atari:
         self._seed, self._steps = seed, 0
         self._random = np.random.default_rng(seed)
         self._frames = np.zeros((self._size, *SHAPES[self._config.atari_frames]), np.uint8)
-        self._age = np.zeros(self._size, int)
+        self._age = self._life_age = np.zeros(self._size, int)
         self._last, self._cut = np.ones(self._size, bool), np.zeros(self._size, bool)
         if self._twin:
             self._screen = self._twin.reset(seed=seed)[0]
@@ -107,6 +112,8 @@ class Atari:
 
     def step(self, actions: Array) -> Step:
         self._steps += 1
+        if self._serves:
+            actions = np.where(self._life_age < SERVE, FIRE, actions)
         self._ale.send(actions)
         if self._twin:
             self._screen = self._twin.step(actions[:1])[0]
@@ -131,12 +138,13 @@ class Atari:
         ended = (terminated | truncated) & ~first
         self._cut = (self._age >= self.time_limit) & ~ended
         self._last = ended | self._cut
-        lost = (info["lives"] < self._lives) & self._config.terminal_on_life_loss
+        lost = info["lives"] < self._lives
+        self._life_age = np.where(first | lost, 0, self._life_age + 1)
         self._lives = info["lives"].copy()
         self._lives_seen[0] += float(self._lives.sum())
         self._lives_seen[1] += self._size
         reward = np.where(first, 0, reward).astype(np.float32)
-        terminal = (terminated | lost) & ~first
+        terminal = (terminated | (lost & self._config.terminal_on_life_loss)) & ~first
         return Step({"observation": self._frames}, reward, first, self._last, terminal)
 
     @property

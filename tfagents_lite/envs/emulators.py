@@ -43,9 +43,10 @@ class Emulators:
                 f"difficulties {ale.getAvailableDifficulties()}."
             ) from None
         self.single_action_space = self._envs[0].action_space
+        self.has_fire = self._envs[0].get_action_meanings()[1] == "FIRE"
         self._grey, self._size, self._skip = grayscale, (img_width, img_height), frameskip
         self._pooled, self._noops = 1 + maxpool, noop_max
-        self._fires = use_fire_reset and self._envs[0].get_action_meanings()[1] == "FIRE"
+        self._fires = use_fire_reset and self.has_fire
         self._frames: list[Array] = [None] * num_envs
         self._over = np.ones(num_envs, bool)
 

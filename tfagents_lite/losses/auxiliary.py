@@ -33,8 +33,17 @@ def pixel_control(q: Tensor, action: Tensor, target: Tensor) -> Tensor:
     return tf.reduce_sum(value.squared_error(value.select(q, action), target), [-2, -1])
 
 
+def reward_class(reward: Tensor) -> Tensor:
+    """0 for zero, 1 for positive and 2 for negative."""
+    return tf.where(reward == 0, 0, tf.where(reward > 0, 1, 2))
+
+
 @shapes(logits="... 3", reward="...")
 def reward_prediction(logits: Tensor, reward: Tensor) -> Tensor:
     """Cross-entropy against the classes zero, positive and negative."""
-    label = tf.where(reward == 0, 0, tf.where(reward > 0, 1, 2))
-    return -value.select(tf.nn.log_softmax(logits), label)
+    return -value.select(tf.nn.log_softmax(logits), reward_class(reward))
+
+
+def live_share(units: Tensor) -> Tensor:
+    """The share of `units` [N, ...] that are not 0 in all N rows."""
+    return tf.reduce_mean(tf.cast(tf.reduce_any(units != 0, 0), tf.float32))

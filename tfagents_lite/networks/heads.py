@@ -15,12 +15,11 @@ class PixelHead(keras.Model):
     One transposed convolution gives the value map, in channel 0, and the advantage maps.
     """
 
-    def __init__(self, config: Config, width: int, actions: int) -> None:
+    def __init__(self, config: Config, width: int, actions: int, relu: bool) -> None:
         super().__init__(name="pixel_control")
         self.spread = keras.layers.Dense(9 * 9 * 32, "relu", **initializers(config, width))
-        self.maps = keras.layers.Conv2DTranspose(
-            1 + actions, 4, 2, activation="relu", **initializers(config, 4 * 4 * 32, 0.1)
-        )
+        start, activation = initializers(config, 4 * 4 * 32, 0.1), "relu" if relu else None
+        self.maps = keras.layers.Conv2DTranspose(1 + actions, 4, 2, activation=activation, **start)
         self.spread.build((None, width))
         self.maps.build((None, 9, 9, 32))
         self.built = True

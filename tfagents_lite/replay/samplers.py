@@ -42,11 +42,12 @@ def uniform(replay: ReplayBuffer, key: Key, count: int, length: int) -> Position
 
 def reward_skewed(
     replay: ReplayBuffer, key: Key, count: int, length: int
-) -> tuple[Position, Tensor]:
+) -> tuple[Position, Tensor, Tensor]:
     """Windows whose last reward is zero, and those where it is not, equally often.
 
     While there is only one kind, it is all that is drawn. Windows lie within one episode; the
-    second result is false if there is no such window at all.
+    second result is false if there is no such window at all. The third is the chance of the
+    likeliest of a zero, a positive and a negative reward.
     """
     oldest = replay.oldest
     rows = oldest + tf.range(replay.rows, dtype=tf.int64)
@@ -54,7 +55,7 @@ def reward_skewed(
         Position(*tf.meshgrid(rows, tf.range(replay.envs, dtype=tf.int64), indexing="ij"))
     )
 
-    def draw() -> tuple[Position, Tensor]:
+    def draw() -> tuple[Position, Tensor, Tensor]:
         size = replay.rows - length + 1
         whole = (rows[:size] + length <= replay.written)[:, None]
         for ahead in range(1, length):
@@ -70,6 +71,10 @@ def reward_skewed(
         running = tf.gather(before, tf.cast(want_paid, tf.int32))
         index = tf.reduce_sum(tf.cast(running <= rank[:, None], tf.int64), -1) % kinds.shape[1]
         found = tf.fill([count], unpaid_count + paid_count > 0)
-        return Position(oldest + index // replay.envs, index % replay.envs), found
+        gains = tf.math.count_nonzero(whole & (steps.reward[length - 1 :] > 0))
+        commoner = tf.maximum(gains, paid_count - gains) / tf.maximum(paid_count, 1)
+        with_zeros = tf.where(paid_count > 0, 0.5, 1.0)
+        chance = tf.where(unpaid_count > 0, with_zeros, tf.cast(commoner, tf.float32))
+        return Position(oldest + index // replay.envs, index % replay.envs), found, chance
 
     return jit(draw)

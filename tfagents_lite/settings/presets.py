@@ -11,7 +11,10 @@ from tfagents_lite.envs.source import EnvSource
 
 # Beneath every agent's own, so that an env's units matter to none. Atari has its own convention.
 _ANY_UNITS = dict(normalize_observations=True, normalize_returns=True)
-_COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS)
+_COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
+    "atari": dict(fire_to_serve=True),
+    "paper": dict(fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True),
+}
 # Tasks that need no preset of their own. Commands that name one get `auto`.
 _SAME_AS_AUTO = (
     *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),

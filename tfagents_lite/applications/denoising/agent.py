@@ -41,7 +41,7 @@ class PixelA3CConfig(AsyncConfig):
         "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
         "reward_scale", "normalize_returns", "normalize_observations", "center_images",
         "precision", "eval_env", "eval_env_kwargs", "single_instance", "recognize",
-        *SELF_PLAY_OPTIONS,
+        "fire_to_serve", *SELF_PLAY_OPTIONS,
     )
 
     env: str = "lite/Denoise-v0"

@@ -1,0 +1,111 @@
+"""UNREAL's auxiliary tasks, and what they log."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from tests.agents.test_details import PLAIN, fix
+from tests.helpers import build, key
+from tfagents_lite.core.lazy import tf
+
+MAZE = dict(PLAIN, unroll_length=5, warmup_steps=0, lstm_size=4, learning_rate=0)
+
+
+@pytest.mark.parametrize("task", ["pixel_control", "value_replay", "reward_prediction"])
+def test_each_unreal_task_switches_off(task):
+    parts = build(
+        "unreal",
+        "lite/Maze-v0",
+        unroll_length=5,
+        warmup_steps=0,
+        lstm_size=4,
+        **PLAIN,
+        **{task: False},
+    )
+    for _ in range(2):
+        parts.agent.learn(parts.collect(), key())
+    losses = {name.removeprefix("loss/") for name in parts.metrics() if name.startswith("loss/")}
+    assert losses == {
+        "total",
+        "policy",
+        "value",
+        "pixel_control",
+        "value_replay",
+        "reward_prediction",
+    } - {task}
+
+
+def test_unreal_replays_terminal_rewards_and_says_when_pixel_control_is_off(caplog):
+    parts = build(
+        "unreal",
+        "tests.toys:Counter",
+        env_kwargs={"terminates": True},
+        unroll_length=4,
+        warmup_steps=0,
+        learning_rate=0,
+        **PLAIN,
+    )
+    fix(parts, "network/value", [0.0])
+    for _ in range(4):
+        parts.agent.learn(parts.collect(), key(_))
+    # The returns are 5.23, 4.7 and 3. A window's end can cut them short, to no less than 1, 2, 3.
+    assert (
+        (1 + 4.7**2 + 9) / 3
+        <= parts.metrics()["loss/value_replay"]
+        <= (5.23**2 + 4.7**2 + 9) / 3 + 1e-4
+    )
+    assert "Pixel control needs images" in caplog.text
+
+
+def test_unreal_pixel_targets_by_hand():
+    parts = build("unreal", "lite/Maze-v0", unroll_length=3, lstm_size=4, **PLAIN)
+    steps = parts.collect().steps
+    frames = steps.observation["observation"].numpy()[:, 0, 2:82, 2:82] / 255
+    change = np.abs(np.diff(frames, axis=0)).reshape(3, 20, 4, 20, 4, 3).mean((2, 4, 5))
+    maps = np.broadcast_to(np.array([1, 0, 0, 0, 4], "f4"), (4, 1, 20, 20, 5))  # Q is 0, 0, 0, 4.
+    target, expected = 4.0, np.zeros(3)
+    for t in (2, 1, 0):
+        target = change[t] + 0.9 * target
+        expected[t] = np.sum((target - 4 * (steps.action[t + 1, 0].numpy() == 3)) ** 2)
+    assert_allclose(parts.agent.pixel_error(tf.constant(maps), steps)[:, 0], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_sequence_starts_with_the_value_it_was_acted_with_if_its_state_is_stored(stored):
+    parts = build("unreal", "lite/Maze-v0", stored_state=stored, **MAZE)
+    agent, acted = parts.agent, []
+    for _ in range(4):
+        unroll = parts.collect()
+        agent.learn(unroll, key())
+        acted += list(agent.forward(unroll.steps, unroll.states[0])[0].value[1:, 0].numpy())
+    seen, forward = [], agent.forward
+    agent.forward = lambda *given: seen.append(forward(*given)) or seen[-1]
+    agent.loss(agent._batch(unroll, key(1)))
+    replayed = seen[0][0].value[0, 1].numpy()
+    assert (np.abs(np.array(acted) - replayed).min() < 1e-6) == stored
+
+
+@pytest.mark.parametrize(("relu", "live"), [(True, 0.4), (False, 1.0)])
+def test_the_share_of_live_q_maps_is_logged(relu, live):
+    parts = build("unreal", "lite/Maze-v0", pixel_control_relu=relu, sum_over_time=True, **MAZE)
+    kernel, bias = parts.agent.pixel_head.maps.weights
+    kernel.assign(tf.zeros_like(kernel))
+    bias.assign([1.0, -1.0, 2.0, -1.0, -1.0])
+    for _ in range(2):
+        parts.agent.learn(parts.collect(), key())
+    assert parts.metrics()["pixel_control/live_units"] == pytest.approx(live)
+
+
+@pytest.mark.parametrize(("logits", "accuracy"), [([0, 1, 0], 1), ([1, 0, 0], 0)])
+def test_reward_predictions_accuracy_is_logged_beside_the_base_rate(logits, accuracy):
+    parts = build("unreal", "tests.toys:Counter", activation="relu", **MAZE)  # It always pays.
+    for layer, biases in (
+        (parts.agent.reward_head.logits, logits),
+        (parts.agent.network.torso.hidden[0], [1, -1, -1, -1]),
+    ):
+        layer.weights[0].assign(tf.zeros_like(layer.weights[0]))
+        layer.weights[1].assign(np.float32(biases))
+    for _ in range(3):
+        parts.agent.learn(parts.collect(), key())
+    logged = {k.removeprefix("reward_prediction/"): x for k, x in parts.metrics().items()}
+    assert (logged["accuracy"], logged["base_rate"], logged["live_units"]) == (accuracy, 1, 0.25)

@@ -77,7 +77,7 @@ def test_an_env_that_draws_from_the_global_generators_repeats_and_leaves_the_cal
             agent.fit(14 // pieces, verbose=0)
             assert (random.getstate(), np.random.get_state()[1].tolist()) == before
             random.random(), np.random.random()
-            agent = tl.load(agent.save(tmp_path), Global)
+            agent = tl.load(agent.save(tmp_path), Global, eager=True)
         return state(agent)
 
     first, seen = trained(1), "local/step/observation"

@@ -37,8 +37,10 @@ class RunningMeanStd:
     def standardize(self, x: Tensor) -> Tensor:
         """The same in any units. An entry that has never varied gives 0."""
         varied = self.variance > 0
-        factor = tf.where(varied, tf.math.rsqrt(tf.where(varied, self.variance, 1.0)), 0.0)
-        return tf.clip_by_value((x - self.mean) * factor, -CLIP, CLIP)
+        factor = tf.math.rsqrt(tf.where(varied, self.variance, 1.0))
+        # LiteRT's converter would fold a factor of 0 into a constant, which has no batch axis.
+        bound = tf.where(varied, CLIP, 0.0)
+        return tf.maximum(tf.minimum((x - self.mean) * factor, bound), -bound)
 
     def update(self, x: Tensor, weight: Tensor, total: Callable[[Tensor], Tensor]) -> None:
         """Adds the values in `x` [..., *shape] whose `weight` is 1. `total` sums over workers."""

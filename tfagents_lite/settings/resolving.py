@@ -186,6 +186,9 @@ def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any]
     stored, objects = folder.read_config(), folder.read_keras_objects()
     if (theirs := stored["agent"]) != agent:
         raise UsageError(f"--config={path} is for {theirs}. Use {registry.command_for(theirs)}.")
+    if "spaces" in stored:  # A run wrote it, so what it lacks is newer, and no preset may set that.
+        defaults = vars(cls.Config())
+        stored = {field.name: defaults[field.name] for field in offered(cls.Config)} | stored
     unused = {*cls.Config.unused, *_PER_LAUNCH} - {"stop_at_return"}
     kept = {k: v for k, v in stored.items() if k not in unused | BOOKKEEPING}
     if "optimizer" in objects:

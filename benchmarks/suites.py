@@ -44,7 +44,8 @@ MEMORY = {"sac --recurrent": 20, "sac": 20}
 # Thousands of steps, on CartPole or Pendulum and on the inventory example.
 UNITS = {
     **dict.fromkeys(("a2c", "a3c", "unreal", "pqn"), (200, 100)),
-    **dict.fromkeys(("ppo", "acer"), (50, 50)),
+    "ppo": (50, 50),
+    "acer": (50, 200),
     **dict.fromkeys(("dqn", "c51", "qrdqn", "rainbow", "drqn"), (30, 20)),
     **dict.fromkeys(("ddpg", "td3", "tqc"), (12, 15)),
     "sac": (12, 30),

@@ -64,7 +64,8 @@ _ORIGINAL = dict(
     value_weight=0.25, value_replay_weight=0.5, pixel_control_weight=0.05 * 0.5,
     reward_prediction_weight=1.0)
 PRESETS: Presets = {
-    "vector": dict(lstm_size=64, gae_lambda=0.95, learning_rate=1e-3),
+    "vector": dict(activation="relu", layer_norm=True, lstm_size=64, gae_lambda=0.95,
+                   learning_rate=1e-3),
     "grid": dict(lstm_size=128, gae_lambda=0.95),
     "atari": dict(clip_rewards=True, terminal_on_life_loss=True, pixel_control_weight=0.0005,
                   total_steps=10_000_000),

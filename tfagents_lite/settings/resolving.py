@@ -45,6 +45,7 @@ _SHAPING = (
         "shared_torso",
     ),
     *("dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale"),
+    "pixel_control_relu",
 )
 _WAY_OUT = "Use another --logdir; --init_from starts it from this run's weights."
 

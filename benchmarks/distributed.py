@@ -41,6 +41,9 @@ SOLVING = [
 def short_run(name: str, strategy: str, root: Path) -> None:
     cls = registry.find(name)
     given = SHORT | {"env": "CartPole-v1" if "Discrete" in cls.action_kinds else "Pendulum-v1"}
+    if "dataset" in cls.Config.__dataclass_fields__:
+        act = (lambda x: int(x[2] > 0)) if "Discrete" in cls.action_kinds else (lambda x: x[:1])
+        given["dataset"] = tfagents_lite.record(act, root / strategy / f"{name}.npz", given["env"])
     given = {f.name: given[f.name] for f in offered(cls.Config) if f.name in given}
     run = tfagents_lite.train(
         name, logdir=root / strategy / name, strategy=strategy, **TWO_WORKERS | given

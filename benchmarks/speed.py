@@ -30,6 +30,7 @@ PEERS = {
     "sb3": ("baselines", _BASELINES),
     "sbx": ("baselines", _BASELINES),
     "rejax": ("rejax", ["rejax", "gymnax<1"]),
+    "d3rlpy": ("d3rlpy", ["d3rlpy"]),
 }
 
 
@@ -74,7 +75,7 @@ HELD = {
 }
 
 
-def _python(library: str, root: Path) -> str:
+def python_for(library: str, root: Path) -> str:
     if library not in PEERS:
         return sys.executable
     name, packages = PEERS[library]
@@ -93,7 +94,7 @@ class Contender:
         ours, copy = entry.library not in PEERS, Path(tempfile.gettempdir(), entry.library)
         module, last = ("ours", entry.options) if ours else ("peers", entry.library)
         words = ["-m", f"benchmarks.{module}", task, entry.workload, str(number), last]
-        command, launched = [_python(entry.library, peers), *words], time.time()
+        command, launched = [python_for(entry.library, peers), *words], time.time()
         self._entry = entry
         self._process: Any = subprocess.Popen(
             command,

@@ -1,6 +1,7 @@
 """The programs in `examples/` run, and learn what they say that they do."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
@@ -8,8 +9,12 @@ import sys
 
 import nbclient
 import nbformat
+import numpy as np
+import pandas as pd
 import pytest
 
+import tfagents_lite as tl
+from examples.inventory import Shop, order_up_to
 from tests.helpers import ROOT, assert_same, saved
 
 pytestmark = pytest.mark.slow
@@ -35,6 +40,29 @@ def test_the_simulators_agent_services_its_machine(main):
 @pytest.mark.parametrize("name", ["ppo_variant", "new_algorithm"])
 def test_a_users_own_agent_learns(main, name):
     assert main(name).mean_return > 200
+
+
+def test_logs_become_a_served_policy_that_is_estimated_to_beat_them(tmp_path, monkeypatch, capsys):
+    """Each store follows its own rule, and now and then orders on a whim."""
+    random, shop, rows = np.random.default_rng(0), Shop(), []
+    for store in range(200):
+        rule, seen = order_up_to(*random.integers(20, [160, 70])), shop.reset(seed=store)[0]
+        for _ in range(56):
+            cases = max(rule(seen), 0) if random.random() < 0.8 else random.integers(7)
+            row = store, seen["stock"][0], seen["weekday"], cases
+            seen, profit, *_ = shop.step(cases)
+            rows.append((*row, profit))
+    table = pd.DataFrame(rows, columns=["Store", "Stock", "Weekday", "Cases", "Profit"])
+    monkeypatch.chdir(tmp_path)
+    table.to_csv("shop.csv", index=False)
+    monkeypatch.setattr(sys, "argv", ["from_logs.py", "shop.csv"])
+    script = ROOT / "examples" / "from_logs.py"
+    policy = runpy.run_path(str(script))["policy"]
+    estimates = re.findall(r"(?:this policy|the logs) +([\d,.]+)", capsys.readouterr().out)
+    ours, theirs = (float(x.replace(",", "")) for x in estimates)
+    played = tl.evaluate(lambda seen: policy(seen | {"stock": seen["stock"][0]}), Shop())
+    assert played.mean_return > 1.2 * table.Profit.sum() / 200 and ours > 1.2 * theirs
+    assert len(script.read_text().splitlines()) < 20
 
 
 def test_the_notebook_runs_and_plots(tmp_path):

@@ -4,7 +4,7 @@ Importing this package registers the `lite/...` envs with Gymnasium, and `Agent.
 Keras once that is imported. TensorFlow loads on first use.
 """
 
-from tfagents_lite import agents, callbacks, losses, networks, ops, replay, testing
+from tfagents_lite import agents, callbacks, datasets, losses, networks, ops, replay, testing
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.api.checking import check
 from tfagents_lite.api.evaluating import evaluate
@@ -37,6 +37,7 @@ __all__ = [
     "callbacks",
     "check",
     "configure",
+    "datasets",
     "denoise",
     "evaluate",
     "export",

@@ -62,6 +62,12 @@ ROWS = {
     "vae": dict(OFF_POLICY, latent_size=3, decoder_size=4, updates_per_unroll=2),
     "pixel_a3c": dict(crop=8, channels=2, reward_map_size=3, average_reward=True),
 }
+OFFLINE = {
+    "bc": dict(batch_size=8),
+    "iql": dict(batch_size=8, n_step=2),
+    "cql": dict(batch_size=8, dueling=True, target_period=3),
+    "td3bc": dict(batch_size=8, layer_norm=True),
+}
 every_agent = pytest.mark.parametrize("name", ROWS)
 
 
@@ -69,7 +75,7 @@ def options(name, env):
     module = registry.find(name)
     given = (
         SMALL
-        | ROWS[name]
+        | (ROWS | OFFLINE)[name]
         | {"env": env, "env_kwargs": {"box": "Discrete" not in module.action_kinds}}
     )
     return {
@@ -78,7 +84,7 @@ def options(name, env):
 
 
 def test_every_agent_has_a_row():
-    assert sorted(ROWS) == registry.names()
+    assert sorted(ROWS | OFFLINE) == registry.names()
 
 
 def checked_with(name):
@@ -93,14 +99,14 @@ def test_it_learns_alike_compiled_and_resumes_exactly_with_xla(name, tmp_path):
     contract.check_resuming(make, given, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["ppo", "rainbow", "tqc"])
+@pytest.mark.parametrize("name", ["ppo", "rainbow", "tqc", "iql"])
 def test_it_learns_the_same_in_any_units(name):
     agent = registry.find(name)
     contract.check_units(contract.maker(agent, None, checked_with(name))[0], agent.action_kinds[0])
 
 
 @pytest.mark.slow
-@every_agent
+@pytest.mark.parametrize("name", ROWS | OFFLINE)
 def test_the_whole_contract(name):
     tfagents_lite.testing.check_agent(registry.find(name), **checked_with(name))
 

@@ -11,7 +11,7 @@ from tests.helpers import build, resolve, saved, train
 from tfagents_lite import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import describe
-from tfagents_lite.datasets import episodes, tables
+from tfagents_lite.datasets import dataset
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine import prefill
 from tfagents_lite.engine.learner import Learner
@@ -37,13 +37,14 @@ HABITS = {
     "empty rows": lambda x: x.replace("\n", "\n\n,,,\n"),
     "title": lambda x: "Pump 4, reward log\n\n" + x,
     "words": lambda x: x.replace(",0,1\n", ",FALSE,True\n"),
+    "joined": lambda x: x.replace("\n1,", f"\n{x.split()[0]}\n1,"),
     "notes": lambda x: x.replace("\n", ",note\n"),
 }
 
 
 def read(tmp_path, text, encoding="utf-8", newline="\n"):
     (tmp_path / "log.csv").write_text(text, encoding, newline=newline)
-    return episodes.read(tmp_path / "log.csv", SPACES).steps
+    return dataset.read(tmp_path / "log.csv", None, SPACES).stream
 
 
 def test_episodes_with_and_without_a_closing_row(tmp_path):
@@ -76,10 +77,10 @@ def test_csv_as_people_save_it(habit, encoding, newline, tmp_path):
         ("3,1,0", "3,2,0", "line 5, column terminated: expected 0 or 1"),
         ("0,0.5", "0,0,5", "line 2, column 8"),
         ("0,0.5,-1,1,1.25,0,0", "0,0.5,-1,,,,", "line 2, column reward: .* close an episode"),
-        ("terminated", "terminate", "no column terminated, only terminate"),
+        ("terminated", "terminate", "no column terminated. Did you mean terminate"),
         ("episode", "observation_2", "only 2 entries"),
         ("episode", "action", "two columns named action"),
-        ("reward", "pay", "no header"),
+        ("reward", "pay", "no column reward. Its other columns are pay"),
     ],
 )
 def test_a_wrong_file_is_refused_by_line_and_column(old, new, message, tmp_path):
@@ -95,9 +96,9 @@ def test_any_damage_is_read_or_refused(tmp_path_factory, at, text):
 
 
 def test_nothing_is_unpickled(tmp_path):
-    np.savez(tmp_path / "log.npz", reward=np.array([{}], object))
+    np.savez(tmp_path / "log.npz", observation=[1], action=[1], reward=np.array([{}], object))
     with pytest.raises(UsageError, match="cannot be read"):
-        tables.read(tmp_path / "log.npz")
+        dataset.load(tmp_path / "log.npz")
 
 
 @given(st.integers(2, 40), st.integers(1, 5), st.integers(2, 50))
@@ -145,7 +146,8 @@ def test_acer_takes_missing_probabilities_as_its_own():
 
 
 @pytest.mark.parametrize(
-    ("env", "names"), [("CartPole-v1", ["a.npz", "a.csv"]), ("tests.toys:Everything", ["a.npz"])]
+    ("env", "names"),
+    [("CartPole-v1", ["a.npz", "a.csv"]), ("tests.toys:Everything", ["a.npz", "a.parquet"])],
 )
 def test_a_recording_prefills_replay(env, names, tmp_path):
     quick = dict(
@@ -154,9 +156,10 @@ def test_a_recording_prefills_replay(env, names, tmp_path):
     run, read_back = train("a2c", env, tmp_path / "a2c", **quick), []
     for name in names:
         path = tfagents_lite.record(run, tmp_path / name, episodes=3, explore=True)
-        read_back.append(episodes.read(path, resolve("dqn", env)[1].spaces))
+        data = dataset.read(path, None, resolve("dqn", env)[1].spaces)
+        read_back.append((data.stream, data.behaviour))
     tf.nest.map_structure(np.testing.assert_array_equal, read_back[0], read_back[-1])
-    assert read_back[0].steps.first.sum() == 3 and read_back[0].behaviour.max() < 1
+    assert data.episodes == 3 and data.behaviour.max() < 1
     with pytest.raises(UsageError, match="--overwrite"):
         tfagents_lite.record(run, path)
     options = dict(num_envs=2, warmup_steps=0, prioritized=True, replay_capacity=300, batch_size=4)
@@ -218,7 +221,7 @@ def test_a_number_that_may_have_a_thousands_separator_is_refused(tmp_path):
 def test_another_format_is_named(start, kind, tmp_path):
     (tmp_path / "log").write_bytes(start + bytes(99))
     with pytest.raises(UsageError, match=f"log is {kind}. Save its columns"):
-        tables.read(tmp_path / "log")
+        dataset.load(tmp_path / "log")
 
 
 def test_a_file_that_does_not_fit_the_default_env_asks_for_the_env(tmp_path):

@@ -5,6 +5,7 @@ from tfagents_lite.settings.registry import BUILT_IN
 
 _MODULES = {name: module for module, name in BUILT_IN.values()} | {
     "ActorCritic": f"{__name__}.actor_critic",
+    "OfflineAgent": f"{__name__}.offline",
     "OffPolicyAgent": f"{__name__}.off_policy",
 }
 __all__ = sorted(_MODULES)

@@ -8,13 +8,17 @@ from gymnasium import Space
 
 from tfagents_lite.agents.actor_critic import ActorCritic as ActorCritic
 from tfagents_lite.agents.off_policy import OffPolicyAgent as OffPolicyAgent
+from tfagents_lite.agents.offline import OfflineAgent as OfflineAgent
 from tfagents_lite.agents.a2c import A2C as _A2C
 from tfagents_lite.agents.a3c import A3C as _A3C
 from tfagents_lite.agents.acer import ACER as _ACER
+from tfagents_lite.agents.bc import BC as _BC
 from tfagents_lite.agents.c51 import C51 as _C51
+from tfagents_lite.agents.cql import CQL as _CQL
 from tfagents_lite.agents.ddpg import DDPG as _DDPG
 from tfagents_lite.agents.dqn import DQN as _DQN
 from tfagents_lite.agents.drqn import DRQN as _DRQN
+from tfagents_lite.agents.iql import IQL as _IQL
 from tfagents_lite.applications.denoising.agent import PixelA3C as _PixelA3C
 from tfagents_lite.agents.ppo import PPO as _PPO
 from tfagents_lite.agents.pqn import PQN as _PQN
@@ -22,6 +26,7 @@ from tfagents_lite.agents.qrdqn import QRDQN as _QRDQN
 from tfagents_lite.agents.rainbow import Rainbow as _Rainbow
 from tfagents_lite.agents.sac import SAC as _SAC
 from tfagents_lite.agents.td3 import TD3 as _TD3
+from tfagents_lite.agents.td3bc import TD3BC as _TD3BC
 from tfagents_lite.agents.tqc import TQC as _TQC
 from tfagents_lite.agents.unreal import UNREAL as _UNREAL
 from tfagents_lite.applications.world_model.agent import VAE as _VAE
@@ -108,11 +113,35 @@ class ACER(_ACER):
         layer_norm: bool = ..., initializer: str = ..., revision: int = ..., pool_size: int = ...,
         pool_every: int = ..., pool_share: float = ..., opponent_epsilon: float = ...,
         actors: int = ..., replay_capacity: int = ..., warmup_steps: int = ...,
-        checkpoint_replay: bool = ..., prefill: str = ..., recurrent: bool = ...,
-        lstm_size: int = ..., replay_ratio: float = ..., on_policy_only: bool = ...,
-        batch_size: int | None = ..., truncation: float = ..., trust_region: bool = ...,
-        trust_region_delta: float = ..., average_decay: float = ..., value_weight: float = ...,
-        entropy_weight: float = ...,
+        checkpoint_replay: bool = ..., prefill: str = ..., columns: dict[str, Any] = ...,
+        recurrent: bool = ..., lstm_size: int = ..., replay_ratio: float = ...,
+        on_policy_only: bool = ..., batch_size: int | None = ..., truncation: float = ...,
+        trust_region: bool = ..., trust_region_delta: float = ..., average_decay: float = ...,
+        value_weight: float = ..., entropy_weight: float = ...,
+    ) -> None: ...
+
+class BC(_BC):
+    def __init__(
+        self, env: Any = ..., *, observation_space: Space | None = ...,
+        action_space: Space | None = ..., custom_objects: Mapping[str, Any] | None = ...,
+        env_kwargs: dict[str, Any] = ..., wrappers: str = ..., max_episode_steps: int | None = ...,
+        flicker: float = ..., env_workers: int = ..., single_instance: bool = ...,
+        recognize: str = ..., atari_frames: str = ..., terminal_on_life_loss: bool = ...,
+        fire_to_serve: bool = ..., logdir: Any = ..., seed: int = ..., total_steps: int = ...,
+        preset: str = ..., config: str = ..., init_from: str = ..., eval_every: int | None = ...,
+        eval_episodes: int = ..., eval_max_steps: int = ..., eval_env: Any = ...,
+        eval_env_kwargs: dict[str, Any] | None = ..., stop_at_return: float | None = ...,
+        checkpoint_every: int | None = ..., log_every: int | None = ..., compile: str = ...,
+        precision: str = ..., eager: bool = ..., threads: int | None = ..., profile: bool = ...,
+        strategy: str = ..., num_workers: int | None = ..., gamma: float = ...,
+        clip_rewards: bool = ..., reward_scale: float = ..., normalize_returns: bool = ...,
+        normalize_observations: bool = ..., center_images: bool = ..., optimizer: Any = ...,
+        learning_rate: Any = ..., anneal_learning_rate: bool = ..., optimizer_epsilon: float = ...,
+        rmsprop_decay: float = ..., max_grad_norm: float = ..., torso: str = ...,
+        network: Any = ..., hidden_sizes: tuple[int, ...] | None = ..., activation: str = ...,
+        layer_norm: bool = ..., initializer: str = ..., revision: int = ...,
+        columns: dict[str, Any] = ..., batch_size: int = ..., dataset: Any = ...,
+        validation_split: float = ..., estimate: bool = ...,
     ) -> None: ...
 
 class C51(_C51):
@@ -141,13 +170,41 @@ class C51(_C51):
         exploration_decay: str = ..., exploration_fraction: float = ...,
         epsilon_start: float = ..., epsilon_end: float = ..., epsilon_repeat: float = ...,
         replay_capacity: int = ..., warmup_steps: int = ..., checkpoint_replay: bool = ...,
-        prefill: str = ..., batch_size: int = ..., updates_per_unroll: int = ...,
-        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
-        priority_alpha: float = ..., priority_beta: float = ..., double: bool = ...,
+        prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
+        updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
+        priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
+        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
         dueling: bool = ..., target_period: int = ..., target_rate: float = ...,
         exploration: str = ..., temperature_start: float = ..., temperature_end: float = ...,
         noisy: bool = ..., noisy_sigma: float = ..., atoms: int = ...,
         min_return: float | None = ..., max_return: float | None = ...,
+    ) -> None: ...
+
+class CQL(_CQL):
+    def __init__(
+        self, env: Any = ..., *, observation_space: Space | None = ...,
+        action_space: Space | None = ..., custom_objects: Mapping[str, Any] | None = ...,
+        env_kwargs: dict[str, Any] = ..., wrappers: str = ..., max_episode_steps: int | None = ...,
+        flicker: float = ..., env_workers: int = ..., single_instance: bool = ...,
+        recognize: str = ..., atari_frames: str = ..., terminal_on_life_loss: bool = ...,
+        fire_to_serve: bool = ..., logdir: Any = ..., seed: int = ..., total_steps: int = ...,
+        preset: str = ..., config: str = ..., init_from: str = ..., eval_every: int | None = ...,
+        eval_episodes: int = ..., eval_max_steps: int = ..., eval_env: Any = ...,
+        eval_env_kwargs: dict[str, Any] | None = ..., stop_at_return: float | None = ...,
+        checkpoint_every: int | None = ..., log_every: int | None = ..., compile: str = ...,
+        precision: str = ..., eager: bool = ..., threads: int | None = ..., profile: bool = ...,
+        strategy: str = ..., num_workers: int | None = ..., gamma: float = ...,
+        clip_rewards: bool = ..., reward_scale: float = ..., normalize_returns: bool = ...,
+        normalize_observations: bool = ..., center_images: bool = ..., optimizer: Any = ...,
+        learning_rate: Any = ..., anneal_learning_rate: bool = ..., optimizer_epsilon: float = ...,
+        rmsprop_decay: float = ..., max_grad_norm: float = ..., torso: str = ...,
+        network: Any = ..., hidden_sizes: tuple[int, ...] | None = ..., activation: str = ...,
+        layer_norm: bool = ..., initializer: str = ..., revision: int = ...,
+        epsilon_end: float = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
+        n_step: int = ..., double: bool = ..., dueling: bool = ..., target_period: int = ...,
+        target_rate: float = ..., loss: str = ..., dataset: Any = ...,
+        validation_split: float = ..., estimate: bool = ..., conservative_weight: float = ...,
+        conservative_temperature: float = ...,
     ) -> None: ...
 
 class DDPG(_DDPG):
@@ -176,9 +233,10 @@ class DDPG(_DDPG):
         recurrent: bool = ..., lstm_size: int = ..., sequence_length: int = ...,
         burn_in: int = ..., stored_state: bool = ..., replay_capacity: int = ...,
         warmup_steps: int = ..., checkpoint_replay: bool = ..., prefill: str = ...,
-        batch_size: int = ..., updates_per_unroll: int = ..., n_step: int = ...,
-        prioritized: bool = ..., priority: str = ..., priority_alpha: float = ...,
-        priority_beta: float = ..., actor_learning_rate: float | None = ...,
+        columns: dict[str, Any] = ..., batch_size: int = ..., updates_per_unroll: int = ...,
+        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
+        priority_alpha: float = ..., priority_beta: float = ..., random_warmup: bool = ...,
+        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
         target_rate: float = ..., noise: str = ..., noise_sigma: float = ...,
         noise_theta: float = ..., saturation_weight: float = ...,
     ) -> None: ...
@@ -209,9 +267,10 @@ class DQN(_DQN):
         exploration_decay: str = ..., exploration_fraction: float = ...,
         epsilon_start: float = ..., epsilon_end: float = ..., epsilon_repeat: float = ...,
         replay_capacity: int = ..., warmup_steps: int = ..., checkpoint_replay: bool = ...,
-        prefill: str = ..., batch_size: int = ..., updates_per_unroll: int = ...,
-        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
-        priority_alpha: float = ..., priority_beta: float = ..., double: bool = ...,
+        prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
+        updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
+        priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
+        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
         dueling: bool = ..., target_period: int = ..., target_rate: float = ...,
         exploration: str = ..., temperature_start: float = ..., temperature_end: float = ...,
         noisy: bool = ..., noisy_sigma: float = ..., loss: str = ...,
@@ -244,12 +303,39 @@ class DRQN(_DRQN):
         burn_in: int = ..., stored_state: bool = ..., exploration_decay: str = ...,
         exploration_fraction: float = ..., epsilon_start: float = ..., epsilon_end: float = ...,
         epsilon_repeat: float = ..., replay_capacity: int = ..., warmup_steps: int = ...,
-        checkpoint_replay: bool = ..., prefill: str = ..., batch_size: int = ...,
-        updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
-        priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
-        double: bool = ..., dueling: bool = ..., target_period: int = ...,
+        checkpoint_replay: bool = ..., prefill: str = ..., columns: dict[str, Any] = ...,
+        batch_size: int = ..., updates_per_unroll: int = ..., n_step: int = ...,
+        prioritized: bool = ..., priority: str = ..., priority_alpha: float = ...,
+        priority_beta: float = ..., random_warmup: bool = ..., her: bool = ...,
+        her_share: float = ..., double: bool = ..., dueling: bool = ..., target_period: int = ...,
         target_rate: float = ..., exploration: str = ..., temperature_start: float = ...,
         temperature_end: float = ..., noisy: bool = ..., noisy_sigma: float = ..., loss: str = ...,
+    ) -> None: ...
+
+class IQL(_IQL):
+    def __init__(
+        self, env: Any = ..., *, observation_space: Space | None = ...,
+        action_space: Space | None = ..., custom_objects: Mapping[str, Any] | None = ...,
+        env_kwargs: dict[str, Any] = ..., wrappers: str = ..., max_episode_steps: int | None = ...,
+        flicker: float = ..., env_workers: int = ..., single_instance: bool = ...,
+        recognize: str = ..., atari_frames: str = ..., terminal_on_life_loss: bool = ...,
+        fire_to_serve: bool = ..., logdir: Any = ..., seed: int = ..., total_steps: int = ...,
+        preset: str = ..., config: str = ..., init_from: str = ..., eval_every: int | None = ...,
+        eval_episodes: int = ..., eval_max_steps: int = ..., eval_env: Any = ...,
+        eval_env_kwargs: dict[str, Any] | None = ..., stop_at_return: float | None = ...,
+        checkpoint_every: int | None = ..., log_every: int | None = ..., compile: str = ...,
+        precision: str = ..., eager: bool = ..., threads: int | None = ..., profile: bool = ...,
+        strategy: str = ..., num_workers: int | None = ..., gamma: float = ...,
+        clip_rewards: bool = ..., reward_scale: float = ..., normalize_returns: bool = ...,
+        normalize_observations: bool = ..., center_images: bool = ..., optimizer: Any = ...,
+        learning_rate: Any = ..., anneal_learning_rate: bool = ..., optimizer_epsilon: float = ...,
+        rmsprop_decay: float = ..., max_grad_norm: float = ..., torso: str = ...,
+        network: Any = ..., hidden_sizes: tuple[int, ...] | None = ..., activation: str = ...,
+        layer_norm: bool = ..., initializer: str = ..., revision: int = ...,
+        columns: dict[str, Any] = ..., batch_size: int = ..., n_step: int = ...,
+        dataset: Any = ..., validation_split: float = ..., estimate: bool = ...,
+        expectile: float = ..., beta: float = ..., max_weight: float = ...,
+        target_rate: float = ...,
     ) -> None: ...
 
 class PixelA3C(_PixelA3C):
@@ -359,9 +445,10 @@ class QRDQN(_QRDQN):
         exploration_decay: str = ..., exploration_fraction: float = ...,
         epsilon_start: float = ..., epsilon_end: float = ..., epsilon_repeat: float = ...,
         replay_capacity: int = ..., warmup_steps: int = ..., checkpoint_replay: bool = ...,
-        prefill: str = ..., batch_size: int = ..., updates_per_unroll: int = ...,
-        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
-        priority_alpha: float = ..., priority_beta: float = ..., double: bool = ...,
+        prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
+        updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
+        priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
+        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
         dueling: bool = ..., target_period: int = ..., target_rate: float = ...,
         exploration: str = ..., temperature_start: float = ..., temperature_end: float = ...,
         noisy: bool = ..., noisy_sigma: float = ..., quantiles: int = ..., kappa: float = ...,
@@ -393,9 +480,10 @@ class Rainbow(_Rainbow):
         exploration_decay: str = ..., exploration_fraction: float = ...,
         epsilon_start: float = ..., epsilon_end: float = ..., epsilon_repeat: float = ...,
         replay_capacity: int = ..., warmup_steps: int = ..., checkpoint_replay: bool = ...,
-        prefill: str = ..., batch_size: int = ..., updates_per_unroll: int = ...,
-        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
-        priority_alpha: float = ..., priority_beta: float = ..., double: bool = ...,
+        prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
+        updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
+        priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
+        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
         dueling: bool = ..., target_period: int = ..., target_rate: float = ...,
         exploration: str = ..., temperature_start: float = ..., temperature_end: float = ...,
         noisy: bool = ..., noisy_sigma: float = ..., atoms: int = ...,
@@ -428,9 +516,10 @@ class SAC(_SAC):
         recurrent: bool = ..., lstm_size: int = ..., sequence_length: int = ...,
         burn_in: int = ..., stored_state: bool = ..., replay_capacity: int = ...,
         warmup_steps: int = ..., checkpoint_replay: bool = ..., prefill: str = ...,
-        batch_size: int = ..., updates_per_unroll: int = ..., n_step: int = ...,
-        prioritized: bool = ..., priority: str = ..., priority_alpha: float = ...,
-        priority_beta: float = ..., actor_learning_rate: float | None = ...,
+        columns: dict[str, Any] = ..., batch_size: int = ..., updates_per_unroll: int = ...,
+        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
+        priority_alpha: float = ..., priority_beta: float = ..., random_warmup: bool = ...,
+        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
         target_rate: float = ..., temperature: float = ..., learn_temperature: bool = ...,
         target_entropy: float | None = ...,
     ) -> None: ...
@@ -461,12 +550,40 @@ class TD3(_TD3):
         recurrent: bool = ..., lstm_size: int = ..., sequence_length: int = ...,
         burn_in: int = ..., stored_state: bool = ..., replay_capacity: int = ...,
         warmup_steps: int = ..., checkpoint_replay: bool = ..., prefill: str = ...,
-        batch_size: int = ..., updates_per_unroll: int = ..., n_step: int = ...,
-        prioritized: bool = ..., priority: str = ..., priority_alpha: float = ...,
-        priority_beta: float = ..., actor_learning_rate: float | None = ...,
+        columns: dict[str, Any] = ..., batch_size: int = ..., updates_per_unroll: int = ...,
+        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
+        priority_alpha: float = ..., priority_beta: float = ..., random_warmup: bool = ...,
+        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
         target_rate: float = ..., noise: str = ..., noise_sigma: float = ...,
         noise_theta: float = ..., saturation_weight: float = ..., actor_delay: int = ...,
         target_noise: float = ..., target_noise_clip: float = ...,
+    ) -> None: ...
+
+class TD3BC(_TD3BC):
+    def __init__(
+        self, env: Any = ..., *, observation_space: Space | None = ...,
+        action_space: Space | None = ..., custom_objects: Mapping[str, Any] | None = ...,
+        env_kwargs: dict[str, Any] = ..., wrappers: str = ..., max_episode_steps: int | None = ...,
+        flicker: float = ..., env_workers: int = ..., single_instance: bool = ...,
+        recognize: str = ..., atari_frames: str = ..., terminal_on_life_loss: bool = ...,
+        fire_to_serve: bool = ..., logdir: Any = ..., seed: int = ..., total_steps: int = ...,
+        preset: str = ..., config: str = ..., init_from: str = ..., eval_every: int | None = ...,
+        eval_episodes: int = ..., eval_max_steps: int = ..., eval_env: Any = ...,
+        eval_env_kwargs: dict[str, Any] | None = ..., stop_at_return: float | None = ...,
+        checkpoint_every: int | None = ..., log_every: int | None = ..., compile: str = ...,
+        precision: str = ..., eager: bool = ..., threads: int | None = ..., profile: bool = ...,
+        strategy: str = ..., num_workers: int | None = ..., gamma: float = ...,
+        clip_rewards: bool = ..., reward_scale: float = ..., normalize_returns: bool = ...,
+        normalize_observations: bool = ..., center_images: bool = ..., optimizer: Any = ...,
+        learning_rate: Any = ..., anneal_learning_rate: bool = ..., optimizer_epsilon: float = ...,
+        rmsprop_decay: float = ..., max_grad_norm: float = ..., torso: str = ...,
+        network: Any = ..., hidden_sizes: tuple[int, ...] | None = ..., activation: str = ...,
+        layer_norm: bool = ..., initializer: str = ..., revision: int = ...,
+        columns: dict[str, Any] = ..., batch_size: int = ..., n_step: int = ...,
+        actor_learning_rate: float | None = ..., target_rate: float = ...,
+        noise_sigma: float = ..., actor_delay: int = ..., target_noise: float = ...,
+        target_noise_clip: float = ..., dataset: Any = ..., validation_split: float = ...,
+        estimate: bool = ..., alpha: float = ...,
     ) -> None: ...
 
 class TQC(_TQC):
@@ -495,9 +612,10 @@ class TQC(_TQC):
         recurrent: bool = ..., lstm_size: int = ..., sequence_length: int = ...,
         burn_in: int = ..., stored_state: bool = ..., replay_capacity: int = ...,
         warmup_steps: int = ..., checkpoint_replay: bool = ..., prefill: str = ...,
-        batch_size: int = ..., updates_per_unroll: int = ..., n_step: int = ...,
-        prioritized: bool = ..., priority: str = ..., priority_alpha: float = ...,
-        priority_beta: float = ..., actor_learning_rate: float | None = ...,
+        columns: dict[str, Any] = ..., batch_size: int = ..., updates_per_unroll: int = ...,
+        n_step: int = ..., prioritized: bool = ..., priority: str = ...,
+        priority_alpha: float = ..., priority_beta: float = ..., random_warmup: bool = ...,
+        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
         target_rate: float = ..., temperature: float = ..., learn_temperature: bool = ...,
         target_entropy: float | None = ..., quantiles: int = ..., dropped_quantiles: int = ...,
         kappa: float = ...,

@@ -7,15 +7,17 @@ import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, overload
 
 import gymnasium as gym
 
 from tfagents_lite.agents import describing
 from tfagents_lite.agents.session import Session
+from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.types import Location
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.estimates import Estimate
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.instances import SpacePair
 from tfagents_lite.saving import checkpoint
@@ -65,7 +67,10 @@ class Agent(Algorithm):
         custom_objects: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        if observation_space is not None or action_space is not None:
+        if issubclass(self.Config, DatasetConfig):
+            spaces = {"observation_space": observation_space, "action_space": action_space}
+            options |= {name: space for name, space in spaces.items() if space is not None}
+        elif observation_space is not None or action_space is not None:
             if env is not None:
                 raise UsageError("Give an env or its two spaces, not both.")
             env = SpacePair(observation_space, action_space)  # type: ignore[arg-type]
@@ -150,17 +155,24 @@ class Agent(Algorithm):
         given = {name: value for name, value in options.items() if value is not None}
         return self._session.fit(steps, callbacks or (), verbose, given)
 
-    def evaluate(self, env: Any = None, **options: Any) -> Evaluation:
-        """Plays whole episodes with the live policy.
+    @overload
+    def evaluate(self, *, dataset: Any, **options: Any) -> Estimate: ...
+
+    @overload
+    def evaluate(self, env: Any = None, **options: Any) -> Evaluation: ...
+
+    def evaluate(self, env: Any = None, **options: Any) -> Any:
+        """Plays whole episodes with the live policy, or estimates its return from logs.
 
         Args:
             env: Default: the agent's own.
             **options: `episodes` (100), `seed`, `explore`, `env_kwargs`, `max_episode_steps`,
                 `gif`, `window` and `opponent`, as for the `evaluate` command. An opponent may also
-                be a function or an agent.
+                be a function or an agent. With `dataset`, or for an offline agent that has no env:
+                `columns`, `gamma`, `updates`, `seed` and `explore`.
 
         Returns:
-            The episodes' returns and lengths, with their means.
+            The episodes' returns and lengths, with their means; or from logs, an `Estimate`.
 
         Example:
             >>> len(agent.evaluate(episodes=3).returns)

@@ -45,6 +45,8 @@ PRESETS: Presets = {
     "grid": dict(replay_capacity=200_000),
     "image": dict(replay_capacity=100_000, batch_size=64, unroll_length=4, learning_rate=1e-4,
                   total_steps=500_000),
+    "her": dict(n_step=1, gamma=0.95, warmup_steps=1_000),
+    "pretrained": dict(random_warmup=False, actor_learning_rate=1e-4),
     "recurrent": dict(batch_size=8),  # Sequences, of 16 steps each.
 }
 # fmt: on
@@ -152,7 +154,7 @@ class ContinuousAgent(OffPolicyAgent):
 
     def random_until_learning(self, key: Key, action: Tensor) -> Tensor:
         """Uniform actions during warm-up, and `action` afterwards."""
-        return tf.where(self.clock.updates == 0, keys.uniform(key, action.shape, -1.0, 1.0), action)
+        return tf.where(self.warming_up(), keys.uniform(key, action.shape, -1.0, 1.0), action)
 
     @abc.abstractmethod
     def next_value(self, batch: dict[str, Any]) -> Tensor:

@@ -12,11 +12,13 @@ from tfagents_lite.core.options import Options, offered, option_types
 from tfagents_lite.core.spaces import Spaces
 
 KEYWORDS = "Keyword Args:"
+NAMED = ("env", "observation_space", "action_space")  # The constructor has these for every agent.
 # Options that also take Python objects.
 _OBJECTS = {
     "env": "An id, a class or function that makes an env, an instance, or a VectorEnv.",
     "eval_env": "A held-out env to evaluate on, given in any of those ways.",
     "opponent": 'In a turn-based game, whom evaluation plays: "random", a run or a function.',
+    "dataset": "What `datasets.load` takes or gives: a path, a DataFrame, or a dict of arrays.",
     "network": "Your own torso: a Keras model that gives features, or a function that builds one.",
     "optimizer": '"adam", "rmsprop" or a Keras optimizer.',
     "learning_rate": "A number or a Keras schedule.",
@@ -39,7 +41,7 @@ def signature(constructor: Callable[..., Any], config: type[Options]) -> inspect
     keywords = (
         inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=_default(f))
         for f in offered(config)
-        if f.name != "env"
+        if f.name not in NAMED
     )
     return inspect.Signature([*(p.replace(annotation=p.empty) for p in named), *keywords])
 
@@ -89,5 +91,6 @@ def describe(name: str, config: Options, spaces: Spaces, steps: int, updates: in
         )
         for label, text in rows.items()
     )
-    title = f"{name} on {values['env']}, after {steps:,} steps and {updates:,} updates"
+    task = values.get("dataset") or values["env"]
+    title = f"{name} on {task}, after {steps:,} steps and {updates:,} updates"
     return "\n".join([title, *body]).replace("\0", " ")

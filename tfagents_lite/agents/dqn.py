@@ -74,6 +74,9 @@ PRESETS: Presets = {
                  anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
                  total_steps=500_000),
     "board": dict(torso="auto"),
+    "her": dict(n_step=1, gamma=0.98, epsilon_repeat=0.0),
+    "pretrained": dict(random_warmup=False, epsilon_start=0.05, epsilon_end=0.02,
+                       epsilon_repeat=0.0, learning_rate=2.5e-4),
     "image": _PIXELS | COOL,
     "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
                   replay_capacity=1_000_000, checkpoint_every=250_000),
@@ -187,7 +190,7 @@ class DQN(OffPolicyAgent):
         # The network runs on random steps too, so that its state follows the episode.
         noise = keys.fold_in(key, 2) if self.config.noisy else None
         prediction, state = self.forward(self.network, take(step, None), state, key=noise)
-        rate, warming_up = self.exploration_rate(self.clock.progress()), self.clock.updates == 0
+        rate, warming_up = self.exploration_rate(self.clock.progress()), self.warming_up()
         q, repeat = self.q_values(prediction[0], step), self.config.epsilon_repeat
         return Decision(self._explored(q, step, key, rate, warming_up, repeat), {}, state)
 
@@ -264,7 +267,12 @@ class DQN(OffPolicyAgent):
         Returns:
             The loss, with the terms to log.
         """
-        now, following, next_q = self.predictions(batch)
+        return self.loss_from(batch, *self.predictions(batch))
+
+    def loss_from(
+        self, batch: dict[str, Any], now: Tensor, following: Tensor, next_q: Tensor
+    ) -> Loss:
+        """`loss`, given what `predictions` returned."""
         taken = losses.select(now, batch["action"], axis=2)
         following = tf.stop_gradient(self.bootstrap(following, next_q))
         each = self.td_loss(taken, batch["reward"], batch["discount"], following) * batch["valid"]

@@ -13,7 +13,7 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Tensor, Unroll
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
-from tfagents_lite.replay import Position, PrioritizedSampler, samplers
+from tfagents_lite.replay import Position, PrioritizedSampler, hindsight, samplers
 
 
 # fmt: off
@@ -34,6 +34,15 @@ class OffPolicyConfig(PrefillConfig):
     priority_alpha: float = option(0.6, "Exponent on priorities.", low=0, fixed=True)
     priority_beta: float = option(
         0.4, "Exponent on importance weights at the start; it rises to 1.", low=0, high=1)
+    random_warmup: bool = option(True, "Act at random until the first update; else by the policy.")
+    her: bool = option(
+        False, "In a goal env, also replay steps with goals that their episode achieved later.",
+        fixed=True)
+    her_share: float = option(0.8, "Share of a batch that has such a goal.", low=0, high=1)
+
+    @property
+    def hindsight(self) -> bool:
+        return self.her
 
     def rebatched(self, num_envs: int) -> dict[str, Any]:
         """Keeps the number of updates for each step, too."""
@@ -78,9 +87,9 @@ class OffPolicyAgent(Agent):
         """
         config = self.config
         self.window = steps + config.n_step
-        self.replay = self.add_replay(
-            self.window, {"state": self.state_size} if store_state else {}
-        )
+        extras = {"state": self.state_size} if store_state else {}
+        extras |= {hindsight.EXTRA: hindsight.WIDTH} if config.her else {}
+        self.replay = self.add_replay(self.window, extras)
         self._sampler = None
         if config.prioritized:
             by_rank = config.priority == "rank"
@@ -90,19 +99,33 @@ class OffPolicyAgent(Agent):
 
     def learn(self, unroll: Unroll, key: Key) -> None:
         config, replay, sampler = self.config, self.replay, self._sampler
-        replay.add(unroll.after, dict.fromkeys(replay.extras, unroll.states[1:]))
+        extras = dict.fromkeys(replay.extras, unroll.states[1:])
+        if config.her:  # No goal is known until the episode has ended.
+            extras[hindsight.EXTRA] = tf.zeros([*unroll.valid.shape, hindsight.WIDTH])
+        replay.add(unroll.after, extras)
+
+        def batch(start: Position, importance: Tensor, key: Key) -> dict[str, Any]:
+            drawn = self.sample(start, importance)
+            if not config.her:
+                return drawn
+            key = keys.fold_in(key, 7)
+            return hindsight.relabelled(drawn, replay, start, key, config.her_share, self.rewards)
 
         def once(i: Tensor) -> None:
             draw_key, update_key = keys.fold_in(key, 2 * i), keys.fold_in(key, 2 * i + 1)
             if sampler:
                 beta = config.priority_beta + (1 - config.priority_beta) * self.clock.progress()
                 start, importance = sampler.sample(draw_key, config.batch_size, beta)
-                sampler.update(start, self.update(self.sample(start, importance), update_key))
+                sampler.update(start, self.update(batch(start, importance, draw_key), update_key))
             else:
                 start = samplers.uniform(replay, draw_key, config.batch_size, self.window)
-                self.update(self.sample(start, tf.ones([config.batch_size])), update_key)
+                self.update(batch(start, tf.ones([config.batch_size]), draw_key), update_key)
 
         repeat(tf.where(replay.ready(), config.updates_per_unroll, 0), once)
+
+    def warming_up(self) -> Tensor:
+        """Whether actions are to be random, as they are until the first update."""
+        return self.clock.updates == 0 if self.config.random_warmup else tf.constant(False)
 
     def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
         """Reads n-step transitions. Only their two ends' observations are read.

@@ -9,19 +9,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.core.errors import Diverged, UsageError, log
+from tfagents_lite.agents import estimating
+from tfagents_lite.core.errors import OFFLINE, Diverged, UsageError, log
 from tfagents_lite.core.options import parsed
 from tfagents_lite.core.types import Location
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.signals import StopRequest
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.estimates import Estimate
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.multi_agent import by_player
 from tfagents_lite.engine.playing import PlayOptions, play
 from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.trainer import Trainer, prepare
 from tfagents_lite.envs import instances
-from tfagents_lite.envs.reading import reading
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring.progress import display
 from tfagents_lite.networks import cloning
@@ -98,7 +99,7 @@ class Session:
         if job.config.env == instances.SPACES_ONLY:
             raise UsageError(
                 "This agent has no env. Teach it by act() and observe(), give evaluate() one, or "
-                "save it and load it with one."
+                f"save it and load it with one. {OFFLINE}"
             )
         if self._source is None:
             self._source = sources.another(job.config, job.spaces, "this agent")
@@ -148,7 +149,7 @@ class Session:
         epochs = math.ceil(max(goal - self.learner.steps, 0) / period) if period else None
         if verbose and not self._introduced:
             self._introduced = True
-            print(reading(source, config.normalize_observations), flush=True)
+            print(trainer.job.reading(source), flush=True)
         params = {"verbose": int(bool(verbose)), "epochs": epochs, "steps": 1}
         try:
             self._fitting = True
@@ -204,6 +205,11 @@ class Session:
         if not stepper.engaged:
             self._check_ready("act()")
             config = self._config
+            if self.trainer.job.supply:
+                raise UsageError(
+                    "An offline agent learns only from its dataset. Use predict(), or go on from "
+                    "its saved run with an online agent's init_from."
+                )
             if (
                 config.num_envs > 1
                 or self.trainer.job.spaces.players
@@ -213,6 +219,8 @@ class Session:
                     "act() and observe() are for one player in one env, on one device. Make the "
                     "agent from its spaces or with num_envs=1, or load a run with an env instance."
                 )
+            if config.hindsight:
+                self.learner.relabel_by(self.source)
             stepper.start(observation, info)
             self.trainer.prefill()
         return self._by_hand(stepper.act, observation, info)
@@ -241,8 +249,10 @@ class Session:
             self.predictors[player] = Predictor(served.concrete(), served.spaces, served.state_size)
         return self.predictors[player]
 
-    def evaluate(self, env: Any, keywords: Mapping[str, Any]) -> Evaluation:
+    def evaluate(self, env: Any, keywords: Mapping[str, Any]) -> Evaluation | Estimate:
         self.check_has_policy()
+        if estimating.wanted(env, keywords, self.trainer.job.config.env):
+            return estimating.of_live(self.trainer.job, self.learner.algorithm, keywords)
         plain, things = objects.split(keywords)
         asked, job = PlayOptions.from_keywords(plain), self.trainer.job
         if self._fitting and job.config.single_instance:

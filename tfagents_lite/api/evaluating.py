@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, overload
 
+from tfagents_lite.agents import estimating
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Location
+from tfagents_lite.datasets.dataset import read
+from tfagents_lite.engine import estimates
+from tfagents_lite.engine.estimates import Estimate, EstimateOptions
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.playing import PlayOptions, play, play_function
 from tfagents_lite.envs import instances
@@ -20,11 +24,13 @@ from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import objects, registry, sources
 from tfagents_lite.settings.resolving import stored_env, stored_job
 
+Evaluated = Location | Callable[..., Any] | Agent
+
 
 # fmt: off
 @options
-class EvaluateOptions(PlayOptions):
-    """Plays a run's policy, and prints its mean return with a 95% interval."""
+class EvaluateOptions(PlayOptions, EstimateOptions):
+    """Plays a run's policy, or estimates its return from logs, and prints a 95% interval."""
 
     logdir: str = option("", "The run folder.")
     checkpoint: str = option(
@@ -41,15 +47,25 @@ def source_for_function(env: Any, **changes: Any) -> tuple[EnvSource, int]:
     return instances.source_for(sources.env_config(config, **changes), env), config.eval_max_steps
 
 
+@overload
+def evaluate(logdir: Evaluated, *, dataset: Any, **options: Any) -> Estimate: ...
+
+
+@overload
+def evaluate(logdir: Evaluated, env: Any = None, **options: Any) -> Evaluation: ...
+
+
 def evaluate(
-    logdir: Location | Callable[..., Any] | Agent,
+    logdir: Evaluated,
     env: Any = None,
     *,
     network: Any = None,
     custom_objects: Mapping[str, Any] | None = None,
     **options: Any,
-) -> Evaluation:
+) -> Any:
     """Plays whole episodes. With the same `env` and `seed`, every policy gets the same ones.
+
+    With `dataset`, or for a run that has no env, it estimates the return from logs instead.
 
     Args:
         logdir: A run folder; an agent; or a function from an observation to an action, such as a
@@ -58,10 +74,10 @@ def evaluate(
         network: The run's function or model again, for a checkpoint, if it could not be stored.
         custom_objects: As for `load`.
         **options: The flags of the `evaluate` command. `opponent` may also be a function or an
-            agent.
+            agent, and `dataset` anything that `datasets.load` takes or gives.
 
     Returns:
-        The episodes' returns and lengths, with their means.
+        The episodes' returns and lengths, with their means; or from logs, an `Estimate`.
 
     Example:
         >>> trained = tl.evaluate(run, episodes=5)
@@ -72,26 +88,49 @@ def evaluate(
     if isinstance(logdir, Agent):
         return logdir.evaluate(env, **options)
     if callable(logdir):
-        played = PlayOptions.from_keywords(options)
-        if played.explore:
-            raise UsageError("A function explores as it sees fit. Drop explore.")
-        source, cap = source_for_function(env, **played.env_changes)
-        return play_function(logdir, source, played, cap)
-    plain, things = objects.split(options)
-    asked, folder = EvaluateOptions.from_keywords(plain), run_folder(logdir)
+        return _evaluate_function(logdir, env, options)
+    folder, plain, things = run_folder(logdir), *objects.split(options)
+    asked, stored = EvaluateOptions.from_keywords(plain), folder.read_config()
     config, spaces = stored_env(folder)
-    if (agent := folder.read_config()["agent"]) in registry.BUILT_IN and not registry.find(
-        agent
-    ).has_policy:
+    if (agent := stored["agent"]) in registry.BUILT_IN and not registry.find(agent).has_policy:
         raise UsageError(
             f"{agent} has no policy to evaluate. TensorBoard shows its held-out error."
         )
-    source = sources.another(config, spaces, f"the run in {folder.path}", env, **asked.env_changes)
-    if asked.checkpoint == "auto" and not spaces.players and (path := folder.newest_export()):
-        model, _, state_size = loading.load_acting(path)
-        serve = model.signatures["sample" if asked.explore else "serving_default"]
-    else:
+
+    def policy() -> tuple[Any, loading.Signature, int]:
+        """With the model, which must outlive its signature."""
+        if asked.checkpoint == "auto" and not spaces.players and (path := folder.newest_export()):
+            model, _, state_size = loading.load_acting(path)
+            return (
+                model,
+                model.signatures["sample" if asked.explore else "serving_default"],
+                state_size,
+            )
         job = stored_job(folder, network, custom_objects)
         serve = ServingPolicy(job.policy_from(folder.weights(asked.checkpoint).tensors))
-        state_size = serve.state_size
+        return None, serve, serve.state_size
+
+    if estimating.wanted(env, options, config.env):
+        own, logs = estimating.parse({k: v for k, v in options.items() if k != "checkpoint"})
+        data = estimating.dataset_for(logs, own, stored, spaces)
+        _model, serve, state_size = policy()
+        return estimating.estimate(
+            data, estimates.served_actions(serve, state_size, data, own), own
+        )
+    for name in sorted(plain.keys() & {"columns", "gamma", "updates"}):
+        raise UsageError(f"--{name} is for an estimate from logs. Give --dataset, or drop it.")
+    source = sources.another(config, spaces, f"the run in {folder.path}", env, **asked.env_changes)
+    _model, serve, state_size = policy()
     return play(serve, state_size, source, asked, config.eval_max_steps, things.get("opponent"))
+
+
+def _evaluate_function(function: Callable[..., Any], env: Any, options: Mapping[str, Any]) -> Any:
+    if options.get("explore"):
+        raise UsageError("A function explores as it sees fit. Drop explore.")
+    if estimating.wanted(env, options, "needed"):
+        asked, logs = estimating.parse(options)
+        data = read(logs, asked.columns)
+        return estimating.estimate(data, estimates.function_actions(function, data), asked)
+    played = PlayOptions.from_keywords(options)
+    source, cap = source_for_function(env, **played.env_changes)
+    return play_function(function, source, played, cap)

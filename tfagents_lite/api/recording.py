@@ -1,4 +1,4 @@
-"""Writes a policy's episodes to a file that `--prefill` reads."""
+"""Writes a policy's episodes as logs, which `--dataset` and `--prefill` read."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Location
-from tfagents_lite.datasets import tables
+from tfagents_lite.datasets import minari_files, writing
 from tfagents_lite.engine.evaluation import Evaluator
 from tfagents_lite.engine.playing import FunctionPlayer
 from tfagents_lite.envs.source import EnvSource
@@ -31,10 +31,12 @@ from tfagents_lite.settings.resolving import stored_env
 # fmt: off
 @options
 class RecordOptions(Options):
-    """Writes episodes of a run's policy as .npz or CSV, for --prefill."""
+    """Writes episodes of a run's policy as logs, for --dataset or --prefill."""
 
     logdir: str = option("", "The run folder.")
-    output: str = option("", "A new file that ends in .npz, or in .csv for vector observations.")
+    output: str = option(
+        "", "A new .npz, .parquet or .csv file, or minari:ID. CSV holds no pictures.")
+    env: str = option("", "Another env with the same spaces. Default: the run's own.")
     env_kwargs: dict[str, Any] | None = option(None, "Arguments for the env, as JSON.")
     episodes: int = option(10, "Episodes to play.", low=1, high=10**8)
     explore: bool = option(False, "Sample actions rather than act greedily.")
@@ -46,16 +48,16 @@ class RecordOptions(Options):
 def record(
     logdir: Location | Callable[..., Any], output: Location, env: Any = None, **options: Any
 ) -> Path:
-    """Records episodes, which `prefill=` can start an agent's replay from.
+    """Records episodes, for an offline agent's `dataset` or another's `prefill`.
 
     Args:
         logdir: A run folder, for its exported policy; or a function, as for `evaluate`.
-        output: A new file that ends in .npz, or in .csv for vector observations.
+        output: A new .npz, .parquet or .csv file, or `minari:ID`.
         env: As for `evaluate`.
         **options: The flags of the `record` command.
 
     Returns:
-        The file's path.
+        The file's path, or the Minari dataset's folder.
 
     Example:
         >>> tl.record(lambda x: int(x[2] > 0), "pushes.csv", env="CartPole-v1", episodes=2).name
@@ -63,17 +65,20 @@ def record(
     """
     asked = RecordOptions.from_keywords(dict(options, output=output))
     path = Path(asked.output)
-    as_csv = path.suffix.lower() == ".csv"
-    if not as_csv and path.suffix.lower() != ".npz":
-        raise UsageError(f"--output={asked.output}: name a file that ends in .npz or .csv.")
+    suffix, as_minari = path.suffix.lower(), asked.output.startswith(minari_files.PREFIX)
+    if not as_minari and suffix not in writing.WRITERS:
+        raise UsageError(
+            f"--output={asked.output}: name a file that ends in .npz or .csv or .parquet, or write "
+            "minari:ID."
+        )
     if path.is_dir() or (path.exists() and not asked.overwrite):
         raise UsageError(f"--output={path} exists. Choose another name, or add --overwrite.")
     find = source_for_function if callable(logdir) else functools.partial(_source_of, logdir)
     source, cap = find(env, env_kwargs=asked.env_kwargs)
-    if as_csv and source.spaces.kind != "vector":
-        raise UsageError(
-            f"CSV cannot hold this env's {source.spaces.kind}s. Use --output=FILE.npz."
-        )
+    if as_minari:
+        minari_files.check_new(asked.output)
+    else:
+        writing.check(suffix, source.spaces)
     player: Any
     if callable(logdir):
         player = FunctionPlayer(logdir, source, cap)
@@ -88,12 +93,12 @@ def record(
             for row in player.transcript(derive_seed(asked.seed, number)):
                 for name, value in (row | {"episode": number}).items():
                     rows[name].append(value)
+    columns = _columns(rows, source.spaces, greedy=not (asked.explore or callable(logdir)))
+    if as_minari:
+        with source.surroundings(), contextlib.closing(source.single()) as example:
+            return minari_files.write(asked.output, columns, source.spaces, example)
     with files.atomically(path) as draft:
-        tables.write(
-            draft,
-            _columns(rows, source.spaces, greedy=not (asked.explore or callable(logdir))),
-            as_csv,
-        )
+        writing.WRITERS[suffix](draft, columns, source.spaces)
     return path
 
 
@@ -121,10 +126,4 @@ def _columns(rows: Mapping[str, list[Array]], spaces: Spaces, greedy: bool) -> d
     elif greedy:  # It is sure of its action, whatever its softmax says.
         taken = columns["action"] - spaces.actions.starts[0]
         columns["probabilities"] = np.eye(spaces.actions.sizes[0], dtype=np.float32)[taken]
-    closing = np.isnan(columns["reward"])
-    columns |= spaces.actions.by_entry(columns.pop("action")) if spaces.actions.parts else {}
-    names = (*spaces.actions.entries, "reward", "terminated", "truncated", "probabilities")
-    moves = {name: np.ma.array(columns[name]) for name in names if name in columns}
-    for column in moves.values():
-        column[closing] = np.ma.masked
-    return {name: columns[name] for name in ("episode", *(f.name for f in spaces.fields))} | moves
+    return writing.with_closing_rows(columns, spaces, np.isnan(columns["reward"]))

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.agents.base import Agent
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.types import Location, Progress
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest
 from tfagents_lite.engine.trainer import Trainer, prepare
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.making import make_single
-from tfagents_lite.envs.reading import reading
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring.progress import display
 from tfagents_lite.saving.folder import RunFolder, run_folder
@@ -151,7 +151,7 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
     config = resolved.job.config
     with contextlib.closing(start(resolved)) as reports:
         if progress and resolved.source:
-            print(reading(resolved.source, config.normalize_observations), flush=True)
+            print(resolved.job.reading(resolved.source), flush=True)
             display(reports)
         else:
             collections.deque(reports, maxlen=0)
@@ -215,6 +215,8 @@ def make_env(
     """
     config, spaces = stored_env(run_folder(logdir))
     own = sources.env_config(config, env_kwargs=env_kwargs)
+    if not own.env and env is None:
+        raise UsageError(f"The run in {logdir} learned from logs, and has no env.")
     # Only a look at the env tells whether its mask is a method, to be put into `info`.
     looks = any(field.in_info for field in spaces.masks)
     made: Any = EnvSource(own, env).single(render) if looks else make_single(own, env, render)

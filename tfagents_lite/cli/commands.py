@@ -23,6 +23,7 @@ from tfagents_lite.core.version import __version__
 from tfagents_lite.distribute.signals import signal_number
 from tfagents_lite.experiments import reporting, sweeping
 from tfagents_lite.monitoring.progress import NoticeHandler
+from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.saved_model import LITERT
 from tfagents_lite.settings import registry
 
@@ -55,6 +56,8 @@ def _next_steps(run: runs.Run, prefix: str, agent: str = "") -> str:
         "pixel_a3c": f"{prefix}denoise --logdir={logdir} --input=noisy.png --output=denoised",
         "vae": f"saved_model_cli show --dir={shlex.quote(str(run.export))} --all",
     }.get(agent, f"{prefix}evaluate --logdir={logdir} --gif=episode.gif")
+    if "dataset" in (stored := RunFolder(run.logdir).read_config()):
+        use = f"{prefix}evaluate --logdir={logdir} --dataset={shlex.quote(stored['dataset'])}"
     what = "the" if (run.export / "saved_model.pb").exists() else "each player's"
     return (
         f"Everything is in {run.logdir}, and {what} SavedModel is in {run.export}. Next:\n"
@@ -120,7 +123,8 @@ def _denoise(given: dict[str, Any], prefix: str) -> None:
 
 def _record(given: dict[str, Any], prefix: str) -> None:
     path = recording.record(**{"logdir": "", "output": ""} | given)
-    print(f"Wrote {path}. Train from it with --prefill={shlex.quote(str(path))}")
+    logs = shlex.quote(str(path))
+    print(f"Wrote {path}. Train from it with --dataset={logs} or --prefill={logs}")
 
 
 def _sweep(given: dict[str, Any], prefix: str) -> None:

@@ -21,6 +21,7 @@ from gymnasium import Space
 
 from tfagents_lite.agents.actor_critic import ActorCritic as ActorCritic
 from tfagents_lite.agents.off_policy import OffPolicyAgent as OffPolicyAgent
+from tfagents_lite.agents.offline import OfflineAgent as OfflineAgent
 """
 _FIRST = (
     "self", "env: Any = ...", "*", "observation_space: Space | None = ...",
@@ -38,7 +39,7 @@ def stubs() -> str:
         cls = registry.find(agent)
         name, config = cls.__name__, cls.Config
         imports.append(f"from {cls.__module__} import {name} as _{name}\n")
-        options = (f.name for f in offered(config) if f.name != "env")
+        options = (f.name for f in offered(config) if f.name not in describing.NAMED)
         keywords = (f"{o}: {_written(describing.annotation(config, o))} = ..." for o in options)
         lines = [""]
         for parameter in (*_FIRST, *keywords):

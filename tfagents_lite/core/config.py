@@ -176,6 +176,16 @@ class Config(RunConfig):
         return 1
 
     @property
+    def hindsight(self) -> bool:
+        """Whether replayed steps are given other goals."""
+        return False
+
+    @property
+    def task(self) -> str:
+        """What it learns from, for messages."""
+        return self.env
+
+    @property
     def lstm_units(self) -> int:
         """0 for a feed-forward network."""
         return 0
@@ -234,8 +244,35 @@ class PrefillConfig(ReplayConfig):
     """For agents that can learn from another policy's steps."""
 
     prefill: str = option(
-        "", "Start replay with the episodes in this .npz or CSV file. They count as warm-up.",
+        "", "Start replay with these episodes, in any form that --dataset takes. They count as "
+        "warm-up.", fixed=True)
+    columns: dict[str, Any] = option(
+        {}, """Your names for the logs' columns, as JSON: '{"observation": ["stock", "day"], """
+        """"action": "order", "reward": "profit", "episode": "store"}'.""")
+
+
+@options
+class DatasetConfig(PrefillConfig):
+    """For agents that learn from logs alone."""
+
+    env: str = option("", "An env to evaluate on, which also gives the spaces. It needs none.")
+    dataset: str = option(
+        "", "The logs: a .npz, CSV or Parquet file, a folder of them, or minari:ID.")
+    observation_space: str = option(
+        "", "Such as 'Box(0, 200, [2])'. Default: the env's, the dataset's own, or inferred.",
         fixed=True)
+    action_space: str = option(
+        "", "Such as 'Discrete(7)'. Default: the env's, the dataset's own, or inferred.",
+        fixed=True)
+    validation_split: float = option(
+        0.2, "Share of the episodes that is held out for evaluate --dataset.", low=0, high=0.9,
+        fixed=True)
+    estimate: bool = option(False, "End with that evaluation, and log eval/estimated_return.")
+    fingerprint: str = option("", "Of the steps that the run began with.", fixed=True)
+
+    @property
+    def task(self) -> str:
+        return self.dataset
 
 
 @options

@@ -20,6 +20,7 @@ from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.types import Array, Tensor
 
 TURN = "turn"  # In a turn-based game's `info`; see `envs.turns`.
+ACHIEVED, DESIRED = "observation_achieved_goal", "observation_desired_goal"  # A goal env's.
 SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side. Anything smaller is a grid.
 DEEPEST, MOST_ENTRIES = 32, 1000  # Of nested Dicts and Tuples.
 _PICTURE = re.compile("depth|image|img|camera|pixel|screen|segment|thermal|heat|height", re.I)
@@ -70,6 +71,11 @@ class Spaces:
     frame_stack: int = 1  # Above 1, each observation shares all but its last frame with the last.
     players: tuple[Player, ...] = ()  # Of a game in which all move at once; see `envs.games`.
     seats: int = 0  # Of a game in which they take turns; see `envs.turns`.
+    inferred: bool = False  # From logs, so an env's may differ in bounds, shapes and dtypes.
+
+    @property
+    def has_goals(self) -> bool:
+        return {ACHIEVED, DESIRED} <= {field.name for field in self.fields}
 
     @property
     def kind(self) -> str:
@@ -131,7 +137,8 @@ class Spaces:
             Player(p["name"], cls.from_json(p["spaces"])) for p in data.get("players", ())
         )
         actions = Actions.from_json(data["actions"])
-        return cls(fields, actions, data["frame_stack"], players, data.get("seats", 0))
+        later = data.get("seats", 0), data.get("inferred", False)
+        return cls(fields, actions, data["frame_stack"], players, *later)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,6 +155,17 @@ def nested(by_path: Mapping[Path, Any]) -> Any:
         for key in dict.fromkeys(path[0] for path in by_path)
     }
     return tuple(inner.values()) if list(inner) == list(range(len(inner))) else inner
+
+
+def joined(by_path: Mapping[Path, gym.Space]) -> gym.Space:
+    """The inverse of `leaves`."""
+
+    def space(nest: Any) -> gym.Space:
+        if isinstance(nest, dict):
+            return gym.spaces.Dict({key: space(inner) for key, inner in nest.items()})
+        return gym.spaces.Tuple(map(space, nest)) if isinstance(nest, tuple) else nest
+
+    return space(nested(by_path))
 
 
 def leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space]]:

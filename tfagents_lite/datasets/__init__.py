@@ -1,1 +1,5 @@
-"""Files of logged episodes."""
+"""Logged episodes, from files, arrays or a DataFrame."""
+
+from tfagents_lite.datasets.dataset import Dataset, load
+
+__all__ = ["Dataset", "load"]

@@ -1,181 +1,240 @@
-"""Reads a table of logged steps as the stream that the loop would have seen."""
+"""Turns a table of logged steps into the stream that the loop would have seen."""
 
 from __future__ import annotations
 
 import difflib
 import math
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
-from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.datasets import grouping, tables
+from tfagents_lite.datasets import grouping
+from tfagents_lite.datasets.columns import role_of, spelt
+from tfagents_lite.datasets.tables import Misfit, Table, lacks
+
+_BLOCK = 2**18  # Numbers that are checked at a time.
 
 
-class Logged(NamedTuple):
+class Moves(NamedTuple):
+    """[rows]"""
+
+    reward: Array
+    acted: Array  # False on a closing row.
+    terminated: Array
+    ended: Array
+
+
+class Stream(NamedTuple):
     steps: Step  # [N], with actions in the env's units.
     behaviour: Array | None  # [N, A]: the probabilities that the action was drawn from.
+    losses: list[str]  # A sentence on each kind of thing that was dropped or cut.
 
 
-class Misfit(UsageError):
-    """The file's columns are not those of the env."""
+def _has(table: Table, name: str) -> bool:
+    return not {spelt(name), f"{spelt(name)}_0"}.isdisjoint(table.columns)
 
 
-class _Reader:
-    """Gives a table's columns in the shapes asked for, and refuses a bad value by its place."""
+def _parts(table: Table, name: str, shape: tuple[int, ...]) -> dict[str, Array]:
+    """The columns that make up an array, each as [rows, entries]."""
+    name, size, columns = spelt(name), math.prod(shape), table.columns
+    parts = [f"{name}_{i}" for i in range(size)] if _has(table, name) or shape else [name]
+    parts = [name] if name in columns else parts
+    if missing := [part for part in parts if part not in columns]:
+        lacks(table.sources[0], missing[0], [table.heading(name) for name in parts], Misfit)
+    if parts != [name] and f"{name}_{size}" in columns:
+        table.refuse(f"this env's {name} has only {size} entries", None, f"{name}_{size}", Misfit)
+    for part in parts:
+        expected, found = shape if parts == [name] else (), columns[part].shape[1:]
+        if found != (size,) * (parts == [name]) and _squeezed(found) != _squeezed(expected):
+            problem = f"its rows have the shape {found}, and this env needs {expected}"
+            table.refuse(problem, None, part, Misfit)
+    return {part: columns[part].reshape(table.rows, -1) for part in parts}
 
-    def __init__(self, table: tables.Table) -> None:
-        self.table = table
-        self.rows = len(np.atleast_1d(table.columns.get("reward", ())))
 
-    def has(self, name: str) -> bool:
-        return not {name, f"{name}_0"}.isdisjoint(self.table.columns)
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [n for n in shape if n != 1]
 
-    def get(self, name: str, shape: tuple[int, ...] = ()) -> Array:
-        """[rows, entries]."""
-        table, name, size = self.table, tables.spelt(name), math.prod(shape)
-        parts = (
-            [name] if name in table.columns or not shape else [f"{name}_{i}" for i in range(size)]
-        )
-        if missing := [part for part in parts if part not in table.columns]:
-            near = difflib.get_close_matches(missing[0], table.columns.keys() - parts, 1, 0.8)
-            table.refuse(
-                f"it has no column {missing[0]}" + "".join(f", only {x}" for x in near),
-                error=Misfit,
-            )
-        if len(parts) == size and f"{name}_{size}" in table.columns:
-            table.refuse(
-                f"this env's {name} has only {size} entries", None, f"{name}_{size}", Misfit
-            )
-        values = [table.numbers(part) for part in parts]
-        expected = (self.rows, *shape) if parts == [name] else (self.rows,)
-        for part, x in zip(parts, values, strict=True):
-            if np.squeeze(x).shape != tuple(n for n in expected if n != 1):
+
+def _require(table: Table, good: Array, name: str, x: Array, expected: str, start: int = 0) -> None:
+    if not good.all():
+        place = np.unravel_index(good.argmin(), good.shape)
+        found = "an empty cell" if np.isnan(x[place]) else f"{x[place]:g}"
+        table.refuse(f"expected {expected}, not {found}", start + int(place[0]), name, Misfit)
+
+
+def _limits(space: Field | Actions) -> tuple[Array, Array, str]:
+    dtype, size = np.dtype(space.dtype), math.prod(space.shape)
+    if space.sizes:
+        low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
+        return low, high, f"a whole number from {low.min()} to {high.max()}"
+    if isinstance(space, Actions) and space.bounded and space.kind == "Box":
+        low, high = np.array(space.low), np.array(space.high)
+        slack = 1e-4 * (high - low)  # For rounding in the file.
+        return low - slack, high + slack, f"a number from {low.min():.3g} to {high.max():.3g}"
+    if dtype.kind == "f":
+        largest = float(min(np.finfo(dtype).max, np.finfo("f4").max))
+        return np.full(size, -largest), np.full(size, largest), "a finite number"
+    binary = dtype.kind == "b" or space.kind == "MultiBinary"
+    least, most = (0, 1) if binary else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    expected = "0 or 1" if binary else f"a whole number that fits {dtype}"
+    return np.full(size, float(least)), np.full(size, float(most)), expected
+
+
+def _values(table: Table, name: str, space: Field | Actions, needed: Array | None = None) -> Array:
+    """Takes an array out of the table, in the space's shape and dtype. Rows that are not `needed`
+    get a valid stand-in."""
+    parts, dtype, at = _parts(table, name, space.shape), np.dtype(space.dtype), 0
+    whole = np.empty((table.rows, math.prod(space.shape)), dtype)
+    *limits, expected = _limits(space)
+    for part in list(parts):
+        column, own = parts.pop(part), table.columns.pop(part)
+        places, at = slice(at, at + column.shape[1]), at + column.shape[1]
+        if own.dtype == dtype == np.uint8 and isinstance(space, Field) and not space.sizes:
+            whole[:, places] = column  # Frames: many, and all valid.
+            continue
+        low, high = (side[places] for side in limits)
+        stand_in = np.clip(0, *(low, high) if dtype.kind == "f" else (np.ceil(low), np.floor(high)))
+        for start in range(0, table.rows, count := max(_BLOCK // column.shape[1], 1)):
+            x = column[(rows := slice(start, start + count))].astype(float)
+            x = x if needed is None else np.where(needed[rows, None], x, stand_in)
+            good = (low <= x) & (x <= high) & ((dtype.kind == "f") or (x == np.round(x)))
+            _require(table, good, part, x, expected, start)
+            whole[rows, places] = x
+    return whole.reshape(-1, *space.shape)
+
+
+def _flag(table: Table, name: str, acted: Array) -> Array:
+    if name not in table.columns:
+        others = {spelt(x): x for x in table.sources[0].headings if name not in table.given}
+        taken = set(map(table.heading, table.columns))
+        others = {word: heading for word, heading in others.items() if heading not in taken}
+        if near := difflib.get_close_matches(name, others, 1, 0.85):
+            lacks(table.sources[0], name, set(table.sources[0].headings) - {others[near[0]]})
+        for done in (x for word, x in others.items() if word in ("done", "dones", "is_done")):
+            if name == "terminated":
                 table.refuse(
-                    f"its shape is {x.shape}, and this env needs {expected}", None, part, Misfit
+                    "if it marks only true endings, add "
+                    f"""--columns='{{"terminated": "{done}"}}'. If it marks time limits, call it """
+                    '"truncated". If both, split it in two',
+                    name=done,
                 )
-        flat = [x.reshape(self.rows, -1) for x in values]
-        return flat[0] if len(flat) == 1 else np.hstack(flat)
+        return np.zeros(table.rows, bool)
+    x = _parts(table, name, ())[name][:, 0]
+    _require(table, (x == 0) | (x == 1) | ~acted, name, x, "0 or 1")
+    return (x == 1) & acted
 
-    def require(self, good: Array, name: str, values: Array, expected: str) -> None:
-        if not good.all():
-            row, entry = np.argwhere(~good)[0]
-            name, value = tables.spelt(name), values[row, entry]
-            column = name if name in self.table.columns else f"{name}_{entry}"
-            found = "an empty cell" if np.isnan(value) else f"{value:g}"
-            self.table.refuse(f"expected {expected}, not {found}", row, column, Misfit)
 
-    def values(self, name: str, space: Field | Actions, needed: Array) -> Array:
-        """In the space's shape and dtype. Rows that are not `needed` get a valid stand-in."""
-        x, dtype = self.get(name, space.shape), np.dtype(space.dtype)
-        if x.dtype == dtype == np.uint8 and not space.sizes and isinstance(space, Field):
-            return x.reshape(-1, *space.shape)  # Frames: many, and all valid.
-        limits = (
-            np.finfo(dtype)
-            if dtype.kind == "f"
-            else np.iinfo(np.uint8 if dtype.kind == "b" else dtype)
+def moves(table: Table, needs_reward: bool) -> Moves:
+    """Takes the rewards and the endings out of the table."""
+    idle = np.ones(table.rows, bool)
+    for x in (x for name, x in table.columns.items() if role_of(name) == "action"):
+        idle &= np.isnan(x).reshape(table.rows, -1).all(1)
+    if "reward" in table.columns:
+        reward = _parts(table, "reward", ())["reward"][:, 0].astype(np.float32)
+    elif needs_reward:
+        lacks(table.sources[0], "reward", [table.heading(name) for name in table.columns])
+    else:
+        reward = np.where(idle, np.float32("nan"), np.float32(0))
+    gaps = np.repeat([source.has_gaps for source in table.sources], np.diff(table.starts))
+    acted = ~np.isnan(reward) | (gaps & ~idle)
+    _require(table, np.isfinite(reward) | ~acted, "reward", reward, "a finite number")
+    terminated = _flag(table, "terminated", acted)
+    ended = terminated | _flag(table, "truncated", acted)
+    for name in ("reward", "terminated", "truncated"):
+        table.columns.pop(name, None)
+    return Moves(reward, acted, terminated, ended)
+
+
+def _actions(table: Table, actions: Actions, acted: Array) -> Array:
+    if not actions.parts:
+        return _values(table, "action", actions, acted)
+    each = (_values(table, name, leaf, acted) for name, leaf in actions.entries.items())
+    return np.hstack([x.reshape(table.rows, -1) for x in each], dtype=float)
+
+
+def _behaviour(table: Table, actions: Actions, action: Array, acted: Array) -> Array | None:
+    if actions.kind != "Discrete" or not _has(table, "probabilities"):
+        return None
+    parts, idle = _parts(table, "probabilities", actions.sizes), ~acted[:, None]
+    x, name = np.hstack(list(parts.values())), next(iter(parts))
+    _require(table, ((x >= 0) & (x <= 1)) | idle, name, x, "a number from 0 to 1")
+    taken = np.arange(x.shape[1]) == action[:, None] - actions.starts[0]
+    _require(table, (x > 0) | ~taken | idle, name, x, "more than 0 for the action taken")
+    total = x.sum(1, keepdims=True)
+    _require(table, (abs(total - 1) < 0.02) | idle, name, total, "probabilities that sum to 1")
+    return np.where(idle, 0, x).astype(np.float32)
+
+
+def _check_allowed(
+    table: Table, spaces: Spaces, seen: dict[str, Array], action: Array, acted: Array
+) -> None:
+    actions = spaces.actions
+    if spaces.masks and not actions.parts:
+        chosen = (
+            action.reshape(table.rows, -1) - actions.starts + np.cumsum([0, *actions.sizes[:-1]])
         )
-        low, high = np.full(x.shape[1], float(limits.min)), np.full(x.shape[1], float(limits.max))
-        expected = "a finite number" if dtype.kind == "f" else f"a whole number that fits {dtype}"
-        if space.sizes:
-            low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
-            expected = f"a whole number from {low.min()} to {high.max()}"
-        elif isinstance(space, Actions) and space.bounded and space.kind == "Box":
-            low, high = np.array(space.low), np.array(space.high)
-            slack = 1e-4 * (high - low)  # For rounding in the file.
-            low, high = low - slack, high + slack
-            expected = f"a number from {low.min():.3g} to {high.max():.3g}"
-        good = (low <= x) & (x <= high) & ((dtype.kind == "f") | (x == np.round(x.astype(float))))
-        self.require(good | ~needed[:, None], name, x, expected)
-        return (
-            np.where(needed[:, None], x, np.clip(0, low, high))
-            .astype(dtype)
-            .reshape(-1, *space.shape)
-        )
-
-    def flag(self, name: str, needed: Array) -> Array:
-        x = self.get(name)
-        self.require((x == 0) | (x == 1) | ~needed[:, None], name, x, "0 or 1")
-        return (x[:, 0] == 1) & needed
+        allowed = np.take_along_axis(spaces.allowed(seen), chosen, 1).all(1)
+        _require(table, allowed | ~acted, "action", action, "one that the row's mask allows")
 
 
-def _moves(reader: _Reader, spaces: Spaces) -> tuple[Array, Array, Array, Array]:
-    """Each row's reward, and whether it has an action, terminates, or ends in either way."""
-    reward = reader.get("reward")
-    acted = ~np.isnan(reward[:, 0])
-    if reader.table.lines:  # In a CSV, only a row with no action either is a closing row.
-        acted |= ~np.isnan(reader.get("action", spaces.actions.shape)).all(1)
-    finite = np.abs(reward) < np.finfo("f4").max
-    reader.require(finite | ~acted[:, None], "reward", reward, "a finite number")
-    terminated = reader.flag("terminated", acted)
-    ended = terminated | (reader.has("truncated") and reader.flag("truncated", acted))
-    return reward, acted, terminated, ended
-
-
-def read(path: Path, spaces: Spaces) -> Logged:
-    reader = _Reader(tables.read(path))
-    moves = _moves(reader, spaces)
-    order = grouping.order(reader.table, moves[3] | ~moves[1])
-    if (np.diff(order) < 0).any():
-        log.info("%s has several envs' rows in turn, and each env's are put together.", path)
-        reader = _Reader(reader.table.reordered(order))
-    reward, acted, terminated, ended = (x[order] for x in moves)
-    table, everywhere = reader.table, np.ones(reader.rows, bool)
-    action = reader.values("action", spaces.actions, acted)
-    observation = {f.name: reader.values(f.name, f, everywhere) for f in spaces.fields}
+def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
+    """It empties the table as it goes, so that no column is held more than twice."""
+    order, joined, gaps, reused = grouping.arrange(table, logged.ended | ~logged.acted)
+    for name in [name for name in table.columns if role_of(name) in ("episode", "env", "step")]:
+        del table.columns[name]
+    action = _actions(table, spaces.actions, logged.acted)
+    behaviour = _behaviour(table, spaces.actions, action, logged.acted)
+    seen = {f.name: _values(table, f.name, f) for f in spaces.fields}
+    _check_allowed(table, spaces, seen, action, logged.acted)
+    following = {}
+    if any(role_of(name) == "next_observation" for name in table.columns):
+        for field in spaces.fields:
+            if not field.in_info:
+                following[field.name] = _values(table, f"next_{field.name}", field, logged.acted)
+    acted, terminated, ended = (x[order] for x in logged[1:])
 
     # A row leads on to the next, unless that one is in another episode.
     closed = np.append(~acted[1:], False)
-    leads_on = acted & (closed | ~ended) & (np.arange(reader.rows) < reader.rows - 1)
-    leads_on[:-1] &= grouping.same_episode(table, reader.rows) | closed[:-1]
-    grouping.check_steps(table, leads_on & ~closed)
+    leads_on = acted & (closed | (~ended & np.append(joined, False)))
+    for name, x in following.items():
+        same = x[order[:-1]] == seen[name][order[1:]]
+        leads_on[:-1] &= same.reshape(len(same), math.prod(x.shape[1:])).all(1) | closed[:-1]
     starts = np.append(True, ~leads_on[:-1])
     if (orphans := starts & ~acted).any():
-        table.refuse(
-            "a row without an action and a reward must close an episode",
-            int(orphans.argmax()),
-            "reward",
-        )
-    if not (leads_on | terminated).any():
-        table.refuse("it holds no whole transition")
-
-    if dropped := int((acted & ~leads_on & ~terminated).sum()):
-        log.warning(
-            "%s: %s of %s steps are dropped, since the observation that followed each is missing. "
-            "End an episode that is cut off with a row for its last observation.",
-            path, f"{dropped:,}", f"{acted.sum():,}",
-        )  # fmt: skip
+        problem = "a row without an action and a reward must close an episode"
+        table.refuse(problem, int(order[orphans.argmax()]), "reward")
     # Nothing is bootstrapped after a termination, so its own observation can stand in for the last.
-    row = np.repeat(np.arange(reader.rows), 1 + (terminated & ~leads_on))
-    stand_in = np.append(False, row[1:] == row[:-1])
-    first = starts[row] & ~stand_in
-    cause = np.where(stand_in, row, np.maximum(row - 1, 0))  # The row whose action led here.
-    cause[first] = row[first]
-    steps = Step(
-        observation={k: x[row] if stand_in.any() else x for k, x in observation.items()},
-        reward=np.where(first, 0, reward[cause, 0]).astype(np.float32),
-        first=first,
-        last=np.append(first[1:], True),
-        terminal=terminated[cause] & ~first,
-        action=action[cause],
-    )
-    behaviour = _behaviour(reader, spaces.actions, action, acted)
-    return Logged(steps, None if behaviour is None else behaviour[cause])
+    extended = acted & ~leads_on & (terminated | bool(following))
+    if not (leads_on | extended).any():
+        table.refuse("it holds no whole transition")
+    dropped = int((acted & ~leads_on & ~extended).sum())
+    losses = _losses(dropped, int(acted.sum()), gaps, reused)
+
+    copies = (leads_on | ~starts | extended).astype(np.int8) + extended  # A lone row is no episode.
+    row, first = np.repeat(order, copies), np.repeat(starts, copies)
+    added = np.append(False, row[1:] == row[:-1])
+    first &= ~added
+    cause = np.where(first, row, np.roll(row, 1))  # The row whose action led here.
+    for name in seen:
+        seen[name] = seen[name][row]
+        if name in following:
+            seen[name][added] = following.pop(name)[row[added]]
+    reward = np.where(first, np.float32(0), logged.reward[cause])
+    terminal = logged.terminated[cause] & ~first
+    steps = Step(seen, reward, first, np.append(first[1:], True), terminal, action[cause])
+    return Stream(steps, None if behaviour is None else behaviour[cause], losses)
 
 
-def _behaviour(reader: _Reader, actions: Actions, action: Array, acted: Array) -> Array | None:
-    if actions.kind != "Discrete" or not reader.has("probabilities"):
-        return None
-    x, idle = reader.get("probabilities", actions.sizes), ~acted[:, None]
-    reader.require(((x >= 0) & (x <= 1)) | idle, "probabilities", x, "a number from 0 to 1")
-    taken = np.arange(x.shape[1]) == action[:, None] - actions.starts[0]
-    reader.require((x > 0) | ~taken | idle, "probabilities", x, "more than 0 for the action taken")
-    total = x.sum(1, keepdims=True)
-    reader.require(
-        (abs(total - 1) < 0.02) | idle, "probabilities", total, "probabilities that sum to 1"
-    )
-    return np.where(idle, 0, x).astype(np.float32)
+def _losses(dropped: int, total: int, gaps: int, reused: int) -> list[str]:
+    sentences = {
+        f"{dropped:,} of {total:,} steps are dropped, since the observation that followed each is "
+        "missing. End an episode that is cut off with a row for its last observation.": dropped,
+        f"Steps are missing in {gaps:,} places, and an episode is cut at each. If nothing is "
+        """missing, add --columns='{"step": null}'.""": gaps,
+        f"{reused:,} episodes break off and their label comes again, which starts a new one. If "
+        'they go on there, name the "episode" column in --columns.': reused,
+    }
+    return [sentence for sentence, count in sentences.items() if count]

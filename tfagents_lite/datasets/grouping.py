@@ -1,71 +1,114 @@
-"""Tells which of a table's rows belong to one episode, and puts those together."""
+"""Tells which of a table's rows belong to one episode, and in what order."""
 
 from __future__ import annotations
 
-import re
+from typing import NamedTuple
 
 import numpy as np
 
 from tfagents_lite.core.types import Array
+from tfagents_lite.datasets.columns import STEP, role_of
 from tfagents_lite.datasets.tables import Table
 
-_NUMBERED = "_?(id|number|num|no|nr|index|idx)"
-_EPISODE = f"(episode|trajectory)({_NUMBERED})?|(ep|eps|traj){_NUMBERED}|ep"
-_ENV = f"(env|environment|worker){_NUMBERED}|env"
-_STEP = f"(time_?)?step({_NUMBERED})?"
+REGULAR = 0.9  # If this share of steps are equally far apart, a longer way is a gap in the log.
 
 
-def _named(table: Table, pattern: str, rows: int) -> list[str]:
-    return [k for k, x in table.columns.items() if re.fullmatch(pattern, k) and np.size(x) == rows]
+class Arrangement(NamedTuple):
+    order: Array  # Of the table's rows.
+    joined: Array  # Whether each of those but the last is followed by its episode's next row.
+    gaps: int  # Places where an episode is cut, since rows are missing.
+    reused: int  # Episodes that break off, and whose label comes again.
 
 
-def _labels(table: Table, pattern: str, rows: int) -> Array:
+def _labels(table: Table, *roles: str) -> Array:
     """A number for each distinct value in such columns. An empty cell repeats the one above."""
-    codes = np.zeros((rows, 1), int)
-    for name in _named(table, pattern, rows):
-        text = table.columns[name].ravel().astype(str)
-        filled = np.maximum.accumulate(np.where(np.isin(text, ("", "nan")), 0, np.arange(rows)))
-        codes = np.column_stack([codes, np.unique(text[filled], return_inverse=True)[1]])
-    return np.unique(codes, return_inverse=True, axis=0)[1].ravel()
+    labels = np.zeros(table.rows, np.int32)
+    for i, codes in enumerate(x for name, x in table.columns.items() if role_of(name) in roles):
+        if codes.min() < 0:
+            codes = codes[np.maximum.accumulate(np.where(codes < 0, 0, _count(table.rows)))] + 1
+        labels = _combined(labels, codes) if i else codes
+    return labels
 
 
-def _by_first_appearance(labels: Array) -> Array:
-    return np.argsort(np.unique(labels, return_index=True)[1][labels], kind="stable")
+def _combined(one: Array, other: Array) -> Array:
+    import pandas as pd
+
+    return pd.factorize(one.astype(np.int64) * (int(other.max()) + 1) + other)[0].astype(np.int32)
 
 
-def order(table: Table, ends: Array) -> Array:
-    """The rows, with each env's in a run of their own. `ends` marks those that end an episode.
+def _count(rows: int) -> Array:
+    return np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
 
-    Without a column for the env, envs that were logged in turn show by an episode that breaks off
-    after single rows and then goes on. Files that were joined use a number again too, but only
-    after a whole episode.
+
+def _sorted(order: Array, *keys: Array) -> Array:
+    """Stable, with the last key first."""
+    return order[np.lexsort([key[order] for key in keys])]
+
+
+def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
+    """The rows at which a label breaks off and later comes again, and those that stand alone."""
+    changes = np.flatnonzero(labels[1:] != labels[:-1])
+    final = np.zeros(int(labels.max()) + 1, np.int32)
+    np.maximum.at(final, labels, _count(len(labels)))
+    resumed = ~ends[changes] & (final[labels[changes]] > changes)
+    return changes[resumed], changes[resumed & (np.diff(changes, prepend=-1) == 1)]
+
+
+def arrange(table: Table, ends: Array) -> Arrangement:
+    """`ends` marks the rows that end an episode.
+
+    A label that comes again may be an episode that was logged in turn with others, or a new one in
+    files that were joined. It is the former if the user has named the column, if steps tell, or if
+    rows alternate one by one. Without steps, no episode goes on into the next file.
     """
-    rows = len(ends)
-    grouped = _by_first_appearance(_labels(table, _ENV, rows))
-    episode, ends = _labels(table, f"{_ENV}|{_EPISODE}", rows)[grouped], ends[grouped]
-    changes = np.flatnonzero(episode[1:] != episode[:-1])
-    alone = changes[np.diff(changes, prepend=-1) == 1]
-    final = rows - 1 - np.unique(episode[::-1], return_index=True)[1]
-    resumed = ~ends[alone] & (final[episode[alone]] > alone)
-    return grouped[_by_first_appearance(episode)] if resumed.sum() > 1 else grouped
+    times, labels = table.columns.get(STEP), _labels(table, "env", "episode")
+    files = np.repeat(_count(len(table.sources)), np.diff(table.starts))
+    envs, order, reused = _labels(table, "env"), _count(table.rows), 0
+    if times is not None and np.isnan(times[~ends]).all():
+        times = None
+    if times is None and len(table.sources) > 1:
+        labels, envs = _combined(files, labels), _combined(files, envs)
+    if envs.any():
+        order = _sorted(order, envs)
+    del envs
+    resumed, alone = _resumed(labels[order], ends[order])
+    labelled = any(role_of(name) in ("env", "episode") for name in table.columns)
+    by_time = None
+    if times is not None and (labelled or STEP in table.given) and not np.isnan(times).any():
+        falls = (np.diff(times[order]) <= 0) & (np.diff(labels[order]) == 0)
+        if len(resumed) or falls.any():
+            by_time = _sorted(order, times, labels)
+            twice = (np.diff(times[by_time]) == 0) & (np.diff(labels[by_time]) == 0)
+            by_time = None if twice.any() else by_time
+    if by_time is not None:
+        order = by_time
+    elif len(alone) > 1 or (len(resumed) and "episode" in table.given):
+        order = _sorted(order, labels)
+    else:
+        reused = len(resumed)
+    joined, gaps = np.diff(labels[order]) == 0, 0
+    if times is not None:
+        joined, gaps = _by_steps(table, order, joined, ends[order], np.diff(files[order]) != 0)
+    return Arrangement(order, joined, gaps, reused * (times is None))
 
 
-def same_episode(table: Table, rows: int) -> Array:
-    """Whether each row but the last is labelled as the next one is."""
-    labels = _labels(table, f"{_ENV}|{_EPISODE}", rows)
-    return labels[1:] == labels[:-1]
-
-
-def check_steps(table: Table, leads_on: Array) -> None:
-    """A column that counts steps shows rows that are out of order, or from several envs."""
-    for name in _named(table, _STEP, len(leads_on)):
-        text = table.columns[name].ravel().astype(str)
-        whole = np.char.isdecimal(text)
-        steps = np.where(whole, text, "nan").astype(float)
-        if (wrong := leads_on[:-1] & (steps[1:] <= steps[:-1])).any():
-            table.refuse(
-                "the step does not rise within an episode. Sort the rows, and tell episodes apart "
-                "by a column episode or env; or rename this column if it counts no steps",
-                int(wrong.argmax()) + 1,
-                name,
-            )
+def _by_steps(
+    table: Table, order: Array, joined: Array, ends: Array, next_file: Array
+) -> tuple[Array, int]:
+    """Steps show rows that are out of order, from several envs, or missing."""
+    way = np.diff(table.columns[STEP][order])
+    joined = joined & ~(next_file & (way <= 0))
+    inside = joined & ~ends[:-1]
+    if (wrong := inside & ~ends[1:] & (way <= 0)).any():
+        table.refuse(
+            "the step does not rise within an episode. Remove rows that are there twice, and tell "
+            "episodes apart by a column episode or env. If this column counts no steps, add "
+            """--columns='{"step": null}'""",
+            int(order[wrong.argmax() + 1]),
+            STEP,
+        )
+    sample = way[inside & (way > 0)][:100_000]
+    usual = np.median(sample) if len(sample) else np.inf
+    regular = len(sample) and np.isclose(sample, usual, 0.1, 0).mean() >= REGULAR
+    gaps = inside & (way > 1.5 * usual) & bool(regular)
+    return joined & ~gaps, int(gaps.sum())

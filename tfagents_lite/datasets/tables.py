@@ -1,38 +1,34 @@
-"""Named columns of numbers, in `.npz` or in CSV as people save it."""
+"""Joins the columns that matter, from any number of sources, into one table of numbers."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import csv
-import dataclasses
-import io
-import itertools
-import math
+import os
 import re
+import sys
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.text import read_text
+from tfagents_lite.core.errors import UsageError, log, suggest
+from tfagents_lite.core.hardware import available_memory
+from tfagents_lite.core.text import encoding_of
 from tfagents_lite.core.types import Array
+from tfagents_lite.datasets import minari_files
+from tfagents_lite.datasets.columns import LABELS, STEP, Columns, role_of, spelt
+from tfagents_lite.datasets.csv_files import Csv
+from tfagents_lite.datasets.sources import Arrays, Frame, Npz, Parquet, Source
 
-LARGEST_CSV = 2**31  # Bytes.
-_WORDS = {"": math.nan, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_NUMERIC = ("observation", "action", "reward", "probabilities")  # Other columns may hold anything.
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or one.
-
-
-# The header has the columns action and reward, and the latter shows the delimiter.
-_HEADER = re.compile(
-    r"(?i)(?=.*action)(?:\W*?reward[^\w,;\t|]*|.*?(?=[,;\t|][ \"]*reward\b(?! \w)))([,;\t|])"
-)
+COPIES = 3  # Of the data, at the most, while it is loaded and handed to TensorFlow.
+_SUFFIXES = (".npz", ".csv", ".tsv", ".parquet", ".pq")
 _OTHER_FORMATS = {
     b"\x89HDF": "HDF5",
-    b"PAR1": "Parquet",
     b"\x93NUMPY": "a single .npy array",
     b"\x80": "a pickle, which is never opened",
     b"\x1f\x8b": "compressed with gzip",
@@ -40,143 +36,221 @@ _OTHER_FORMATS = {
 }
 
 
-def spelt(name: str) -> str:
-    """`Observation 0` and `observation[0]` are both `observation_0`."""
-    return re.sub(r"\W+", "_", name.lower()).strip("_")
+class Misfit(UsageError):
+    """The log's columns are not those of the spaces."""
 
 
-@dataclasses.dataclass
-class Table:
-    """Columns by name. A CSV's stay text until they are asked for, so others may hold anything."""
-
-    path: Path
-    columns: Mapping[str, Array]
-    lines: list[int] | None = None  # Of each row, in a CSV.
-    delimiter: str = ","
-
-    def refuse(
-        self, problem: str, row: int | None = None, column: str = "", error: type = UsageError
-    ) -> NoReturn:
-        place = "" if row is None else f", line {self.lines[row]}" if self.lines else f", row {row}"
-        raise error(f"{self.path}{place}{column and ', column '}{column}: {problem}.")
-
-    def reordered(self, rows: Array) -> Table:
-        columns = {name: x[rows] if np.ndim(x) else x for name, x in self.columns.items()}
-        lines = self.lines and [self.lines[row] for row in rows]
-        return Table(self.path, columns, lines, self.delimiter)
-
-    def numbers(self, name: str) -> Array:
-        """An empty cell is NaN."""
-        column = self.columns[name]
-        if column.dtype.kind in "biuf":
-            return column
-        if self.lines is None:
-            self.refuse(f"expected numbers, not {column.dtype}", column=name)
-        values = np.empty(len(column))
-        for row, text in enumerate(column):
-            text = text.lower().replace("\N{MINUS SIGN}", "-")
-            if text in _WORDS:
-                values[row] = _WORDS[text]
-            elif self._unsure and _GROUPED.fullmatch(text):
-                self.refuse(
-                    f"{text} may have a decimal mark or a thousands separator, and no other number "
-                    "shows which. Save it without thousands separators, or with a fourth decimal",
-                    row,
-                    name,
-                )
-            elif _NUMBER.fullmatch(text) and {".": ",", ",": "."}[self._mark] not in text:
-                values[row] = float(text.replace(",", "."))
-            else:
-                self.refuse(
-                    f"expected a number like -1{self._mark}5, not {column[row]!r:.40}", row, name
-                )
-        return values
-
-    def __post_init__(self) -> None:
-        """The decimal mark is the first that cannot be a thousands separator."""
-        read = (x for name, x in self.columns.items() if name.startswith(_NUMERIC) and self.lines)
-        cells = (text for column in read for text in column)
-        sure = (
-            x
-            for x in cells
-            if {*x} & {*".,"} and _NUMBER.fullmatch(x.lower()) and not _GROUPED.fullmatch(x)
-        )
-        first = next(sure, "")
-        self._mark = "," if "," in first else "."
-        self._unsure = not first and self.delimiter != ","
-
-
-def read(path: Path) -> Table:
+@contextlib.contextmanager
+def _reading(name: Any) -> Iterator[None]:
     try:
-        if zipfile.is_zipfile(path) or path.suffix.lower() == ".npz":
-            return _read_npz(path)
-        if path.stat().st_size > LARGEST_CSV:
-            raise UsageError(f"{path} is over {LARGEST_CSV / 1e9:.0f} GB. Save it as .npz.")
-        with path.open("rb") as file:
-            start = file.read(8)
-        kind = next((kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)), "")
-        if kind or (text := read_text(path)) is None:
-            raise UsageError(
-                f"{path} is {kind or 'not text'}. Save its columns with numpy.savez, or as CSV."
-            )
-        return _read_csv(path, text)
+        yield
     except UsageError:
         raise
-    except (OSError, ValueError, EOFError, csv.Error, zipfile.BadZipFile) as error:
-        cause = getattr(error, "strerror", None) or str(error).partition(". ")[0]
-        raise UsageError(f"{path} cannot be read as .npz or CSV: {cause}.") from None
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        EOFError,
+        csv.Error,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as e:
+        cause = getattr(e, "strerror", None) or str(e).strip().partition(". ")[0].rstrip(".")
+        raise UsageError(f"{name} cannot be read: {cause}.") from None
 
 
-def _read_npz(path: Path) -> Table:
-    with np.load(path, allow_pickle=False) as archive:
-        columns = {spelt(name): archive[name] for name in archive}
-    if not all(isinstance(column, np.ndarray) for column in columns.values()):
-        raise ValueError("it is another kind of archive; save a spreadsheet as CSV")
-    if columns.pop("format_version", 1) > 1:
-        raise UsageError(f"{path} is from a newer tfagents_lite. Upgrade to open it.")
-    return Table(path, columns)
-
-
-def _read_csv(path: Path, text: str) -> Table:
-    file = io.StringIO(text, newline="")
-    found = ((i, _HEADER.match(line), line) for i, line in enumerate(itertools.islice(file, 200)))
-    above, match, line = next((one for one in found if one[1]), (0, None, ""))
-    if not match:
-        raise UsageError(f"{path} has no header line with the columns action and reward.")
-    reader = csv.reader(itertools.chain([line], file), delimiter=match[1], skipinitialspace=True)
-    header = [spelt(cell) for cell in next(reader)]
-    stripped = ([cell.strip() for cell in row] for row in reader)
-    rows = ((above + reader.line_num, cells) for cells in stripped if any(cells))
-    if twice := [name for name in header if name and header.count(name) > 1]:
-        raise UsageError(f"{path} has two columns named {twice[0]}. Remove one.")
-    lines, body = [], []
-    for number, cells in rows:
-        if any(cells[len(header) :]):
+def _file(path: Path, columns: Columns) -> Source:
+    with _reading(path):
+        with path.open("rb") as file:
+            start = file.read(8)
+        if start.startswith(b"PAR1"):
+            return Parquet(path)
+        if start.startswith(b"PK\3\4") or path.suffix.lower() == ".npz":
+            return Npz(path)
+        kind = next((kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)), "")
+        if kind or not (encoding := encoding_of(path)):
             raise UsageError(
-                f"{path}, line {number}, column {len(header) + 1}: the header has only "
-                f"{len(header)} columns. With decimal commas, separate columns by semicolons."
+                f"{path} is {kind or 'not text'}. Save its columns with numpy.savez, or as CSV or "
+                "Parquet."
             )
-        if [spelt(cell) for cell in cells[:3]] != header[:3]:  # Joined files repeat their header.
-            lines.append(number)
-            body.append((cells + [""] * len(header))[: len(header)])
-    if not body:
-        raise UsageError(f"{path} has a header but no rows.")
-    return Table(path, dict(zip(header, np.array(body, object).T, strict=True)), lines, match[1])
+        return Csv(path, encoding, columns)
 
 
-def write(path: Path, columns: Mapping[str, Array], as_csv: bool) -> None:
-    """A CSV has one column for each entry of an array, and masked values are left empty."""
-    if not as_csv:
-        with path.open("wb") as file:
-            filled = {
-                k: np.ma.filled(x, np.nan if x.dtype.kind == "f" else 0) for k, x in columns.items()
-            }
-            np.savez_compressed(file, allow_pickle=False, format_version=1, **filled)
-        return
-    flat = {}
-    for name, column in columns.items():
-        for i, values in enumerate(column.reshape(len(column), -1).T):
-            values = values.astype(int) if values.dtype.kind == "b" else values
-            flat[f"{name}_{i}" if column.ndim > 1 else name] = np.ma.filled(values.astype(str), "")
-    with path.open("w", newline="", encoding="utf-8") as text:
-        csv.writer(text, lineterminator="\n").writerows([flat, *zip(*flat.values(), strict=True)])
+def _files_in(folder: Path) -> list[Path]:
+    """In the order of their names, where day-2 comes before day-10."""
+
+    def natural(path: Path) -> list[Any]:
+        parts = re.split(r"(\d+)", path.as_posix())
+        return [int(part) if part.isdecimal() else part for part in parts]
+
+    shown = [
+        path
+        for path in sorted(folder.rglob("*"), key=natural)
+        if path.is_file() and not any(x[0] in "._~" for x in path.relative_to(folder).parts)
+    ]
+    logs = [path for path in shown if path.suffix.lower() in _SUFFIXES]
+    if not logs:
+        raise UsageError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}.")
+    if others := [path.name for path in shown if path not in logs]:
+        more = f" and {len(others) - 3} more" * (len(others) > 3)
+        log.warning("In %s, these are passed over: %s%s.", folder, ", ".join(others[:3]), more)
+    return logs
+
+
+def sources(given: Any, columns: Columns) -> list[Source]:
+    """Opens what `--dataset` takes, as far as its headings."""
+    if isinstance(given, Source):
+        return [given]
+    if isinstance(given, Mapping):
+        return [Arrays("the arrays", given)]
+    if isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+        return [Frame(given)]
+    with _reading(given):
+        if isinstance(given, getattr(sys.modules.get("minari"), "MinariDataset", ())) or (
+            isinstance(given, str) and given.startswith(minari_files.PREFIX)
+        ):
+            return [minari_files.Minari(given)]
+        if not isinstance(given, str | os.PathLike):
+            raise UsageError(
+                "A dataset is a path, minari:ID, a pandas DataFrame or a dict of arrays, not a "
+                f"{type(given).__name__}."
+            )
+        if minari_files.holds_one(path := Path(given).expanduser()):
+            return [minari_files.Minari(path)]
+    return [_file(file, columns) for file in (_files_in(path) if path.is_dir() else [path])]
+
+
+class Table:
+    """Columns under our own names. A label is a code, and -1 where its cell is empty.
+
+    Args:
+        wanted: Says of each of our names whether its column is read.
+    """
+
+    def __init__(
+        self, name: str, opened: Sequence[Source], columns: Columns, wanted: Callable[[str], bool]
+    ) -> None:
+        self.name, self.sources, self.given = name, opened, columns.given
+        self._headings = [_headings(source, columns, wanted) for source in opened]
+        self._check_sources()
+        self._codes: dict[str, dict[str, int]] = collections.defaultdict(dict)
+        pieces: dict[str, list[Array]] = {name: [] for name in self._headings[0]}
+        self.starts = [0]  # The first row of each source, and then the end.
+        for source, headings in zip(opened, self._headings, strict=True):
+            rows = 0
+            with _reading(source.name):
+                for stretch in self._stretches(source, headings):
+                    for ours, x in stretch.items():
+                        pieces[ours].append(x)
+                    rows += len(x)
+            self.starts.append(self.starts[-1] + rows)
+        if not (rows := self.starts[-1]):
+            raise UsageError(f"{name} has a header but no rows.")
+        self.rows = rows
+        self.columns = {ours: self._joined(ours, pieces.pop(ours)) for ours in list(pieces)}
+
+    def _check_sources(self) -> None:
+        first, size = self._headings[0], 0.0
+        for source, headings in zip(self.sources, self._headings, strict=True):
+            for ours in sorted(first.keys() ^ headings.keys()):
+                lacking, other = (source, self.sources[0])[:: 1 if ours in first else -1]
+                lacking.refuse(f"it has no column {(first | headings)[ours]}, as {other.name} has")
+            size += source.size(list(headings.values()))
+        if COPIES * size > available_memory():
+            raise UsageError(
+                f"{self.name} holds about {size / 1e9:,.1f} GB of numbers, and loading takes up to "
+                f"{COPIES} times that. This machine has {available_memory() / 1e9:,.1f} GB. Use "
+                "fewer rows or columns."
+            )
+
+    def _stretches(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Array]]:
+        others = {ours for ours in headings if role_of(ours) in (*LABELS, STEP)}
+        numeric = [heading for ours, heading in headings.items() if ours not in others]
+        for read in source.read(numeric, [headings[ours] for ours in others]):
+            found, rows = {}, len(read[numeric[0]])
+            for ours, heading in headings.items():
+                x = read[heading]
+                if ours in others and not np.ndim(x):  # One value for the whole file.
+                    x = np.full(rows, np.nan if ours == STEP else x)
+                if len(x) != rows:
+                    source.refuse(f"it has {len(x)} rows, and {numeric[0]} {rows}", None, heading)
+                if ours == STEP:
+                    x = self._times(x, source, heading)
+                elif ours in others:
+                    x = self._coded(ours, x)
+                elif x.dtype == np.float64:
+                    with np.errstate(over="ignore"):
+                        x = x.astype(np.float32)
+                found[ours] = x
+            del read
+            yield found
+
+    def _coded(self, ours: str, labels: Any) -> Array:
+        import pandas as pd
+
+        codes, distinct = pd.factorize(labels.ravel() if isinstance(labels, np.ndarray) else labels)
+        known = self._codes[ours]
+        texts = (str(label).strip().removesuffix(".0") for label in distinct)
+        own = [known.setdefault(text, len(known)) if text else -1 for text in texts]
+        return np.array([*own, -1], np.int32)[codes]
+
+    def _times(self, x: Any, source: Source, heading: str) -> Array:
+        """Numbers, or the seconds of dates. NaN where there is neither."""
+        import pandas as pd
+
+        x = pd.Series(x.ravel() if isinstance(x, np.ndarray) else x)
+        if x.dtype.kind in "biuf":
+            return x.to_numpy(float, na_value=np.nan)
+        with contextlib.suppress(ValueError, TypeError):
+            if x.dtype.kind != "M":
+                return x.astype(float).to_numpy()
+        dates = pd.to_datetime(x, format="ISO8601", utc=True, errors="coerce")
+        if STEP in self.given and (odd := x[dates.isna() & x.notna()]).size:
+            found = f"expected a number, or a date like 2024-12-31 23:59, not {odd.iloc[0]!r:.40}"
+            source.refuse(found, None, heading)
+        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+    def _joined(self, ours: str, pieces: list[Array]) -> Array:
+        if len(shapes := {x.shape[1:] for x in pieces if len(x)}) > 1:
+            self.refuse(f"its rows differ in shape: {sorted(shapes)}", name=ours)
+        return pieces[0] if len(pieces) == 1 else np.concatenate([x for x in pieces if len(x)])
+
+    def heading(self, name: str) -> str:
+        return self._headings[0].get(name, name)
+
+    def refuse(
+        self, problem: str, row: int | None = None, name: str = "", error: type = UsageError
+    ) -> NoReturn:
+        if row is None:
+            raise error(f"{self.name}{name and ', column '}{self.heading(name)}: {problem}.")
+        i = int(np.searchsorted(self.starts, row, "right")) - 1
+        self.sources[i].refuse(
+            problem, row - self.starts[i], self._headings[i].get(name, ""), error
+        )
+
+
+def lacks(source: Source, name: str, taken: Any = (), error: type = UsageError) -> NoReturn:
+    """Refuses a source for a missing column, and says what it has."""
+    others = [heading for heading in source.headings if heading and heading not in taken]
+    listed = ", ".join(others[:12]) + ", ..." * (len(others) > 12)
+    source.refuse(
+        f"it has no column {name}.{suggest(name, others)}"
+        + f" Its {'other ' * bool(taken)}columns are {listed}." * bool(others)
+        + """ Say which is which, like --columns='{"observation": ["stock", "day"], "action": """
+        """"order", "reward": "profit"}'""",
+        error=error,
+    )
+
+
+def _headings(source: Source, columns: Columns, wanted: Callable[[str], bool]) -> dict[str, str]:
+    found = {ours: x for ours, x in columns.find(source.headings).items() if wanted(ours)}
+    counts = collections.Counter(map(spelt, source.headings))
+    for heading in found.values():
+        if heading not in source.headings:
+            lacks(source, heading)
+        if counts[spelt(heading)] > 1:
+            raise UsageError(f"{source.name} has two columns named {heading}. Remove one.")
+    for role in ("action", "observation"):
+        if role not in map(role_of, columns.find(source.headings)):
+            lacks(source, role, found.values(), Misfit)
+    return found

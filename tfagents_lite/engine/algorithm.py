@@ -33,6 +33,10 @@ class Algorithm(abc.ABC):
     """False for a model that only collects data, and has nothing to evaluate."""
     general_purpose: ClassVar[bool] = True
     """False for one that serves a single application, and is never suggested for an env."""
+    reads_rewards: ClassVar[bool] = True
+    """False for an offline agent whose dataset need have none."""
+    continued_by: ClassVar[tuple[str, ...]] = ()
+    """For an offline agent, the online ones whose `init_from` takes its weights."""
     acts_in_xla: ClassVar[bool] = True
     """False if acting is mostly large convolutions, which a CPU runs faster without XLA."""
     state_size: int = 0
@@ -108,6 +112,10 @@ class Algorithm(abc.ABC):
         Returns:
             By name, a function of named tensors and the `tf.TensorSpec` of each.
         """
+        return {}
+
+    def _final_metrics(self, job: Any) -> dict[str, float]:
+        """What is logged once, at the end of training."""
         return {}
 
     def add_network(

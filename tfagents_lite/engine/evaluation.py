@@ -37,6 +37,7 @@ class Evaluation:
         wins: In a turn-based game, how many it ended with a higher return than every other player.
         draws: How many with the same as the best of them.
         losses: How many with less.
+        success_rate: In a goal env, the share whose last `info` had a true `is_success`.
 
     Example:
         >>> result = tl.evaluate(lambda observation: 0, "CartPole-v1", episodes=5)
@@ -50,6 +51,7 @@ class Evaluation:
     wins: int = 0
     draws: int = 0
     losses: int = 0
+    success_rate: float | None = None
 
     @property
     def mean_return(self) -> float:
@@ -75,15 +77,17 @@ class Evaluation:
         low, high = self.interval
         spread = f" (95% interval {low:.4g} to {high:.4g})" if math.isfinite(low) else ""
         games = f" Wins {self.wins}, draws {self.draws}, losses {self.losses}."
+        rate = "" if self.success_rate is None else f" Success rate {self.success_rate:.0%}."
         return (
             f"Mean return {self.mean_return:.4g}{spread}, mean length {self.mean_length:.1f}, "
-            f"over {len(self.returns)} episode{'s' * (len(self.returns) > 1)}."
+            f"over {len(self.returns)} episode{'s' * (len(self.returns) > 1)}.{rate}"
         ) + games * bool(self.wins + self.draws + self.losses)
 
     def metrics(self) -> dict[str, float]:
         """As a run logs them."""
         counts = {"eval/wins": self.wins, "eval/draws": self.draws, "eval/losses": self.losses}
         shares = {k: n / len(self.returns) for k, n in counts.items() if any(counts.values())}
+        shares |= {} if self.success_rate is None else {"eval/success_rate": self.success_rate}
         return {"eval/return": self.mean_return, "eval/length": self.mean_length} | shares
 
 
@@ -162,8 +166,13 @@ class Evaluator:
                 "--eval_max_steps.",
                 self._cap,
             )
-        counts = cut.sum(), *((outcomes == outcome).sum() for outcome in (1, 0, -1))
-        return Evaluation(tuple(returns.tolist()), tuple(map(int, lengths)), *map(int, counts))
+        result = Evaluation(tuple(returns.tolist()), tuple(map(int, lengths)), int(cut.sum()))
+        if self.source.spaces.seats:
+            wins, draws, losses = (int((outcomes == outcome).sum()) for outcome in (1, 0, -1))
+            return dataclasses.replace(result, wins=wins, draws=draws, losses=losses)
+        if np.isnan(outcomes).all():
+            return result
+        return dataclasses.replace(result, success_rate=float(np.mean((outcomes > 0) & (cut == 0))))
 
     def frames(self, seed: int, frames: int) -> list[Array]:
         """The start of one episode; empty if the env has nothing to show."""
@@ -241,8 +250,11 @@ class Evaluator:
         return np.stack([returns, lengths, playing, outcomes])
 
     def _outcomes(self) -> Array:
+        """Of each env's latest episode: 1 for a win or a success, and NaN if there is neither."""
         if isinstance(self._env, HostEnv) and self.source.spaces.seats:
             return self._env.envs.outcomes
+        if isinstance(self._env, HostEnv) and self.source.spaces.has_goals:
+            return self._env.envs.successes().copy()
         return np.full(self._size, np.nan)
 
     def _show(self, watch: Any) -> bool:

@@ -56,7 +56,7 @@ class Health:
             same = np.isclose(now, first, rtol=1e-5, atol=0)
             # With discounting, the same reward sooner is a better one.
             state["rewards_vary"] |= not (same[0] and (same[1] or not now[0]))
-        if not self._parts.replay:
+        if not (self._parts.replay or self._parts.logged):
             self._learner.actors[0].unroller.settle()
             step = take(self._learner.loops[0].current[0], slice(PROBES // 8))
             self._recent = [*self._recent, step][-PROBES // step.first.shape[0] :]
@@ -99,7 +99,7 @@ class Health:
 
     def _probes(self) -> Step | None:
         """None unless there are enough, and they differ."""
-        if replay := self._parts.replay:
+        if replay := self._parts.replay or self._parts.logged:
             steps = replay.steps(samplers.uniform(replay, keys.key(0), PROBES, 1))
         else:
             steps = tree_map(lambda *xs: tf.concat(xs, 0), *self._recent)
@@ -111,6 +111,8 @@ class Health:
 
     def _no_reward(self, config: Config) -> str | None:
         state, loops = self.state, self._learner.loops
+        if self._parts.logged:
+            return None
         watched = self._learner.steps - state["since"]
         if state["rewards_vary"] or watched < config.total_steps * 0.4 or self._parts.spaces.seats:
             return None

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import Config
+from tfagents_lite.core.config import Config, DatasetConfig
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
+from tfagents_lite.datasets.dataset import Dataset
+from tfagents_lite.datasets.supply import Supply
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.multi_agent import MultiAgent, by_player
 from tfagents_lite.engine.parts import Parts
+from tfagents_lite.envs.reading import reading
+from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.keras_objects import KerasObjects
 from tfagents_lite.serving import saved_model
@@ -29,6 +33,21 @@ class Job:
     spaces: Spaces
     keras_objects: KerasObjects
     opponent: Any = None  # The object, if any, that the option stands for.
+    supply: Supply | None = None  # Of an offline agent's dataset.
+
+    def dataset_parts(self) -> tuple[Dataset, Dataset]:
+        """What it trains on, and what is held out."""
+        assert self.supply and isinstance(self.config, DatasetConfig)
+        return self.supply.parts(self.config, self.spaces)
+
+    def reading(self, source: EnvSource) -> str:
+        """Says how its dataset and its env are read."""
+        text = reading(source, self.config.normalize_observations)
+        if not (self.supply and isinstance(self.config, DatasetConfig)):
+            return text
+        share = self.config.validation_split
+        held_out = f"\n  held out {share:.0%}, for evaluation" * bool(share)
+        return f"{self.supply.whole(self.config, self.spaces)}{held_out}\n{text}"
 
     def with_options(self, **changes: Any) -> Job:
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))

@@ -16,10 +16,13 @@ from tfagents_lite.core.types import Array, Resumable, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.actor import ENV_VARIABLES, Actor
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.hindsight import Relabeller
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.loop import Loop
+from tfagents_lite.engine.offline import DatasetActor, DatasetLoop
 from tfagents_lite.engine.opponents import SelfPlay
 from tfagents_lite.engine.stepper import Stepper
+from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import checkpoint
@@ -36,6 +39,8 @@ def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array])
                 f"The saved weights are for another network: they also have {name}. Use the same "
                 "network and normalization options."
             )
+    if not any(name.startswith("weights/critic/") for name in weights):  # As cloning has none.
+        variables = {k: v for k, v in variables.items() if not k.startswith("weights/critic/")}
     checkpoint.assign(variables, weights)
 
 
@@ -69,6 +74,10 @@ class Learner:
                     _start_from(parts.store.weights, weights)
                 algorithm.build_learner()
                 seed = derive_seed(job.config.seed, replicas.worker, i)
+                if job.supply:
+                    loop = DatasetLoop(algorithm, parts, seed)
+                    self.actors.append(DatasetActor(loop, lambda: job.dataset_parts()[0]))
+                    continue
                 opponent = SelfPlay(job, algorithm, parts, seed) if job.spaces.seats else None
                 self.actors.append(Actor(Loop(algorithm, parts, seed), opponent))
         self.loops = [actor.loop for actor in self.actors]
@@ -153,7 +162,15 @@ class Learner:
             for actor in self.actors:
                 actor.pause()
 
+    def relabel_by(self, source: EnvSource) -> None:
+        """With hindsight, that takes an env's functions, and Python between unrolls."""
+        unroller, replay = self.actors[0].unroller, self.parts.replay
+        if self._config.hindsight and replay and not unroller.relabel:
+            source.compiled = False
+            unroller.relabel = Relabeller(replay, source, self.loops[0].seed, self._closing)
+
     def connect(self, source: EnvSource) -> None:
+        self.relabel_by(source)
         exact = [a.resume() if a.env else a.connect(source, self._closing) for a in self.actors]
         if not all(exact):
             log.warning("The envs cannot be put back where they were, so new episodes start.")
@@ -198,7 +215,7 @@ class Learner:
             if name.startswith(("loss/", "train/")) and not math.isfinite(value):
                 self.drain_metrics()  # Or they would outlive weights that are then put right.
                 raise Diverged(
-                    f"Training on {self._config.env} diverged by step {self.steps:,}: {name} is "
+                    f"Training on {self._config.task} diverged by step {self.steps:,}: {name} is "
                     f"{value}. Lower --learning_rate, or try --normalize_returns and "
                     "--normalize_observations in a new run."
                 )
@@ -224,7 +241,7 @@ class Learner:
         infos = [self.stepper.drain_info(), *(actor.drain_info() for actor in self.actors)]
         for name in sorted(set().union(*infos)):
             seen = [info[name] for info in infos if name in info]
-            means[f"info/{name}"] = sum(seen) / len(seen)
+            means[name if name == SUCCESS_RATE else f"info/{name}"] = sum(seen) / len(seen)
         for loop in self.loops:
             loop.parts.metrics.clear()
         return means
@@ -236,4 +253,5 @@ class Learner:
         """Closes the envs that it made. It keeps their state, and can be connected again."""
         for actor in self.actors:
             actor.disconnect()
+            actor.unroller.relabel = None
         self._closing.close()

@@ -108,7 +108,7 @@ class Loop:
 
         return Traced(in_parts, specs, xla, self._ordered, prune)
 
-    def compile(self, env: Env) -> Callable[..., Any]:
+    def compile(self, env: Any) -> Callable[..., Any]:
         """`run`, for a compiled env."""
         count = tf.TensorSpec([], tf.int64)
         return self.trace(

@@ -47,6 +47,7 @@ class Parts:
     layers: list[Any] = dataclasses.field(default_factory=list)
     optimizers: list[Optimizer] = dataclasses.field(default_factory=list)
     replay: ReplayBuffer | None = None
+    logged: ReplayBuffer | None = None  # An offline agent's dataset, which no checkpoint holds.
 
     @classmethod
     def new(cls, config: Config, spaces: Spaces, users: KerasObjects, replicas: Replicas) -> Parts:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.errors import OFFLINE, UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Unroll
-from tfagents_lite.datasets import episodes
+from tfagents_lite.datasets.dataset import read
+from tfagents_lite.datasets.tables import Misfit
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.ops.control import take, tree_map
 from tfagents_lite.replay import ReplayBuffer
@@ -32,16 +33,22 @@ def _blank_extras(replay: ReplayBuffer, rows: int) -> dict[str, Array]:
 
 def prefill(learner: Learner, path: str) -> None:
     spaces = learner.parts.spaces
-    config = learner.parts.config
+    config: Any = learner.parts.config
     try:
-        logged = episodes.read(Path(path), spaces)
-    except episodes.Misfit as error:
-        default = config.env == type(config).env
-        hint = ", which is the default: name yours with --env" * default
+        logged = read(path, config.columns, spaces)
+    except Misfit as error:
+        hint = f", which is the default: name yours with --env. {OFFLINE[:-1]}"
+        hint *= config.env == type(config).env
         raise UsageError(f"{error} It was read for {config.env}{hint}.") from None
-    actions = spaces.actions.from_env(tf.constant(logged.steps.action)).numpy()
-    stream, kept = logged.steps._replace(action=actions), 0
-    for loop in learner.loops:
+    if logged.steps >= 10 * config.total_steps:
+        log.warning(
+            "This run takes few steps of its own beside those of %s, and will overrate the actions "
+            "that they lack. %s", path, OFFLINE,
+        )  # fmt: skip
+    actions = spaces.actions.from_env(tf.constant(logged.stream.action)).numpy()
+    stream, kept = logged.stream._replace(action=actions), 0
+    for actor in learner.actors:
+        loop = actor.loop
         parts, (current, _) = loop.parts, loop.current
         replay = parts.replay
         assert replay is not None
@@ -60,6 +67,8 @@ def prefill(learner: Learner, path: str) -> None:
             if logged.behaviour is not None and "behaviour" in extras:
                 extras["behaviour"] = logged.behaviour[index[here[1:]]]
             parts.update_around(unroll, functools.partial(replay.add, added, extras))
+            if actor.unroller.relabel:
+                actor.unroller.relabel(last[here[1:]])
         restart = take(current._replace(first=tf.ones_like(current.first)), None)
         replay.add(restart, _blank_extras(replay, 1))
     total = int((~stream.last).sum()) * len(learner.loops)

@@ -92,6 +92,8 @@ class Stepper:
         if not abs(reward) < np.finfo(np.float32).max:
             raise UsageError(f"In observe(), the reward is {reward}, and must be finite.")
         self._info.add(info or {})
+        if last:
+            self._info.add_ending(info or {})
         step = _step(seen, reward, last=last, terminal=bool(terminated))
         self._observed = None if last else step
         self._arrive(step)

@@ -28,6 +28,7 @@ from tfagents_lite.engine.prefill import prefill
 from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.saver import Saver
 from tfagents_lite.engine.validation import Validation
+from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.networks import parameter_count
 from tfagents_lite.saving import checkpoint
@@ -53,7 +54,8 @@ def _learner(job: Job, replicas: Replicas, weights: Any, instance: Algorithm | N
         return Learner(job, replicas, weights, instance)
     except checkpoint.OtherNetwork as error:
         origin = job.config.init_from
-        if origin and (agent := RunFolder(origin).read_config()["agent"]) != job.agent:
+        agent = RunFolder(origin).read_config()["agent"] if origin else job.agent
+        if agent != job.agent:
             raise UsageError(
                 f"--init_from={origin} is a run of {agent}, whose networks are not those of "
                 f"{job.agent}. Start from a run of {job.agent}."
@@ -293,12 +295,16 @@ class Trainer:
             kept = bool(self.recorder)
             self._health.note_final(result, validation.best, validation.best_step, kept)
         self._evaluated = self.learner.steps
-        return result.metrics() if result else {}
+        last = final and self._replicas.chief
+        more = self.learner.algorithm._final_metrics(self.job) if last else {}
+        return (result.metrics() if result else {}) | more
 
     def logged_names(self) -> list[str]:
         """All that `running` may log, apart from what the env gives in `info`."""
-        example = Evaluation((0,), (0,), wins=self.job.spaces.seats)
+        spaces = self.job.spaces
+        example = Evaluation((0,), (0,), wins=spaces.seats, success_rate=spaces.has_goals or None)
         evaluated = list(example.metrics()) if self._validation.source else []
+        evaluated += [SUCCESS_RATE] * spaces.has_goals
         timed = ["updates", "seconds", "speed/steps_per_second"]
         usual = ["episode/return", "episode/length", "loss/total"]  # Eagerly, no more are known.
         traced = self.learner.parts.metrics.names()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class Unroller:
         self._alike = (actions.kind, actions.dtype, actions.starts) == ("Discrete", "int64", (0,))
         self._chosen: list[Array] | None = None  # The rest of the row that `arrive` completes.
         self.unrolls, self.counts = 0, (0, 0)
+        self.relabel: Callable[[Array], None] | None = None  # Takes each unroll's `last`.
 
     @functools.cached_property
     def _times(self) -> list[Array]:
@@ -136,6 +137,8 @@ class Unroller:
         arrivals = zip(start, *rows, strict=False)
         (counts,) = self.compiled[1](*map(np.array, (*arrivals, *outputs)))
         self.unrolls, self.counts = self.unrolls + 1, counts.numpy().tolist()
+        if self.relabel:
+            self.relabel(np.array([row[self._signals][_LAST] for row in rows]))
         return True
 
     def cut_episodes(self) -> None:

@@ -55,7 +55,7 @@ class EnvGroup:
         self._batches = [
             (f.name, (len(indices), *f.shape), np.dtype(f.dtype)) for f in spaces.fields
         ]
-        self._info = InfoTally()
+        self._info, self._successes = InfoTally(), np.full(len(indices), np.nan)
 
     def reset(self, seed: int) -> Step:
         self._seed = seed
@@ -118,6 +118,7 @@ class EnvGroup:
                     rewards[i] = reward
                     if terminated or truncated:
                         step.terminal[i], step.last[i], episode.over = bool(terminated), True, True
+                        self._successes[i] = self._info.add_ending(info or {})
                 if self._mask_in_info:
                     info = self._spaces.standard_info(info, step.last[i])
                 for check, batch in slots:
@@ -142,6 +143,10 @@ class EnvGroup:
     def _where(self, i: int) -> str:
         episode = self._episodes[i]
         return f"env {self._indices[i]}, at step {episode.length} of its episode {episode.number},"
+
+    def successes(self) -> Array:
+        """Of each env's latest whole episode."""
+        return self._successes
 
     def drain_info(self) -> dict[str, list[float]]:
         """The sum and count of each number seen in `info`."""

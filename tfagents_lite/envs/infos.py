@@ -11,6 +11,13 @@ from typing import Any
 import numpy as np
 
 MOST_INFO = 200  # Names in one logged line, since some envs make up new ones at every step.
+SUCCESS_RATE = "episode/success_rate"
+
+
+def success(info: Mapping[str, Any]) -> float:
+    """Whether an episode whose last `info` this is reached its goal. NaN if it does not say."""
+    said = np.asarray(info.get("is_success", info.get("success", math.nan)))
+    return float(said.item()) if said.size == 1 and said.dtype.kind in "biuf" else math.nan
 
 
 class InfoTally:
@@ -27,6 +34,11 @@ class InfoTally:
                 tally = self._tallies[f"{prefix}{name}"]
                 tally[0] += float(value)
                 tally[1] += 1
+
+    def add_ending(self, info: Mapping[str, Any]) -> float:
+        """Counts an episode's `success`, and returns it."""
+        self.add({SUCCESS_RATE: (reached := success(info))})
+        return reached
 
     def drain(self) -> dict[str, list[float]]:
         """The sum and count of each number seen since the last call."""

@@ -12,7 +12,7 @@ from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.masks import MASK
-from tfagents_lite.core.spaces import describe, texts
+from tfagents_lite.core.spaces import Spaces, describe, texts
 from tfagents_lite.envs import games, wrappers
 from tfagents_lite.envs.checks import first_info
 from tfagents_lite.envs.source import EnvSource
@@ -142,6 +142,9 @@ class VectorSource(EnvSource):
         self.left_out = texts(observations)
         self._group(self.size, False, 0, None)  # It refuses what it cannot step.
 
+    def adopt(self, spaces: Spaces) -> bool:
+        return False
+
     def single(self, render: bool = False) -> gym.Env:
         raise UsageError(
             "A function plays one env at a time. Pass an id or one env, not a VectorEnv."
@@ -165,3 +168,17 @@ class SpacesSource(EnvSource):
             describe(*pair, {}, config.broadly),
             texts(pair.observation_space),
         )
+
+    def adopt(self, spaces: Spaces) -> bool:
+        return False
+
+
+class NoEnv(EnvSource):
+    """That of an agent which learns from logs, and is evaluated on none."""
+
+    lent = True
+
+    def __init__(self, config: EnvConfig, spaces: Spaces) -> None:
+        _refuse(config, "env_kwargs wrappers max_episode_steps flicker", "logs alone")
+        self.config, self.spaces, self.name, self.atari = config, spaces, "", False
+        self.wrappers, self.left_out = [], []

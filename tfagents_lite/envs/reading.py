@@ -33,7 +33,7 @@ def _mask(source: EnvSource, spaces: Spaces) -> str:
 
 
 def reading(source: EnvSource, standardized: bool = False) -> str:
-    """`standardized` is whether the run normalizes its observations."""
+    """`standardized` is whether the run normalizes its observations. With no env, it is of logs."""
     whole, rows = source.spaces, list[tuple[str, str]]()
     for spaces in dict.fromkeys(player.spaces for player in whole.players) or [whole]:
         if names := [player.name for player in whole.players if player.spaces == spaces]:
@@ -47,9 +47,11 @@ def reading(source: EnvSource, standardized: bool = False) -> str:
     rows += [("players", f"{whole.seats}, who take turns")] * bool(whole.seats)
     rows += [("left out", ", ".join(source.left_out))] * bool(source.left_out)
     rows += [("wrappers", ", ".join(source.wrappers))] * bool(source.wrappers)
-    rows.append(
-        ("time limit", f"{source.time_limit:,} steps" if source.time_limit else "none known")
-    )
+    if source.config.env:
+        limit = f"{source.time_limit:,} steps" if source.time_limit else "none known"
+        rows.append(("time limit", limit))
+    if whole.inferred:
+        rows.append(("spaces", "inferred from logs; see --observation_space and --action_space"))
     width = max(len(name) for name, _ in rows)
     lines = (f"  {name:<{width}}  {text}" for name, text in rows)
-    return "\n".join([f"{source.config.env} is read as:", *lines])
+    return "\n".join([f"{source.config.env or 'It'} is read as:", *lines])

@@ -19,6 +19,7 @@ _OURS = {
     "Maze-v0": ("envs.tasks.maze:Maze", 500),
     "RandomMaze-v0": ("envs.tasks.random_maze:RandomMaze", 200),
     "Denoise-v0": ("applications.denoising.env:Denoise", None),
+    "BitFlip-v0": ("envs.tasks.bit_flip:BitFlip", None),
     "Recall-v0": ("envs.tasks.recall:Recall", None),
     "CartPole-v1": ("envs.tasks.classic:CartPole", 500),
     "Pendulum-v1": ("envs.tasks.classic:Pendulum", 200),
@@ -30,6 +31,7 @@ _FAMILIES = {
     "Vizdoom": ("vizdoom.gymnasium_wrapper", "doom"),
     "MiniGrid": ("minigrid", "minigrid"),
     "MinAtar/": ("minatar.gym", "minatar"),
+    "Panda": ("panda_gym", "panda"),
     "BabyAI": ("minigrid", "minigrid"),
 }
 

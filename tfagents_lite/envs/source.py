@@ -16,7 +16,7 @@ from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.spaces import Spaces, describe, texts
 from tfagents_lite.core.surroundings import Surroundings, seed_globally
 from tfagents_lite.core.types import Env
-from tfagents_lite.envs import atari, games, registry, turns, wrappers
+from tfagents_lite.envs import atari, games, logged, registry, turns, wrappers
 from tfagents_lite.envs.checks import failure, first_info
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import EnvGroup
@@ -50,6 +50,7 @@ class EnvSource:
     lent = False  # Whether the user has made it, so that it is not ours to copy or close.
     instance: Any = None  # The user's own object, if there is one.
     repeats = False  # Whether its function gives the same object each time.
+    spaces_are_logged = False  # Whether they are a run's, in place of the env's own.
     time_limit: int | None = None
     mask_attribute = ""  # The env's method or attribute that gives its mask.
     mask_key: Any = None  # In `info`.
@@ -126,7 +127,19 @@ class EnvSource:
 
     def single(self, render: bool = False) -> gym.Env:
         env = make_single(self.config, self._target, render)
-        return wrappers.MaskInInfo(env, self.mask_attribute) if self.mask_attribute else env
+        env = wrappers.MaskInInfo(env, self.mask_attribute) if self.mask_attribute else env
+        return logged.AsLogged(env, self.spaces) if self.spaces_are_logged else env
+
+    def adopt(self, spaces: Spaces) -> bool:
+        """Presents the env in spaces that were inferred from its logs, if it can. Minari's
+        are its own, though with a Dict's keys in another order."""
+        reordered = (set(spaces.fields), spaces.actions) == (
+            set(self.spaces.fields),
+            self.spaces.actions,
+        )
+        if able := (spaces.inferred or reordered) and logged.can_act_in(spaces, self.spaces):
+            self.spaces, self.spaces_are_logged, self.compiled = spaces, True, False
+        return able
 
     def announce(self) -> None:
         """Warns of what the user may not expect."""

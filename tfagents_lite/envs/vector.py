@@ -60,6 +60,7 @@ class VectorEnvAdapter:
         self._check = StepCheck(spaces, env.single_observation_space, self._size, broadly)
         self._info, self._seed, self._steps = InfoTally(), 0, 0
         self._last, self._abandoned = np.ones(self._size, bool), True
+        self._successes = np.full(self._size, np.nan)
 
     def reset(self, seed: int) -> Step:
         self._seed, self._steps, self._abandoned = seed, 0, True
@@ -137,7 +138,9 @@ class VectorEnvAdapter:
             own = unbatched(info, i)
             own.pop("final_obs", None)
             self._check.refuse_late_mask(own)
-            self._info.add(own.pop("final_info", own))
+            self._info.add(own := own.pop("final_info", own))
+            if last[i]:
+                self._successes[i] = self._info.add_ending(own)
         return Step(seen, np.where(first, 0, reward).astype(np.float32), first, last, terminal)
 
     @calls_env
@@ -152,6 +155,9 @@ class VectorEnvAdapter:
                     f'options["reset_mask"], and this VectorEnv changed them. {_MODES}'
                 )
         self._now = fresh
+
+    def successes(self) -> Array:
+        return self._successes
 
     def drain_info(self) -> dict[str, list[float]]:
         return self._info.drain()

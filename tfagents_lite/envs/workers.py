@@ -134,6 +134,9 @@ class EnvWorkers:
         each = [(actions[own], None if among is None else among[own]) for own in rows]
         return _join(self._call("step", each))
 
+    def successes(self) -> Array:
+        return np.concatenate(self._all("successes"))
+
     def drain_info(self) -> dict[str, list[float]]:
         merged: dict[str, Any] = {}
         for info in self._all("drain_info"):

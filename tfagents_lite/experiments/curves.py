@@ -14,6 +14,7 @@ import numpy as np
 from tfagents_lite.core.errors import log
 from tfagents_lite.core.metrics import sign
 from tfagents_lite.core.types import Array
+from tfagents_lite.engine.estimates import ESTIMATED
 from tfagents_lite.saving.folder import RunFolder
 
 EVALUATED, TRAINED, MODELLED = "eval/return", "episode/return", "held_out/error"
@@ -56,7 +57,8 @@ def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:
 
 def usual_metric(runs: Sequence[Sequence[dict[str, Any]]]) -> str:
     """The most telling one that each of these runs' rows has."""
-    shared = (m for m in (MODELLED, EVALUATED) if runs and all(of(rows, m).values for rows in runs))
+    telling = MODELLED, EVALUATED, ESTIMATED
+    shared = (m for m in telling if runs and all(of(rows, m).values for rows in runs))
     return next(shared, TRAINED)
 
 

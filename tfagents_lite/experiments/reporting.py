@@ -84,6 +84,11 @@ def _settings(folder: RunFolder) -> dict[str, Any]:
     return {"agent": agent} | dataclasses.asdict(Config.from_values(stored)) | own
 
 
+def _with_task(settings: dict[str, Any]) -> dict[str, Any]:
+    """Runs on logs alone are compared if they share those."""
+    return settings | {"env": settings["env"] or settings.get("dataset", "")}
+
+
 def _load(paths: Sequence[Location]) -> Iterator[_Run]:
     found: dict[Path, Path] = {}
     for path in paths:
@@ -92,7 +97,7 @@ def _load(paths: Sequence[Location]) -> Iterator[_Run]:
         found |= {folder.resolve(): folder for folder in inside}
     for folder in (RunFolder(path, flag="") for path in found.values()):
         try:
-            values = _settings(folder)
+            values = _with_task(_settings(folder))
         except (UsageError, KeyError, TypeError) as error:
             log.warning("%s cannot be read, and is left out: %s", folder.path, error)
         else:

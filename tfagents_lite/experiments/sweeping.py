@@ -12,6 +12,7 @@ from typing import Any
 
 from tfagents_lite.api.runs import AgentLike, start
 from tfagents_lite.core.arguments import Arguments
+from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.hardware import cores
 from tfagents_lite.core.options import Options, option, options
@@ -19,7 +20,6 @@ from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.distribute.child import Child, Lost, Reports, ready
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.envs import instances
-from tfagents_lite.envs.reading import reading
 from tfagents_lite.experiments import curves, search
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
 from tfagents_lite.saving.folder import RunFolder
@@ -101,7 +101,7 @@ class _Sweeper:
         for setting in [*(trial.options for trial in self.trials[:_CHECKED]), lowest]:
             try:
                 job, source, *_ = resolve_run(self._agent, given | setting)
-                log.info("%s", source and reading(source, job.config.normalize_observations))
+                log.info("%s", source and job.reading(source))
                 return
             except Exception as error:  # The user's env may raise anything.
                 errors.append(error)
@@ -155,6 +155,8 @@ class _Sweeper:
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
         given |= self._older_settings(trial, seed)
+        if issubclass(self._cls, DatasetConfig) and not given.keys() & {"env", "eval_env"}:
+            given["estimate"] = True  # It has nothing else to be ranked by.
         begin = functools.partial(
             _training, self._agent, logdir=self._logdir(trial, seed), seed=seed, **given
         )

@@ -8,7 +8,14 @@ from tfagents_lite.losses.distributional import categorical_projection, cross_en
 from tfagents_lite.losses.policy import clipped_surrogate, policy_gradient
 from tfagents_lite.losses.reduction import Loss, weighted_sums
 from tfagents_lite.losses.returns import Transitions, lambda_returns, n_step_returns, retrace
-from tfagents_lite.losses.value import clipped_squared_error, huber, select, squared_error
+from tfagents_lite.losses.value import (
+    clipped_squared_error,
+    conservative_gap,
+    expectile_loss,
+    huber,
+    select,
+    squared_error,
+)
 
 __all__ = [
     "Loss",
@@ -16,7 +23,9 @@ __all__ = [
     "categorical_projection",
     "clipped_squared_error",
     "clipped_surrogate",
+    "conservative_gap",
     "cross_entropy",
+    "expectile_loss",
     "huber",
     "lambda_returns",
     "n_step_returns",

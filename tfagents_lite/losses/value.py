@@ -92,3 +92,43 @@ def clipped_squared_error(prediction: Tensor, target: Tensor, old: Tensor, clip:
     old = tf.stop_gradient(old)
     near = old + tf.clip_by_value(prediction - old, -clip, clip)
     return tf.maximum(squared_error(prediction, target), squared_error(near, target))
+
+
+@shapes(prediction="...", target="...")
+def expectile_loss(prediction: Tensor, target: Tensor, expectile: float) -> Tensor:
+    """The squared error, weighed so that the prediction settles at an expectile of the targets.
+
+    Args:
+        prediction: [...]
+        target: [...]
+        expectile: The weight of a target above the prediction. 0.5 gives the mean.
+
+    Returns:
+        [...]
+
+    Example:
+        >>> tl.losses.expectile_loss(tf.zeros(2), tf.constant([2.0, -2.0]), 0.75).numpy()
+        array([3., 1.], dtype=float32)
+    """
+    return tf.where(target > prediction, expectile, 1 - expectile) * squared_error(
+        prediction, target
+    )
+
+
+@shapes(q_values="... A", action="...")
+def conservative_gap(q_values: Tensor, action: Tensor, temperature: float = 1.0) -> Tensor:
+    """CQL's penalty: the soft maximum of the Q values, less that of the logged action.
+
+    Args:
+        q_values: [..., A]
+        action: Integers, [...].
+        temperature: Of the soft maximum. Near 0 it is the plain one.
+
+    Returns:
+        [...]
+
+    Example:
+        >>> float(tl.losses.conservative_gap(tf.constant([0.0, 50.0]), tf.constant(0)))
+        50.0
+    """
+    return -temperature * select(tf.nn.log_softmax(q_values / temperature), action)

@@ -10,7 +10,7 @@ import numpy as np
 from tfagents_lite.core.actions import one_hots
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import Field, Spaces
+from tfagents_lite.core.spaces import ACHIEVED, DESIRED, Field, Spaces
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.networks.moments import RunningMeanStd, moments_for
 from tfagents_lite.ops.control import jit
@@ -72,7 +72,7 @@ class ObservationEncoder:
         self.fields = [field for field in spaces.fields if not field.in_info]
         self._moments: dict[str, RunningMeanStd] = {}
         self._centred: set[str] = set()
-        self._revision = config.revision
+        self._revision, self._hindsight = config.revision, config.hindsight
         for field in self.fields:
             standardized = config.normalize_observations and field.has_units
             standardized &= config.revision > 1 or field.kind != "image"
@@ -117,3 +117,10 @@ class ObservationEncoder:
         for field in self.fields:
             if field.name in self._moments:
                 self._moments[field.name].update(code(field, observation[field.name]), 1.0, total)
+            if field.name == ACHIEVED and self._hindsight and DESIRED in self._moments:
+                # These become goals too, and the env's own may never vary.
+                self._moments[DESIRED].update(code(field, observation[ACHIEVED]), 1.0, total)
+
+    @property
+    def has_statistics(self) -> bool:
+        return any(moments.count > 0 for moments in self._moments.values())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
@@ -90,6 +92,23 @@ class RewardNormalizer:
         self._extremes.assign(tf.maximum(self._extremes, workers.largest(seen)))
         if self._moments:
             self._moments.update(returns, unroll.valid, workers.total)
+
+    def fit(self, steps: Step) -> None:
+        """As `update` would over one stream of arrays, unless it has statistics already."""
+        from scipy.signal import lfilter
+
+        if self._extremes.numpy().any() or (self._moments and self._moments.count > 0):
+            return
+        gamma, reward = self._config.gamma, np.asarray(self._scaled(steps.reward[~steps.first]))
+        returns, ends = lfilter([1.0], [1.0, -gamma], reward), steps.terminal[~steps.first]
+        if len(ends := np.flatnonzero(ends[:-1])):  # Nothing is carried past a termination.
+            latest = np.repeat(ends, np.diff(ends, append=len(reward) - 1))
+            later = np.arange(ends[0] + 1, len(reward))
+            returns[later] -= returns[latest] * gamma ** (later - latest)
+        seen = [returns.max(), -returns.min(), reward.max(), -reward.min()]
+        self._extremes.assign(np.maximum(seen, 0, dtype=np.float32))
+        for some in np.array_split(returns, len(returns) // 2**20 + 1) if self._moments else ():
+            self._moments.update(tf.constant(some), 1.0, lambda x: x)  # type: ignore[union-attr]
 
 
 class FirstRewardNormalizer(RewardNormalizer):

@@ -169,6 +169,14 @@ class ReplayBuffer:
     def _read(self, name: str, position: Position) -> Tensor:
         return self._columns[name].sparse_read(self.slot(position))
 
+    def _peek(self, name: str, position: Position) -> Array:
+        """A column's values, from Python."""
+        return self._read(name, position).numpy()
+
+    def _poke(self, name: str, position: Position, values: Array) -> None:
+        """Changes an extra that was added earlier, from Python."""
+        self._columns[name].scatter_update(tf.IndexedSlices(values, self.slot(position)))
+
     def signals(self, position: Position) -> Step:
         """Steps without their observations or actions."""
         reward, *flags = tf.unstack(self._read("signals", position), axis=-1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import Config, MultiAgentConfig
+from tfagents_lite.core.config import Config, DatasetConfig, MultiAgentConfig
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.hardware import cores, native_bfloat16
 from tfagents_lite.core.lazy import tf
@@ -19,6 +19,12 @@ from tfagents_lite.settings.memory import check_memory
 
 
 def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
+    """Spaces that were inferred from logs need only suit the env, which then takes them on."""
+    same = (saved.fields, saved.actions) == (source.spaces.fields, source.spaces.actions)
+    if same or source.adopt(saved):
+        return
+    fix = "Use the same env, or start a new run."
+    fix = "Its spaces were inferred from logs. Train it with this --env." if saved.inferred else fix
     for part, old, new in (
         ("observations", saved.fields, source.spaces.fields),
         ("actions", saved.actions, source.spaces.actions),
@@ -26,11 +32,13 @@ def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
         if old != new:
             raise UsageError(
                 f"{source.config.env} has other {part} than {run} was made for: "
-                f"{new}, not {old}. Use the same env, or start a new run."
+                f"{new}, not {old}. {fix}"
             )
 
 
 def _fits(cls: type[Algorithm], spaces: Spaces) -> bool:
+    if spaces.seats and issubclass(cls.Config, DatasetConfig):
+        return False
     if spaces.players:
         able = "players" in (field.name for field in offered(cls.Config))
         return able and all(_fits(cls, player.spaces) for player in spaces.players)
@@ -38,23 +46,31 @@ def _fits(cls: type[Algorithm], spaces: Spaces) -> bool:
     return takes and (spaces.actions.bounded or not cls.needs_bounds)
 
 
-def fitting_agents(spaces: Spaces) -> list[str]:
-    agents = {name: registry.find(name) for name in registry.names()}
+def fitting_agents(spaces: Spaces, offline: bool = False) -> list[str]:
+    every = {name: registry.find(name) for name in registry.names()}
+    agents = {
+        k: cls for k, cls in every.items() if issubclass(cls.Config, DatasetConfig) == offline
+    }
     return [name for name, cls in agents.items() if cls.general_purpose and _fits(cls, spaces)]
 
 
 def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces) -> None:
     if _fits(cls, spaces):
         return
-    if spaces.players or (spaces.seats and not cls.has_policy):
+    offline = issubclass(cls.Config, DatasetConfig)
+    if spaces.players or (spaces.seats and (offline or not cls.has_policy)):
         raise UsageError(f"{agent} plays alone. For this PettingZoo game, use a2c or ppo.")
-    kind, able = spaces.actions.kind, fitting_agents(spaces)
+    kind, able = spaces.actions.kind, fitting_agents(spaces, offline)
     why = (
         "scales its actions to their bounds, and this Box is unbounded"
         if kind in cls.action_kinds
         else f"cannot take {kind} actions"
     )
-    raise UsageError(f"{agent} {why}. These agents can serve this env: {', '.join(able)}.")
+    what = "these logs" if offline else "this env"
+    hint = (
+        f" They are taken to be {spaces.actions}; --action_space overrides that." * spaces.inferred
+    )
+    raise UsageError(f"{agent} {why}. These agents can serve {what}: {', '.join(able)}.{hint}")
 
 
 def _players(asked: str, spaces: Spaces) -> str:
@@ -77,6 +93,8 @@ def completed(config: Config, spaces: Spaces) -> Config:
         )
     if config.stop_at_return is not None and not config.eval_episodes:
         raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")
+    if config.hindsight and config.lstm_units:
+        raise UsageError("--her relabels single steps, and so does not work with an LSTM.")
     if config.num_workers and config.strategy == "single":
         raise UsageError("--num_workers needs --strategy=mirrored or multi_worker.")
     if config.eager and config.strategy != "single":

@@ -16,6 +16,8 @@ from tfagents_lite.core.lazy import keras
 from tfagents_lite.core.options import Label, parse_option
 from tfagents_lite.envs import instances
 
+_LOGS, _KERAS = ("dataset", "observation_space", "action_space"), ("network", "optimizer")
+
 
 def _is_keras(value: Any, kind: str) -> bool:
     if "keras" not in sys.modules:
@@ -36,7 +38,7 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         named = isinstance(value, str | os.PathLike)
         if name in ("env", "eval_env") and (callable(value) or instances.is_made(value)):
             plain[name] = Label(instances.label(value))
-        elif name in ("network", "optimizer") and _is_keras(value, name):
+        elif (name in _LOGS and not named) or (name in _KERAS and _is_keras(value, name)):
             plain[name] = Label(f"<{type(value).__name__}>")
         elif name == "learning_rate" and _is_keras(value, name):
             plain[name] = _number(value(0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfagents_lite.core.errors import UsageError
@@ -23,16 +24,16 @@ _SAME_AS_AUTO = (
 
 
 def preset(
-    agent: str, cls: type[Algorithm], name: str, source: EnvSource, recurrent: bool
+    agent: str, cls: type[Algorithm], name: str, source: EnvSource, switches: Sequence[str]
 ) -> dict[str, Any]:
     """`auto` stacks the presets for the kind of observation, the kind of action, taking turns,
-    memory that the user asks for, and the env."""
+    the `switches` that the user asks for, and the env."""
     if name == "auto" or (name in _SAME_AS_AUTO and name not in cls.presets):
         seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
         actions = "continuous" if seen.actions.kind == "Box" else ""
         kind, turns = "atari" if source.atari else source.spaces.kind, source.spaces.seats
         layers = [kind, actions, "turns" * bool(turns), "board" * (turns > 0 and kind == "grid")]
-        layers += ["recurrent" * recurrent, source.name]
+        layers += [*switches, source.name]
         own = {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
         return _common(cls, kind) | own
     if name != "none" and name not in cls.presets:

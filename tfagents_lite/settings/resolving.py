@@ -8,6 +8,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfagents_lite.core import arguments
@@ -21,12 +22,12 @@ from tfagents_lite.core.types import Array
 from tfagents_lite.engine import opponents
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
-from tfagents_lite.envs import instances
+from tfagents_lite.envs import goals, instances
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.saving.keras_objects import KerasObjects
-from tfagents_lite.settings import objects, registry
+from tfagents_lite.settings import objects, offline, registry
 from tfagents_lite.settings.checks import check_actions, check_spaces, completed
 from tfagents_lite.settings.presets import preset
 
@@ -75,8 +76,13 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     folder = origin or (RunFolder(given["logdir"]) if given.get("logdir") else None)
     stored_objects: dict[str, Any] = {}
 
-    def probe(values: Mapping[str, Any]) -> EnvSource:
-        config = EnvConfig.from_values(vars(cls.Config(**values)))
+    supply = offline.supply_for(cls, things)
+
+    def probe(values: Mapping[str, Any], spaces: Spaces | None = None) -> EnvSource:
+        whole: Any = cls.Config(**values)
+        config = EnvConfig.from_values(vars(whole))
+        if supply and not config.env:
+            return instances.NoEnv(config, spaces or supply.whole(whole, None).spaces)
         return instances.source_for(config, things.get("env"))
 
     if folder and (origin or folder.config.exists()):
@@ -89,7 +95,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if origin:
             saved = _for_loading(saved, given, things.get("env", given.get("env")))
         values, spaces = _resumed(folder, saved, given), folder.read_spaces()
-        source = probe(values) if "env" in given or not origin else None
+        source = probe(values, spaces) if "env" in given or not (origin and saved.env) else None
         if source:
             check_spaces(spaces, source, f"the run in {folder.path}")
         _drop_replaced_rate(stored_objects, saved, asked)
@@ -97,21 +103,29 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if given.get("config"):
             copied, stored_objects = _copied(name, cls, given["config"])
             given = copied | given
+        switches, logged = [name for name in ("recurrent", "her") if given.get(name)], None
         if given.get("init_from"):
-            given = _inherited(name, cls, RunFolder(given["init_from"], "init_from")) | given
-        source = probe(given)
-        values = preset(
-            name, cls, given.get("preset", "auto"), source, given.get("recurrent", False)
-        )
+            start = RunFolder(given["init_from"], "init_from")
+            given = _inherited(name, cls, start) | given
+            if "dataset" in start.read_config():
+                switches, logged = [*switches, "pretrained"], start.read_spaces()
+        source = probe(given, logged)
+        values = preset(name, cls, given.get("preset", "auto"), source, switches)
         if cls.Config.in_reward_units(given):
             values.pop("normalize_returns", None)
         values |= given
         if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
-            source = probe(values)
+            source = probe(values, logged)
+        if logged:  # Its weights mean nothing in other bounds.
+            check_spaces(logged, source, f"the run in {given['init_from']}")
         spaces = source.spaces
     check_actions(name, cls, spaces)
     config = cls.Config(**values)
-    if source and source.size:
+    if supply and not origin:
+        config = offline.settled(config, cls, supply, spaces)
+    if source and config.hindsight:
+        goals.check(source)
+    if source and source.size and not supply:
         config = _sized(config, source.size, asked)
     if source and (config.num_envs > 1 or (config.eval_episodes and not config.eval_env)):
         source.refuse_repeats()
@@ -128,7 +142,8 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     weights = None
     if config.init_from and not (folder and checkpoint.listed(folder.checkpoints, "step")):
         config, weights = _initialized(config)
-    job = Job(name, cls, completed(config, spaces), spaces, users, things.get("opponent"))
+    config = completed(config, spaces)
+    job = Job(name, cls, config, spaces, users, things.get("opponent"), supply)
     return Resolved(job, source, things.get("eval_env"), asked, weights)
 
 
@@ -140,9 +155,10 @@ def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
         given, name = parsed(cls.Config, plain), registry.name_for(cls)
         copied = _copied(name, cls, given["config"])[0] if given.get("config") else {}
         asked = cls.Config(**copied | given)
-        words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (name, asked.env))
+        task = asked.task if asked.task == asked.env else Path(asked.task).stem
+        words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (name, task))
         logdir = f"runs/{'-'.join(words)}-seed{asked.seed}"
-        nameless = "<" in name + asked.env + asked.network
+        nameless = "<" in name + asked.task + asked.network
         if nameless or Arguments.of(asked.env_kwargs).holds_objects:  # They cannot be told apart.
             folders = (f"{logdir}-{i}" for i in itertools.count(1))
             logdir = next(path for path in folders if not os.path.exists(path))
@@ -200,7 +216,10 @@ def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any]
 def _inherited(agent: str, cls: type[Algorithm], origin: RunFolder) -> dict[str, Any]:
     """The options that another run's weights depend on, whatever the presets say today."""
     stored = origin.read_config()
-    names = [*_READING, *(_SHAPING if stored["agent"] == agent else ())]
+    continued = offline.continues(agent, cls, stored, origin)
+    names = [*_READING, *(_SHAPING if stored["agent"] == agent or continued else ())]
+    if continued:
+        stored["shared_torso"] = False
     theirs = vars(cls.Config.from_values({k: stored[k] for k in names if k in stored}))
     return {f.name: theirs[f.name] for f in offered(cls.Config) if f.name in names}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.core.config import EnvConfig, RunConfig
+from tfagents_lite.core.config import DatasetConfig, EnvConfig, RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.envs import instances
@@ -24,6 +24,8 @@ def another(
     """A run's env, or `env` in its place. It must have the run's spaces."""
     if instances.is_made(env) or env:
         config = EnvConfig.from_values(vars(config) | instances.replaced(config, env))
+    if not config.env:
+        raise UsageError(f"There is no env to play, since {run} learned from logs. Give an --env.")
     source = instances.source_for(env_config(config, **changes), env)
     check_spaces(spaces, source, run)
     return source
@@ -38,7 +40,10 @@ def for_evaluation(config: RunConfig, source: EnvSource, env: Any = None) -> Env
         raise UsageError(
             f"This run was evaluated on {config.eval_env}. Pass it again as eval_env=."
         )
-    if (
+    if isinstance(config, DatasetConfig) and config.env and not config.eval_env:
+        if config.eval_env_kwargs is None:  # Nothing trains on it, so an instance will do.
+            return source
+    elif (
         instances.is_instance(env)
         and source.instance is not None
         and env.unwrapped is source.instance.unwrapped

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import tempfile
 from collections.abc import Callable, Mapping
@@ -10,15 +11,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.random import default_rng
 
 from tfagents_lite.agents.base import Agent
+from tfagents_lite.api.evaluating import source_for_function
 from tfagents_lite.api.exporting import load_policy
+from tfagents_lite.api.recording import record
 from tfagents_lite.api.runs import load
+from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.core.types import Array, Tensor, Unroll
+from tfagents_lite.datasets.dataset import Dataset, read
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import expand_like
+from tfagents_lite.ops.control import expand_like, take
 from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import registry
 from tfagents_lite.testing.probe import Probe
@@ -41,6 +47,8 @@ def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
     - `act` and `observe` learn what `fit` does.
     - With normalization on, it learns the same in any units. This is checked on the default env.
 
+    An offline agent is given random episodes of the env, and has no `act` and `observe`.
+
     It does not check that the agent learns a task well.
 
     Args:
@@ -58,7 +66,8 @@ def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         check_joining_rows(make)
         check_serving(check_resuming(make, given, Path(folder)), Path(folder))
-        check_by_hand(make)
+        if not issubclass(agent.Config, DatasetConfig):
+            check_by_hand(make)
     if env is None and agent.general_purpose and agent.has_policy:
         check_units(make, agent.action_kinds[0])
 
@@ -71,7 +80,27 @@ def maker(agent: type[Agent], env: Any, options: Mapping[str, Any]) -> tuple[Mak
         kind = {} if env else {"env_kwargs": {"kind": agent.action_kinds[0]}}
         given |= {"env": env or Probe, **kind}
     given |= {**options, "actors": 1} if "actors" in known else options  # Threads would race.
-    return functools.partial(agent, **given), given
+    if "dataset" not in known:
+        return functools.partial(agent, **given), given
+
+    def make(**changes: Any) -> Agent:
+        own = given | changes
+        own["dataset"] = changes.get("dataset") or _logs(own["env"], own.get("env_kwargs"))
+        return agent(**own)
+
+    return make, given | {"dataset": _logs(given["env"], given.get("env_kwargs"))}
+
+
+def _logs(env: Any, env_kwargs: Any) -> Dataset:
+    spaces, generator = source_for_function(env, env_kwargs=env_kwargs)[0].spaces, default_rng(0)
+
+    def random(observation: Any, info: Any) -> Any:
+        info = spaces.standard_info(info)
+        mask = spaces.allowed({f.name: np.array([f.read(observation, info)]) for f in spaces.masks})
+        return spaces.actions.for_env(spaces.actions.random(generator, 1, mask)[0])
+
+    with tempfile.TemporaryDirectory() as folder:
+        return read(record(random, Path(folder, "logs.npz"), env, env_kwargs=env_kwargs))
 
 
 def _state(agent: Agent, prefix: str = "weights/") -> dict[str, Array]:
@@ -117,6 +146,8 @@ def _until_it_learns(agent: Agent) -> int:
 def check_joining_rows(make: Make) -> None:
     def learned(poisoned: bool) -> dict[str, Array]:
         agent = make(eager=True)
+        if agent._session.trainer.job.supply:
+            return _learned_from_logs(make, agent, poisoned)
         loop = agent._session.learner.loops[0]
         with contextlib.closing(agent._session.source.batch(agent.num_envs)) as env:
             loop.start(env.reset(0))
@@ -147,6 +178,17 @@ def check_joining_rows(make: Make) -> None:
     _same(learned(poisoned=True), learned(poisoned=False), broken, 1e-6)
 
 
+def _learned_from_logs(make: Make, agent: Agent, poisoned: bool) -> dict[str, Array]:
+    """A first step's reward and action are those of the row that joins two episodes."""
+    data = agent._session.trainer.job.dataset_parts()[0]
+    steps, first = data.stream, data.stream.first
+    action = np.where(expand_like(first, steps.action), np.roll(steps.action, 2, 0), steps.action)
+    spoilt = steps._replace(reward=np.where(first, np.float32(1e3), steps.reward), action=action)
+    data = dataclasses.replace(data, stream=spoilt if poisoned else steps)
+    (agent := make(eager=True, dataset=data, validation_split=0)).fit(4, verbose=0)
+    return _state(agent)
+
+
 def check_resuming(make: Make, options: Mapping[str, Any], folder: Path) -> Agent:
     agent, traces = make(), list[None]()
 
@@ -163,7 +205,9 @@ def check_resuming(make: Make, options: Mapping[str, Any], folder: Path) -> Agen
     _same(_state(agent), _state(eager), broken, 5e-5)
 
     agent.save(folder / "saved")
-    again = {k: v for k, v in options.items() if k == "network" and not isinstance(v, str)}
+    again = {
+        k: v for k, v in options.items() if k in ("network", "dataset") and not isinstance(v, str)
+    }
     loaded = load(
         folder / "saved",
         options.get("env"),
@@ -183,6 +227,8 @@ def check_serving(agent: Agent, folder: Path) -> None:
     inputs = dict(step.observation) | {"action": agent.spaces.actions.to_env(step.action)}
     inputs |= {"reward": step.reward, "state": tf.zeros([agent.num_envs, served.state_size])}
     inputs = {name: inputs[name] for name in served.signatures()["serving_default"][1]}
+    if agent._session.trainer.job.supply:  # It stands at no step.
+        inputs |= take(agent._session.trainer.job.dataset_parts()[0].stream.observation, slice(1))
     expected, path = agent.model(inputs), agent.export(folder / "exports")
     signatures = tf.saved_model.load(str(path)).signatures
     _same(signatures["serving_default"](**inputs), expected, "The export is not the model", 1e-5)

@@ -1,0 +1,229 @@
+"""Logs as their owners have them: other names, formats and orders."""
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tfagents_lite as tl
+from tests.helpers import resolve
+from tfagents_lite import UsageError
+from tfagents_lite.datasets import dataset, inference, tables
+
+load = tl.datasets.load
+NAMES = {
+    "observation": ["Stock level", "weekday"],
+    "action": "cases",
+    "reward": "profit",
+    "episode": "store",
+    "step": "date",
+}
+
+
+def shops(days=6, stores=("Ulm", "Köln", "Graz")):
+    """The stock says which store and day a row is from."""
+    rows = [
+        (
+            store,
+            pd.Timestamp(2024, 2, 27) + pd.Timedelta(days=t),
+            100 * i + t,
+            t % 7,
+            t % 3,
+            t + 0.5,
+        )
+        for i, store in enumerate(stores)
+        for t in range(days)
+    ]
+    return pd.DataFrame(
+        rows, columns=["store", "date", "Stock level", "weekday", "cases", "profit"]
+    )
+
+
+def moves(data):
+    """Each transition's first and next stock, action and reward."""
+    steps = data.stream
+    stock, valid = steps.observation["observation"].reshape(len(steps.first), -1)[:, 0], ~steps.last
+    every = np.column_stack([stock[:-1], stock[1:], steps.action[1:], steps.reward[1:]])
+    return sorted(every[valid[:-1]].tolist())
+
+
+def whole(days=6):
+    return [[s + t, s + t + 1, t % 3, t + 0.5] for s in (0, 100, 200) for t in range(days - 1)]
+
+
+def test_a_table_is_the_same_from_every_kind_of_source(tmp_path):
+    frame = shops()
+    frame.to_csv(tmp_path / "log.csv", index=False, sep=";", decimal=",", encoding="cp1252")
+    frame.to_parquet(tmp_path / "log.parquet")
+    arrays = {name: column.to_numpy() for name, column in frame.items()}
+    np.savez(tmp_path / "log.npz", **arrays | {"store": arrays["store"].astype(str)})
+    (tmp_path / "days").mkdir()
+    for day in range(0, 6, 2):
+        part = frame[frame.weekday // 2 == day // 2]
+        part.to_csv(tmp_path / "days" / f"day-{day * 3}.csv", index=False)
+    sources = [frame, frame.convert_dtypes(), frame.set_index(["store", "date"]), arrays]
+    loaded = [load(source, NAMES) for source in (*sources, *tmp_path.iterdir())]
+    assert len(loaded) == 8 and len({data.fingerprint for data in loaded}) == 1
+    assert moves(loaded[0]) == whole() and not loaded[0].stream.terminal.any()
+
+
+@given(st.permutations(range(18)))
+def test_rows_may_come_in_any_order_if_they_have_a_step(order):
+    assert moves(load(shops().iloc[order], NAMES)) == whole()
+
+
+@given(st.permutations([0, 1, 2] * 6))
+def test_episodes_may_be_interleaved_in_any_way(turns):
+    rows = [6 * store + turns[:i].count(store) for i, store in enumerate(turns)]
+    assert moves(load(shops().iloc[rows], NAMES | {"step": None})) == whole()
+
+
+def test_loading_reports_what_it_found_and_what_it_dropped(caplog):
+    data = load(shops(), NAMES, action_space="Discrete(5)")
+    assert "3 of 18 steps are dropped" in caplog.text and "3 of 18" in data.losses[0]
+    assert str(data).splitlines() == [
+        "The DataFrame has 3 episodes and 15 steps.",
+        "  endings  0 terminated, 3 cut off",
+        "  returns  mean 12.5; from 12.5 to 12.5, with quartiles 12.5, 12.5 and 12.5",
+        "  action   0: 40.0%, 1: 40.0%, 2: 20.0%; 2 never taken",
+    ]
+
+
+def test_a_gap_in_the_dates_cuts_the_episode(caplog):
+    data = load(shops(20).drop([7, 8]), NAMES)
+    assert moves(data) == [move for move in whole(20) if move[0] not in (6, 7, 8)]
+    assert "missing in 1 places" in caplog.text
+
+
+def test_without_steps_no_episode_goes_on_into_the_next_file(tmp_path):
+    for name, part in shops(stores=["Ulm"] * 3).groupby(np.arange(18) // 6):
+        part.to_csv(tmp_path / f"{name}.csv")
+    (tmp_path / "._0.csv").write_bytes(bytes(9))
+    assert moves(load(tmp_path, NAMES | {"step": None})) == whole()
+    assert moves(load(tmp_path, NAMES)) == whole(), "nor if the steps start again"
+
+
+def test_next_observations_save_the_last_step_and_shuffled_transitions():
+    seen = np.arange(6.0)
+    arrays = dict(observations=seen, next_observations=seen + 1, actions=[0, 1] * 3, rewards=seen)
+    expected = [[t, t + 1, t % 2, t] for t in range(6)]
+    assert moves(data := load(arrays | {"timeouts": seen == 2})) == expected and data.episodes == 2
+    assert moves(load({name: np.array(x)[::-1] for name, x in arrays.items()})) == expected
+
+
+def test_cells_may_hold_arrays(tmp_path):
+    frame = shops()
+    frame["state"] = list(frame[["Stock level", "weekday"]].to_numpy())
+    frame.to_parquet(tmp_path / "log.parquet")
+    for source in (frame, tmp_path / "log.parquet"):
+        assert moves(load(source, NAMES | {"observation": "state"})) == whole()
+
+
+def test_spaces_are_inferred_and_can_be_overridden():
+    frame = shops().assign(cases=lambda x: x.cases + 2, price=lambda x: x.weekday / 4)
+    entries = {"Stock": "stock level", "rest": ["week*", "price"]}
+    spaces = load(frame, NAMES | {"observation": entries}).spaces
+    assert [(f.path, f.shape) for f in spaces.fields] == [(("Stock",), ()), (("rest",), (2,))]
+    assert (spaces.actions.sizes, spaces.actions.starts, spaces.inferred) == ((3,), (2,), True)
+    box = load(frame, NAMES | {"action": ["cases", "price"]}).spaces.actions
+    assert (box.low, box.high, box.dtype) == ((2, 0), (4, 1.25), "float32")
+    assert dataset.read(frame, NAMES, kinds=["Box"]).spaces.actions.dtype == "int64"
+    given = load(frame, NAMES, observation_space="Box(0, 300, [2])", action_space="Box(0, 9, [1])")
+    assert given.spaces.actions.high == (9,) and not given.spaces.inferred
+    with pytest.raises(UsageError, match=r"row 2, column cases: .* from 0 to 3, not 4"):
+        load(frame, NAMES, action_space=gym.spaces.Discrete(4))
+
+
+def test_a_space_is_read_as_python_writes_it_and_never_run():
+    text = "Dict(a=Box(-inf, inf, (2,), float32), b=Tuple(Discrete(3, start=-1), MultiBinary(2)))"
+    inner = gym.spaces.Tuple([gym.spaces.Discrete(3, start=-1), gym.spaces.MultiBinary(2)])
+    expected = gym.spaces.Dict(a=gym.spaces.Box(-np.inf, np.inf, (2,)), b=inner)
+    assert inference.parse_space(text, "x") == expected
+    for wrong in ("7", "Discrete(-1)", "Box(0", "Discrete(len('abc'))"):
+        with pytest.raises(UsageError, match="write a space like"):
+            inference.parse_space(wrong, "x")
+
+
+@pytest.mark.parametrize(
+    ("change", "names", "message"),
+    [
+        (None, None, "no column action. Its columns are store, date, .* --columns="),
+        (None, NAMES | {"reward": "proft"}, "no column proft. Did you mean profit"),
+        (None, NAMES | {"rewrd": "profit"}, "Did you mean reward"),
+        (None, NAMES | {"reward": ["profit", "cases"]}, "reward takes a column's name, not"),
+        (None, NAMES | {"action": "store"}, "row 0, column store: expected a number, not 'Ulm'"),
+        (lambda x: x.assign(done=0), NAMES, 'column done: .*"terminated": "done"'),
+        (lambda x: x.assign(date="01/02/2024"), NAMES, "column date: .* like 2024-12-31"),
+        (lambda x: x.iloc[[0, 1, 1, 2]], NAMES, "row 2, column date: the step does not rise"),
+        (lambda x: x.replace({"profit": {2.5: np.nan}}), NAMES, "row 2, column profit: .* empty"),
+    ],
+)
+def test_what_is_unclear_is_refused_with_the_fix(change, names, message):
+    with pytest.raises(UsageError, match=message):
+        load(change(shops()) if change else shops(), names)
+
+
+def test_a_fault_is_found_by_file_and_line_far_into_a_csv(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfagents_lite.datasets.csv_files._CELLS", 20)
+    shops().to_csv(tmp_path / "a.csv", index=False)
+    text = (tmp_path / "a.csv").read_text().replace("Ulm,", '"U\nlm",').replace("\nK", "\n\nK")
+    (tmp_path / "b.csv").write_text(text.replace(",203,", ",,"))
+    line = 1 + text[: text.index(",203,")].count("\n")
+    with pytest.raises(UsageError, match=f"b.csv, line {line}, column Stock level"):
+        load(tmp_path, NAMES)
+
+
+def test_an_action_that_its_mask_forbids_is_refused():
+    log = dict(observation=[1, 2, 3], action=[0, 1, 0], reward=[1, 1, 1])
+    assert load(log | {"action_mask": np.ones([3, 4])}).spaces.actions.sizes == (4,)
+    with pytest.raises(UsageError, match=r"row 1, column action: .* mask allows"):
+        load(log | {"action_mask": [[1, 0]] * 3})
+
+
+@pytest.mark.parametrize("suffix", ["csv", "npz", "parquet"])
+def test_too_much_for_memory_is_refused_unread(suffix, tmp_path, monkeypatch):
+    path = tl.record(lambda x: 0, tmp_path / f"log.{suffix}", env="CartPole-v1")
+    monkeypatch.setattr(tables, "available_memory", lambda: 3000)
+    monkeypatch.setattr(tables.Table, "_stretches", None)
+    with pytest.raises(UsageError, match=r"holds about .* GB of numbers, .* This machine has"):
+        load(path)
+
+
+@given(st.integers(1, 14), st.integers(2, 9), st.floats(0, 0.9))
+def test_a_split_has_every_transition_once(stores, days, share):
+    data = load(shops(days, range(stores)), NAMES)
+    kept, held = data.split(share)
+    assert sorted(x for part in (kept, held) if part.steps for x in moves(part)) == moves(data)
+    assert stores < 10 or held.episodes == round(share * stores)
+
+
+@pytest.fixture
+def minari(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    import minari
+
+    return minari
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "tests.toys:Everything"])
+def test_what_we_write_loads_in_minari_and_reads_back_whole(env, minari, tmp_path):
+    def first_allowed(observation, info):
+        mask = spaces.allowed({f.name: np.array([f.read(observation, info)]) for f in spaces.masks})
+        return spaces.actions.starts[0] + (0 if mask is None else int(mask.argmax()))
+
+    spaces = resolve("ppo", env)[1].spaces
+    folder = tl.record(first_allowed, "minari:mine/first-v0", env=env, episodes=3)
+    ours = load(tl.record(first_allowed, tmp_path / "log.npz", env=env, episodes=3))
+    theirs = minari.load_dataset("mine/first-v0")
+    assert (theirs.total_episodes, theirs.total_steps) == (3, ours.steps)
+    assert [sum(episode.rewards) for episode in theirs] == pytest.approx(ours.returns)
+    assert all(episode.terminations[-1] or episode.truncations[-1] for episode in theirs)
+    for source in ("minari:mine/first-v0", folder, theirs):
+        assert load(source).fingerprint == ours.fingerprint
+    assert resolve("ppo", env)[1].adopt(load(theirs).spaces)
+    with pytest.raises(UsageError, match="exists"):
+        tl.record(first_allowed, "minari:mine/first-v0", env=env)
+    with pytest.raises(UsageError, match="which are: mine/first-v0"):
+        load("minari:mine/second-v0")

@@ -1,0 +1,70 @@
+"""Discrete CQL (Kumar et al. 2020): double DQN that holds down the Q of actions it has not seen."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from tfagents_lite import losses
+from tfagents_lite.agents import offline
+from tfagents_lite.agents.dqn import DQN, DQNConfig
+from tfagents_lite.agents.offline import OfflineAgent, OfflineConfig
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.types import Presets
+from tfagents_lite.losses import Loss, weighted_sums
+
+
+# fmt: off
+@options
+class CQLConfig(OfflineConfig, DQNConfig):
+    """CQL: conservative Q-learning, from logs alone."""
+
+    unused = (
+        *OfflineConfig.unused, "exploration", "exploration_decay", "exploration_fraction",
+        "epsilon_start", "epsilon_repeat", "temperature_start", "temperature_end", "noisy",
+        "noisy_sigma",
+    )
+
+    double: bool = True
+    conservative_weight: float = option(
+        1.0, "Of the penalty on actions that were not logged. More stays nearer the logs.", low=0)
+    conservative_temperature: float = option(
+        1.0, "Of the penalty's softmax, in the units of the rewards that are learned.", above=0)
+
+
+# Normalized Q values differ by hundredths, and the paper's weight and temperature of 1 would clone.
+_NORMALIZED = dict(conservative_weight=0.02, conservative_temperature=0.02)
+PRESETS: Presets = {
+    kind: own | dict(dueling=True, target_period=1, target_rate=0.02)
+    | (_NORMALIZED if kind != "atari" else {})
+    for kind, own in offline.PRESETS.items()
+}
+# fmt: on
+
+
+class CQL(OfflineAgent, DQN):
+    """Conservative Q-learning (Kumar et al. 2020), for Discrete actions.
+
+    Example:
+        >>> agent = tl.agents.CQL(dataset=logs, conservative_weight=0.1)
+    """
+
+    Config: ClassVar[Any] = CQLConfig
+    presets = PRESETS
+    continued_by = ("dqn",)
+
+    def loss(self, batch: dict[str, Any]) -> Loss:
+        """DQN's loss, and the soft maximum of Q less the logged action's Q.
+
+        Args:
+            batch: What `sample` gave.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        config, predicted = self.config, self.predictions(batch)
+        td, q = self.loss_from(batch, *predicted), self.q_values(predicted[0], batch["step"])
+        gap = losses.conservative_gap(q, batch["action"], config.conservative_temperature)
+        gap = tf.where(batch["valid"] > 0, gap, 0.0)
+        terms = td.metrics | weighted_sums({"loss/conservative": gap}, batch["weight"])
+        return Loss(td.total + config.conservative_weight * terms["loss/conservative"], terms)

@@ -1,0 +1,175 @@
+"""Fitted Q evaluation (Le et al. 2019): a policy's return, estimated from another's episodes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tfagents_lite import losses
+from tfagents_lite.agents import offline
+from tfagents_lite.agents.offline import OfflineAgent, OfflineConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.options import options
+from tfagents_lite.core.types import Array, Decision, Key, Step, Tensor
+from tfagents_lite.datasets.dataset import Dataset
+from tfagents_lite.engine.estimates import Estimate, EstimateOptions
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.networks import masked, update_target
+from tfagents_lite.ops.control import take, tree_map
+from tfagents_lite.replay import Position
+
+MEMBERS = 4  # Q networks, each fitted to its own resampling of the episodes.
+HORIZONS = 6  # The targets are renewed often enough to look ahead so many times 1 / (1 - gamma).
+RARE, FAR = 0.02, 3.0  # A chance, and a number of deviations, beyond which an action is unusual.
+BLOCK = 200  # Steps of a long episode that are resampled together.
+_CHUNK = 2**22  # Bytes of observations that a network reads at once.
+
+
+@options
+class FittedQConfig(OfflineConfig):
+    validation_split: float = 0.0
+
+
+class FittedQ(OfflineAgent):
+    """Q networks for the policy's actions, and a model of the logged policy and its value.
+
+    The policy's action at each step is given beforehand, as `dataset.behaviour`.
+    """
+
+    Config: ClassVar[Any] = FittedQConfig
+    action_kinds = ("Discrete", "MultiDiscrete", "MultiBinary", "Box", "Tuple", "Dict")
+    presets = offline.PRESETS
+    general_purpose = False
+
+    def _add_networks(self, prefix: str) -> list[Any]:
+        actions = self.spaces.actions
+        self._choices = actions.sizes[0] if actions.kind == "Discrete" else 0
+        heads, width = {"q": (self._choices or 1, 1.0)}, actions.encode(actions.zeros(1)).shape[-1]
+        return [
+            self.add_network(f"{prefix}q_{i}", heads, takes_action=not self._choices)
+            for i in range(MEMBERS)
+        ] + [self.add_network(f"{prefix}logged", {"value": (1, 1.0), "policy": (2 * width, 0.01)})]
+
+    def build_policy(self) -> None:
+        self.networks = self._add_networks("")
+
+    def build_learner(self) -> None:
+        self.targets = self._add_networks("target_")
+        self._move_targets(1)
+        self.optimizer = self.add_optimizer(self.networks)
+
+    def _move_targets(self, rate: float) -> None:
+        for target, network in zip(self.targets, self.networks, strict=True):
+            update_target(target, network, rate)
+
+    def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
+        return Decision(step.action, {}, state)
+
+    def _extras(self, data: Dataset) -> dict[str, Array]:
+        """The Bayesian bootstrap (Rubin 1981), which leaves no episode out altogether."""
+        first = data.stream.first
+        age = np.arange(len(first)) - np.flatnonzero(first)[np.cumsum(first) - 1]
+        block = np.cumsum(age % BLOCK == 0 if data.episodes < 20 else first) - 1
+        draws = np.random.default_rng(self.config.seed).exponential(size=(block[-1] + 1, MEMBERS))
+        # No value lies beyond the best or the worst reward, paid for ever.
+        self._reward_range = float(data.stream.reward.min()), float(data.stream.reward.max())
+        return {"chosen": data.behaviour, "resampled": draws.astype(np.float32)[block]}
+
+    def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
+        chosen = self.replay.extra("chosen", take(start, None).ahead(1))
+        return super().sample(start, importance) | {
+            "next_action": self.spaces.actions.from_floats(chosen),
+            "resampled": self.replay.extra("resampled", take(start, None)),
+        }
+
+    def values(self, networks: list[Any], steps: Step, action: Tensor) -> Tensor:
+        """[1, B, MEMBERS + 1]: each member's Q, and last the logged policy's V."""
+        *members, logged = networks
+        if self._choices:
+            each = [losses.select(q(steps, None)[0]["q"], action) for q in members]
+        else:
+            coded = self.spaces.actions.encode(action)
+            each = [q(steps, None, coded)[0]["q"][..., 0] for q in members]
+        return tf.stack([*each, logged(steps, None)[0]["value"][..., 0]], -1)
+
+    def surprise(self, steps: Step, action: Tensor) -> tuple[Tensor, Tensor]:
+        """[1, B]: an action's negative log likelihood in the logs, and whether it is unusual."""
+        middle, spread = tf.split(self.networks[-1](steps, None)[0]["policy"], 2, -1)
+        if self._choices:
+            logits = masked(middle, self.spaces.mask(steps.observation))
+            log_prob = losses.select(tf.nn.log_softmax(logits), action)
+            return -log_prob, tf.exp(log_prob) < min(RARE, 0.2 / self._choices)
+        deviation = 0.05 + tf.nn.softplus(spread)
+        away = (self.spaces.actions.encode(action) - middle) / deviation
+        each = 0.5 * tf.square(away) + tf.math.log(deviation)
+        return tf.reduce_mean(each, -1), tf.reduce_any(tf.abs(away) > FAR, -1)
+
+    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+        config = self.config
+        following = self.values(self.targets, batch["next"], batch["next_action"])
+        low, high = (x / self.rewards.to_env(1 - config.gamma) for x in self._reward_range)
+        following = tf.clip_by_value(following, low, high)
+        target = batch["reward"][..., None] + batch["discount"][..., None] * following
+        self.optimizer.minimize(self.loss, batch | {"target": target})
+        self._move_targets(min(HORIZONS / (1 - config.gamma) / config.total_steps + 0.01, 1))
+        return tf.zeros([0])
+
+    def loss(self, batch: dict[str, Any]) -> Loss:
+        values = self.values(self.networks, batch["step"], batch["action"])
+        errors = losses.squared_error(values, batch["target"])
+        surprise = self.surprise(batch["step"], batch["action"])[0]
+        rows = {
+            "loss/q": tf.reduce_sum(errors[..., :-1] * batch["resampled"], -1),
+            "loss/value": errors[..., -1],
+            "loss/policy": tf.where(batch["valid"] > 0, surprise, 0.0),
+        }
+        terms = weighted_sums(rows, batch["weight"])
+        return Loss(terms["loss/q"] + terms["loss/value"] + 0.01 * terms["loss/policy"], terms)
+
+    def at(self, data: Dataset, rows: Array, function: Callable[[Step, Tensor], Tensor]) -> Array:
+        """`function` of some steps and the policy's actions there."""
+        size = max(_CHUNK // (512 + sum(x.nbytes for x in self.spaces.zeros(1).values())), 1)
+        results = []
+        for some in np.split(rows, range(size, len(rows), size)):
+            steps, chosen = take((data.stream, data.behaviour), some[None])
+            action = self.spaces.actions.from_floats(tf.constant(chosen))
+            results.append(function(tree_map(tf.constant, steps), action)[0].numpy())
+        return np.concatenate(results)
+
+
+def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
+    """`chosen` has the policy's action at each of the stream's steps, in the env's units."""
+    if not data.stream.reward.any():
+        raise UsageError(f"Every reward in {data.name} is 0, so there is no return to estimate.")
+    actions, steps, gamma = data.spaces.actions, data.stream, asked.gamma
+    ours, theirs = (actions.from_env(tf.constant(x)) for x in (chosen, steps.action))
+    data = dataclasses.replace(data, behaviour=actions.to_floats(ours).numpy())
+    agent = FittedQ(
+        dataset=data, gamma=gamma, seed=asked.seed, total_steps=asked.updates,
+        normalize_observations=True, normalize_returns=True, clip_rewards=False,
+    )  # fmt: skip
+    agent.fit(verbose=0)
+
+    def values(steps: Step, action: Tensor) -> Tensor:
+        return agent.rewards.to_env(agent.values(agent.networks, steps, action))
+
+    firsts, lasts = np.flatnonzero(steps.first), np.flatnonzero(steps.last)
+    starts = agent.at(data, firsts, values)[:, :MEMBERS].astype(float)
+    # What the logs earned is known. Only what would have followed a cut is estimated.
+    age = np.arange(len(steps.first)) - np.repeat(firsts, lasts - firsts + 1)
+    earned = np.add.reduceat(steps.reward * gamma ** np.maximum(age - 1.0, 0), firsts)
+    tails = agent.at(data, lasts, values)[:, -1] * ~steps.terminal[lasts]
+    logged = Evaluation(tuple(earned + gamma ** age[lasts] * tails), ())
+
+    acting = np.flatnonzero(~steps.last)
+    acting = acting[:: max(len(acting) // 50_000, 1)]
+    ours, theirs = tf.gather(ours, acting), tf.gather(theirs, acting + 1)
+    apart = tf.abs(actions.encode(ours) - actions.encode(theirs)).numpy()
+    deviation = apart.max(1).mean() if actions.kind == "Discrete" else apart.mean() / 2
+    unusual = agent.at(data, acting, lambda *both: agent.surprise(*both)[1]).mean()
+    return Estimate.of(starts, logged, data, gamma, float(deviation), float(unusual))

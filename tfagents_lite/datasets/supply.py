@@ -1,0 +1,56 @@
+"""A run's dataset, which is read once, when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tfagents_lite.core.config import DatasetConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.datasets.dataset import Dataset, read
+
+
+class Supply:
+    """Reads it, and holds it to the run's fingerprint.
+
+    Args:
+        objects: What `dataset` and the two spaces stand for, if they were given as Python objects.
+        kinds: The action spaces that the agent takes.
+    """
+
+    def __init__(
+        self, objects: Mapping[str, Any], kinds: Collection[str] = (), needs_reward: bool = True
+    ) -> None:
+        names = ("dataset", "observation_space", "action_space")
+        self._objects = {name: objects[name] for name in names if name in objects}
+        self._kinds, self._needs_reward = kinds, needs_reward
+        self._whole: Dataset | None = None
+
+    def whole(self, config: DatasetConfig, spaces: Spaces | None) -> Dataset:
+        """Without `spaces`, they are the options', the dataset's own, or inferred."""
+        if self._whole is None:
+            given = vars(config) | self._objects
+            if isinstance(source := given["dataset"], str) and source[:1] in "<":
+                raise UsageError(
+                    f"This run's dataset was {source}, in Python. Pass it again as dataset=."
+                    if source
+                    else "This agent learns from logs. Name them with --dataset=FILE."
+                )
+            asked = () if spaces else (given["observation_space"], given["action_space"])
+            self._whole = read(
+                source, config.columns, spaces, *asked, kinds=self._kinds,
+                needs_reward=self._needs_reward,
+            )  # fmt: skip
+            self._objects = {}
+        if config.fingerprint not in ("", now := self._whole.fingerprint):
+            raise UsageError(
+                f"--dataset={config.dataset} has changed: this run began with "
+                f"{config.fingerprint}, and there are now {now}. Restore it, or use another "
+                "--logdir; --init_from starts that from this run's weights."
+            )
+        return self._whole
+
+    def parts(self, config: DatasetConfig, spaces: Spaces) -> tuple[Dataset, Dataset]:
+        """What it trains on, and what is held out."""
+        return self.whole(config, spaces).split(config.validation_split)

@@ -1,0 +1,87 @@
+"""Writes rows of episodes as `.npz`, CSV or Parquet."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import Array
+from tfagents_lite.datasets.sources import FORMAT_VERSION, PARQUET_KEY
+
+
+def with_closing_rows(
+    rows: Mapping[str, Array], spaces: Spaces, closing: Array
+) -> dict[str, Array]:
+    """The columns in a file's order, masked where a closing row has nothing."""
+    rows = dict(rows)
+    rows |= spaces.actions.by_entry(rows.pop("action")) if spaces.actions.parts else {}
+    names = (*spaces.actions.entries, "reward", "terminated", "truncated", "probabilities")
+    moves = {name: np.ma.array(rows[name]) for name in names if name in rows}
+    for column in moves.values():
+        column[closing] = np.ma.masked
+    return {name: rows[name] for name in ("episode", *(f.name for f in spaces.fields))} | moves
+
+
+def filled(column: Array) -> Array:
+    return np.ma.filled(column, np.nan if column.dtype.kind == "f" else 0)
+
+
+def check(suffix: str, spaces: Spaces) -> None:
+    """Whether such a file can be written."""
+    if suffix == ".csv" and spaces.kind != "vector":
+        raise UsageError(f"CSV cannot hold this env's {spaces.kind}s. Use --output=FILE.npz.")
+    if suffix == ".parquet":
+        import_extra("pyarrow.parquet", "datasets", "Parquet")
+
+
+def _flat(columns: Mapping[str, Array]) -> dict[str, Array]:
+    """With one column for each entry of an array."""
+    return {
+        f"{name}_{i}" if column.ndim > 1 else name: values
+        for name, column in columns.items()
+        for i, values in enumerate(column.reshape(len(column), -1).T)
+    }
+
+
+def _npz(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
+    arrays = {name: filled(column) for name, column in columns.items()}
+    arrays["spaces"] = json.dumps(dataclasses.asdict(spaces))
+    with path.open("wb") as file:
+        np.savez_compressed(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
+
+
+def _csv(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
+    texts = {
+        name: np.ma.filled((x.astype(int) if x.dtype.kind == "b" else x).astype(str), "")
+        for name, x in _flat(columns).items()
+    }
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(texts)
+        writer.writerows(zip(*texts.values(), strict=True))
+
+
+def _parquet(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
+    """A picture is one list of all its numbers."""
+    import pyarrow as arrow
+    from pyarrow import parquet
+
+    arrays = {}
+    for name, x in columns.items():
+        if x.ndim > 2 and not np.ma.is_masked(x):
+            arrays[name] = arrow.FixedSizeListArray.from_arrays(x.ravel(), x[0].size)
+        else:
+            arrays |= {key: arrow.array(values) for key, values in _flat({name: x}).items()}
+    about = {"format_version": FORMAT_VERSION, "spaces": dataclasses.asdict(spaces)}
+    parquet.write_table(arrow.table(arrays, metadata={PARQUET_KEY: json.dumps(about)}), path)
+
+
+WRITERS = {".npz": _npz, ".csv": _csv, ".parquet": _parquet}

@@ -1,0 +1,117 @@
+"""Gives each replayed step other goals, once its episode has shown which ones it achieved."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.hangs import calls_env
+from tfagents_lite.core.spaces import ACHIEVED, DESIRED
+from tfagents_lite.core.types import Array
+from tfagents_lite.envs.checks import failure
+from tfagents_lite.envs.goals import goal_env
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.replay import Position, ReplayBuffer, hindsight
+
+FURTHEST = 1000  # Steps. A longer episode is relabelled in stretches, as it goes.
+
+
+class _GoalFunction:
+    """`compute_reward` or `compute_terminated`, on a batch. One that was written for a single goal
+    is called for each."""
+
+    def __init__(self, env: Any, name: str) -> None:
+        self._function, self._name = env.get_wrapper_attr(name), name
+        self._takes_batches: bool | None = None
+
+    @calls_env
+    def __call__(self, achieved: Array, goal: Array) -> Array:
+        try:
+            if self._takes_batches:
+                return self._at_once(achieved, goal)
+            pairs = zip(achieved.copy(), goal.copy(), strict=True)
+            each = np.array([self._function(*pair, {}) for pair in pairs], float).reshape(len(goal))
+        except Exception as error:
+            raise TrainingError(
+                f"its {self._name} failed with {failure(error)} With --her, `info` is empty."
+            ) from error
+        if self._takes_batches is None and np.ptp(each):  # A constant would prove nothing.
+            self._takes_batches = False
+            with contextlib.suppress(Exception):
+                self._takes_batches = np.allclose(self._at_once(achieved, goal), each)
+        return each
+
+    def _at_once(self, achieved: Array, goal: Array) -> Array:
+        result = self._function(achieved.copy(), goal.copy(), np.array([{}] * len(goal)))
+        return np.asarray(result, float).reshape(len(goal))
+
+
+class Relabeller:
+    """Writes `hindsight`'s extra into a replay. It keeps no state, so resuming is exact."""
+
+    def __init__(
+        self, replay: ReplayBuffer, source: EnvSource, seed: int, stack: contextlib.ExitStack
+    ) -> None:
+        self._replay, self._seed, self._warned = replay, seed, False
+        self._surroundings, env = source.surroundings(), goal_env(source, stack)
+        self._reward, self._terminated = _GoalFunction(env, "compute_reward"), None
+        if env.has_wrapper_attr("compute_terminated"):
+            self._terminated = _GoalFunction(env, "compute_terminated")
+
+    def __call__(self, last: Array) -> None:
+        """Takes `last` [T, envs] of the rows that were just added."""
+        rows = np.arange(-len(last), 0) + int(self._replay.written.numpy())
+        for t, env in np.argwhere((last > 0) | (rows % FURTHEST == 0)[:, None]).tolist():
+            with self._surroundings:
+                self._relabel(int(rows[t]), env)
+
+    def _relabel(self, end: int, env: int) -> None:
+        replay = self._replay
+        rows = np.arange(max(end - FURTHEST, int(replay.written.numpy()) - replay.rows, 0), end + 1)
+        reward, first, last, terminal = replay._peek("signals", Position(rows, env)).T
+        start = np.flatnonzero(np.append(True, (first[1:] > 0) | (last[:-1] > 0)))[-1]
+        if not (count := len(rows) - start - 1):
+            return
+        episode = Position(rows[start:], env)
+        achieved, desired = (replay._peek(name, episode) for name in (ACHIEVED, DESIRED))
+        times, random = np.arange(count)[:, None], np.random.default_rng([self._seed, env, end])
+        ahead = random.integers(1, count - times + 1, (count, hindsight.GOALS))
+        # The real goal goes first, to see that the function agrees with the env.
+        goals = np.concatenate([desired[:-1, None], achieved[times + ahead]], 1)
+        reached = np.broadcast_to(achieved[1:, None], goals.shape)
+
+        def computed(function: Callable[[Array, Array], Array]) -> Array:
+            flat = (x.reshape(-1, *achieved.shape[1:]) for x in (reached, goals))
+            return function(*flat).reshape(count, -1)
+
+        rewards, ends = computed(self._reward), terminal[start + 1 :, None] > 0
+        self._compare(rewards, reward[start + 1 :])
+        if self._terminated:  # An ending that the goal does not explain, such as a crash, stays.
+            by_goal = computed(self._terminated) > 0
+            ends = by_goal[:, 1:] | (ends & ~by_goal[:, :1])
+        replay._poke(
+            hindsight.EXTRA,
+            Position(rows[start:-1], env),
+            hindsight.packed(ahead, rewards[:, 1:], ends),
+        )
+
+    def _compare(self, computed: Array, paid: Array) -> None:
+        if not np.isfinite(computed).all():
+            raise TrainingError("its compute_reward gave a NaN or infinite reward.")
+        wrong = ~np.isclose(computed[:, 0], paid, 1e-3, 1e-4 * np.abs(paid).max())
+        if not wrong.any():
+            return
+        found = (
+            f"The env paid {paid[wrong][0]:g} where its compute_reward gives "
+            f"{computed[wrong, 0][0]:g}. With --her the two must agree, with an empty `info` and "
+            "through any wrappers."
+        )
+        if wrong.sum() > max(1, len(wrong) / 2):
+            raise UsageError(found)
+        if not self._warned:
+            self._warned = True
+            log.warning(found)

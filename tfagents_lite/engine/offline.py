@@ -1,0 +1,90 @@
+"""Training on a dataset: its steps lie in a replay that never changes, and a step is an update."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core import process
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Env, Step, Tensor, Unroll
+from tfagents_lite.datasets.dataset import Dataset
+from tfagents_lite.engine.actor import Actor
+from tfagents_lite.engine.loop import Loop
+from tfagents_lite.engine.parts import Parts
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import jit, take, tree_map, while_loop
+from tfagents_lite.replay import ReplayBuffer
+
+_CHUNK_BYTES = 2**24
+
+
+def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) -> ReplayBuffer:
+    """Padded with empty episodes, so that a window can start at every step."""
+    spaces, steps = parts.spaces, data.stream
+    size, history = len(steps.first), spaces.frame_stack - 1
+    widths = {name: x.shape[1] for name, x in extras.items()}
+    replay = ReplayBuffer(spaces, history + size + window - 2, 1, widths, 0, parts.replicas.here)
+    row_bytes = sum(x.nbytes for x in spaces.zeros(1).values())
+    inputs, count = parts.normalizers.inputs, max(_CHUNK_BYTES // (row_bytes + 64), 1)
+    unfitted = not inputs.has_statistics
+    for start in range(-history, replay.rows - history, count):
+        rows = np.arange(start, min(start + count, replay.rows - history))
+        inside = rows.clip(0, size - 1)
+        chunk, padding = take(steps, inside), rows != inside
+        chunk = chunk._replace(
+            first=chunk.first | padding,
+            last=chunk.last | padding,
+            action=spaces.actions.from_env(tf.constant(chunk.action)),
+        )
+        added = tree_map(tf.convert_to_tensor, (chunk, take(extras, inside)))
+        replay.add(*take(added, (slice(None), None)))
+        if unfitted and not padding.all():
+            inputs.update(take(chunk.observation, ~padding), lambda x: x)
+    parts.normalizers.rewards.fit(steps)
+    return replay
+
+
+class DatasetLoop(Loop):
+    """Its algorithm is handed no steps, and draws from its `replay`."""
+
+    def run(self, env: Env, unrolls: Tensor, until: Tensor) -> list[Tensor]:
+        clock, none = self.parts.clock, Unroll(Step({}, *[()] * 4), {}, ())
+
+        def learn() -> Tensor:
+            key = self._key.value()
+            self.algorithm.learn(none, keys.fold_in(key, 1))
+            self._key.assign(keys.fold_in(key, 0))
+            return clock.steps.assign_add(1) < until
+
+        start = tf.constant(0, tf.int64), tf.constant(True)
+        while_loop(
+            lambda i, going: going & (i < unrolls),
+            lambda i, _: (i + 1, jit(learn, self.jit_learning)),
+            start,
+        )
+        return []
+
+
+class DatasetActor(Actor):
+    """Reads the dataset only when it is first connected, so a loaded run predicts without it."""
+
+    def __init__(self, loop: DatasetLoop, read: Callable[[], Dataset]) -> None:
+        super().__init__(loop)
+        self._read = read
+
+    def connect(self, source: EnvSource, stack: contextlib.ExitStack) -> bool:
+        loop, parts = self.loop, self.loop.parts
+        algorithm: Any = loop.algorithm
+        if parts.logged is None:
+            data = self._read()
+            parts.logged = _replay(parts, data, algorithm.window, algorithm._extras(data))
+            algorithm.replay = parts.logged
+            loop.jit_learning &= not parts.logged.on_host
+            with process.building(parts.config.seed):
+                self._run_compiled = loop.compile(None)
+        return True

@@ -1,0 +1,49 @@
+"""What resolving a run's options means where it learns from logs, or goes on from one that did."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tfagents_lite.core.config import DatasetConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.datasets.supply import Supply
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.settings import registry
+
+
+def supply_for(cls: type[Algorithm], objects: Mapping[str, Any]) -> Supply | None:
+    offline = issubclass(cls.Config, DatasetConfig)
+    return Supply(objects, cls.action_kinds, cls.reads_rewards) if offline else None
+
+
+def settled(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -> Any:
+    """With the fingerprint of its dataset, which a run that is resumed must have already."""
+    if config.env and (config.observation_space or config.action_space) and not config.fingerprint:
+        raise UsageError("Give an env or its spaces, not both.")
+    data = supply.whole(config, spaces)
+    if cls.reads_rewards and not data.stream.reward.any():
+        raise UsageError(
+            f"Every reward in {data.name} is 0, so none tells one action from another. Name their "
+            "column in --columns, or imitate the logs with train_bc."
+        )
+    if config.estimate and not config.validation_split:
+        raise UsageError("--estimate needs held-out episodes. Set --validation_split above 0.")
+    return dataclasses.replace(config, fingerprint=data.fingerprint)
+
+
+def continues(
+    agent: str, cls: type[Algorithm], stored: Mapping[str, Any], origin: RunFolder
+) -> bool:
+    """Whether it goes on from another agent's offline run. One that cannot is refused."""
+    theirs = stored["agent"]
+    if theirs == agent or "dataset" not in stored:
+        return False
+    able = registry.find(theirs).continued_by
+    if able and not issubclass(cls, (registry.find(theirs), *map(registry.find, able))):
+        commands = " or ".join(map(registry.command_for, able))
+        raise UsageError(f"--init_from={origin.path} is a run of {theirs}. Go on with {commands}.")
+    return True

@@ -36,7 +36,6 @@ class TQCConfig(sac.SACConfig):
 
 # Normalized errors are small, and a threshold above them all would give expectiles.
 PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in sac.PRESETS.items()}
-PRESETS["vector"] |= dict(n_step=1)
 # fmt: on
 
 

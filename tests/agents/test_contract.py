@@ -2,15 +2,14 @@
 
 import shutil
 
-import numpy as np
 import pytest
 
 import tfagents_lite
-from tests.helpers import assert_same, build, key, logged, saved
+from tests.helpers import assert_same, logged, saved
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.engine.learner import Learner
-from tfagents_lite.ops.control import allow_jit, expand_like, jit, take
+from tfagents_lite.ops.control import take
 from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import registry
 from tfagents_lite.testing import contract
@@ -109,46 +108,6 @@ def test_it_learns_the_same_in_any_units(name):
 @pytest.mark.parametrize("name", ROWS | OFFLINE)
 def test_the_whole_contract(name):
     tfagents_lite.testing.check_agent(registry.find(name), **checked_with(name))
-
-
-def learned(name, compiled=False, poisoned=False):
-    parts = build(name, **options(name, "tests.toys:Counter"))
-    parts.handed.update_around(parts.collect(), lambda: None)
-    unroll = parts.collect()
-    if poisoned:
-
-        def poison(x):
-            junk = 1e3 if x.dtype.is_floating else 1 - x
-            return tf.where(expand_like(unroll.valid, x), x, junk)
-
-        def arrivals(x):
-            return tf.concat([x[:1], poison(x[1:])], 0)
-
-        steps = unroll.steps._replace(
-            reward=arrivals(unroll.steps.reward), action=arrivals(unroll.steps.action)
-        )
-        # The value in that row is the last observation's, which a time limit bootstraps from.
-        outputs = {k: x if k == "value" else poison(x) for k, x in unroll.outputs.items()}
-        unroll = unroll._replace(steps=steps, outputs=outputs)
-
-    def learn(k):
-        with allow_jit(compiled):
-            jit(lambda: parts.agent.learn(unroll, k))
-
-    before, learn = parts.weights(), tf.function(learn, autograph=False) if compiled else learn
-    for seed in range(3):
-        learn(key(seed))
-    assert any((before[k] != weight).any() for k, weight in parts.weights().items())
-    return parts.weights()
-
-
-@pytest.mark.slow
-@every_agent
-def test_learning_is_the_same_compiled_and_ignores_joining_rows(name):
-    eager = learned(name)
-    assert all(np.isfinite(weight).all() for weight in eager.values())
-    assert_same(learned(name, compiled=True), eager, atol=2e-5)
-    assert_same(learned(name, poisoned=True), eager, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -244,7 +244,7 @@ def detour_log(box):
         (np.zeros(count), first, 1000.0 * ~patient, np.zeros(count)),
         (
             1.0 + patient,
-            random.uniform(-0.1, 0.8, count) if box else patient,
+            random.uniform(-0.1, 0.8, count) if box else random.integers(2, size=count),
             3000.0 * patient,
             np.ones(count),
         ),

@@ -227,3 +227,88 @@ def test_what_we_write_loads_in_minari_and_reads_back_whole(env, minari, tmp_pat
         tl.record(first_allowed, "minari:mine/first-v0", env=env)
     with pytest.raises(UsageError, match="which are: mine/first-v0"):
         load("minari:mine/second-v0")
+
+
+PLAIN = dict(observation=[1, 2, 3, 4], action=[0, 1, 0, 1], reward=[1, 1, 1, 1])
+
+
+def lengths(source, names=None):
+    return np.diff(np.flatnonzero(np.append(load(source, names).stream.first, True))).tolist()
+
+
+def test_a_star_takes_the_same_columns_in_every_file_and_no_action_or_reward(tmp_path):
+    frame = pd.DataFrame(dict(s_temp=20, s_rpm=3000, s_order=[0, 1], s_pay=5, episode=0))
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    frame.iloc[:, ::-1].to_csv(tmp_path / "b.csv", index=False)
+    names = {"observation": "S_*", "action": "s_order", "reward": "s_pay"}
+    assert load(tmp_path, names).stream.observation["observation"].tolist() == [[3000, 20]] * 4
+    frame.rename(columns={"s_rpm": "s_load"}).to_csv(tmp_path / "c.csv", index=False)
+    with pytest.raises(UsageError, match="s_load where another file has s_rpm"):
+        load(tmp_path, names)
+
+
+def test_utf_8_is_not_taken_for_a_windows_encoding(tmp_path):
+    text = "place,obs,action,reward\nKöln,1,0,\N{MINUS SIGN}80.25\nKöln,2,1,1\n"
+    (tmp_path / "a.csv").write_text(text, "utf-8")
+    assert load(tmp_path / "a.csv").returns.tolist() == [-80.25]
+
+
+def test_a_later_header_hides_no_rows(tmp_path):
+    text = pd.DataFrame(PLAIN).to_csv(index=False)
+    (tmp_path / "a.csv").write_text(text + pd.DataFrame(PLAIN | {"note": "x"}).to_csv(index=False))
+    with pytest.raises(UsageError, match="line 6, column 4"):
+        load(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("more", "names", "message"),
+    [
+        (dict(store=[0] * 4, worker_id=[0, 1, 0, 1]), {"episode": "store"}, '"env": null'),
+        (dict(is_terminal=[0, 1, 0, 0]), None, '"terminated": "is_terminal"'),
+        (dict(episode_starts=[1, 0, 1, 0]), None, "running sum"),
+        (dict(step=[0, 1, 2, 0], terminated=[0, 0, 0, 1]), None, "row 3, .* does not rise"),
+        (dict(episode=[0, 0, 1, 1], reward=[1, 1, np.nan, 1]), None, "row 2, .* must close"),
+        (dict(episode=[0] * 4, next_observation=[9, 8, 7, 6]), None, "seldom"),
+        (dict(day=[0, np.nan, 2, 3]), {"step": "day"}, "row 1, column day: expected a step"),
+    ],
+)
+def test_episodes_are_not_joined_on_a_guess(more, names, message):
+    with pytest.raises(UsageError, match=message):
+        load(PLAIN | more, names)
+
+
+@pytest.mark.parametrize(
+    ("more", "expected", "notice"),
+    [
+        (dict(terminated=[0] * 4, done=[0, 1, 0, 0]), [2, 2], "2 of 4"),
+        (dict(episode=[0] * 4, next_observation=[2.0001, 3, 4, 5]), [5], ""),
+        (dict(next_observation=[2, np.nan, 4, np.nan], terminated=[0, 1, 0, 0]), [3, 2], "1 of 4"),
+        (dict(episode=[0] * 4, reward=[1, np.nan, 1, 1]), [2, 2], "1 rows in mid-episode"),
+        (dict(episode=[0] * 4, step=["4/1", "3/1", "2/1", "1/1"]), [4], "taken in their order"),
+        (dict(episode=[0] * 4, step=[np.nan, 2, 1, 0], reward=[np.nan, 1, 1, 1]), [4], ""),
+        (dict(episode=[0] * 4, step=pd.to_timedelta([1, 0, 3, 2], "s")), [4], "1 of 4"),
+        (
+            dict(timestep=[0.2, 0.1, 0.4, 0.3], timeout=30, obs="text", episode_id=[7]),
+            [4],
+            "1 of 4",
+        ),
+    ],
+)
+def test_other_ways_to_mark_episodes(more, expected, notice, caplog):
+    assert lengths(PLAIN | more) == expected
+    assert notice in caplog.text and bool(notice) == bool(caplog.text)
+
+
+def test_the_users_keys_and_lists_give_the_spaces_their_form():
+    log = PLAIN | dict(v=np.ones([4, 2]), action_price=[0.5] * 4, action_qty=[1] * 4)
+    entries = {"größe (kg)": "observation", "lag_0": "observation", "all": ["v", "observation"]}
+    fields = load(log, {"observation": entries}).spaces.fields
+    assert {f.path[0]: f.shape for f in fields} == {"größe (kg)": (), "lag_0": (), "all": (3,)}
+    del log["action"]
+    mixed = load(log, action_space="Dict(price=Box(0, 1, [1]), qty=Discrete(2))")
+    assert mixed.stream.action[1].tolist() == [0.5, 1]
+
+
+def test_a_few_episodes_keep_their_endings_for_training():
+    log = {name: x * 5 for name, x in (PLAIN | {"terminated": [0, 0, 0, 1]}).items()}
+    assert [part.stream.terminal.sum() for part in load(log).split(0.2)] == [4, 1]

@@ -121,7 +121,7 @@ def test_what_is_no_goal_env_is_refused_with_what_it_lacks():
     with pytest.raises(UsageError, match="LSTM"):
         tl.agents.DRQN(Stamped, her=True)
     with pytest.raises(UsageError, match=r"paid \d.5 where its compute_reward gives \d\."):
-        small("DQN", Stamped(bonus=0.5), her=True).fit(20, verbose=0)
+        small("DQN", Stamped(bonus=0.5), her=True).fit(40, verbose=0)
 
 
 @pytest.mark.slow

@@ -67,10 +67,16 @@ def dataset_for(
     # Its bounds are only what its own logs spanned, and these may go further.
     free = replace(actions, low=(None,) * actions.width, high=(None,) * actions.width)
     data = read(source, columns, replace(spaces, actions=free))
-    taken = data.stream.action.reshape(-1, actions.width)
-    low, high = np.minimum(taken.min(0), actions.low), np.maximum(taken.max(0), actions.high)
-    wider = replace(actions, low=tuple(low.tolist()), high=tuple(high.tolist()))
-    return unseen(replace(data, spaces=replace(spaces, actions=wider)), run)
+    return unseen(_widened(replace(data, spaces=spaces), data.stream.action), run)
+
+
+def _widened(data: Dataset, taken: Array) -> Dataset:
+    """With a Box of actions that holds these too. A network would read them as its bounds."""
+    if (actions := data.spaces.actions).kind != "Box" or not actions.bounded:
+        return data
+    rows = np.vstack([taken.reshape(-1, actions.width), np.array([actions.low, actions.high])])
+    wider = replace(actions, low=tuple(rows.min(0).tolist()), high=tuple(rows.max(0).tolist()))
+    return replace(data, spaces=replace(data.spaces, actions=wider))
 
 
 def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
@@ -78,7 +84,7 @@ def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
     from tfagents_lite.agents import fitted_q
 
     estimates.check_known(chosen, data)
-    return fitted_q.estimate(data, chosen, asked)
+    return fitted_q.estimate(_widened(data, chosen), chosen, asked)
 
 
 def of_live(job: Job, algorithm: Algorithm, keywords: Mapping[str, Any]) -> Estimate:

@@ -150,7 +150,7 @@ def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
     ours, theirs = (actions.from_env(tf.constant(x)) for x in (chosen, steps.action))
     data = dataclasses.replace(data, behaviour=actions.to_floats(ours).numpy())
     agent = FittedQ(
-        dataset=data, gamma=gamma, seed=asked.seed, total_steps=asked.updates,
+        dataset=data, gamma=gamma, seed=asked.seed, total_steps=asked.updates, batch_size=128,
         normalize_observations=True, normalize_returns=True, clip_rewards=False,
     )  # fmt: skip
     agent.fit(verbose=0)

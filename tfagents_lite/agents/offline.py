@@ -11,6 +11,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Array, Key, Presets, Unroll
 from tfagents_lite.datasets.dataset import Dataset
+from tfagents_lite.engine.estimates import EstimateOptions
 from tfagents_lite.ops import keys
 from tfagents_lite.replay import samplers
 
@@ -78,4 +79,7 @@ class OfflineAgent(OffPolicyAgent):
         return {}
 
     def _final_metrics(self, job: Any) -> dict[str, float]:
-        return estimating.of_live(job, self, {}).metrics() if self.config.estimate else {}
+        if not self.config.estimate:
+            return {}
+        updates = min(max(job.config.total_steps, 1_000), EstimateOptions.updates)
+        return estimating.of_live(job, self, {"updates": updates}).metrics()

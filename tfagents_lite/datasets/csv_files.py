@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import itertools
 import math
+import operator
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -32,18 +33,20 @@ class Csv(Source):
         with self._open() as file:
             head = list(itertools.islice(file, _HEAD))
 
-        def likeness(candidate: tuple[int, str]) -> tuple[int, int]:
+        def likeness(candidate: tuple[int, str]) -> tuple[int, ...]:
+            """The header is the first line with the main roles. Words show the delimiter."""
             cells = _cells(head[candidate[0]], candidate[1])
             found = columns.find(cells).items()
             roles = {role_of(name) for name, heading in found if heading in cells}
+            count = len(roles & {"observation", "action", "reward"}) * (len(cells) > 1)
             words = [x for x in cells if x and not _NUMBER.fullmatch(x.lower())]
-            return len(roles) * (len(cells) > 1), len(words)
+            return count, -candidate[0] * bool(count), len(words)
 
         candidates = itertools.product(range(len(head)), ",;\t|")
         self._above, self._delimiter = max(candidates, key=likeness, default=(0, ","))
         self.headings = _cells(head[self._above], self._delimiter) if head else []
         body = head[self._above + 1 :]
-        self._width = max([len(self.headings), *(len(_cells(x, self._delimiter)) for x in body)])
+        self._width = len(self.headings)  # Of the longest line, once it is read.
         self._rows = path.stat().st_size * len(body) / max(sum(map(len, body)), 1)
         self._skipped: list[int] = []  # The records that are no rows.
 
@@ -63,7 +66,7 @@ class Csv(Source):
                 file.readline()
             try:
                 yield from pd.read_csv(
-                    file, sep=self._delimiter, names=range(self._width + 1), index_col=False,
+                    file, sep=self._delimiter, names=range(self._width), index_col=False,
                     decimal=mark, dtype=dict.fromkeys(texts, object), keep_default_na=False,
                     na_values=[""], skipinitialspace=True, skip_blank_lines=False,
                     low_memory=False, chunksize=max(_CELLS // self._width, 1),
@@ -91,6 +94,9 @@ class Csv(Source):
 
     def read(self, numeric: Sequence[str], others: Sequence[str]) -> Iterator[dict[str, Any]]:
         place = self.headings.index
+        with self._open() as file:
+            counts = map(operator.methodcaller("count", self._delimiter), file)
+            self._width = 1 + max(counts)
         mark = self._decimal_mark(list(map(place, numeric)))
         for stretch in self._stretches(mark, [place(h) for h in others if h not in numeric]):
             filled = stretch.notna().to_numpy()

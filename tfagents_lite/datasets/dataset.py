@@ -23,7 +23,7 @@ from tfagents_lite.datasets.columns import Columns, role_of, spelt
 from tfagents_lite.datasets.sources import Arrays
 
 MOST_SHOWN = 12  # Actions, in a summary.
-FEWEST_EPISODES = 10  # With fewer, the end of each is held out, rather than whole ones.
+FEWEST_EPISODES = 10  # With fewer, none of which terminates, the end of each is held out.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +36,7 @@ class Dataset:
         stream: A `Step` of arrays, episode after episode. Actions are in the env's units.
         behaviour: The probabilities that each action was drawn from, if they were logged.
         losses: A sentence on each kind of thing that loading dropped or cut.
+        guesses: The columns that were given a role by a name other than its own.
 
     Example:
         >>> rows = dict(observation=[0.1, 0.2], action=[0, 1], reward=[1, 2], terminated=[0, 1])
@@ -49,6 +50,7 @@ class Dataset:
     stream: Step
     behaviour: Array | None = None
     losses: tuple[str, ...] = ()
+    guesses: tuple[str, ...] = ()
 
     @property
     def episodes(self) -> int:
@@ -76,19 +78,21 @@ class Dataset:
         """Parts it at random, though always alike.
 
         Args:
-            share: Of the episodes, that is held out. Of fewer than ten, that is each one's end.
+            share: Of the episodes, that is held out. If there are fewer than ten and none
+                terminates, it is of each one's steps.
 
         Returns:
             What is left, and what is held out.
 
         Example:
             >>> [part.steps for part in data.split(0.5)]
-            [1, 1]
+            [2, 0]
         """
         starts = np.flatnonzero(self.stream.first)
         lengths = np.diff(starts, append=len(self.stream.first))
-        if len(starts) >= FEWEST_EPISODES:
-            held = np.random.RandomState(0).permutation(len(starts)) < round(share * len(starts))
+        if len(starts) >= FEWEST_EPISODES or self.stream.terminal.any():
+            count = min(round(share * len(starts)), len(starts) - 1)
+            held = np.random.RandomState(0).permutation(len(starts)) < count
             kept = np.where(held, 0, lengths - 1)
         else:
             kept = lengths - 1 - np.floor(share * (lengths - 1)).astype(int)
@@ -130,6 +134,7 @@ class Dataset:
         entries = self.spaces.actions.by_entry(taken) if self.spaces.actions.parts else {}
         for name, leaf in self.spaces.actions.entries.items():
             rows[name] = _frequencies(entries.get(name, taken), leaf)
+        rows |= {"columns": ", ".join(self.guesses)} if self.guesses else {}
         lines = [f"  {name:<8} {text}" for name, text in rows.items()]
         title = f"{self.name} has {self.episodes:,} episodes and {self.steps:,} steps."
         return "\n".join([title[0].upper() + title[1:] if title[:4] == "the " else title, *lines])
@@ -209,16 +214,22 @@ def read(
     if spaces is observations is actions is None:
         spaces = stored
     name = os.fspath(source) if isinstance(source, str | Path) else opened[0].name
-    table = tables.Table(name, opened, named, functools.partial(_wanted, spaces))
+    table = tables.Table(name, opened, named, functools.partial(_wanted, spaces, actions))
     if not needs_reward and "reward" not in table.columns:
         log.warning("%s has no column reward, so its rewards are all 0.", name)
+    roles = {table.heading(ours): role_of(ours) for ours in table.columns}
+    guesses = tuple(
+        f"{heading} as {role}"
+        for heading, role in roles.items()
+        if role not in named.given and not spelt(heading).startswith(role)
+    )
     moves = episodes.moves(table, needs_reward)
     if spaces is None:
         spaces = _spaces(table, named, moves.acted, kinds, stored, observations, actions)
     steps, behaviour, losses = episodes.stream(table, spaces, moves)
     for sentence in losses:
         log.warning("%s: %s", name, sentence)
-    return Dataset(name, spaces, steps, behaviour, tuple(losses))
+    return Dataset(name, spaces, steps, behaviour, tuple(losses), guesses)
 
 
 def _spaces(
@@ -243,13 +254,14 @@ def _spaces(
     return dataclasses.replace(stored, fields=fields, actions=own)
 
 
-def _wanted(spaces: Spaces | None, name: str) -> bool:
+def _wanted(spaces: Spaces | None, actions: gym.Space | None, name: str) -> bool:
     """Columns that only begin like ours may hold anything."""
     stem, role = re.sub(r"_\d+$", "", name), role_of(name)
     if role not in ("observation", "next_observation", "action", "action_mask", "probabilities"):
         return True
     if spaces is None:
-        return role.endswith("observation") or stem == role
+        entries = set() if actions is None else set(map(spelt, Actions.of(actions).entries))
+        return role.endswith("observation") or not {name, stem}.isdisjoint({role, *entries})
     known = {spelt(x) for x in (*(f.name for f in spaces.fields), *spaces.actions.entries)}
     known |= {"probabilities", *(f"next_{x}" for x in known)}
     return name in known or stem in known

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from tfagents_lite.datasets.columns import role_of, spelt
 from tfagents_lite.datasets.tables import Misfit, Table, lacks
 
 _BLOCK = 2**18  # Numbers that are checked at a time.
+_ENDS = "(is_)?(dones?|terminal|termination|last|end|ended|episode_ends?)"
+_STARTS = "is_first|episode_starts?"
 
 
 class Moves(NamedTuple):
@@ -40,18 +43,21 @@ def _has(table: Table, name: str) -> bool:
 def _parts(table: Table, name: str, shape: tuple[int, ...]) -> dict[str, Array]:
     """The columns that make up an array, each as [rows, entries]."""
     name, size, columns = spelt(name), math.prod(shape), table.columns
-    parts = [f"{name}_{i}" for i in range(size)] if _has(table, name) or shape else [name]
-    parts = [name] if name in columns else parts
-    if missing := [part for part in parts if part not in columns]:
-        lacks(table.sources[0], missing[0], [table.heading(name) for name in parts], Misfit)
-    if parts != [name] and f"{name}_{size}" in columns:
-        table.refuse(f"this env's {name} has only {size} entries", None, f"{name}_{size}", Misfit)
-    for part in parts:
-        expected, found = shape if parts == [name] else (), columns[part].shape[1:]
-        if found != (size,) * (parts == [name]) and _squeezed(found) != _squeezed(expected):
-            problem = f"its rows have the shape {found}, and this env needs {expected}"
-            table.refuse(problem, None, part, Misfit)
-    return {part: columns[part].reshape(table.rows, -1) for part in parts}
+    if name in columns:
+        found = columns[name].shape[1:]
+        if found != (size,) and _squeezed(found) != _squeezed(shape):
+            problem = f"its rows have the shape {found}, and this env needs {shape}"
+            table.refuse(problem, None, name, Misfit)
+        return {name: columns[name].reshape(table.rows, -1)}
+    parts, width = dict[str, Array](), 0
+    while (part := f"{name}_{len(parts)}") in columns:
+        parts[part] = columns[part].reshape(table.rows, -1)
+        if (width := width + parts[part].shape[1]) > size:
+            table.refuse(f"this env's {name} has only {size} entries", None, part, Misfit)
+    if width < size:
+        missing = part if parts or shape else name
+        lacks(table.sources[0], missing, list(map(table.heading, parts)), Misfit)
+    return parts
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
@@ -106,21 +112,29 @@ def _values(table: Table, name: str, space: Field | Actions, needed: Array | Non
     return whole.reshape(-1, *space.shape)
 
 
+def _check_unused(table: Table) -> None:
+    """Refuses a column that has no role, and that seems to mark where episodes end or start."""
+    taken = set(map(table.heading, table.columns))
+    others = {spelt(x): x for x in table.sources[0].headings if x not in taken}
+    if "terminated" not in {*table.columns, *table.given}:
+        if near := difflib.get_close_matches("terminated", others, 1, 0.85):
+            lacks(
+                table.sources[0], "terminated", set(table.sources[0].headings) - {others[near[0]]}
+            )
+        for done in (x for word, x in others.items() if re.fullmatch(_ENDS, word)):
+            table.refuse(
+                "if it marks the actions that ended an episode for good, add "
+                f"""--columns='{{"terminated": "{done}"}}'. If it marks time limits, call it """
+                '"truncated", and if both, split it in two. If neither, give "terminated": null',
+                name=done,
+            )
+    if not {"episode", "env", "terminated"} & {*map(role_of, table.columns), *table.given}:
+        for start in (x for word, x in others.items() if re.fullmatch(_STARTS, word)):
+            table.refuse("save its running sum as a column episode", name=start)
+
+
 def _flag(table: Table, name: str, acted: Array) -> Array:
     if name not in table.columns:
-        others = {spelt(x): x for x in table.sources[0].headings if name not in table.given}
-        taken = set(map(table.heading, table.columns))
-        others = {word: heading for word, heading in others.items() if heading not in taken}
-        if near := difflib.get_close_matches(name, others, 1, 0.85):
-            lacks(table.sources[0], name, set(table.sources[0].headings) - {others[near[0]]})
-        for done in (x for word, x in others.items() if word in ("done", "dones", "is_done")):
-            if name == "terminated":
-                table.refuse(
-                    "if it marks only true endings, add "
-                    f"""--columns='{{"terminated": "{done}"}}'. If it marks time limits, call it """
-                    '"truncated". If both, split it in two',
-                    name=done,
-                )
         return np.zeros(table.rows, bool)
     x = _parts(table, name, ())[name][:, 0]
     _require(table, (x == 0) | (x == 1) | ~acted, name, x, "0 or 1")
@@ -141,6 +155,7 @@ def moves(table: Table, needs_reward: bool) -> Moves:
     gaps = np.repeat([source.has_gaps for source in table.sources], np.diff(table.starts))
     acted = ~np.isnan(reward) | (gaps & ~idle)
     _require(table, np.isfinite(reward) | ~acted, "reward", reward, "a finite number")
+    _check_unused(table)
     terminated = _flag(table, "terminated", acted)
     ended = terminated | _flag(table, "truncated", acted)
     for name in ("reward", "terminated", "truncated"):
@@ -180,44 +195,67 @@ def _check_allowed(
         _require(table, allowed | ~acted, "action", action, "one that the row's mask allows")
 
 
+def _following(table: Table, spaces: Spaces, acted: Array) -> tuple[dict[str, Array], Array]:
+    """The logged next observations, and which rows have one."""
+    known = np.zeros(table.rows, bool)
+    for name in (name for name in table.columns if role_of(name) == "next_observation"):
+        known |= acted & ~np.isnan(table.columns[name]).reshape(table.rows, -1).all(1)
+    fields = [field for field in spaces.fields if known.any() and not field.in_info]
+    return {f.name: _values(table, f"next_{f.name}", f, known) for f in fields}, known
+
+
+def _agree(following: Array, seen: Array, order: Array) -> Array:
+    """Whether each row's next observation is the next row's, apart from rounding."""
+    one, other = (x.reshape(len(x), -1) for x in (following[order[:-1]], seen[order[1:]]))
+    if seen.dtype.kind != "f":
+        return (one == other).all(1)
+    return (np.abs(one - other) <= 1e-3 * np.ptp(seen, 0).ravel() + 1e-6 * np.abs(one)).all(1)
+
+
 def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     """It empties the table as it goes, so that no column is held more than twice."""
-    order, joined, gaps, reused = grouping.arrange(table, logged.ended | ~logged.acted)
+    arranged = grouping.arrange(table, logged.ended | ~logged.acted, logged.acted)
+    order, joined = arranged.order, np.append(arranged.joined, False)
     for name in [name for name in table.columns if role_of(name) in ("episode", "env", "step")]:
         del table.columns[name]
     action = _actions(table, spaces.actions, logged.acted)
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
     seen = {f.name: _values(table, f.name, f) for f in spaces.fields}
     _check_allowed(table, spaces, seen, action, logged.acted)
-    following = {}
-    if any(role_of(name) == "next_observation" for name in table.columns):
-        for field in spaces.fields:
-            if not field.in_info:
-                following[field.name] = _values(table, f"next_{field.name}", field, logged.acted)
-    acted, terminated, ended = (x[order] for x in logged[1:])
+    following, known = _following(table, spaces, logged.acted)
+    acted, terminated, ended, known = (x[order] for x in (*logged[1:], known))
 
     # A row leads on to the next, unless that one is in another episode.
     closed = np.append(~acted[1:], False)
-    leads_on = acted & (closed | (~ended & np.append(joined, False)))
-    for name, x in following.items():
-        same = x[order[:-1]] == seen[name][order[1:]]
-        leads_on[:-1] &= same.reshape(len(same), math.prod(x.shape[1:])).all(1) | closed[:-1]
+    leads_on = acted & np.where(closed, joined | ended, joined & ~ended)
+    jumps = np.zeros(table.rows, bool)
+    for name, x in following.items() if table.rows > 1 else ():
+        jumps[:-1] |= ~_agree(x, seen[name], order) & (leads_on & known & ~closed)[:-1]
+    if arranged.labelled and jumps.sum() > leads_on.sum() / 2:
+        table.refuse(
+            "the next observation is seldom the one in its episode's next row. Check the order of "
+            'its columns, name a "step" to sort by, or give "next_observation": null',
+            int(order[jumps.argmax()]),
+        )
+    leads_on &= ~jumps
     starts = np.append(True, ~leads_on[:-1])
     if (orphans := starts & ~acted).any():
         problem = "a row without an action and a reward must close an episode"
         table.refuse(problem, int(order[orphans.argmax()]), "reward")
     # Nothing is bootstrapped after a termination, so its own observation can stand in for the last.
-    extended = acted & ~leads_on & (terminated | bool(following))
+    extended = acted & ~leads_on & (terminated | known)
     if not (leads_on | extended).any():
         table.refuse("it holds no whole transition")
-    dropped = int((acted & ~leads_on & ~extended).sum())
-    losses = _losses(dropped, int(acted.sum()), gaps, reused)
+    holes = (~acted & joined)[1:] & ~ended[:-1] & arranged.labelled
+    counts = (acted & ~leads_on & ~extended, acted, jumps, holes)
+    losses = _losses(table, arranged, *(int(x.sum()) for x in counts))
 
     copies = (leads_on | ~starts | extended).astype(np.int8) + extended  # A lone row is no episode.
     row, first = np.repeat(order, copies), np.repeat(starts, copies)
     added = np.append(False, row[1:] == row[:-1])
     first &= ~added
     cause = np.where(first, row, np.roll(row, 1))  # The row whose action led here.
+    added &= np.repeat(known, copies)
     for name in seen:
         seen[name] = seen[name][row]
         if name in following:
@@ -228,7 +266,10 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     return Stream(steps, None if behaviour is None else behaviour[cause], losses)
 
 
-def _losses(dropped: int, total: int, gaps: int, reused: int) -> list[str]:
+def _losses(
+    table: Table, arranged: grouping.Arrangement, dropped: int, total: int, jumps: int, holes: int
+) -> list[str]:
+    gaps, reused = arranged.gaps, arranged.reused
     sentences = {
         f"{dropped:,} of {total:,} steps are dropped, since the observation that followed each is "
         "missing. End an episode that is cut off with a row for its last observation.": dropped,
@@ -236,5 +277,8 @@ def _losses(dropped: int, total: int, gaps: int, reused: int) -> list[str]:
         """missing, add --columns='{"step": null}'.""": gaps,
         f"{reused:,} episodes break off and their label comes again, which starts a new one. If "
         'they go on there, name the "episode" column in --columns.': reused,
+        f"{jumps:,} next observations are not the next row's, and an episode ends at each.": jumps,
+        f"{holes:,} rows in mid-episode have no reward, and the episode is cut at each.": holes,
+        table.unordered: bool(table.unordered),
     }
     return [sentence for sentence, count in sentences.items() if count]

@@ -18,6 +18,7 @@ class Arrangement(NamedTuple):
     joined: Array  # Whether each of those but the last is followed by its episode's next row.
     gaps: int  # Places where an episode is cut, since rows are missing.
     reused: int  # Episodes that break off, and whose label comes again.
+    labelled: bool
 
 
 def _labels(table: Table, *roles: str) -> Array:
@@ -54,18 +55,34 @@ def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
     return changes[resumed], changes[resumed & (np.diff(changes, prepend=-1) == 1)]
 
 
-def arrange(table: Table, ends: Array) -> Arrangement:
-    """`ends` marks the rows that end an episode.
+def _check_labels(table: Table, labels: Array) -> None:
+    """A column that only its name marks as the env's may be anything, such as who was on shift."""
+    guessed = [name for name in table.columns if role_of(name) == "env"]
+    if guessed and "episode" in table.given and "env" not in table.given:
+        own, heading = _labels(table, "episode"), table.heading(guessed[0])
+        if len(np.unique(own)) != len(np.unique(labels)):
+            table.refuse(
+                f"""if each of its values has episodes of its own, add "env": "{heading}" to """
+                '--columns. If it does not tell episodes apart, add "env": null',
+                name=guessed[0],
+            )
+
+
+def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
+    """`ends` marks the rows that end an episode, and `acted` all but closing rows.
 
     A label that comes again may be an episode that was logged in turn with others, or a new one in
     files that were joined. It is the former if the user has named the column, if steps tell, or if
     rows alternate one by one. Without steps, no episode goes on into the next file.
     """
     times, labels = table.columns.get(STEP), _labels(table, "env", "episode")
+    _check_labels(table, labels)
     files = np.repeat(_count(len(table.sources)), np.diff(table.starts))
     envs, order, reused = _labels(table, "env"), _count(table.rows), 0
-    if times is not None and np.isnan(times[~ends]).all():
-        times = None
+    if times is not None and (blank := np.isnan(times) & acted).any():
+        if STEP in table.given:
+            table.refuse("expected a step, not an empty cell", int(blank.argmax()), STEP)
+        times = None if blank.sum() == acted.sum() else times
     if times is None and len(table.sources) > 1:
         labels, envs = _combined(files, labels), _combined(files, envs)
     if envs.any():
@@ -74,7 +91,7 @@ def arrange(table: Table, ends: Array) -> Arrangement:
     resumed, alone = _resumed(labels[order], ends[order])
     labelled = any(role_of(name) in ("env", "episode") for name in table.columns)
     by_time = None
-    if times is not None and (labelled or STEP in table.given) and not np.isnan(times).any():
+    if times is not None and (labelled or STEP in table.given) and not blank.any():
         falls = (np.diff(times[order]) <= 0) & (np.diff(labels[order]) == 0)
         if len(resumed) or falls.any():
             by_time = _sorted(order, times, labels)
@@ -88,18 +105,20 @@ def arrange(table: Table, ends: Array) -> Arrangement:
         reused = len(resumed)
     joined, gaps = np.diff(labels[order]) == 0, 0
     if times is not None:
-        joined, gaps = _by_steps(table, order, joined, ends[order], np.diff(files[order]) != 0)
-    return Arrangement(order, joined, gaps, reused * (times is None))
+        next_file = np.diff(files[order]) != 0
+        inside = joined & ~ends[order[:-1]]
+        unbroken, gaps = _by_steps(table, order, inside, acted[order], next_file)
+        joined &= unbroken | ~inside
+    return Arrangement(order, joined, gaps, reused * (times is None), labelled)
 
 
 def _by_steps(
-    table: Table, order: Array, joined: Array, ends: Array, next_file: Array
+    table: Table, order: Array, joined: Array, acted: Array, next_file: Array
 ) -> tuple[Array, int]:
     """Steps show rows that are out of order, from several envs, or missing."""
     way = np.diff(table.columns[STEP][order])
     joined = joined & ~(next_file & (way <= 0))
-    inside = joined & ~ends[:-1]
-    if (wrong := inside & ~ends[1:] & (way <= 0)).any():
+    if (wrong := joined & acted[1:] & (way <= 0)).any():
         table.refuse(
             "the step does not rise within an episode. Remove rows that are there twice, and tell "
             "episodes apart by a column episode or env. If this column counts no steps, add "
@@ -107,8 +126,8 @@ def _by_steps(
             int(order[wrong.argmax() + 1]),
             STEP,
         )
-    sample = way[inside & (way > 0)][:100_000]
+    sample = way[joined & (way > 0)][:100_000]
     usual = np.median(sample) if len(sample) else np.inf
     regular = len(sample) and np.isclose(sample, usual, 0.1, 0).mean() >= REGULAR
-    gaps = inside & (way > 1.5 * usual) & bool(regular)
+    gaps = joined & (way > 1.5 * usual) & bool(regular)
     return joined & ~gaps, int(gaps.sum())

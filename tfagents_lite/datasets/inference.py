@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.spaces import joined
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.columns import role_of
+from tfagents_lite.datasets.columns import natural, role_of
 from tfagents_lite.datasets.tables import Table
 
 MOST_CHOICES = 256
@@ -54,14 +55,16 @@ def parse_space(text: Any, flag: str) -> gym.Space | None:
     return space
 
 
-def _entries(table: Table, role: str) -> dict[str, tuple[int, ...]]:
+def _entries(table: Table, role: str, keys: Collection[str] = ()) -> dict[str, tuple[int, ...]]:
     """The shape of each array that has this role. Numbered columns are one vector."""
     own = {name: x for name, x in table.columns.items() if role_of(name) == role}
     shapes: dict[str, tuple[int, ...]] = {}
     for name, x in own.items():
         stem, _, number = name.rpartition("_")
-        if number.isdecimal() and x.ndim == 1 and f"{stem}_0" in own:
-            shapes[stem] = (max(int(number) + 1, *shapes.get(stem, (0,))),)
+        if number.isdecimal() and name not in keys and f"{stem}_0" in own:
+            numbered = [own[k] for k in own if re.fullmatch(rf"{stem}_\d+", k) and k not in keys]
+            width = sum(math.prod(part.shape[1:]) for part in numbered)
+            shapes[stem] = (max(int(number) + 1, width, *shapes.get(stem, ())),)
         else:
             shapes[name] = x.shape[1:]
     return shapes
@@ -69,7 +72,7 @@ def _entries(table: Table, role: str) -> dict[str, tuple[int, ...]]:
 
 def observation_space(table: Table, keys: Mapping[str, str]) -> gym.Space:
     """Numbers without bounds, or pictures of bytes. `keys` spells a Dict's."""
-    shapes, found = _entries(table, "observation"), dict[Any, gym.Space]()
+    shapes, found = _entries(table, "observation", keys), dict[Any, gym.Space]()
     if "observation" in shapes and len(shapes) > 1:
         other = next(name for name in shapes if name != "observation")
         table.refuse(
@@ -81,7 +84,7 @@ def observation_space(table: Table, keys: Mapping[str, str]) -> gym.Space:
         of_bytes = column is not None and column.dtype == np.uint8 and len(shape) > 1
         box: Any = (0, 255, shape, np.uint8) if of_bytes else (-np.inf, np.inf, shape)
         space = gym.spaces.Box(*box)
-        found[(keys.get(key, key),) if key else ()] = space
+        found[(keys.get(name, key),) if key else ()] = space
     return joined(found)
 
 
@@ -95,15 +98,18 @@ def action_space(table: Table, acted: Array, kinds: Collection[str]) -> gym.Spac
     what was logged."""
     if (shape := _entries(table, "action").get("action")) is None:
         table.refuse("its action has several parts. Give --action_space, or an --env")
-    names = ["action"] if "action" in table.columns else [f"action_{i}" for i in range(shape[0])]
+    names = sorted((name for name in table.columns if role_of(name) == "action"), key=natural)
+    names = ["action"] if "action" in names else names
     lows, highs, whole = [], [], True
     for name in names:
-        x = table.columns.get(name, np.zeros(table.rows)).reshape(table.rows, -1)
+        x = table.columns[name].reshape(table.rows, -1)
         known = acted[:, None] & np.isfinite(x)
         x = x.astype(np.float32) if x.dtype.kind != "f" else x
         lows += x.min(0, where=known, initial=np.inf).tolist()
         highs += x.max(0, where=known, initial=-np.inf).tolist()
         whole &= bool((x == np.round(x)).all(where=known))
+    if len(lows) != math.prod(shape):
+        table.refuse(f"its actions must be numbered from action_0 to action_{shape[0] - 1}")
     low, high = (np.nan_to_num(side, posinf=0, neginf=0) for side in (lows, highs))
     masks = [x for role in (MASK, "observation") for x in _entries(table, role).items()]
     counts = [n[0] for name, n in masks if name.endswith(MASK) and len(n) == 1]

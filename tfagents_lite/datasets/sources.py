@@ -17,7 +17,7 @@ from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
 
 FORMAT_VERSION = 1
-PARQUET_KEY = b"tfagents_lite"
+PARQUET_KEY, NPZ_KEY = b"tfagents_lite", "tfagents_lite_spaces"
 
 
 class Source:
@@ -128,10 +128,10 @@ class Npz(Source):
         if not all(name.endswith(".npy") for name in sizes):
             raise ValueError("it is another kind of archive; save a spreadsheet as CSV")
         self._sizes = {name.removesuffix(".npy"): size for name, size in sizes.items()}
-        self.headings = [name for name in self._sizes if name not in ("format_version", "spaces")]
+        self.headings = [name for name in self._sizes if name not in ("format_version", NPZ_KEY)]
         self._take_about(
             self.column("format_version") if "format_version" in self._sizes else 1,
-            json.loads(str(self.column("spaces"))) if "spaces" in self._sizes else None,
+            json.loads(str(self.column(NPZ_KEY))) if NPZ_KEY in self._sizes else None,
         )
 
     def size(self, headings: Sequence[str]) -> float:

@@ -6,7 +6,6 @@ import collections
 import contextlib
 import csv
 import os
-import re
 import sys
 import zipfile
 import zlib
@@ -21,7 +20,7 @@ from tfagents_lite.core.hardware import available_memory
 from tfagents_lite.core.text import encoding_of
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets import minari_files
-from tfagents_lite.datasets.columns import LABELS, STEP, Columns, role_of, spelt
+from tfagents_lite.datasets.columns import LABELS, STEP, Columns, natural, role_of, spelt
 from tfagents_lite.datasets.csv_files import Csv
 from tfagents_lite.datasets.sources import Arrays, Frame, Npz, Parquet, Source
 
@@ -77,15 +76,9 @@ def _file(path: Path, columns: Columns) -> Source:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """In the order of their names, where day-2 comes before day-10."""
-
-    def natural(path: Path) -> list[Any]:
-        parts = re.split(r"(\d+)", path.as_posix())
-        return [int(part) if part.isdecimal() else part for part in parts]
-
     shown = [
         path
-        for path in sorted(folder.rglob("*"), key=natural)
+        for path in sorted(folder.rglob("*"), key=lambda path: natural(path.as_posix()))
         if path.is_file() and not any(x[0] in "._~" for x in path.relative_to(folder).parts)
     ]
     logs = [path for path in shown if path.suffix.lower() in _SUFFIXES]
@@ -133,6 +126,7 @@ class Table:
         self.name, self.sources, self.given = name, opened, columns.given
         self._headings = [_headings(source, columns, wanted) for source in opened]
         self._check_sources()
+        self.unordered = ""  # Why a column that seems to hold steps is not used.
         self._codes: dict[str, dict[str, int]] = collections.defaultdict(dict)
         pieces: dict[str, list[Array]] = {name: [] for name in self._headings[0]}
         self.starts = [0]  # The first row of each source, and then the end.
@@ -155,6 +149,9 @@ class Table:
             for ours in sorted(first.keys() ^ headings.keys()):
                 lacking, other = (source, self.sources[0])[:: 1 if ours in first else -1]
                 lacking.refuse(f"it has no column {(first | headings)[ours]}, as {other.name} has")
+            for ours in (x for x in first if role_of(x) in self.given):
+                if spelt(headings[ours]) != spelt(first[ours]):
+                    source.refuse(f"it has {headings[ours]} where another file has {first[ours]}")
             size += source.size(list(headings.values()))
         if COPIES * size > available_memory():
             raise UsageError(
@@ -170,8 +167,9 @@ class Table:
             found, rows = {}, len(read[numeric[0]])
             for ours, heading in headings.items():
                 x = read[heading]
-                if ours in others and not np.ndim(x):  # One value for the whole file.
-                    x = np.full(rows, np.nan if ours == STEP else x)
+                guessed = ours in others and role_of(ours) not in self.given
+                if ours in others and (not np.ndim(x) or (guessed and np.size(x) != rows)):
+                    x = np.full(rows, np.nan if np.ndim(x) or ours == STEP else x)  # Not by row.
                 if len(x) != rows:
                     source.refuse(f"it has {len(x)} rows, and {numeric[0]} {rows}", None, heading)
                 if ours == STEP:
@@ -191,23 +189,32 @@ class Table:
         codes, distinct = pd.factorize(labels.ravel() if isinstance(labels, np.ndarray) else labels)
         known = self._codes[ours]
         texts = (str(label).strip().removesuffix(".0") for label in distinct)
-        own = [known.setdefault(text, len(known)) if text else -1 for text in texts]
+        own = [
+            known.setdefault(text, len(known)) if text not in ("", "nan") else -1 for text in texts
+        ]
         return np.array([*own, -1], np.int32)[codes]
 
     def _times(self, x: Any, source: Source, heading: str) -> Array:
-        """Numbers, or the seconds of dates. NaN where there is neither."""
+        """Numbers, or the seconds of dates and times. NaN where there is neither."""
         import pandas as pd
 
         x = pd.Series(x.ravel() if isinstance(x, np.ndarray) else x)
-        if x.dtype.kind in "biuf":
-            return x.to_numpy(float, na_value=np.nan)
+        x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
+        if x.dtype.kind == "m":
+            return x.dt.total_seconds().to_numpy()
         with contextlib.suppress(ValueError, TypeError):
             if x.dtype.kind != "M":
-                return x.astype(float).to_numpy()
+                numbers = x.astype(float).to_numpy()
+                # A fraction under such a name is as likely to be the length of a step.
+                counts = STEP in self.given or not (numbers % 1 > 0).any()
+                return numbers if counts else np.full(len(x), np.nan)
         dates = pd.to_datetime(x, format="ISO8601", utc=True, errors="coerce")
-        if STEP in self.given and (odd := x[dates.isna() & x.notna()]).size:
+        if (odd := x[dates.isna() & x.notna()]).size:
             found = f"expected a number, or a date like 2024-12-31 23:59, not {odd.iloc[0]!r:.40}"
-            source.refuse(found, None, heading)
+            if STEP in self.given:
+                source.refuse(found, None, heading)
+            self.unordered = f"Rows are taken in their order, since in {heading} it {found}."
+            return np.full(len(x), np.nan)
         return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 
     def _joined(self, ours: str, pieces: list[Array]) -> Array:

@@ -14,7 +14,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.sources import FORMAT_VERSION, PARQUET_KEY
+from tfagents_lite.datasets.sources import FORMAT_VERSION, NPZ_KEY, PARQUET_KEY
 
 
 def with_closing_rows(
@@ -53,7 +53,7 @@ def _flat(columns: Mapping[str, Array]) -> dict[str, Array]:
 
 def _npz(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
     arrays = {name: filled(column) for name, column in columns.items()}
-    arrays["spaces"] = json.dumps(dataclasses.asdict(spaces))
+    arrays[NPZ_KEY] = json.dumps(dataclasses.asdict(spaces))
     with path.open("wb") as file:
         np.savez_compressed(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
 

@@ -51,12 +51,13 @@ class _GoalFunction:
 
 
 class Relabeller:
-    """Writes `hindsight`'s extra into a replay. It keeps no state, so resuming is exact."""
+    """Writes `hindsight`'s extra into a replay. Its draws follow from the row, so they resume."""
 
     def __init__(
         self, replay: ReplayBuffer, source: EnvSource, seed: int, stack: contextlib.ExitStack
     ) -> None:
         self._replay, self._seed, self._warned = replay, seed, False
+        self._compared = np.zeros(2, int)  # Steps, and those that paid another reward.
         self._surroundings, env = source.surroundings(), goal_env(source, stack)
         self._reward, self._terminated = _GoalFunction(env, "compute_reward"), None
         if env.has_wrapper_attr("compute_terminated"):
@@ -103,6 +104,7 @@ class Relabeller:
         if not np.isfinite(computed).all():
             raise TrainingError("its compute_reward gave a NaN or infinite reward.")
         wrong = ~np.isclose(computed[:, 0], paid, 1e-3, 1e-4 * np.abs(paid).max())
+        self._compared += len(wrong), wrong.sum()
         if not wrong.any():
             return
         found = (
@@ -110,7 +112,7 @@ class Relabeller:
             f"{computed[wrong, 0][0]:g}. With --her the two must agree, with an empty `info` and "
             "through any wrappers."
         )
-        if wrong.sum() > max(1, len(wrong) / 2):
+        if self._compared[1] > max(10, self._compared[0] / 2):
             raise UsageError(found)
         if not self._warned:
             self._warned = True

@@ -45,6 +45,14 @@ def prefill(learner: Learner, path: str) -> None:
             "This run takes few steps of its own beside those of %s, and will overrate the actions "
             "that they lack. %s", path, OFFLINE,
         )  # fmt: skip
+    ends = np.flatnonzero(logged.stream.terminal & config.hindsight)
+    if len(ends) and all(
+        (x[ends] == x[ends - 1]).all() for x in logged.stream.observation.values()
+    ):
+        raise UsageError(
+            f"{path} lacks its episodes' last observations, and --her needs the goals that "
+            "those achieved. End each episode with a row for it."
+        )
     actions = spaces.actions.from_env(tf.constant(logged.stream.action)).numpy()
     stream, kept = logged.stream._replace(action=actions), 0
     for actor in learner.actors:

@@ -25,13 +25,22 @@ def settled(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -
     if config.env and (config.observation_space or config.action_space) and not config.fingerprint:
         raise UsageError("Give an env or its spaces, not both.")
     data = supply.whole(config, spaces)
-    if cls.reads_rewards and not data.stream.reward.any():
+    kept, held_out = (part.stream.reward.any() for part in supply.parts(config, spaces))
+    if cls.reads_rewards and not kept:
+        held = " that is not held out" * bool(held_out)
         raise UsageError(
-            f"Every reward in {data.name} is 0, so none tells one action from another. Name their "
-            "column in --columns, or imitate the logs with train_bc."
+            f"Every reward in {data.name}{held} is 0, so none tells one action from another. "
+            + (
+                "Lower --validation_split."
+                if held
+                else "Name their column in --columns, or imitate the logs with train_bc."
+            )
         )
-    if config.estimate and not config.validation_split:
-        raise UsageError("--estimate needs held-out episodes. Set --validation_split above 0.")
+    if config.estimate and not held_out:
+        raise UsageError(
+            "--estimate, which ranks a sweep that has no --env, needs held-out episodes with "
+            "rewards. Raise --validation_split, or give an --env."
+        )
     return dataclasses.replace(config, fingerprint=data.fingerprint)
 
 

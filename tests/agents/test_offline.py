@@ -273,7 +273,7 @@ def test_it_learns_the_better_habit_where_cloning_keeps_the_commoner(agent, box,
 @pytest.mark.slow
 def test_a_sweep_without_an_env_is_ranked_by_the_estimate(tmp_path):
     np.savez(tmp_path / "log.npz", **detour_log(False))
-    given = dict(dataset=tmp_path / "log.npz", total_steps=600, hidden_sizes=(16,), seeds=[0])
+    given = dict(dataset=tmp_path / "log.npz", total_steps=1500, hidden_sizes=(32, 32), seeds=[0])
     best = tl.sweep("iql", grid={"beta": [0, 3]}, logdir=tmp_path / "sweep", **given)
     assert best.best_options["beta"] == 3 and best.trials[0].score == pytest.approx(2970, rel=0.05)
     assert "eval/estimated_return" in tl.report(best, output=tmp_path / "report").read_text()

@@ -123,7 +123,7 @@ def _named(name: str, wanted: Any, known: Mapping[str, str], free: list[str]) ->
     if not words or not all(isinstance(word, str) for word in words) or (several and one_only):
         more = "" if one_only else ", or a list of them"
         raise UsageError(f"--columns: {name} takes a column's name{more}, not {wanted!r:.60}.")
-    headings = []
+    headings: list[str] = []
     for word in words:
         starred = "*" in word and word not in known.values() and not one_only
         headings += (_matching(word, free) or [word]) if starred else [known.get(spelt(word), word)]

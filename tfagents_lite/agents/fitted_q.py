@@ -16,7 +16,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import options
 from tfagents_lite.core.types import Array, Decision, Key, Step, Tensor
 from tfagents_lite.datasets.dataset import Dataset
-from tfagents_lite.engine.estimates import Estimate, EstimateOptions
+from tfagents_lite.engine.estimates import Estimate, EstimateOptions, rows_at_once
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import masked, update_target
@@ -27,7 +27,6 @@ MEMBERS = 4  # Q networks, each fitted to its own resampling of the episodes.
 HORIZONS = 6  # The targets are renewed often enough to look ahead so many times 1 / (1 - gamma).
 RARE, FAR = 0.02, 3.0  # A chance, and a number of deviations, beyond which an action is unusual.
 BLOCK = 200  # Steps of a long episode that are resampled together.
-_CHUNK = 2**22  # Bytes of observations that a network reads at once.
 
 
 @options
@@ -133,7 +132,7 @@ class FittedQ(OfflineAgent):
 
     def at(self, data: Dataset, rows: Array, function: Callable[[Step, Tensor], Tensor]) -> Array:
         """`function` of some steps and the policy's actions there."""
-        size = max(_CHUNK // (512 + sum(x.nbytes for x in self.spaces.zeros(1).values())), 1)
+        size = rows_at_once(data)
         results = []
         for some in np.split(rows, range(size, len(rows), size)):
             steps, chosen = take((data.stream, data.behaviour), some[None])

@@ -122,6 +122,10 @@ class Spaces:
         """The dicts and tuples that an env gives, from values by their fields' names."""
         return nested({f.path: seen[f.name] for f in self.fields if not f.in_info})
 
+    @property
+    def observation_bytes(self) -> int:
+        return sum(x.nbytes for x in self.zeros(1).values())
+
     def zeros(self, *batch: int) -> dict[str, Array]:
         return {f.name: np.zeros((*batch, *f.shape), f.dtype) for f in self.fields}
 

@@ -65,7 +65,7 @@ class Minari(Source):
         self.headings = [*names, *self.spaces.actions.entries, "reward", "terminated", "truncated"]
 
     def size(self, headings: Sequence[str]) -> float:
-        return self._data.total_steps * sum(x.nbytes for x in self.spaces.zeros(1).values())
+        return self._data.total_steps * self.spaces.observation_bytes
 
     def read(self, numeric: Sequence[str], others: Sequence[str]) -> Iterator[dict[str, Any]]:
         """An episode at a time. It has one observation more than of the rest: its closing row."""

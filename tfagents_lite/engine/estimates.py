@@ -121,12 +121,17 @@ class Estimate:
         }
 
 
+def rows_at_once(data: Dataset) -> int:
+    """How many of its steps a network is given in one call."""
+    return max(2**22 // (512 + data.spaces.observation_bytes), 1)
+
+
 def served_actions(serve: Signature, state_size: int, data: Dataset, asked: Any) -> Array:
     """What a policy would do at each step. A recurrent one remembers what the logs did."""
     steps, actions = data.stream, data.spaces.actions
     chosen, random = np.empty_like(steps.action), np.random.default_rng(asked.seed)
     firsts, lasts = np.flatnonzero(steps.first), np.flatnonzero(steps.last)
-    size = max(2**22 // (512 + sum(x.nbytes for x in data.spaces.zeros(1).values())), 1)
+    size = rows_at_once(data)
 
     def choose(rows: Array, **memory: Array) -> Any:
         inputs = {name: x[rows] for name, x in steps.observation.items()} | memory

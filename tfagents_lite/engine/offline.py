@@ -29,8 +29,8 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
     size, history = len(steps.first), spaces.frame_stack - 1
     widths = {name: x.shape[1] for name, x in extras.items()}
     replay = ReplayBuffer(spaces, history + size + window - 2, 1, widths, 0, parts.replicas.here)
-    row_bytes = sum(x.nbytes for x in spaces.zeros(1).values())
-    inputs, count = parts.normalizers.inputs, max(_CHUNK_BYTES // (row_bytes + 64), 1)
+    inputs = parts.normalizers.inputs
+    count = max(_CHUNK_BYTES // (spaces.observation_bytes + 64), 1)
     unfitted = not inputs.has_statistics
     for start in range(-history, replay.rows - history, count):
         rows = np.arange(start, min(start + count, replay.rows - history))

@@ -54,8 +54,7 @@ def _learner(job: Job, replicas: Replicas, weights: Any, instance: Algorithm | N
         return Learner(job, replicas, weights, instance)
     except checkpoint.OtherNetwork as error:
         origin = job.config.init_from
-        agent = RunFolder(origin).read_config()["agent"] if origin else job.agent
-        if agent != job.agent:
+        if origin and (agent := RunFolder(origin).read_config()["agent"]) != job.agent:
             raise UsageError(
                 f"--init_from={origin} is a run of {agent}, whose networks are not those of "
                 f"{job.agent}. Start from a run of {job.agent}."

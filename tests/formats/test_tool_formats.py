@@ -14,7 +14,7 @@ import pytest
 import tfagents_lite
 from tests.agents import test_contract
 from tests.helpers import resolve, saved, train
-from tfagents_lite.datasets import episodes
+from tfagents_lite.datasets import dataset
 from tfagents_lite.saving.folder import FORMAT_VERSION
 
 HERE, COUNTER = Path(__file__).parent, "tests.toys:Counter"
@@ -41,7 +41,7 @@ def test_an_old_sweep_and_old_episodes_open(unpacked):
         {0: 6}
     ]
     for name in ("episodes.npz", "episodes.csv"):
-        steps = episodes.read(Path(name), resolve("a2c", COUNTER)[0].spaces).steps
+        steps = dataset.read(Path(name), None, resolve("a2c", COUNTER)[0].spaces).stream
         np.testing.assert_array_equal(steps.reward, [0, 1, 2, 3])
         np.testing.assert_array_equal(steps.observation["observation"].ravel(), [0, 1, 2, 3])
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from tfagents_lite import losses
 from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
 from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
+from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
@@ -58,8 +59,9 @@ class DQNConfig(QConfig):
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
 COOL = dict(temperature_start=0.2, temperature_end=0.005)  # As normalized Q values are small.
 _NORMALIZED = _SWITCHES | COOL
-_PIXELS = dict(_SWITCHES, prioritized=True, num_envs=8, batch_size=64, learning_rate=2.5e-4,
-               optimizer_epsilon=1.5e-4, target_period=500, warmup_steps=10_000, epsilon_end=0.01,
+_PIXELS = dict(_SWITCHES, n_step=8, prioritized=True, num_envs=16, learning_rate=1e-3,
+               anneal_learning_rate=True, optimizer_epsilon=1.5e-4, target_period=100,
+               warmup_steps=5_000, exploration_fraction=0.08, epsilon_end=0.01, epsilon_repeat=0.9,
                total_steps=1_000_000)
 # What the papers of DQN and its relatives share: 200M frames, with an update every fourth step.
 PAPER = dict(total_steps=50_000_000, torso="nature", unroll_length=4, batch_size=32,
@@ -77,9 +79,8 @@ PRESETS: Presets = {
     "her": dict(n_step=1, gamma=0.98, epsilon_repeat=0.0),
     "pretrained": dict(random_warmup=False, epsilon_start=0.05, epsilon_end=0.02,
                        epsilon_repeat=0.0, learning_rate=2.5e-4),
-    "image": _PIXELS | COOL,
-    "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, anneal_learning_rate=True,
-                  replay_capacity=1_000_000, checkpoint_every=250_000),
+    "image": IMAGE | _PIXELS | COOL,
+    "atari": dict(ATARI | _PIXELS, replay_capacity=250_000, checkpoint_every=250_000),
     "paper": dict(PAPER, optimizer="rmsprop", rmsprop_decay=0.95, optimizer_epsilon=1e-5,
                   learning_rate=2.5e-4, epsilon_end=0.1),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,

@@ -30,16 +30,14 @@ class DRQNConfig(dqn.DQNConfig, SequenceConfig):
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3, target_period=100)
-_PIXELS = dict(_SWITCHES, num_envs=8, lstm_size=256, learning_rate=2.5e-4, target_period=400,
-               optimizer_epsilon=1.5e-4, warmup_steps=10_000, epsilon_end=0.01,
-               total_steps=2_000_000)
+_PIXELS = dict(unroll_length=1, batch_size=8, total_steps=2_000_000)
 PRESETS: Presets = {
     "vector": dict(_SWITCHES | dqn.COOL, hidden_sizes=(64,), layer_norm=True, lstm_size=64,
                    num_envs=4, unroll_length=4, learning_rate=2e-3, anneal_learning_rate=True,
                    target_period=25, n_step=5, loss="squared", epsilon_end=0.02),
     "grid": dict(_SWITCHES | dqn.COOL, num_envs=8, learning_rate=5e-4, exploration_fraction=0.3),
-    "image": _PIXELS | dqn.COOL,
-    "atari": dict(_PIXELS, clip_rewards=True, terminal_on_life_loss=True, replay_capacity=400_000),
+    "image": dqn.PRESETS["image"] | _PIXELS,
+    "atari": dqn.PRESETS["atari"] | _PIXELS,
     "paper": dict(total_steps=10_000_000, torso="nature", hidden_sizes=(), lstm_size=512,
                   num_envs=1, unroll_length=1, batch_size=32, sequence_length=10, burn_in=0,
                   stored_state=False, replay_capacity=400_000, warmup_steps=50_000,

@@ -11,6 +11,7 @@ from typing import Any
 
 from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
+from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import MultiAgentConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
@@ -51,16 +52,17 @@ class PPOConfig(ActorCriticConfig, MultiAgentConfig):
         return super().rebatched(num_envs) | kept
 
 
+_PIXELS = dict(num_envs=16, unroll_length=32, epochs=3, batch_size=128, learning_rate=5e-4,
+               anneal_learning_rate=True, gae_lambda=0.9, entropy_weight=0.01,
+               total_steps=2_000_000)
 PRESETS: Presets = {
     "vector": dict(activation="relu", layer_norm=True, epochs=8, learning_rate=1e-3,
                    anneal_learning_rate=True, entropy_weight=0.01),
     # Before the first sparse reward, normalized advantages are only the critic's noise, enlarged.
     "grid": dict(learning_rate=1e-3, anneal_learning_rate=True, entropy_weight=0.01,
                  normalize_advantages=False, total_steps=500_000, eval_episodes=50),
-    "image": dict(learning_rate=2.5e-4, anneal_learning_rate=True, entropy_weight=0.01,
-                  total_steps=2_000_000),
-    "atari": dict(learning_rate=2.5e-4, anneal_learning_rate=True, clip=0.1, entropy_weight=0.01,
-                  clip_rewards=True, terminal_on_life_loss=True, total_steps=10_000_000),
+    "image": IMAGE | _PIXELS,
+    "atari": ATARI | _PIXELS,
     "paper": dict(total_steps=10_000_000, torso="unreal", epochs=3, learning_rate=2.5e-4,
                   anneal_learning_rate=True, clip=0.1, anneal_clip=True, value_weight=1.0,
                   entropy_weight=0.01),

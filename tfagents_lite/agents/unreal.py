@@ -6,6 +6,7 @@ control and value replay share one replayed sequence.
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, Prediction, total_loss
@@ -51,6 +52,8 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
     reward_prediction: bool = option(
         True, "Predict the sign of the next reward from three frames.", fixed=True)
     reward_prediction_weight: float = option(0.05, "Weight of its cross-entropy.", low=0)
+    reward_prediction_relative: bool = option(
+        False, "Take that sign against the reward that most steps pay, such as a cost of living.")
     stored_state: bool = option(
         False, "Start a replayed sequence from the state it was acted with; else from zero.",
         fixed=True)
@@ -176,11 +179,14 @@ class UNREAL(ActorCritic):
             if replay.extras:
                 batch["replayed_state"] = replay.extra("state", take(start, None))
         if replay and self.config.reward_prediction:
+            relative = self.config.reward_prediction_relative
+            usual = auxiliary.usual_reward(unroll.after.reward) if relative else 0.0
+            measure = functools.partial(auxiliary.beyond, usual=usual)
             start, found, base_rate = samplers.reward_skewed(
-                replay, keys.fold_in(key, 1), count, REWARD_FRAMES + 1
+                replay, keys.fold_in(key, 1), count, REWARD_FRAMES + 1, measure
             )
             batch["frames"] = replay.steps(start.window(REWARD_FRAMES)).observation
-            batch["reward"] = replay.signals(start.ahead(REWARD_FRAMES)).reward[None]
+            batch["reward"] = measure(replay.signals(start.ahead(REWARD_FRAMES)).reward[None])
             batch["reward_weight"] = self.mean_weights(found[None])
             self.metrics.add({"reward_prediction/base_rate": base_rate})
         return batch

@@ -121,8 +121,8 @@ class Config(RunConfig):
 
     torso: str = option(
         "auto", "Network for images and grids; conv1d reads [time, features] windows.",
-        choices=("auto", "mlp", "small", "grid", "board", "nature", "unreal", "resnet", "conv1d"),
-        fixed=True)
+        choices=("auto", "mlp", "small", "grid", "board", "light", "nature", "unreal", "resnet",
+                 "conv1d"), fixed=True)
     network: str = option("", "module:function that returns your own Keras torso.", fixed=True)
     hidden_sizes: tuple[int, ...] | None = option(
         None, "Dense layers, after any convolutions. auto suits the torso.", low=1, fixed=True,

@@ -17,20 +17,33 @@ def pixel_change(frames: Tensor) -> Tensor:
 
     84x84 frames lose a border of 2 pixels. Other sizes are resized to 80x80.
     """
-    change = tf.reduce_mean(tf.abs(frames[1:] - frames[:-1]), -1)
-    length, batch, height, width = change.shape
+    change = tf.abs(frames[1:] - frames[:-1])
+    length, batch, height, width, channels = change.shape
     if (height, width) == (84, 84):
-        change = change[..., 2:-2, 2:-2]
+        change = change[:, :, 2:-2, 2:-2]
     else:
-        change = tf.image.resize(tf.reshape(change, [-1, height, width, 1]), (80, 80))
-    rows = tf.reduce_mean(tf.reshape(change, [-1, 4, 80]), 1)
-    return tf.reduce_mean(tf.reshape(rows, [length, batch, CELLS, CELLS, 4]), -1)
+        change = tf.image.resize(tf.reshape(change, [-1, height, width, channels]), (80, 80))
+    rows = tf.reduce_mean(tf.reshape(change, [-1, 4, 80 * channels]), 1)  # Long rows are quickest.
+    return tf.reduce_mean(tf.reshape(rows, [length, batch, CELLS, CELLS, 4 * channels]), -1)
 
 
 @shapes(q="T B H W A", action="T B", target="T B H W")
 def pixel_control(q: Tensor, action: Tensor, target: Tensor) -> Tensor:
     """Squared error of the taken action's map in `q` [T, B, 20, 20, A], summed over cells."""
     return tf.reduce_sum(value.squared_error(value.select(q, action), target), [-2, -1])
+
+
+def beyond(reward: Tensor, usual: Tensor) -> Tensor:
+    """`reward - usual`, and 0 where they differ only by rounding."""
+    return tf.where(tf.abs(reward - usual) <= 1e-3 * tf.abs(usual), 0.0, reward - usual)
+
+
+def usual_reward(reward: Tensor) -> Tensor:
+    """The one that most of these steps pay, such as a cost of living, or else 0."""
+    flat = tf.reshape(reward, [-1])
+    median = tf.sort(flat)[flat.shape[0] // 2]
+    share = tf.reduce_mean(tf.cast(beyond(flat, median) == 0, tf.float32))
+    return tf.where(share > 0.5, median, 0.0)
 
 
 def reward_class(reward: Tensor) -> Tensor:

@@ -73,6 +73,8 @@ class ObservationEncoder:
         self._moments: dict[str, RunningMeanStd] = {}
         self._centred: set[str] = set()
         self._revision, self._hindsight = config.revision, config.hindsight
+        self._flickers = config.flicker > 0 and config.revision > 1
+        self._frame_axes = [1, 2] if spaces.frame_stack > 1 else [1, 2, 3]
         for field in self.fields:
             standardized = config.normalize_observations and field.has_units
             standardized &= config.revision > 1 or field.kind != "image"
@@ -110,13 +112,25 @@ class ObservationEncoder:
             return code(field, x)
         if field.name in self._centred:  # Most pixels never change, so their spread is no divisor.
             mean = self.background(field)
-            return jit(lambda: _CENTERED_GAIN * (code(field, x) - mean))
+
+            def centred() -> Tensor:
+                picture = code(field, x)
+                return _CENTERED_GAIN * self._shown(field, picture) * (picture - mean)
+
+            return jit(centred)
         return moments.standardize(code(field, x))
+
+    def _shown(self, field: Field, coded: Tensor) -> Tensor:
+        """0 for a frame that `flicker` blanked. Centred, it would drown all that moves."""
+        if not (self._flickers and field.name in self._centred):
+            return 1.0
+        return tf.sign(tf.reduce_max(tf.abs(coded), self._frame_axes, keepdims=True))
 
     def update(self, observation: Mapping[str, Tensor], total: Callable[[Tensor], Tensor]) -> None:
         for field in self.fields:
             if field.name in self._moments:
-                self._moments[field.name].update(code(field, observation[field.name]), 1.0, total)
+                coded = code(field, observation[field.name])
+                self._moments[field.name].update(coded, self._shown(field, coded), total)
             if field.name == ACHIEVED and self._hindsight and DESIRED in self._moments:
                 # These become goals too, and the env's own may never vary.
                 self._moments[DESIRED].update(code(field, observation[ACHIEVED]), 1.0, total)

@@ -19,12 +19,15 @@ from tfagents_lite.ops import keys
 _STACKS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "unreal": ((16, 8, 4), (32, 4, 2)),
+    "light": ((32, 6, 6), (32, 3, 2)),  # Patches that do not overlap, as in van Hasselt et al. 2019
     "grid": ((16, 2, 1), (32, 2, 1)),
     "small": ((16, 3, 1),),  # Young and Tian 2019
     "board": ((128, 4, 1), (16, 1, 1)),  # Many patterns of a few cells, and then few channels.
     "conv1d": ((32, 5, 2), (32, 3, 2)),
 }
-_HIDDEN = {"nature": (512,), "unreal": (256,), "resnet": (256,)}  # The others have 128.
+_STRIDED = ("nature", "unreal", "light")  # Too coarse for a grid.
+_PADDED = ("light", "conv1d", "board")
+_HIDDEN = {"nature": (512,), "unreal": (256,), "light": (256,), "resnet": (256,)}  # Or else 128.
 
 
 def _architecture(field: Field, config: Config, automatic: Mapping[str, str]) -> str:
@@ -35,7 +38,7 @@ def _architecture(field: Field, config: Config, automatic: Mapping[str, str]) ->
         return "mlp"
     if config.torso in ("auto", "conv1d"):
         return automatic[field.kind]
-    return "grid" if field.kind == "grid" and config.torso in ("nature", "unreal") else config.torso
+    return "grid" if field.kind == "grid" and config.torso in _STRIDED else config.torso
 
 
 def _convolutions(name: str, shape: Sequence[int], config: Config, dtype: str) -> Any:
@@ -57,7 +60,7 @@ def _convolutions(name: str, shape: Sequence[int], config: Config, dtype: str) -
     else:
         if name == "conv1d" and len(shape) == 3:  # A window of bytes was coded as a picture.
             x = keras.layers.Reshape(shape[:2])(x)
-        padding = "same" if name in ("conv1d", "board") else "valid"
+        padding = "same" if name in _PADDED else "valid"
         for layer in _STACKS[name]:
             x = conv(x, *layer, padding=padding, activation="relu")
     return keras.Model(source, x)

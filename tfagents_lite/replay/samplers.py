@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
@@ -41,9 +43,13 @@ def uniform(replay: ReplayBuffer, key: Key, count: int, length: int) -> Position
 
 
 def reward_skewed(
-    replay: ReplayBuffer, key: Key, count: int, length: int
+    replay: ReplayBuffer,
+    key: Key,
+    count: int,
+    length: int,
+    measure: Callable[[Tensor], Tensor] = lambda reward: reward,
 ) -> tuple[Position, Tensor, Tensor]:
-    """Windows whose last reward is zero, and those where it is not, equally often.
+    """Windows whose last reward is zero by that `measure`, and the others, equally often.
 
     While there is only one kind, it is all that is drawn. Windows lie within one episode; the
     second result is false if there is no such window at all. The third is the chance of the
@@ -60,7 +66,8 @@ def reward_skewed(
         whole = (rows[:size] + length <= replay.written)[:, None]
         for ahead in range(1, length):
             whole &= ~steps.first[ahead : ahead + size]
-        paid = steps.reward[length - 1 :] != 0
+        reward = measure(steps.reward[length - 1 :])
+        paid = reward != 0
         kinds = tf.reshape(tf.stack([whole & ~paid, whole & paid]), [2, -1])
         before = tf.cumsum(tf.cast(kinds, tf.int64), -1)
         unpaid_count, paid_count = tf.unstack(before[:, -1])
@@ -71,7 +78,7 @@ def reward_skewed(
         running = tf.gather(before, tf.cast(want_paid, tf.int32))
         index = tf.reduce_sum(tf.cast(running <= rank[:, None], tf.int64), -1) % kinds.shape[1]
         found = tf.fill([count], unpaid_count + paid_count > 0)
-        gains = tf.math.count_nonzero(whole & (steps.reward[length - 1 :] > 0))
+        gains = tf.math.count_nonzero(whole & (reward > 0))
         commoner = tf.maximum(gains, paid_count - gains) / tf.maximum(paid_count, 1)
         with_zeros = tf.where(paid_count > 0, 0.5, 1.0)
         chance = tf.where(unpaid_count > 0, with_zeros, tf.cast(commoner, tf.float32))

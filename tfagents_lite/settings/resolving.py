@@ -113,6 +113,8 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         values = preset(name, cls, given.get("preset", "auto"), source, switches)
         if cls.Config.in_reward_units(given):
             values.pop("normalize_returns", None)
+        if given.get("network"):  # It may be pretrained on pictures as they are.
+            values.pop("center_images", None)
         values |= given
         if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
             source = probe(values, logged)

@@ -1,0 +1,81 @@
+"""Trains from pictures with the plain commands, and prints the table.
+
+    python -m benchmarks.pixels [--only=dqn,Pong] [--jobs=2] [--again] [--tables]
+
+Each run has one thread, and its time is the whole command's. Its figure is that of its last
+weights, acting greedily on fresh games. It is kept in `runs/pixels`, and its figures and curve in
+`results/pixels.jsonl`. Tune on seeds from 10 up and on other games, never on these.
+"""
+
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.ledger import Ledger
+
+ROOT, GAMES, POINTS = Path("runs/pixels"), 30, 20
+PONG = "PongNoFrameskip-v4"
+
+
+class Run(NamedTuple):
+    agent: str  # With any flags.
+    env: str
+    steps: int
+    seed: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.agent} {self.env} seed={self.seed}"
+
+
+RUNS = [
+    *(Run("dqn", PONG, 400_000, seed) for seed in range(3)),
+    *(Run("dqn", f"{game}NoFrameskip-v4", 300_000, 0) for game in ("Boxing", "Freeway", "Qbert")),
+    Run("ppo", PONG, 1_200_000, 0),
+]
+
+
+def _curve(run: Run, folder: Path) -> list[float | None]:
+    """The mean return of the training episodes that ended in each equal part of the run."""
+    import numpy as np
+
+    from tfagents_lite.experiments import curves
+    from tfagents_lite.saving.folder import RunFolder
+
+    steps, _, values = map(np.array, curves.of(curves.read_rows(RunFolder(folder)), curves.TRAINED))
+    part = np.minimum(np.round(100 * steps / run.steps) - 1, 99) * POINTS // 100
+    return [round(values[part == i].mean(), 2) if i in part else None for i in range(POINTS)]
+
+
+def measure(run: Run) -> dict[str, Any]:
+    import tfagents_lite as tl
+
+    name, *flags = shlex.split(run.agent)
+    folder = ROOT / "-".join([name, *flags, run.env, str(run.seed)]).replace("/", "-")
+    shutil.rmtree(folder, ignore_errors=True)
+    command = [sys.executable, "-m", f"bin.train_{name}", *flags, f"--env={run.env}", "--threads=1"]
+    command += [f"--seed={run.seed}", f"--logdir={folder}", f"--total_steps={run.steps}"]
+    start = time.monotonic()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    minutes = round((time.monotonic() - start) / 60, 1)
+    tl.configure(threads=1)
+    played = tl.evaluate(folder, checkpoint="latest", episodes=GAMES, seed=1000 + run.seed)
+    return run._asdict() | {
+        "return": round(played.mean_return, 2),
+        "minutes": minutes,
+        "returns": [round(x, 2) for x in played.returns],
+        "curve": _curve(run, folder),
+    }
+
+
+LEDGER = Ledger("pixels", Run)
+
+if __name__ == "__main__":
+    LEDGER.fill(RUNS, measure, __doc__)
+    print("| Agent | Env | Steps | Seed | Return | Minutes |\n|---|---|---|---|---|---|")
+    for run, row in sorted(LEDGER.recorded().items()):
+        print("", *run, row["return"], row["minutes"], "", sep=" | ")

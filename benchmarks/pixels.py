@@ -36,6 +36,7 @@ RUNS = [
     *(Run("dqn", PONG, 400_000, seed) for seed in range(3)),
     *(Run("dqn", f"{game}NoFrameskip-v4", 300_000, 0) for game in ("Boxing", "Freeway", "Qbert")),
     Run("ppo", PONG, 1_200_000, 0),
+    Run("drqn --flicker=0.5", PONG, 1_000_000, 0),
 ]
 
 

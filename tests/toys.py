@@ -158,6 +158,25 @@ class Everything(Toy):
         return self.np_random.random() < 0.1
 
 
+class Spot(Toy):
+    """A small, dim spot on a bright and busy background. It pays to name the side that it is on."""
+
+    observation_space = spaces.Box(0, 255, (40, 40, 3), np.uint8)
+    background = np.random.default_rng(0).integers(120, 200, (40, 40, 3), np.uint8)
+
+    def __init__(self, box=False):
+        self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(2)
+
+    def observe(self):
+        self.side, picture = self.np_random.integers(2), self.background.copy()
+        column = 4 + 28 * self.side + self.np_random.integers(2)
+        picture[37:, column : column + 3] += 50
+        return picture
+
+    def pay(self, action):
+        return float((np.sum(action) > 0) == self.side)
+
+
 class TwoPeaks(Toy):
     """One step that pays -4 with probability 0.3, and else 4."""
 

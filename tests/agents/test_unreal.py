@@ -6,7 +6,9 @@ from numpy.testing import assert_allclose
 
 from tests.agents.test_details import PLAIN, fix
 from tests.helpers import build, key
+from tests.toys import Toy
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.losses import auxiliary
 
 MAZE = dict(PLAIN, unroll_length=5, warmup_steps=0, lstm_size=4, learning_rate=0)
 
@@ -109,3 +111,37 @@ def test_reward_predictions_accuracy_is_logged_beside_the_base_rate(logits, accu
         parts.agent.learn(parts.collect(), key())
     logged = {k.removeprefix("reward_prediction/"): x for k, x in parts.metrics().items()}
     assert (logged["accuracy"], logged["base_rate"], logged["live_units"]) == (accuracy, 1, 0.25)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "surprises"),
+    [
+        ([-0.1, -0.1, -0.10000001, 0.9, -2.1], [0, 0, 0, 1, -2]),
+        ([0, 0, 0, 1, -1], [0, 0, 0, 1, -1]),
+        ([1, 2, 3, 4, 4], [1, 2, 3, 4, 4]),  # None is usual.
+    ],
+)
+def test_a_reward_is_measured_against_the_usual_one(rewards, surprises):
+    rewards = tf.constant(rewards, tf.float32)
+    assert_allclose(auxiliary.beyond(rewards, auxiliary.usual_reward(rewards)), surprises, 1e-6)
+
+
+class Costly(Toy):
+    """Every step costs, and only an episode's last also pays."""
+
+    limit = 20
+
+    def pay(self, action):
+        return -1 + 0.5 * (self.t == 19)
+
+
+@pytest.mark.parametrize(("relative", "low", "high"), [(True, 0.3, 0.7), (False, 0, 0)])
+def test_a_rare_prize_is_half_of_what_is_predicted_despite_a_cost_of_living(relative, low, high):
+    options = MAZE | dict(unroll_length=24, num_envs=32, reward_prediction_relative=relative)
+    parts = build("unreal", Costly, value_replay=False, **options)
+    kernel, bias = parts.agent.reward_head.logits.weights
+    kernel.assign(tf.zeros_like(kernel))
+    bias.assign([0.0, 1.0, 0.0])  # It always answers "positive".
+    for _ in range(2):
+        parts.agent.learn(parts.collect(), key())
+    assert low <= parts.metrics()["reward_prediction/accuracy"] <= high

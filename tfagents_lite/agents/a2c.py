@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
+from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import MultiAgentConfig
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Presets, Unroll
@@ -32,9 +33,8 @@ PRESETS: Presets = {
                    gae_lambda=0.9, entropy_weight=0.0003),
     "grid": dict(optimizer="adam", learning_rate=1e-3, unroll_length=8, gae_lambda=0.95,
                  total_steps=500_000),
-    "image": dict(total_steps=2_000_000),
-    "atari": dict(clip_rewards=True, terminal_on_life_loss=True, value_weight=0.25,
-                  total_steps=10_000_000),
+    "image": dict(IMAGE, total_steps=2_000_000),
+    "atari": dict(ATARI, value_weight=0.25, total_steps=10_000_000),
     "paper": dict(total_steps=10_000_000, torso="nature", value_weight=0.25,
                   anneal_learning_rate=True),
     "continuous": dict(gamma=0.985, entropy_weight=0.0003),

@@ -11,6 +11,7 @@ from typing import Any
 from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import total_loss
 from tfagents_lite.agents.base import Agent
+from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import AsyncConfig, PrefillConfig, RecurrentConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
@@ -60,10 +61,10 @@ PRESETS: Presets = {
     "vector": dict(lstm_size=64, learning_rate=1e-3, anneal_learning_rate=True, gamma=0.995,
                    entropy_weight=0.001),
     "grid": dict(total_steps=500_000),
-    "image": dict(learning_rate=2.5e-4, total_steps=2_000_000),
-    "atari": dict(recurrent=False, optimizer="rmsprop", optimizer_epsilon=1e-5, value_weight=0.25,
-                  clip_rewards=True, terminal_on_life_loss=True, replay_capacity=200_000,
-                  warmup_steps=20_000, total_steps=10_000_000),
+    "image": dict(IMAGE, learning_rate=2.5e-4, total_steps=2_000_000),
+    "atari": dict(ATARI, recurrent=False, optimizer="rmsprop", optimizer_epsilon=1e-5,
+                  value_weight=0.25, replay_capacity=200_000, warmup_steps=20_000,
+                  total_steps=10_000_000),
     "paper": dict(total_steps=50_000_000, torso="nature", recurrent=False, optimizer="rmsprop",
                   optimizer_epsilon=1e-5, anneal_learning_rate=True, value_weight=0.25,
                   entropy_weight=0.001, replay_capacity=16 * 50_000),

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from tfagents_lite.agents import estimating
 from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
+from tfagents_lite.agents.pictures import IMAGE
 from tfagents_lite.core.config import SELF_PLAY_OPTIONS, DatasetConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -37,11 +38,12 @@ class OfflineConfig(DatasetConfig, OffPolicyConfig):
 
 
 _ANY = dict(learning_rate=1e-3, anneal_learning_rate=True)
+_PIXELS = dict(IMAGE | _ANY, learning_rate=2.5e-4, batch_size=64, total_steps=50_000)
 PRESETS: Presets = {
     "vector": dict(_ANY, hidden_sizes=(128, 128), layer_norm=True),
     "grid": dict(_ANY, torso="small", layer_norm=True),
-    "image": dict(_ANY, learning_rate=2.5e-4, batch_size=64, total_steps=50_000),
-    "atari": dict(_ANY, learning_rate=2.5e-4, batch_size=64, total_steps=50_000, clip_rewards=True),
+    "image": _PIXELS,
+    "atari": dict(_PIXELS, clip_rewards=True),
 }
 # fmt: on
 

@@ -11,6 +11,7 @@ from typing import Any
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
+from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
@@ -46,9 +47,8 @@ PRESETS: Presets = {
     "grid": dict(_ANY, torso="small", learning_rate=1e-3, q_lambda=0.8, epsilon_end=0.02,
                  total_steps=1_000_000),
     "board": dict(torso="auto"),
-    "image": dict(_ANY, learning_rate=2.5e-4, total_steps=2_000_000),
-    "atari": dict(_ANY, learning_rate=2.5e-4, epsilon_end=0.001, clip_rewards=True,
-                  terminal_on_life_loss=True, total_steps=10_000_000),
+    "image": dict(IMAGE | _ANY, learning_rate=2.5e-4, total_steps=2_000_000),
+    "atari": dict(ATARI | _ANY, learning_rate=2.5e-4, epsilon_end=0.001, total_steps=10_000_000),
     "paper": dict(total_steps=50_000_000, torso="nature", num_envs=128, learning_rate=2.5e-4,
                   epsilon_end=0.001),
 }

@@ -10,6 +10,7 @@ import functools
 from typing import Any, NamedTuple
 
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, Prediction, total_loss
+from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import AsyncConfig, ReplayConfig
 from tfagents_lite.core.errors import log
 from tfagents_lite.core.lazy import tf
@@ -66,12 +67,16 @@ _ORIGINAL = dict(
     anneal_learning_rate=True, max_grad_norm=40.0, sum_over_time=True, entropy_weight=0.001,
     value_weight=0.25, value_replay_weight=0.5, pixel_control_weight=0.05 * 0.5,
     reward_prediction_weight=1.0)
+_PIXELS = dict(stored_state=True, pixel_control_relu=False, lstm_size=128, unroll_length=16,
+               anneal_learning_rate=True, value_weight=0.25, value_replay_weight=0.25)
 PRESETS: Presets = {
     "vector": dict(activation="relu", layer_norm=True, lstm_size=64, gae_lambda=0.95,
                    learning_rate=1e-3),
     "grid": dict(lstm_size=128, gae_lambda=0.95),
-    "atari": dict(clip_rewards=True, terminal_on_life_loss=True, pixel_control_weight=0.0005,
-                  total_steps=10_000_000),
+    "image": dict(IMAGE | _PIXELS, learning_rate=7e-4, gae_lambda=0.95, entropy_weight=0.005,
+                  reward_prediction_relative=True),
+    "atari": dict(ATARI | _PIXELS, learning_rate=1e-3, gae_lambda=0.9, entropy_weight=0.001,
+                  total_steps=3_000_000),
     "Maze-v0": dict(normalize_returns=False),
     "VizdoomBasic-v1": dict(total_steps=300_000, normalize_returns=False, reward_scale=0.01,
                             center_images=True, gae_lambda=0.9, unroll_length=10),

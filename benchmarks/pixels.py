@@ -4,7 +4,7 @@
 
 Each run has one thread, and its time is the whole command's. Its figure is that of its last
 weights, acting greedily on fresh games. It is kept in `runs/pixels`, and its figures and curve in
-`results/pixels.jsonl`. Tune on seeds from 10 up and on other games, never on these.
+`results/pixels.jsonl`. Tune on seeds from 10 up, and never on these.
 """
 
 import shlex
@@ -36,6 +36,7 @@ RUNS = [
     *(Run("dqn", PONG, 400_000, seed) for seed in range(3)),
     *(Run("dqn", f"{game}NoFrameskip-v4", 300_000, 0) for game in ("Boxing", "Freeway", "Qbert")),
     Run("ppo", PONG, 1_200_000, 0),
+    *(Run("unreal", "ALE/Pong-v5", 2_000_000, seed) for seed in range(2)),
     Run("drqn --flicker=0.5", PONG, 1_000_000, 0),
 ]
 

@@ -652,7 +652,8 @@ class UNREAL(_UNREAL):
         pixel_control_weight: float = ..., pixel_control_gamma: float = ...,
         pixel_control_relu: bool = ..., value_replay: bool = ..., value_replay_weight: float = ...,
         reward_prediction: bool = ..., reward_prediction_weight: float = ...,
-        stored_state: bool = ..., sum_over_time: bool = ...,
+        reward_prediction_relative: bool = ..., stored_state: bool = ...,
+        sum_over_time: bool = ...,
     ) -> None: ...
 
 class VAE(_VAE):

@@ -78,8 +78,6 @@ PRESETS: Presets = {
     "atari": dict(ATARI | _PIXELS, learning_rate=1e-3, gae_lambda=0.9, entropy_weight=0.001,
                   total_steps=3_000_000),
     "Maze-v0": dict(normalize_returns=False),
-    "VizdoomBasic-v1": dict(total_steps=300_000, normalize_returns=False, reward_scale=0.01,
-                            center_images=True, gae_lambda=0.9, unroll_length=10),
     "paper": dict(_ORIGINAL, total_steps=250_000_000, actors=32, num_envs=32,
                   replay_capacity=32 * 2_000, warmup_steps=32 * 2_000,
                   pixel_control_weight=0.001 * 0.5),

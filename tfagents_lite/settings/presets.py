@@ -19,7 +19,7 @@ _COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
 # Tasks that need no preset of their own. Commands that name one get `auto`.
 _SAME_AS_AUTO = (
     *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
-    *("LunarLander-v3", "Pendulum-v1", "Recall-v0"),
+    *("LunarLander-v3", "Pendulum-v1", "Recall-v0", "VizdoomBasic-v1"),
 )
 
 

@@ -163,6 +163,7 @@ def test_a_recording_prefills_replay(env, names, tmp_path):
     with pytest.raises(UsageError, match="--overwrite"):
         tfagents_lite.record(run, path)
     options = dict(num_envs=2, warmup_steps=0, prioritized=True, replay_capacity=300, batch_size=4)
+    options["n_step"] = 3  # The logs are shorter than the 8 steps that pictures take.
     learned = train(
         "dqn", env, tmp_path / "dqn", prefill=path, **quick | options | {"total_steps": 1}
     )

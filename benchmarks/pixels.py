@@ -15,7 +15,12 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+import tfagents_lite as tl
 from benchmarks.ledger import Ledger
+from tfagents_lite.experiments import curves
+from tfagents_lite.saving.folder import RunFolder
 
 ROOT, GAMES, POINTS = Path("runs/pixels"), 30, 20
 PONG = "PongNoFrameskip-v4"
@@ -36,41 +41,36 @@ RUNS = [
     *(Run("dqn", PONG, 400_000, seed) for seed in range(3)),
     *(Run("dqn", f"{game}NoFrameskip-v4", 300_000, 0) for game in ("Boxing", "Freeway", "Qbert")),
     Run("ppo", PONG, 1_200_000, 0),
-    *(Run("unreal", "ALE/Pong-v5", 2_000_000, seed) for seed in range(2)),
+    *(Run("unreal --stop_at_return=13", "ALE/Pong-v5", 3_000_000, seed) for seed in range(2)),
     Run("drqn --flicker=0.5", PONG, 1_000_000, 0),
 ]
 
 
-def _curve(run: Run, folder: Path) -> list[float | None]:
-    """The mean return of the training episodes that ended in each equal part of the run."""
-    import numpy as np
-
-    from tfagents_lite.experiments import curves
-    from tfagents_lite.saving.folder import RunFolder
-
-    steps, _, values = map(np.array, curves.of(curves.read_rows(RunFolder(folder)), curves.TRAINED))
+def _curve(run: Run, rows: list[dict[str, Any]]) -> list[float | None]:
+    """The mean return of the training episodes that ended in each equal part of the budget."""
+    steps, _, values = map(np.array, curves.of(rows, curves.TRAINED))
     part = np.minimum(np.round(100 * steps / run.steps) - 1, 99) * POINTS // 100
     return [round(values[part == i].mean(), 2) if i in part else None for i in range(POINTS)]
 
 
-def measure(run: Run) -> dict[str, Any]:
-    import tfagents_lite as tl
-
+def measure(run: Run, *more_flags: str) -> dict[str, Any]:
     name, *flags = shlex.split(run.agent)
     folder = ROOT / "-".join([name, *flags, run.env, str(run.seed)]).replace("/", "-")
     shutil.rmtree(folder, ignore_errors=True)
     command = [sys.executable, "-m", f"bin.train_{name}", *flags, f"--env={run.env}", "--threads=1"]
     command += [f"--seed={run.seed}", f"--logdir={folder}", f"--total_steps={run.steps}"]
     start = time.monotonic()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*command, *more_flags], check=True, stdout=subprocess.DEVNULL)
     minutes = round((time.monotonic() - start) / 60, 1)
     tl.configure(threads=1)
     played = tl.evaluate(folder, checkpoint="latest", episodes=GAMES, seed=1000 + run.seed)
+    rows = curves.read_rows(RunFolder(folder))
     return run._asdict() | {
+        "taken": rows[-1]["step"],
         "return": round(played.mean_return, 2),
         "minutes": minutes,
         "returns": [round(x, 2) for x in played.returns],
-        "curve": _curve(run, folder),
+        "curve": _curve(run, rows),
     }
 
 
@@ -80,4 +80,5 @@ if __name__ == "__main__":
     LEDGER.fill(RUNS, measure, __doc__)
     print("| Agent | Env | Steps | Seed | Return | Minutes |\n|---|---|---|---|---|---|")
     for run, row in sorted(LEDGER.recorded().items()):
-        print("", *run, row["return"], row["minutes"], "", sep=" | ")
+        steps = row.get("taken", run.steps)
+        print("", run.agent, run.env, steps, run.seed, row["return"], row["minutes"], "", sep=" | ")

@@ -1,38 +1,77 @@
-"""Tests UNREAL's claim on the random maze: no auxiliary task, each alone, and all three.
+"""Tests UNREAL's claim in ViZDoom, beside the same agent without its auxiliary tasks.
 
-    python -m benchmarks.ablation [--steps=500000] [--seeds=0,1,2] [--logdir=runs/ablation]
+    python -m benchmarks.ablation [--only=Health,seed=0] [--jobs=2] [--again] [--tables]
 
-It is one sweep and one report. The same command resumes.
+Runs are made as `benchmarks.pixels` makes them, and kept in `results/ablation.jsonl`. It prints the
+table, and draws `docs/ablation.png`. Tune on seeds from 10 up, and never on these.
 """
 
-import argparse
-from pathlib import Path
+from typing import Any
 
-import tfagents_lite
+import numpy as np
+from matplotlib.figure import Figure
 
-TASKS = ("pixel_control", "value_replay", "reward_prediction")
-CHOICES = [(), *((task,) for task in TASKS), TASKS]
+from benchmarks import pixels
+from benchmarks.ledger import Ledger
+from benchmarks.pixels import POINTS, Run
+
+HEALTH, HOME = "VizdoomHealthGathering-v1", "VizdoomMyWayHome-v1"
+PLAIN = "unreal --nopixel_control --novalue_replay --noreward_prediction"
+NAMES = {
+    PLAIN: "No auxiliary task",
+    "unreal": "UNREAL",
+    "unreal --nostored_state": "Replay from a zero state",
+    "unreal --pixel_control_weight=0.005": "A fifth of the pixel-control weight",
+    "unreal --pixel_control_relu": "A ReLU on the Q maps",
+}
+RUNS = [
+    *(Run(agent, HEALTH, 300_000, seed) for agent in NAMES for seed in range(3)),
+    *(Run(agent, HOME, 600_000, 0) for agent in (PLAIN, "unreal")),
+]
+FINAL_POINTS = 4  # The last fifth of a run.
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=500_000)
-    parser.add_argument("--seeds", default="0,1,2")
-    parser.add_argument("--logdir", type=Path, default=Path("runs/ablation"))
-    args = parser.parse_args()
-    runs = tfagents_lite.sweep(
-        "unreal",
-        "lite/RandomMaze-v0",
-        grid=[{task: [task in chosen] for task in TASKS} for chosen in CHOICES],
-        seeds=args.seeds,
-        logdir=args.logdir,
-        total_steps=args.steps,
-        log_every=args.steps // 20,
-        eval_episodes=0,
-        threads=1,
-    )
-    print(tfagents_lite.report(runs, output=args.logdir / "report", title="Auxiliary tasks"))
+def measure(run: Run) -> dict[str, Any]:
+    small_screen = '--env_kwargs={"screen_resolution": "RES_160X120"}'  # It is shrunk further.
+    return pixels.measure(run, small_screen, "--eval_episodes=0")
 
+
+def report(recorded: dict[Run, dict[str, Any]]) -> None:
+    figure = Figure((10, 3.8), layout="constrained")
+    for env, axes in zip((HEALTH, HOME), figure.subplots(1, 2), strict=True):
+        print(f"\n{env}\n| Agent | Final by seed | Reaches the plain final | Greedy | Minutes |")
+        goal = None
+        for colour, (agent, name) in enumerate(NAMES.items()):
+            rows = [row for run, row in sorted(recorded.items()) if run[:2] == (agent, env)]
+            if not rows:
+                continue
+            curves = np.array([row["curve"] for row in rows], float)
+            steps = np.arange(1, POINTS + 1) * rows[0]["steps"] / POINTS / 1000
+            finals, mean = np.nanmean(curves[:, -FINAL_POINTS:], 1), np.nanmean(curves, 0)
+            goal = finals.mean() if agent == PLAIN else goal
+            reached = f"{steps[mean >= goal][0]:.0f}k" if goal and any(mean >= goal) else "never"
+            each = ", ".join(f"{x:.4g}" for x in finals)
+            greedy, minutes = (np.mean([row[k] for row in rows]) for k in ("return", "minutes"))
+            cells = (
+                name,
+                f"{finals.mean():.4g} ({each})",
+                reached,
+                f"{greedy:.4g}",
+                f"{minutes:.1f}",
+            )
+            print("", *cells, "", sep=" | ")
+            main = agent in (PLAIN, "unreal")
+            axes.plot(steps, mean, f"C{colour}", label=name, linewidth=2.5 if main else 1)
+            if main:
+                span = np.nanmin(curves, 0), np.nanmax(curves, 0)
+                axes.fill_between(steps, *span, color=f"C{colour}", alpha=0.15, linewidth=0)
+        axes.set(title=env, xlabel="Thousands of steps", ylabel="Return")
+    figure.axes[0].legend(frameon=False, fontsize=8)
+    figure.savefig("docs/ablation.png", dpi=90)
+
+
+LEDGER = Ledger("ablation", Run)
 
 if __name__ == "__main__":
-    main()
+    LEDGER.fill(RUNS, measure, __doc__)
+    report(LEDGER.recorded())

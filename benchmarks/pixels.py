@@ -64,7 +64,7 @@ def measure(run: Run, *more_flags: str) -> dict[str, Any]:
     minutes = round((time.monotonic() - start) / 60, 1)
     tl.configure(threads=1)
     played = tl.evaluate(folder, checkpoint="latest", episodes=GAMES, seed=1000 + run.seed)
-    rows = curves.read_rows(RunFolder(folder))
+    rows = RunFolder(folder).read_metrics()
     return run._asdict() | {
         "taken": rows[-1]["step"],
         "return": round(played.mean_return, 2),

@@ -1,4 +1,5 @@
 import shlex
+import types
 
 import pytest
 from hypothesis import given
@@ -6,7 +7,7 @@ from hypothesis import strategies as st
 
 from tfagents_lite import UsageError
 from tfagents_lite.agents.ppo import PPOConfig
-from tfagents_lite.cli import flags
+from tfagents_lite.cli import flag_files, flags
 
 
 def read(folder, text, encoding="utf-8", newline="\n"):
@@ -67,3 +68,11 @@ def test_a_file_may_name_another_and_the_agent(tmp_path):
 def test_what_a_shell_would_misread_is_named(text, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         read(tmp_path, text)
+
+
+def test_on_windows_a_backslash_belongs_to_its_path(tmp_path, monkeypatch):
+    monkeypatch.setattr(flag_files, "os", types.SimpleNamespace(name="nt"))
+    path = tmp_path / "flags.txt"
+    path.write_text('--logdir=C:\\runs\\new\\\n--init_from="D:\\my runs\\" \\\n --seed=2')
+    words = list(flag_files.expanded([f"--flagfile={path}"]))
+    assert words == ["--logdir=C:\\runs\\new\\", "--init_from=D:\\my runs\\", "--seed=2"]

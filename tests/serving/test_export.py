@@ -6,12 +6,14 @@ import sys
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from gymnasium import spaces
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 import tfagents_lite
 from tests import toys
-from tests.helpers import assert_same, build, saved, small, train
+from tests.helpers import assert_same, build, launch, saved, small, train
 from tfagents_lite import UsageError
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import take
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
@@ -143,3 +145,37 @@ def test_a_policy_names_the_entry_that_it_would_misread(change, message, everyth
 def everything_policy(tmp_path_factory):
     agent = small("DQN", "tests.toys:Everything")
     return tfagents_lite.load_policy(agent.export(tmp_path_factory.mktemp("export")))
+
+
+class Camera(toys.Toy):
+    observation_space = spaces.Dict(
+        depth=spaces.Box(0, 65535, (3,), np.uint16),
+        speed=spaces.Box(-1, 1, (2,), np.float16),
+        action_mask=spaces.Box(0, 1, (2,), bool),
+    )
+    action_space = spaces.Discrete(2)
+
+    def observe(self):
+        return {"depth": [9, 40_000, 1], "speed": [0.5, -1], "action_mask": np.array([False, True])}
+
+
+def test_what_json_cannot_carry_gets_a_signature_in_plain_numbers(tmp_path, exported):
+    path = small("PPO", Camera).export(tmp_path)
+    model, policy = tf.saved_model.load(str(path)), tfagents_lite.load_policy(path)
+    request = {f"observation_{k}": tf.constant([x]) for k, x in Camera().observe().items()}
+    request["observation_action_mask"] = tf.constant([[0, 1]])
+    assert policy(Camera().observe()) == 1
+    assert_same({k: x[0] for k, x in model.signatures["json"](**request).items()}, policy.outputs)
+    assert model.signatures["json_sample"](**request, seed=tf.constant([1, 2]))["action"] == 1
+    assert "json" not in tf.saved_model.load(str(exported)).signatures
+
+
+@pytest.mark.slow
+def test_the_same_run_gives_the_same_bytes(maze_run, tmp_path):
+    flags = f"--logdir={maze_run.logdir}", "--onnx"
+    for process in [launch("export", *flags, f"--output={tmp_path / x}") for x in "ab"]:
+        assert process.communicate()[1] == ""
+    first, second = (
+        {p.name: p.read_bytes() for p in (tmp_path / x).rglob("*") if p.is_file()} for x in "ab"
+    )
+    assert {name for name in first if first[name] != second[name]} <= {"fingerprint.pb"}

@@ -258,12 +258,13 @@ class Agent(Algorithm):
         """
         self._session.observe(observation, reward, terminated, truncated, info)
 
-    def export(self, folder: Location, *, litert: bool = False) -> Path:
+    def export(self, folder: Location, *, litert: bool = False, onnx: bool = False) -> Path:
         """Writes the live policy as a SavedModel, in the layout that TensorFlow Serving reads.
 
         Args:
             folder: Gets a new numbered folder.
             litert: Whether to write `policy.tflite` too.
+            onnx: Whether to write `policy.onnx` too.
 
         Returns:
             The SavedModel's folder.
@@ -274,7 +275,7 @@ class Agent(Algorithm):
         """
         tensors = {name: v.numpy() for name, v in self._session.learner.policy_variables.items()}
         saved = checkpoint.Contents({"step": self.steps}, tensors)
-        return self._session.trainer.job.export(saved, checked_path(folder, "output"), litert)
+        return self._session.trainer.job.export(saved, checked_path(folder, "output"), litert, onnx)
 
     def save(self, folder: Location) -> Path:
         """Writes the whole state as a run folder, which `tfagents_lite.load` opens.

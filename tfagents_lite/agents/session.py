@@ -34,7 +34,16 @@ from tfagents_lite.settings.resolving import Resolved
 
 _PERIODS = ("eval_every", "checkpoint_every", "log_every")
 # What one call of `fit` may change.
-_PER_FIT = (*_PERIODS, "eval_env", "eval_env_kwargs", "eval_episodes", "stop_at_return", "logdir")
+_PER_FIT = (
+    *_PERIODS,
+    "eval_env",
+    "eval_env_kwargs",
+    "eval_episodes",
+    "stop_at_return",
+    "logdir",
+    "mlflow",
+    "wandb",
+)
 
 
 class Session:
@@ -124,13 +133,14 @@ class Session:
         from tfagents_lite.callbacks.driver import Driver
 
         self._check_ready("fit()")
-        plain, things = objects.split(keywords)
+        driver = Driver(callbacks, self._agent)
+        plain, things = objects.split({**driver.options, **keywords})
         changes, trainer = parsed(type(self._config), plain), self.trainer
         for name in changes.keys() - _PER_FIT:
             raise UsageError(
                 f"Give {name} when you make or load the agent. fit takes {', '.join(_PER_FIT)}."
             )
-        goal, source, driver = self._goal(steps), self.source, Driver(callbacks, self._agent)
+        goal, source = self._goal(steps), self.source
         self._take_logdir(changes.pop("logdir", ""))
         if "total_steps" in trainer.extra_state["automatic"] or (
             self._stretches and goal > self._config.total_steps

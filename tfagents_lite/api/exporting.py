@@ -23,6 +23,7 @@ class ExportOptions(Options):
         "auto", "Which weights. auto: the best, if the run was evaluated.",
         choices=("auto", "best", "latest"))
     litert: bool = option(False, "Also write policy.tflite, the greedy policy for LiteRT.")
+    onnx: bool = option(False, "Also write policy.onnx, the greedy policy for ONNX Runtime.")
     output: str = option("", "Where the numbered folder goes. Default: the run's export/.")
 # fmt: on
 
@@ -53,7 +54,7 @@ def export(
     folder = run_folder(logdir)
     parent = checked_path(asked.output, "output") if asked.output else folder.exports
     job = stored_job(folder, network, custom_objects)
-    return job.export(folder.weights(asked.checkpoint), parent, asked.litert)
+    return job.export(folder.weights(asked.checkpoint), parent, asked.litert, asked.onnx)
 
 
 def load_policy(

@@ -21,6 +21,7 @@ from tfagents_lite.engine.trainer import Trainer, prepare
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.making import make_single
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.monitoring import notebooks
 from tfagents_lite.monitoring.progress import display
 from tfagents_lite.saving.folder import RunFolder, run_folder
 from tfagents_lite.settings import registry, sources
@@ -47,6 +48,10 @@ class Run:
 
     def __fspath__(self) -> str:
         return str(self.logdir)
+
+    def _repr_html_(self) -> str:
+        about = notebooks.text(f"{self.logdir}, exported to {self.export}")
+        return about + notebooks.curve(RunFolder(self.logdir).read_metrics())
 
 
 def finished(logdir: Location) -> Run:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tfagents_lite.callbacks.ours import Callback
+from tfagents_lite.callbacks.ours import Callback, Tracked
 from tfagents_lite.core.errors import Diverged, UsageError
 from tfagents_lite.core.lazy import keras
 from tfagents_lite.core.metrics import sign
@@ -47,6 +47,7 @@ class Driver:
                 raise UsageError(f"{type(callback).__name__} cannot work with an agent: {why}.")
             if isinstance(callback, Callback):
                 callback.agent = agent
+        self.options = {x.option: x.project for x in given if isinstance(x, Tracked)}
         self.history = keras.callbacks.History()
         self._callbacks, self._model = [*given, self.history], agent.model
         self._model.stop_training = self.stopped_on_nan = False

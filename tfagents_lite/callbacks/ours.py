@@ -43,3 +43,40 @@ class StopAfter(Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if time.monotonic() >= self._deadline:
             self.model.stop_training = True
+
+
+class Tracked(Callback):
+    """Stands for a tracker's option, during one call of `fit`."""
+
+    option: str
+    project: str
+
+
+class MLflow(Tracked):
+    """Records settings, metrics and any export in MLflow, as `--mlflow` does.
+
+    Args:
+        experiment: Its name. If you have started a run in MLflow, that is used.
+
+    Example:
+        >>> callbacks = [tl.callbacks.MLflow("inventory")]
+    """
+
+    def __init__(self, experiment: str = "tfagents_lite") -> None:
+        super().__init__()
+        self.option, self.project = "mlflow", experiment
+
+
+class WandB(Tracked):
+    """Records settings, metrics and any export in Weights & Biases, as `--wandb` does.
+
+    Args:
+        project: Its name. If you have started a run by `wandb.init`, that is used.
+
+    Example:
+        >>> callbacks = [tl.callbacks.WandB("inventory")]
+    """
+
+    def __init__(self, project: str = "tfagents_lite") -> None:
+        super().__init__()
+        self.option, self.project = "wandb", project

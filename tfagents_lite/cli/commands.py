@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import logging
 import os
@@ -9,6 +10,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfagents_lite.api import checking, evaluating, exporting, recording, runs
@@ -24,7 +26,7 @@ from tfagents_lite.distribute.signals import signal_number
 from tfagents_lite.experiments import reporting, sweeping
 from tfagents_lite.monitoring.progress import NoticeHandler
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.serving.saved_model import LITERT
+from tfagents_lite.serving.saved_model import LITERT, ONNX
 from tfagents_lite.settings import registry
 
 
@@ -50,11 +52,16 @@ class Command(NamedTuple):
         return flags.parse([self.options, *configs, *self.also], argv, self.rest)
 
 
+def _quoted(path: Path) -> str:
+    """With forward slashes, so that on Windows too it seldom needs quotes."""
+    return shlex.quote(path.as_posix())
+
+
 def _next_steps(run: runs.Run, prefix: str, agent: str = "") -> str:
-    logdir = shlex.quote(str(run.logdir))
+    logdir = _quoted(run.logdir)
     use = {
         "pixel_a3c": f"{prefix}denoise --logdir={logdir} --input=noisy.png --output=denoised",
-        "vae": f"saved_model_cli show --dir={shlex.quote(str(run.export))} --all",
+        "vae": f"saved_model_cli show --dir={_quoted(run.export)} --all",
     }.get(agent, f"{prefix}evaluate --logdir={logdir} --gif=episode.gif")
     if "dataset" in (stored := RunFolder(run.logdir).read_config()):
         use = f"{prefix}evaluate --logdir={logdir} --dataset={shlex.quote(stored['dataset'])}"
@@ -104,16 +111,17 @@ def _check(given: dict[str, Any], prefix: str) -> None:
 
 def _export(given: dict[str, Any], prefix: str) -> None:
     path = exporting.export(given.pop("logdir", ""), **given)
-    also = f", and LiteRT's model is {path / LITERT}" if given.get("litert") else ""
+    also = f", and LiteRT's model is {path / LITERT}" if (path / LITERT).exists() else ""
+    also += f", and ONNX's is {path / ONNX}" if (path / ONNX).exists() else ""
     print(f"The SavedModel is {path}{also}. Next:")
-    print(f"  saved_model_cli show --dir={shlex.quote(str(path))} --all")
+    print(f"  saved_model_cli show --dir={_quoted(path)} --all")
 
 
 def _import_tf1(given: dict[str, Any], prefix: str) -> None:
     given = {"agent": "unreal", "checkpoint": "", "env": "", "logdir": ""} | given
     run = tf1.import_tf1(**given)
     print(f"Imported. {_next_steps(run, prefix)}")
-    print(f"  {prefix}train_{given['agent']} --logdir={shlex.quote(str(run.logdir))}")
+    print(f"  {prefix}train_{given['agent']} --logdir={_quoted(run.logdir)}")
 
 
 def _denoise(given: dict[str, Any], prefix: str) -> None:
@@ -123,7 +131,7 @@ def _denoise(given: dict[str, Any], prefix: str) -> None:
 
 def _record(given: dict[str, Any], prefix: str) -> None:
     path = recording.record(**{"logdir": "", "output": ""} | given)
-    logs = shlex.quote(str(path))
+    logs = _quoted(path)
     print(f"Wrote {path}. Train from it with --dataset={logs} or --prefill={logs}")
 
 
@@ -135,10 +143,10 @@ def _sweep(given: dict[str, Any], prefix: str) -> None:
         score = "pruned" if trial.pruned else "failed" if trial.errors else f"{trial.score:.4g}"
         setting = shlex.join(f"--{k}={as_text(v)}" for k, v in trial.options.items())
         print(f"{score:>10}  {setting or 'as given'}")
-    print(f"Compare them with:\n  {prefix}report {shlex.quote(os.path.join('.', result))}")
-    folders = (f"{result.logdir.resolve()}-best{i or ''}" for i in itertools.count())
-    unused = os.path.relpath(next(path for path in folders if not os.path.exists(path)))
-    best = result.best_options | {"logdir": unused}
+    root = result.logdir if result.logdir.name.strip(".") else result.logdir.resolve()
+    print(f"Compare them with:\n  {prefix}report {'./' * (not root.anchor)}{_quoted(root)}")
+    folders = (f"{root.as_posix()}-best{i or ''}" for i in itertools.count())
+    best = result.best_options | {"logdir": next(x for x in folders if not os.path.exists(x))}
     words = (f"--{name}={as_text(value)}" for name, value in best.items())
     print(f"The best command:\n  {prefix}{registry.command_for(agent)} {shlex.join(words)}")
 
@@ -176,6 +184,8 @@ def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m b
     """Returns 0, 1 after a fault, 2 after a usage error, or 128 plus a signal's number."""
     argv = sys.argv[1:] if argv is None else argv
     process.dedicate()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it lacks most letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not log.handlers:
         log.addHandler(NoticeHandler())
         log.setLevel(logging.INFO)

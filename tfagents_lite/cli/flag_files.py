@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -18,10 +19,12 @@ _BARE = re.compile(r"""\s*(--(wrappers|[\w-]*kwargs|grid|search)=(?!['"])((?!\s+
 
 def _words(text: str) -> Iterator[str]:
     text = re.sub(r"\r\n?", "\n", text)
-    text = re.sub(r"((?:^|\s)#.*)|\\\n", lambda found: found[1] or "", text)  # Joins lines.
+    windows = os.name == "nt"  # There a backslash belongs to a path, and escapes nothing.
+    joint = r"(?<=\s)" * windows + r"\\\n"
+    text = re.sub(rf"((?:^|\s)#.*)|{joint}", lambda found: found[1] or "", text)
     stream = io.StringIO(text)
     lexer = shlex.shlex(stream, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if windows else "\\"
     lexer.whitespace += "\N{NO-BREAK SPACE}"
     while True:
         if comment := _COMMENT.match(text, stream.tell()):

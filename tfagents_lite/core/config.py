@@ -76,6 +76,8 @@ class RunConfig(EnvConfig):
         low=0)
     log_every: int | None = option(
         None, "Steps between logged points. auto: a hundredth of the run.", low=0)
+    mlflow: str = option("", "Also record the run in this MLflow experiment.")
+    wandb: str = option("", "Also record the run in this Weights & Biases project.")
     compile: str = option(
         "auto", "auto uses XLA except for convolution gradients on a CPU; graph uses none.",
         choices=("auto", "xla", "graph"))

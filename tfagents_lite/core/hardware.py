@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import platform
 import sys
 from pathlib import Path
+
+import psutil
 
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
@@ -18,9 +19,7 @@ def cores() -> int:
 
 def available_memory() -> float:
     """Bytes of RAM, or a container's or the process's limit if that is lower."""
-    limits = [math.inf]
-    with contextlib.suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    limits = [psutil.virtual_memory().total]
     with contextlib.suppress(ImportError):
         import resource
 

@@ -70,6 +70,12 @@ def dedicate(quiet: bool = True) -> None:
         sys.path.append(os.getcwd())
 
 
+def in_notebook() -> bool:
+    """Whether this is a Jupyter kernel, as in JupyterLab, VS Code and Colab."""
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
 def chooses_threads() -> bool:
     """Whether a run may size the thread pools unasked."""
     return _state.dedicated and not _state.threads

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import multiprocessing.connection
 import os
+import signal
 import threading
 import traceback
 from collections.abc import Callable, Generator, Iterable, Mapping
@@ -45,8 +46,8 @@ def _work(pipe: Any, start: Parcel, environment: Mapping[str, str], level: int) 
 
     def listen() -> None:
         with contextlib.suppress(EOFError, ConnectionError):
-            while pipe.recv():
-                leaving.set()
+            while request := pipe.recv():
+                leaving.set() if request == "leave" else signal.raise_signal(signal.SIGTERM)
         os._exit(1)  # The parent has gone, or has heard all that it needs.
 
     threading.Thread(target=listen, daemon=True).start()
@@ -120,12 +121,15 @@ class Child:
 
     def leave(self) -> None:
         """Asks it to end its run where it is, with an export."""
-        with contextlib.suppress(ConnectionError):
-            self._pipe.send(True)
+        self._ask("leave")
 
     def interrupt(self) -> None:
-        """Asks it to save and stop."""
-        self._process.terminate()
+        """Asks it to save and stop. On Windows a SIGTERM from outside would kill it."""
+        self._ask("stop")
+
+    def _ask(self, request: str) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._pipe.send(request)
 
     def close(self) -> None:
         self._pipe.close()

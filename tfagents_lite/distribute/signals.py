@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfagents_lite.core.errors import log
-from tfagents_lite.core.hangs import EnvCall, env_calls
+from tfagents_lite.core.hangs import STOP_SIGNALS, EnvCall, env_calls
+from tfagents_lite.core.process import in_notebook
 
 PATIENCE = 3.0  # Seconds after which a second Ctrl-C ends the process, and an env has hung.
-_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 class Interrupted(KeyboardInterrupt):
@@ -26,6 +26,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, number: int) -> None:
         super().__init__(message)
         self.number = number
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of the stack."""
+        return [str(self)]
 
 
 class Hung(Interrupted):
@@ -78,7 +82,7 @@ class _Listener:
 
     def add(self, request: StopRequest) -> None:
         if not self._previous:
-            self._previous = {number: signal.signal(number, self._handle) for number in _SIGNALS}
+            self._previous = {n: signal.signal(n, self._handle) for n in STOP_SIGNALS}
             reader, self._writer = socket.socketpair()
             self._writer.setblocking(False)
             # Python runs no handler while native code is stuck, but it does write to this socket.
@@ -118,6 +122,8 @@ class _Listener:
             if not request.made():
                 request.number, request.time = number, self._heard
             elif number == signal.SIGINT and self._heard > request.time + PATIENCE:
+                if in_notebook():  # Its kernel holds more than this run.
+                    raise KeyboardInterrupt
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
         if self._wakeup != -1:
@@ -131,7 +137,7 @@ class _Listener:
                 with contextlib.suppress(TimeoutError):
                     if not (byte := reader.recv(1)):
                         return
-                    if byte[0] in _SIGNALS:
+                    if byte[0] in STOP_SIGNALS:
                         number, came = byte[0], time.monotonic()
                         reader.settimeout(0.25)
                 asked = self._heard < came - 1 or any(r.made() for r in self._requests)
@@ -155,7 +161,7 @@ class _Listener:
 
     def _give_up(self, call: EnvCall, number: int) -> None:
         """No exception reaches the main thread, so nothing more can be saved."""
-        if call.thread == threading.main_thread().ident:
+        if call.thread == threading.main_thread().ident and not in_notebook():
             for child in multiprocessing.active_children():
                 child.kill()
             print("Stopped. The last checkpoint is whole.", file=sys.stderr, flush=True)

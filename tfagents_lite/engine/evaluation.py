@@ -6,6 +6,7 @@ import dataclasses
 import math
 import weakref
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.engine import opponents
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.monitoring import notebooks
 from tfagents_lite.monitoring.animation import as_rgb
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.execution import Traced
@@ -38,6 +40,7 @@ class Evaluation:
         draws: How many with the same as the best of them.
         losses: How many with less.
         success_rate: In a goal env, the share whose last `info` had a true `is_success`.
+        gif: The animation's file, if one was asked for. A notebook shows it.
 
     Example:
         >>> result = tl.evaluate(lambda observation: 0, "CartPole-v1", episodes=5)
@@ -52,6 +55,7 @@ class Evaluation:
     draws: int = 0
     losses: int = 0
     success_rate: float | None = None
+    gif: str = dataclasses.field(default="", compare=False, repr=False)
 
     @property
     def mean_return(self) -> float:
@@ -82,6 +86,12 @@ class Evaluation:
             f"Mean return {self.mean_return:.4g}{spread}, mean length {self.mean_length:.1f}, "
             f"over {len(self.returns)} episode{'s' * (len(self.returns) > 1)}.{rate}"
         ) + games * bool(self.wins + self.draws + self.losses)
+
+    def _repr_html_(self) -> str:
+        drawn = Path(self.gif).is_file()
+        return notebooks.text(self) + (
+            notebooks.animation(Path(self.gif).read_bytes()) if drawn else ""
+        )
 
     def metrics(self) -> dict[str, float]:
         """As a run logs them."""

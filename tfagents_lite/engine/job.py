@@ -49,6 +49,9 @@ class Job:
         held_out = f"\n  held out {share:.0%}, for evaluation" * bool(share)
         return f"{self.supply.whole(self.config, self.spaces)}{held_out}\n{text}"
 
+    def settings(self) -> dict[str, Any]:
+        return {"agent": self.agent} | dataclasses.asdict(self.config)
+
     def with_options(self, **changes: Any) -> Job:
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
 
@@ -77,9 +80,11 @@ class Job:
         checkpoint.assign(parts.store.weights, tensors)
         return algorithm
 
-    def export(self, saved: checkpoint.Contents, parent: Path, litert: bool = False) -> Path:
+    def export(
+        self, saved: checkpoint.Contents, parent: Path, litert: bool = False, onnx: bool = False
+    ) -> Path:
         """Writes a SavedModel of these weights into a new numbered folder, and returns that."""
         policies = by_player(self.policy_from(saved.tensors))
         about = {"agent": self.agent, "env": self.config.env, "step": saved.state["step"]}
         served = {name: ServingPolicy(policy) for name, policy in policies.items()}
-        return saved_model.write(served, about, parent, litert)
+        return saved_model.write(served, about, parent, litert, onnx)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import inspect
 import math
 from collections.abc import Callable, Iterator
@@ -84,7 +85,8 @@ def play(
             opponent=opponent or asked.opponent,
         )  # fmt: skip
         with contextlib.closing(evaluator):
-            return evaluator(asked.seed, watch)
+            result = evaluator(asked.seed, watch)
+    return result and dataclasses.replace(result, gif=asked.gif)
 
 
 class FunctionPlayer:
@@ -179,4 +181,4 @@ def play_function(
                 watch = watch if asked.window else None
     if cut:
         log.warning("Evaluation cut episodes at its cap of %d steps. Set --max_episode_steps.", cap)
-    return Evaluation(tuple(returns), tuple(lengths), cut)
+    return Evaluation(tuple(returns), tuple(lengths), cut, gif=asked.gif)

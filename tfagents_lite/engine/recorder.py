@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import json
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tfagents_lite.core.errors import TrainingError, UsageError
@@ -67,9 +68,7 @@ class Recorder:
 
     def write_config(self, job: Job, wrappers: Sequence[str]) -> dict[str, Any]:
         """Returns the settings that it wrote."""
-        settings = (
-            {"agent": job.agent} | dataclasses.asdict(job.config) | self._learner.parts.resolved
-        )
+        settings = job.settings() | self._learner.parts.resolved
         self.folder.write_config(settings, job.spaces, wrappers, job.keras_objects.to_json())
         return settings
 
@@ -118,10 +117,16 @@ class Recorder:
         exported = any(self.folder.exports.rglob("saved_model.pb"))
         return exported and self.folder.finished_at() == self._learner.steps
 
+    def final_export(self) -> Path | None:
+        """What `finish` exported, if the run has not gone on since."""
+        if not self.is_finished():
+            return None
+        return self.folder.path / json.loads(self.folder.summary.read_bytes())["export"]
+
     def finish(self, job: Job, which: str, summary: Mapping[str, Any]) -> None:
         """Exports the `best` or `latest` weights, and writes the summary."""
         path = job.export(self.folder.weights(which), self.folder.exports)
-        about = {"export": str(path.relative_to(self.folder.path)), "exported_weights": which}
+        about = {"export": path.relative_to(self.folder.path).as_posix(), "exported_weights": which}
         files.write_json(self.folder.summary, {**summary, **about})
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.distribute.strategies import chiefs_number, everyone
 from tfagents_lite.engine.learner import Learner
-from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving import checkpoint, files
 from tfagents_lite.saving.folder import RunFolder
 
 KEPT = 2  # The newest, and one to fall back on.
@@ -162,7 +162,7 @@ class Saver:
         """Clears the way past `step`. What is damaged is kept, for whoever wants to look."""
         for later, path in () if self._read_only else found.items():
             if path in damaged:
-                path.rename(path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
+                files.move(path, path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
             elif later > step:
                 checkpoint.remove(path)
 

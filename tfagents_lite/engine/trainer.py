@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import signal
+import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any
@@ -30,6 +31,7 @@ from tfagents_lite.engine.saver import Saver
 from tfagents_lite.engine.validation import Validation
 from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.monitoring.tracking import Tracking
 from tfagents_lite.networks import parameter_count
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
@@ -92,7 +94,7 @@ class Trainer:
         self._pace, self._profile_due = Pace(), job.config.profile
         self._validation = validation = Validation(learner)
         self._latest: dict[str, float] = {}
-        self._next_due = 0
+        self._next_due, self._tracking = 0, Tracking()
         restored = Saver(origin, learner, read_only=True).restore() if origin else None
         if self.recorder and not origin:
             with self.recorder.claimed():
@@ -160,15 +162,18 @@ class Trainer:
         with self._claimed(), self.learner.connected(source):
             try:
                 self._begin()
+                self._track()
                 with contextlib.closing(self._run(until)) as reports:
                     yield reports
                 self._finish()
+                self._tracking.end(export=self.recorder and self.recorder.final_export())
             except Hung:
                 if self._replicas.workers > 1:  # The others are not at a step that could be saved.
                     raise
                 with contextlib.closing(self):
                     self._interrupt()
             finally:
+                self._tracking.end(sys.exception())
                 self._seconds, self._since = self._elapsed(), time.monotonic()
         anyone(self._replicas, False)  # A worker that left before the export would count as lost.
 
@@ -192,6 +197,11 @@ class Trainer:
         self._resuming = False
         if self._saved < 0 and config.checkpoint_every:
             self.save()
+
+    def _track(self) -> None:
+        if self._replicas.chief:
+            settings = self.job.settings() | self.learner.parts.resolved
+            self._tracking.begin(self.job.config, settings, self.recorder and self.recorder.folder)
 
     def prefill(self) -> None:
         config, replay = self.job.config, self.learner.parts.replay
@@ -241,6 +251,7 @@ class Trainer:
         if saving or self._due(config.log_every, self._logged):
             self.learner.check_numbers()
             with self.writing():
+                self._track()
                 self._log({})
                 if saving:
                     self.save()
@@ -317,6 +328,7 @@ class Trainer:
             row["speed/steps_per_second"] = self._pace.recent
         self._logged = learner.steps
         self._health.note(row, self.job.config)
+        self._tracking.log(learner.steps, row)
         if self.recorder and self.recorder.summaries:
             self.recorder.summaries.scalars(learner.steps, row)
             drawing = "eval/return" in row or not self._validation.evaluator
@@ -388,6 +400,7 @@ class Trainer:
         """Closes envs and files. All else stays, and they are opened again if need be."""
         with contextlib.ExitStack() as stack:
             stack.callback(self.learner.close)
+            stack.callback(self._tracking.end, sys.exception())
             if self.recorder:
                 stack.callback(self.recorder.close)
             self._validation.close()

@@ -13,9 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import psutil
 
 from tfagents_lite.core.errors import TrainingError, UsageError
-from tfagents_lite.core.hangs import calls_env
+from tfagents_lite.core.hangs import STOP_SIGNALS, calls_env
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.checks import failure
@@ -44,13 +45,20 @@ def _end_with_parent() -> None:
 
 
 def _kill(pid: int) -> None:
-    with contextlib.suppress(OSError):
-        (os.killpg if os.name == "posix" else os.kill)(pid, getattr(signal, "SIGKILL", 1))
+    """A worker and the programs that it started. Windows cannot kill a process group."""
+    with contextlib.suppress(OSError, psutil.Error):
+        if os.name == "posix":
+            os.killpg(pid, signal.SIGKILL)
+            return
+        worker = psutil.Process(pid)
+        for process in (*worker.children(recursive=True), worker):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
     # The trainer handles signals and then closes the pipe, which also happens if it is killed.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, programs do not inherit this.
     if os.name == "posix":
         os.setpgid(0, 0)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 import statistics
 import warnings
 from collections.abc import Sequence
@@ -11,11 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core.errors import log
 from tfagents_lite.core.metrics import sign
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.estimates import ESTIMATED
-from tfagents_lite.saving.folder import RunFolder
 
 EVALUATED, TRAINED, MODELLED = "eval/return", "episode/return", "held_out/error"
 FINAL_SHARE = 0.05  # A curve's final value is its mean over this last share of its steps.
@@ -33,21 +29,6 @@ class Curve(NamedTuple):
         return statistics.fmean(
             x for s, x in zip(self.steps, self.values, strict=True) if s >= start
         )
-
-
-def read_rows(folder: RunFolder) -> list[dict[str, Any]]:
-    """A live or killed run may end in half a line, which is passed over in silence."""
-    rows, lines = [], [b""]
-    with contextlib.suppress(FileNotFoundError):
-        lines = folder.metrics.read_bytes().split(b"\n")
-    for number, line in enumerate(lines, 1):
-        try:
-            row = json.loads(line)
-            rows.append({name: float(x) for name, x in row.items()} | {"step": int(row["step"])})
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
-            if number < len(lines) and line.strip():
-                log.warning("Line %d of %s is damaged, and left out.", number, folder.metrics)
-    return rows
 
 
 def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:

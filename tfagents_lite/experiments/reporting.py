@@ -101,7 +101,7 @@ def _load(paths: Sequence[Location]) -> Iterator[_Run]:
         except (UsageError, KeyError, TypeError) as error:
             log.warning("%s cannot be read, and is left out: %s", folder.path, error)
         else:
-            rows = curves.read_rows(folder)
+            rows = folder.read_metrics()
             ended = bool(rows) and (folder.finished_at() or 0) >= rows[-1]["step"]
             yield _Run(folder, values, rows, ended and not trials.was_pruned(folder.path))
 

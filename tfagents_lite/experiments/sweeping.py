@@ -22,6 +22,7 @@ from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.envs import instances
 from tfagents_lite.experiments import curves, search
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
+from tfagents_lite.monitoring import tracking
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.settings import objects, registry
 from tfagents_lite.settings.resolving import resolve_run
@@ -101,6 +102,7 @@ class _Sweeper:
         for setting in [*(trial.options for trial in self.trials[:_CHECKED]), lowest]:
             try:
                 job, source, *_ = resolve_run(self._agent, given | setting)
+                tracking.prepare(job.config)
                 log.info("%s", source and job.reading(source))
                 return
             except Exception as error:  # The user's env may raise anything.
@@ -139,11 +141,11 @@ class _Sweeper:
             yield from ((trial, seed) for seed in self._seeds if not trial.pruned)
 
     def _curve(self, trial: Trial, seed: int) -> curves.Curve:
-        return curves.merit(curves.read_rows(RunFolder(self._logdir(trial, seed))))
+        return curves.merit(RunFolder(self._logdir(trial, seed)).read_metrics())
 
     def _hopeless(self, trial: Trial) -> bool:
         assert self._search is not None
-        rows = curves.read_rows(RunFolder(self._logdir(trial, self._seeds[0])))
+        rows = RunFolder(self._logdir(trial, self._seeds[0])).read_metrics()
         return self._search.hopeless(self._handles[trial], curves.of(rows, curves.EVALUATED).values)
 
     def _settle(self, trial: Trial) -> None:

@@ -70,7 +70,7 @@ def remove(path: Path) -> None:
     if {entry.name for entry in path.iterdir()} <= _FILES:
         files.remove(path)
         return
-    kept = path.rename(path.with_name(f"kept-{path.name}-{time.time_ns()}"))
+    kept = files.move(path, path.with_name(f"kept-{path.name}-{time.time_ns()}"))
     for name in _FILES:
         (kept / name).unlink()
 

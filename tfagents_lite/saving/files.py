@@ -7,21 +7,33 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 PARTIAL = ".partial-"
-_DRAFTED = r"(step-|best-)?\d+|(config|summary|keras_objects)\.json"  # What a run drafts.
+_DRAFTED = r"(step-|best-)?\d+|(config|summary|keras_objects|trackers)\.json"  # What a run drafts.
+_WAITS = (0.01, 0.05, 0.2, 0.5, 1, 2, 4)  # Seconds.
 
 
 def sync(path: Path) -> None:
-    with contextlib.suppress(PermissionError):  # Windows opens no folders.
-        descriptor = os.open(path, os.O_RDONLY)
+    # Windows opens no folders, and flushes only what is open for writing.
+    with contextlib.suppress(PermissionError):
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def move(path: Path, target: Path) -> Path:
+    """Windows refuses while either is open, as in a virus scanner or a report, so it waits."""
+    for seconds in _WAITS if os.name == "nt" else ():
+        with contextlib.suppress(PermissionError):
+            return path.replace(target)
+        time.sleep(seconds)
+    return path.replace(target)
 
 
 def remove(path: Path) -> None:
@@ -29,7 +41,7 @@ def remove(path: Path) -> None:
     if path.is_dir():
         doomed = path.with_name(f"{PARTIAL}old-{path.name}")
         shutil.rmtree(doomed, ignore_errors=True)
-        shutil.rmtree(path.rename(doomed))
+        shutil.rmtree(move(path, doomed))
     else:
         path.unlink(missing_ok=True)
 
@@ -53,7 +65,7 @@ def atomically(path: Path) -> Iterator[Path]:
         yield draft
         for written in (*draft.rglob("*"), draft):
             sync(written)
-        draft.replace(path)
+        move(draft, path)
         sync(path.parent)
     finally:
         if draft.exists():

@@ -89,6 +89,7 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.exports = self.path / "export"
         self.keras_objects = self.path / "keras_objects.json"
+        self.trackers = self.path / "trackers.json"
         self._lock, self._held = self.path / ".lock", False
 
     def read_config(self) -> dict[str, Any]:
@@ -106,6 +107,22 @@ class RunFolder:
                 f"{self.config} lacks a whole entry for the env's spaces. Restore the file, or "
                 f"start a new run from its settings with --config={self.config}."
             ) from None
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """A live or killed run may end in half a line, which is passed over in silence."""
+        rows, lines = [], [b""]
+        with contextlib.suppress(FileNotFoundError):
+            lines = self.metrics.read_bytes().split(b"\n")
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line)
+                rows.append(
+                    {name: float(x) for name, x in row.items()} | {"step": int(row["step"])}
+                )
+            except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+                if number < len(lines) and line.strip():
+                    log.warning("Line %d of %s is damaged, and left out.", number, self.metrics)
+        return rows
 
     def finished_at(self) -> int | None:
         """The step at which the run last ended with an export."""
@@ -196,7 +213,7 @@ class RunFolder:
             kept = self.path / f"earlier-logs-{time.time_ns()}"
             kept.mkdir()
             for path in self._logs():
-                path.rename(kept / path.name)
+                files.move(path, kept / path.name)
             log.warning("The run has no checkpoint, so it starts again. Its logs are in %s.", kept)
         for path in self._logs():
             if path.name not in sizes:

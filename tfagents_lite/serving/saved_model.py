@@ -1,9 +1,9 @@
-"""Writes a run's policy as a SavedModel, and as a LiteRT model if asked."""
+"""Writes a run's policy as a SavedModel, and for LiteRT and ONNX if asked."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,12 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import silenced, tf
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import FORMAT_VERSION
-from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.serving import onnx_model
+from tfagents_lite.serving.signatures import ServingPolicy, for_json
 
 ABOUT = "assets.extra/tfagents_lite.json"
 LITERT = "policy.tflite"
+ONNX = "policy.onnx"
 
 
 def write(
@@ -22,6 +24,7 @@ def write(
     about: Mapping[str, Any],
     parent: Path,
     litert: bool = False,
+    onnx: bool = False,
 ) -> Path:
     """Exports into the next numbered folder of `parent`, which is the one that Serving loads.
 
@@ -31,14 +34,17 @@ def write(
     paths = []
     for name, served in policies.items():
         paths.append(parent / name / str(max(files.numbered(parent / name), default=0) + 1))
-        _save(served, {"format_version": FORMAT_VERSION, **about}, paths[-1], litert)
+        _save(served, {"format_version": FORMAT_VERSION, **about}, paths[-1], litert, onnx)
     return paths[0] if paths[0].parent == parent else parent
 
 
-def _save(served: ServingPolicy, about: Mapping[str, Any], path: Path, litert: bool) -> None:
+def _save(
+    served: ServingPolicy, about: Mapping[str, Any], path: Path, litert: bool, onnx: bool
+) -> None:
     signatures = {name: served.concrete(name) for name in served.signatures()}
+    signatures |= for_json(signatures)
     root = tf.Module()
-    root.weights = list({id(v): v for f in signatures.values() for v in f.variables}.values())
+    root.weights = _variables(signatures.values())
     with files.atomically(path) as draft:
         tf.saved_model.save(root, str(draft), signatures)
         (draft / ABOUT).parent.mkdir()
@@ -47,6 +53,18 @@ def _save(served: ServingPolicy, about: Mapping[str, Any], path: Path, litert: b
         )
         if litert:
             (draft / LITERT).write_bytes(_to_litert(draft))
+        if onnx:
+            model = onnx_model.convert(signatures["serving_default"], served.spaces)
+            (draft / ONNX).write_bytes(model)
+
+
+def _variables(functions: Iterable[Any]) -> list[Any]:
+    """In the order of their first use. A function's own list has that of a set."""
+    found = {}
+    for function in functions:
+        by_handle = {id(variable.handle): variable for variable in function.variables}
+        found |= {id(x): by_handle[id(x)] for x in function.captured_inputs if id(x) in by_handle}
+    return list(found.values())
 
 
 def _to_litert(saved_model: Path) -> bytes:

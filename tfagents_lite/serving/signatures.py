@@ -14,6 +14,8 @@ from tfagents_lite.ops import keys
 Signatures = dict[
     str, tuple[Callable[..., Any], dict[str, Any]]
 ]  # Functions and their inputs' specs.
+# TensorFlow Serving's REST API carries no uint16 or float16, and takes no 0 or 1 for a bool.
+_AS_NUMBERS = {"uint16": "int32", "float16": "float32", "bool": "int32"}
 
 
 class Policy(Protocol):
@@ -74,10 +76,36 @@ class ServingPolicy:
         return own if "serving_default" in own else usual | own
 
     def concrete(self, name: str = "serving_default") -> Any:
-        function, specs = self.signatures()[name]
+        return _concrete(*self.signatures()[name])
 
+
+def _concrete(function: Callable[..., Any], specs: Mapping[str, Any]) -> Any:
+    def serve(**inputs: Tensor) -> dict[str, Tensor]:
+        return function(**inputs)
+
+    named = {key: tf.TensorSpec(spec.shape, spec.dtype, key) for key, spec in specs.items()}
+    return tf.function(serve, autograph=False).get_concrete_function(**named)
+
+
+def for_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
+    """A twin in plain numbers, for each concrete signature that has a dtype in `_AS_NUMBERS`."""
+
+    def plain(dtype: Any) -> Any:
+        return _AS_NUMBERS.get(dtype.name, dtype)
+
+    def twin(signature: Any, specs: Mapping[str, Any]) -> Any:
         def serve(**inputs: Tensor) -> dict[str, Tensor]:
-            return function(**inputs)
+            outputs = signature(**{k: tf.cast(x, specs[k].dtype) for k, x in inputs.items()})
+            return {name: tf.cast(x, plain(x.dtype)) for name, x in outputs.items()}
 
-        named = {key: tf.TensorSpec(spec.shape, spec.dtype, key) for key, spec in specs.items()}
-        return tf.function(serve, autograph=False).get_concrete_function(**named)
+        return _concrete(
+            serve, {k: tf.TensorSpec(x.shape, plain(x.dtype)) for k, x in specs.items()}
+        )
+
+    twins = {}
+    for name, signature in signatures.items():
+        specs = signature.structured_input_signature[1]
+        ends = [*specs.values(), *signature.structured_outputs.values()]
+        if any(x.dtype.name in _AS_NUMBERS for x in ends):
+            twins["json" if name == "serving_default" else f"json_{name}"] = twin(signature, specs)
+    return twins

@@ -32,7 +32,16 @@ from tfagents_lite.settings.checks import check_actions, check_spaces, completed
 from tfagents_lite.settings.presets import preset
 
 # These describe one launch, so a resumed run does not inherit them.
-_PER_LAUNCH = ("logdir", "eager", "profile", "stop_at_return", "strategy", "num_workers")
+_PER_LAUNCH = (
+    "logdir",
+    "eager",
+    "profile",
+    "stop_at_return",
+    "strategy",
+    "num_workers",
+    "mlflow",
+    "wandb",
+)
 _KERAS = ("network", "optimizer", "learning_rate")
 _READING = ("recognize", "revision", "normalize_observations", "normalize_returns", "center_images")
 _SHAPING = (

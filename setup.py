@@ -36,6 +36,7 @@ setup(
     ],
     extras_require={
         "box2d": ["gymnasium[box2d]"],
+        "cuda": ["tensorflow[and-cuda]"],
         "datasets": ["minari[hdf5]>=0.6", "pyarrow"],
         "denoise": ["imagecodecs", "scikit-image>=0.26", "tifffile"],
         "docs": ["furo", "myst-parser", "sphinx"],

@@ -56,6 +56,7 @@ def started(monkeypatch):
 
         def __init__(self, start, environment, label):
             self.given, self.step, self.done, self.end = start.keywords, 0, False, 6
+            self.environment = environment
             runs.append(self)
 
         def receive(self):
@@ -158,3 +159,9 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(options, message, tmp
     with pytest.raises(UsageError, match=message):
         tfagents_lite.sweep("ppo", logdir=tmp_path / "sweep", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_runs_are_dealt_out_among_the_cards(started, tmp_path, monkeypatch):
+    monkeypatch.setattr(sweeping, "nvidia_cards", lambda: ["2", "5"])
+    tfagents_lite.sweep("ppo", logdir=tmp_path, seeds=(0, 1, 2, 3), gamma=0.5, jobs=4)
+    assert [run.environment["CUDA_VISIBLE_DEVICES"] for run in started[0]] == ["2", "5", "2", "5"]

@@ -109,7 +109,7 @@ def test_wandb_records_offline_under_one_id(tmp_path, monkeypatch):
 import sys, tfagents_lite as tl
 from tests.helpers import small
 remote = []
-sys.addaudithook(lambda event, arguments: event == "socket.getaddrinfo" and remote.append(arguments))
+sys.addaudithook(lambda event, given: event == "socket.getaddrinfo" and remote.append(given))
 agent = small("A2C", logdir="run", log_every=8, gamma=0.875)
 for _ in range(2):
     agent.fit(16, callbacks=[tl.callbacks.WandB("counting")], verbose=0)

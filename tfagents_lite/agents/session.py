@@ -15,6 +15,7 @@ from tfagents_lite.core.options import parsed
 from tfagents_lite.core.types import Location
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.signals import StopRequest
+from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.estimates import Estimate
 from tfagents_lite.engine.evaluation import Evaluation
@@ -159,7 +160,7 @@ class Session:
         epochs = math.ceil(max(goal - self.learner.steps, 0) / period) if period else None
         if verbose and not self._introduced:
             self._introduced = True
-            print(trainer.job.reading(source), flush=True)
+            print(trainer.job.reading(source), devices.choose(trainer.job), sep="\n", flush=True)
         params = {"verbose": int(bool(verbose)), "epochs": epochs, "steps": 1}
         try:
             self._fitting = True
@@ -294,6 +295,7 @@ class Session:
             asked,
             job.config.eval_max_steps,
             things.get("opponent"),
+            self.learner.parts.replicas.device,
         )
 
     def save(self, path: Location) -> Path:

@@ -74,11 +74,11 @@ PRESETS: Presets = {
                    learning_rate=1e-3),
     "grid": dict(lstm_size=128, gae_lambda=0.95),
     # With lambda below 1, an early critic that misjudges the view can pay for standing still.
-    "image": dict(IMAGE | _PIXELS, unroll_length=32, entropy_weight=0.005,
+    "image": dict(IMAGE | _PIXELS, unroll_length=32, entropy_weight=0.005, total_steps=300_000,
                   pixel_control_weight=0.025, reward_prediction_relative=True),
     "atari": dict(ATARI | _PIXELS, learning_rate=1e-3, gae_lambda=0.9, entropy_weight=0.001,
                   total_steps=3_000_000),
-    "Maze-v0": dict(normalize_returns=False),
+    "Maze-v0": dict(normalize_returns=False, total_steps=150_000),
     "paper": dict(_ORIGINAL, total_steps=250_000_000, actors=32, num_envs=32,
                   replay_capacity=32 * 2_000, warmup_steps=32 * 2_000,
                   pixel_control_weight=0.001 * 0.5),

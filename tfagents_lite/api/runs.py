@@ -17,6 +17,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.types import Location, Progress
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest
+from tfagents_lite.engine import devices
 from tfagents_lite.engine.trainer import Trainer, prepare
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.making import make_single
@@ -157,6 +158,7 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
     with contextlib.closing(start(resolved)) as reports:
         if progress and resolved.source:
             print(resolved.job.reading(resolved.source), flush=True)
+            print(devices.choose(resolved.job), flush=True)
             display(reports)
         else:
             collections.deque(reports, maxlen=0)

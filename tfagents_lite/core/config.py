@@ -78,6 +78,10 @@ class RunConfig(EnvConfig):
         None, "Steps between logged points. auto: a hundredth of the run.", low=0)
     mlflow: str = option("", "Also record the run in this MLflow experiment.")
     wandb: str = option("", "Also record the run in this Weights & Biases project.")
+    device: str = option(
+        "auto", "cpu, gpu, or one such as gpu:1. auto: a GPU, unless the network is tiny.")
+    deterministic: bool = option(
+        False, "Turn on TensorFlow's op determinism, which exact resuming needs on a GPU.")
     compile: str = option(
         "auto", "auto uses XLA except for convolution gradients on a CPU; graph uses none.",
         choices=("auto", "xla", "graph"))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import platform
+import re
+import subprocess
 import sys
 from pathlib import Path
 
 import psutil
 
+VISIBLE_CARDS = "CUDA_VISIBLE_DEVICES"
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
@@ -31,6 +35,21 @@ def available_memory() -> float:
     return min(limits)
 
 
+def on_windows() -> bool:
+    return platform.system() == "Windows"
+
+
+def nvidia_cards() -> list[str]:
+    """Those that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    try:
+        listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    every = ",".join(number.decode() for number in re.findall(rb"(?m)^GPU (\d+):", listed))
+    named = os.environ.get(VISIBLE_CARDS, every).split(",") if every else []
+    return list(itertools.takewhile(lambda name: name not in ("", "-1"), map(str.strip, named)))
+
+
 def _has(feature: str) -> bool:
     """False only where the CPU is known to lack it."""
     return platform.system() != "Linux" or feature in Path("/proc/cpuinfo").read_text()
@@ -42,6 +61,11 @@ def _x86() -> bool:
 
 def native_bfloat16() -> bool:
     return _has("bf16")
+
+
+def share_gpu_memory() -> None:
+    """TensorFlow would take all of a card's memory when it first uses it."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def prefer_onednn() -> None:

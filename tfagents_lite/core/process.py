@@ -33,9 +33,9 @@ def configure(*, threads: int | None = None, quiet: bool = True) -> None:
     """Sets this process up for training, as the commands do. It cannot be undone.
 
     The first run then sizes TensorFlow's thread pools for its networks, oneDNN is used on every x86
-    CPU, each agent's seed also seeds TensorFlow, and the current folder stays on `sys.path`. Call
-    it before importing TensorFlow or Keras. A setting that comes too late is named once, and left
-    as it is.
+    CPU, GPU memory is taken as it is needed, each agent's seed also seeds TensorFlow, and the
+    current folder stays on `sys.path`. Call it before importing TensorFlow or Keras. A setting that
+    comes too late is named once, and left as it is.
 
     Args:
         threads: Threads per op for all runs, in place of the first run's choice.
@@ -66,6 +66,7 @@ def dedicate(quiet: bool = True) -> None:
     if quiet and "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     hardware.prefer_onednn()
+    hardware.share_gpu_memory()
     if os.getcwd() not in sys.path:  # For what the user's modules import later.
         sys.path.append(os.getcwd())
 

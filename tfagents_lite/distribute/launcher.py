@@ -16,6 +16,7 @@ from collections.abc import Callable
 
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import TrainingError
+from tfagents_lite.core.hardware import VISIBLE_CARDS, nvidia_cards
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.child import Child, Lost, Reports, ready
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
@@ -42,10 +43,12 @@ def supervise(config: Config, start: Callable[[], Reports], stop: StopRequest) -
         strategies.place(config)
         clusters = [os.environ["TF_CONFIG"]]
     workers: list[Child] = []
+    cards = nvidia_cards() if strategies.needs_launcher(config) else []
     with stop, contextlib.ExitStack() as stack:
         for cluster in clusters:
             level = logging.WARNING if workers else logging.INFO
-            workers.append(Child(start, {"TF_CONFIG": cluster}, level))
+            card = {VISIBLE_CARDS: cards[len(workers) % len(cards)]} if cards else {}
+            workers.append(Child(start, {"TF_CONFIG": cluster} | card, level))
             stack.callback(workers[-1].close)
         try:
             yield from _listen(workers, stop)

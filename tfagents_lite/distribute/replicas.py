@@ -23,8 +23,14 @@ class Replicas:
     """Wraps a strategy, or none. Call its methods outside `strategy.run`, on every worker alike."""
 
     def __init__(
-        self, strategy: Any = None, worker: int = 0, workers: int = 1, here: int = 1
+        self,
+        strategy: Any = None,
+        worker: int = 0,
+        workers: int = 1,
+        here: int = 1,
+        device: str = "",
     ) -> None:
+        self.device = device  # Where the loop runs; empty if the host is all that there is.
         self.here = here  # Workers known to be on this machine.
         self.strategy, self.worker, self.workers = strategy, worker, workers
         self.local = len(strategy.extended.worker_devices) if strategy else 1

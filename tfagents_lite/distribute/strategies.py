@@ -13,9 +13,20 @@ from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import parse_option
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.ops.placement import HOST, off_host
 
 DEFAULT_WORKERS = 2
-_MAY_DIFFER = ("logdir", "init_from", "threads", "env_workers", "profile", "num_workers")
+_MAY_DIFFER = (
+    "logdir",
+    "init_from",
+    "threads",
+    "env_workers",
+    "profile",
+    "num_workers",
+    "device",
+    "mlflow",
+    "wandb",
+)
 # A resumed chief has what these came to at the start, and a worker on another disk does not.
 _FROM_THE_CHIEF = (
     "eval_every", "checkpoint_every", "log_every", "hidden_sizes", "activation", "shared_torso",
@@ -47,23 +58,33 @@ def place(config: Config) -> tuple[int, int]:
     return rank, len(tasks)
 
 
-def local_devices(config: Config) -> int:
+def local_devices(config: Config, device: str) -> int:
     if config.strategy != "mirrored":
         return 1
-    return len(tf.config.get_visible_devices("GPU")) or config.num_workers or DEFAULT_WORKERS
+    gpus = len(tf.config.get_visible_devices("GPU")) * device.startswith("GPU")
+    return gpus or config.num_workers or DEFAULT_WORKERS
 
 
-def make_replicas(config: Config) -> Replicas:
+def make_replicas(config: Config, device: str = "") -> Replicas:
     if config.strategy == "single":
-        return Replicas()
+        if device.startswith("CPU") and off_host(device):
+            _cpus(int(device[4:]) + 1, f"--device={config.device}")
+        return Replicas(device=device)
+    if config.strategy == "mirrored" and device.startswith("GPU"):
+        return Replicas(tf.distribute.MirroredStrategy(), device=device)
     if config.strategy == "mirrored":
-        return Replicas(_mirrored(config.num_workers or DEFAULT_WORKERS))
+        cpus = _cpus(local_devices(config, device), "--strategy=mirrored")
+        strategy = tf.distribute.MirroredStrategy(cpus, tf.distribute.ReductionToOneDevice())
+        return Replicas(strategy, device=device)
+    if device == HOST:  # The strategy takes every GPU that it can see.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices([], "GPU")
     rank, workers = place(config)
     if rank == 0:
         log.info("Waiting for %d workers to join.", workers)
     here = max(os.environ["TF_CONFIG"].count("127.0.0.1:"), 1)
     try:
-        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers, here)
+        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers, here, device)
     except RuntimeError as error:
         raise UsageError(
             f"--strategy=multi_worker must be the first use of TensorFlow in a process: {error}"
@@ -86,19 +107,18 @@ def agreed(config: Config, replicas: Replicas) -> Config:
     return dataclasses.replace(config, **taken)
 
 
-def _mirrored(cpus: int) -> Any:
-    if tf.config.get_visible_devices("GPU"):
-        return tf.distribute.MirroredStrategy()
+def _cpus(count: int, flag: str) -> list[Any]:
+    """Splits the CPU into logical devices."""
     with contextlib.suppress(RuntimeError):
-        split = [tf.config.LogicalDeviceConfiguration()] * cpus
+        split = [tf.config.LogicalDeviceConfiguration()] * count
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], split)
-    devices = tf.config.list_logical_devices("CPU")[:cpus]
-    if len(devices) < cpus:
+    devices = tf.config.list_logical_devices("CPU")[:count]
+    if len(devices) < count:
         raise UsageError(
-            f"The CPU cannot be split into {cpus} devices once TensorFlow is running. Train with "
-            "--strategy=mirrored before any other use of TensorFlow in this process."
+            f"The CPU cannot be split into {count} devices once TensorFlow is running. Train with "
+            f"{flag} before any other use of TensorFlow in this process."
         )
-    return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
+    return devices
 
 
 def _total(replicas: Replicas, number: Any) -> float:

@@ -20,6 +20,7 @@ from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.turns import Opponent
+from tfagents_lite.ops.placement import placed
 
 ENV_VARIABLES = "local/env/"
 
@@ -75,11 +76,13 @@ class Actor:
         return self.submit(self._connect, source, closing).result()
 
     def _connect(self, source: EnvSource, closing: contextlib.ExitStack) -> bool:
-        env = source.batch(self.loop.parts.num_envs, seed=self.loop.seed, opponent=self._opponent)
+        parts = self.loop.parts
+        with placed(parts.replicas.device if source.compiled else ""):
+            env = source.batch(parts.num_envs, seed=self.loop.seed, opponent=self._opponent)
         closing.callback(env.close)
         first = env.reset(self.loop.seed)
         if env.compiled:
-            with process.building(self.loop.parts.config.seed):
+            with process.building(parts.config.seed):
                 self._run_compiled = self.loop.compile(env)
         else:
             _ = self.unroller.compiled

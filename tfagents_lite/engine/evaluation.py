@@ -23,6 +23,7 @@ from tfagents_lite.monitoring.animation import as_rgb
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.execution import Traced
 from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.ops.placement import placed
 from tfagents_lite.serving.loading import Signature, never_alone
 
 Watcher = Callable[[Array], bool]  # Takes a frame, and says whether it wants more.
@@ -122,15 +123,19 @@ class Evaluator:
         render: bool = False,
         widest: int | None = None,
         opponent: Any = opponents.RANDOM,
+        device: str = "",
     ) -> None:
         self.source, self.episodes, self._cap = source, episodes, source.time_limit or cap
         self._size = size = batch_size(source, episodes, widest)
-        self._env = source.batch(size, render, opponent=opponents.build(opponent, source.spaces))
+        opponent = opponents.build(opponent, source.spaces)
+        with placed(device if source.compiled else ""):
+            self._env = source.batch(size, render, opponent=opponent)
         self.close = weakref.finalize(self, self._env.close)
         self._warned = self._cannot_render = False
         self._names = [field.name for field in source.spaces.fields]
-        self._state = tf.Variable(tf.zeros([size, state_size]))
-        self._seed = tf.Variable([0, 0])
+        with placed(device):
+            self._state = tf.Variable(tf.zeros([size, state_size]))
+            self._seed = tf.Variable([0, 0])
         self._shown: list[str] = []
 
         def move(signals: Tensor, *seen: Tensor) -> list[Tensor]:
@@ -152,7 +157,8 @@ class Evaluator:
             return [*shown, step.signals, *(step.observation[name] for name in self._names)]
 
         specs = [tf.TensorSpec([size, *field.shape], field.dtype) for field in source.spaces.fields]
-        self._move = Traced(move, [tf.TensorSpec([4, size]), *specs])
+        with placed(device):
+            self._move = Traced(move, [tf.TensorSpec([4, size]), *specs])
 
     def __call__(
         self, seed: int, watch: Watcher | None = None, stop: Callable[[], bool] = lambda: False

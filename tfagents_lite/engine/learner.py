@@ -25,6 +25,7 @@ from tfagents_lite.engine.stepper import Stepper
 from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.ops.placement import placed
 from tfagents_lite.saving import checkpoint
 
 LARGEST_RETURN = 1e18
@@ -62,7 +63,7 @@ class Learner:
         self._config, self.actors = job.config, list[Actor]()
         self._closing = contextlib.ExitStack()
         weakref.finalize(self, self._closing.close)
-        with process.building(job.config.seed):
+        with process.building(job.config.seed), placed(replicas.device):
             self.parts = job.parts(replicas)
             for i in range(job.config.actor_count):
                 parts = self.parts.for_actor() if i else self.parts

@@ -15,6 +15,7 @@ from tfagents_lite.engine.parts import Parts
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import allow_jit, jit, scan, take, tree_map, while_loop
 from tfagents_lite.ops.execution import Traced
+from tfagents_lite.ops.placement import placed
 
 
 def _assign(variables: Any, values: Any) -> None:
@@ -59,9 +60,7 @@ class Loop:
             parts.replicas.strategy is None,
             bool(parts.replay and parts.replay.on_host),
         )
-        self._ordered = (
-            alone and parts.config.actor_count == 1 and not tf.config.list_logical_devices("GPU")
-        )
+        self._ordered = alone and parts.config.actor_count == 1 and not parts.replicas.device
         self.jit_acting = algorithm.acts_in_xla or parts.xla_gradients
         self.jit_learning = (
             alone and parts.config.actor_count == 1 and parts.xla_gradients and not on_host
@@ -100,13 +99,15 @@ class Loop:
         config = self.parts.config
         if config.eager:
             return lambda *arguments: function(*map(tf.convert_to_tensor, arguments))
-        xla = whole and config.compile != "graph"
+        allowed = self.parts.xla_allowed
+        xla = whole and allowed
 
         def in_parts(*arguments: Tensor) -> Any:
-            with allow_jit(config.compile != "graph" and not xla):
+            with allow_jit(allowed and not xla):
                 return function(*arguments)
 
-        return Traced(in_parts, specs, xla, self._ordered, prune)
+        with placed(self.parts.replicas.device):
+            return Traced(in_parts, specs, xla, self._ordered, prune)
 
     def compile(self, env: Any) -> Callable[..., Any]:
         """`run`, for a compiled env."""

@@ -18,6 +18,7 @@ from tfagents_lite.engine.parts import Parts
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import jit, take, tree_map, while_loop
+from tfagents_lite.ops.placement import placed
 from tfagents_lite.replay import ReplayBuffer
 
 _CHUNK_BYTES = 2**24
@@ -82,7 +83,8 @@ class DatasetActor(Actor):
         algorithm: Any = loop.algorithm
         if parts.logged is None:
             data = self._read()
-            parts.logged = _replay(parts, data, algorithm.window, algorithm._extras(data))
+            with placed(parts.replicas.device):
+                parts.logged = _replay(parts, data, algorithm.window, algorithm._extras(data))
             algorithm.replay = parts.logged
             loop.jit_learning &= not parts.logged.on_host
             with process.building(parts.config.seed):

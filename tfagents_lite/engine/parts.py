@@ -14,10 +14,12 @@ from tfagents_lite.core.metrics import Metrics
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Tensor, Unroll, Variable
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.networks import cloning
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.normalizers import Normalizers
 from tfagents_lite.networks.rewards import FirstRewardNormalizer, RewardNormalizer
+from tfagents_lite.ops.placement import off_host
 from tfagents_lite.optimizers.factory import OptimizerFactory
 from tfagents_lite.optimizers.optimizer import Optimizer
 from tfagents_lite.optimizers.schedules import Clock
@@ -105,5 +107,12 @@ class Parts:
     def xla_gradients(self) -> bool:
         """On a CPU, oneDNN differentiates convolutions about twice as fast as XLA does."""
         convolutional = any(len(weight.shape) > 2 for weight in self.store.weights.values())
-        gpu = bool(tf.config.list_logical_devices("GPU"))
-        return self.config.compile == "xla" or gpu or not convolutional
+        return self.config.compile == "xla" or off_host(self.replicas.device) or not convolutional
+
+    @property
+    def xla_allowed(self) -> bool:
+        """Keras marks the layers that XLA cannot compile, such as cuDNN's and random rotations."""
+        model = self.torsos and self.torsos.first
+        layers = cloning.layers_of(model) if model is not None else []
+        unmarked = all(getattr(layer, "supports_jit", True) for layer in layers)
+        return self.config.compile == "xla" or (self.config.compile == "auto" and unmarked)

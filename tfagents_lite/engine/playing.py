@@ -76,13 +76,14 @@ def play(
     asked: PlayOptions,
     cap: int,
     opponent: Any = None,
+    device: str = "",
 ) -> Evaluation:
     """`opponent` is the object, if any, that the option stands for."""
     with _watching(asked, source) as watch:
         evaluator = Evaluator(
             serve, state_size, source, asked.episodes, cap, explore=asked.explore,
             render=bool(watch), widest=1 if asked.window else None,
-            opponent=opponent or asked.opponent,
+            opponent=opponent or asked.opponent, device=device,
         )  # fmt: skip
         with contextlib.closing(evaluator):
             result = evaluator(asked.seed, watch)

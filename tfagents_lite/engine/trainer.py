@@ -19,6 +19,7 @@ from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.distribute.signals import Hung, Interrupted, StopRequest
 from tfagents_lite.distribute.strategies import anyone, chiefs_number
+from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.health import Health
@@ -42,12 +43,14 @@ PROFILED_UNROLLS = 3
 
 
 def prepare(job: Job) -> tuple[Job, Replicas]:
-    """Sets up threads and the strategy. The job that it returns has the settings in force."""
-    threads = process.use_threads(
-        job.config.threads, max(strategies.local_devices(job.config), job.config.actor_count)
-    )
+    """Sets up threads, device and strategy. The job that it returns has the settings in force."""
+    device = devices.choose(job).device
+    chains = max(strategies.local_devices(job.config, device), job.config.actor_count)
+    threads = process.use_threads(job.config.threads, chains)
+    if job.config.deterministic:
+        tf.config.experimental.enable_op_determinism()
     config = dataclasses.replace(job.config, threads=threads)
-    replicas = strategies.make_replicas(config)
+    replicas = strategies.make_replicas(config, device)
     return dataclasses.replace(job, config=strategies.agreed(config, replicas)), replicas
 
 

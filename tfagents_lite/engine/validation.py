@@ -64,6 +64,7 @@ class Validation:
         self.evaluator = Evaluator(
             served, served.state_size, self.source, config.eval_episodes, config.eval_max_steps,
             render=render, opponent=job.opponent or config.opponent,
+            device=self._learner.parts.replicas.device,
         )  # fmt: skip
         return self.evaluator
 

@@ -17,6 +17,7 @@ import psutil
 
 from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.hangs import STOP_SIGNALS, calls_env
+from tfagents_lite.core.hardware import share_gpu_memory
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.checks import failure
@@ -64,6 +65,7 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
         os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     keep_private(pipe)
+    share_gpu_memory()
     seed_globally(seed)
     with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
         group = None

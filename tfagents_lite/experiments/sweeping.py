@@ -14,7 +14,7 @@ from tfagents_lite.api.runs import AgentLike, start
 from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
-from tfagents_lite.core.hardware import cores
+from tfagents_lite.core.hardware import VISIBLE_CARDS, cores, nvidia_cards
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.distribute.child import Child, Lost, Reports, ready
@@ -81,6 +81,7 @@ class _Sweeper:
         self._record = Record(self._root, {"agent": asked.agent, "search": asked.search} | shared)
         self._search, self._handles = None, dict[Trial, Any]()
         self._running: dict[Child, tuple[Trial, int]] = {}
+        self._cards, self._card_of = nvidia_cards(), dict[Child, str]()
         if asked.search:
             # With one seed throughout, a resumed search would draw its first settings again.
             seed = len(self._record.trials)
@@ -162,7 +163,18 @@ class _Sweeper:
         begin = functools.partial(
             _training, self._agent, logdir=self._logdir(trial, seed), seed=seed, **given
         )
-        self._running[Child(begin, {}, label=f"{trial.name}, seed {seed}: ")] = trial, seed
+        card = self._card_for(given)
+        child = Child(
+            begin, {VISIBLE_CARDS: card} if card else {}, label=f"{trial.name}, seed {seed}: "
+        )
+        self._running[child], self._card_of[child] = (trial, seed), card
+
+    def _card_for(self, given: dict[str, Any]) -> str:
+        """The GPU with the fewest runs, unless this one has named its own or wants them all."""
+        if ":" in given.get("device", "") or given.get("strategy", "single") != "single":
+            return ""
+        taken = [self._card_of[child] for child in self._running]
+        return min(self._cards, key=taken.count, default="")
 
     def _older_settings(self, trial: Trial, seed: int) -> dict[str, Any]:
         """A trial that began under earlier presets gives its new seeds the same settings."""

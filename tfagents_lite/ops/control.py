@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
+from tfagents_lite.ops import placement
 
 T = TypeVar("T")
 _tracing = threading.local()
@@ -152,10 +153,16 @@ def scan(
     def advance(i: Tensor, carry: Any, arrays: dict[int, Any]) -> Any:
         t = length - 1 - i if reverse else i
         carry, row = traced(carry, t)
-        return i + 1, carry, {n: a.write(t, tf.nest.flatten(row)[n]) for n, a in arrays.items()}
+        flat = tf.nest.flatten(row)
+        return i + 1, carry, {n: a.write(t, tf.cast(flat[n], a.dtype)) for n, a in arrays.items()}
+
+    def held_as(dtype: Any) -> Any:
+        """A GPU has no arrays of narrow integers."""
+        narrow = dtype.is_integer and dtype.size < 4 and placement.off_host(placement.current())
+        return tf.int32 if narrow else dtype
 
     arrays = {
-        n: tf.TensorArray(x.dtype, length, element_shape=x.shape)
+        n: tf.TensorArray(held_as(x.dtype), length, element_shape=x.shape)
         for n, x in enumerate(like)
         if 0 not in x.shape  # Such as a feed-forward network's state.
     }
@@ -163,7 +170,7 @@ def scan(
         lambda i, *_: i < length, advance, (tf.constant(0), carry, arrays)
     )
     stacked = [
-        tf.ensure_shape(arrays[n].stack(), [length, *x.shape])
+        tf.ensure_shape(tf.cast(arrays[n].stack(), x.dtype), [length, *x.shape])
         if n in arrays
         else tf.zeros([length, *x.shape], x.dtype)
         for n, x in enumerate(like)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
+from tfagents_lite.ops import placement
 
 _ONE_AT_A_TIME = "SINGLE_THREADED_EXECUTOR"
 # With that executor these ops hold a thread of the pool while they wait for another.
@@ -61,12 +63,18 @@ def _read(graph: Any) -> list[bool]:
     return [x.op in needed for x in graph.inputs]
 
 
+def _execute_on(device: str, execute: Callable[..., Any], *arguments: Any) -> Any:
+    with tf.device(device):
+        return execute(*arguments)
+
+
 class Traced:
     """A function from tensors or arrays to a list of tensors, traced once and for all.
 
     It is called through TensorFlow's own executing function. The public call checks its arguments,
     and takes four times as long as a small network does. Even so each tensor that goes in or out
     costs microseconds, so empty ones, such as a feed-forward network's state, are not passed.
+    It runs on the device on which it was `placed` when it was traced.
 
     Args:
         xla: Whether all of it is one XLA program, which runs on the calling thread.
@@ -125,6 +133,8 @@ class Traced:
         self._op, self._captured = (traced.name, len(traced.outputs)), traced.captured_inputs
         attributes = None if xla else ("executor_type", executor, "config_proto", options)
         self._setting = attributes, context.context()
+        if device := placement.current():
+            self._execute = functools.partial(_execute_on, device, self._execute)
 
     def __call__(self, *arguments: Any) -> list[Tensor]:
         tensor, given = self._tensor, []

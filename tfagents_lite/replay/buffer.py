@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -16,7 +15,9 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step, Tensor, Variable
 from tfagents_lite.ops.control import expand_like, jit
+from tfagents_lite.ops.placement import HOST, placed
 
+_DEVICE_BYTES = 2**30  # The most that is kept on a GPU.
 _CHUNK_BYTES = 2**26  # A checkpoint moves this much at a time, so replay is never held twice.
 
 
@@ -89,8 +90,8 @@ class ReplayBuffer:
                 f"{available_memory() / 1e9:,.1f} GB. Lower --replay_capacity."
             )
         self._chunk = max(1, _CHUNK_BYTES * envs // row_bytes)
-        self.on_host = spaces.kind == "image" or self.bytes > 2**30
-        with tf.device("CPU:0") if self.on_host else contextlib.nullcontext():
+        self.on_host = spaces.kind == "image" or self.bytes * sharers > _DEVICE_BYTES
+        with placed(HOST if self.on_host else ""):
             self._columns = {
                 name: tf.Variable(tf.zeros([rows * envs, *shape], dtype), trainable=False)
                 for name, (shape, dtype) in columns.items()

@@ -90,6 +90,16 @@ class KerasObjects:
     def schedule(self) -> Any:
         return self._get("learning_rate")
 
+    @property
+    def devices(self) -> dict[str, str]:
+        """Such as GPU:0, for each of the user's objects that already has variables."""
+        given = {} if isinstance(self._given, bytes) else self._given
+        return {
+            name: thing.variables[0].value.device.rpartition("device:")[2]
+            for name, thing in given.items()
+            if name not in self.stored and getattr(thing, "variables", None)
+        }
+
     def torsos(self, option: str) -> TorsoSource | None:
         """`option` is the value of `--network`."""
         network, stored = self._get("network"), self.stored.get("network", {})

@@ -12,6 +12,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.distribute.strategies import DEFAULT_WORKERS, needs_launcher
+from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.settings import registry
@@ -97,6 +98,8 @@ def completed(config: Config, spaces: Spaces) -> Config:
         raise UsageError("--her relabels single steps, and so does not work with an LSTM.")
     if config.num_workers and config.strategy == "single":
         raise UsageError("--num_workers needs --strategy=mirrored or multi_worker.")
+    if devices.parsed(config.device)[-2:] not in ("", ":0") and config.strategy != "single":
+        raise UsageError("A strategy uses every visible GPU. Choose them by CUDA_VISIBLE_DEVICES.")
     if config.eager and config.strategy != "single":
         raise UsageError("--eager runs on one device. Drop --strategy.")
     if config.eager and config.precision != "float32":
@@ -106,7 +109,8 @@ def completed(config: Config, spaces: Spaces) -> Config:
     if isinstance(config, MultiAgentConfig):
         config = dataclasses.replace(config, players=_players(config.players, spaces))
     slow = config.precision == "bfloat16" and not native_bfloat16()
-    if slow and not tf.config.list_physical_devices("GPU"):
+    on_cpu = devices.parsed(config.device).startswith("CPU") or devices.is_tiny(config, spaces)
+    if slow and (on_cpu or not tf.config.list_physical_devices("GPU")):
         # TensorFlow's stand-in makes convolutions over a hundred times slower.
         log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")
         config = dataclasses.replace(config, precision="float32")
@@ -119,12 +123,7 @@ def completed(config: Config, spaces: Spaces) -> Config:
 
 
 def _threads(config: Config, spaces: Spaces) -> int:
-    widest = max(config.hidden_sizes or (64,))
-    if (
-        spaces.kind == "vector"
-        and not config.network
-        and widest**2 * config.usual_batch_size < 2**23
-    ):
+    if devices.is_tiny(config, spaces):
         return 1
     sharing = (
         config.num_workers or DEFAULT_WORKERS if needs_launcher(config) else config.actor_count

@@ -39,6 +39,7 @@ _PER_LAUNCH = (
     "stop_at_return",
     "strategy",
     "num_workers",
+    "device",
     "mlflow",
     "wandb",
 )

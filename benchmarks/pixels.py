@@ -56,12 +56,10 @@ def _curve(run: Run, rows: list[dict[str, Any]]) -> list[float | None]:
 def measure(run: Run, *more_flags: str) -> dict[str, Any]:
     name, *flags = shlex.split(run.agent)
     folder = ROOT / "-".join([name, *flags, run.env, str(run.seed)]).replace("/", "-")
-    if RunFolder(folder).finished_at():
-        shutil.rmtree(folder)
-    earlier = RunFolder(folder).read_metrics()  # Of a run that was stopped, which resumes.
+    shutil.rmtree(folder, ignore_errors=True)
     command = [sys.executable, "-m", f"bin.train_{name}", *flags, f"--env={run.env}", "--threads=1"]
     command += [f"--seed={run.seed}", f"--logdir={folder}", f"--total_steps={run.steps}"]
-    start = time.monotonic() - (earlier[-1]["seconds"] if earlier else 0)
+    start = time.monotonic()
     subprocess.run([*command, *more_flags], check=True, stdout=subprocess.DEVNULL)
     minutes = round((time.monotonic() - start) / 60, 1)
     tl.configure(threads=1)

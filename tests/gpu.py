@@ -87,6 +87,8 @@ def unplaceable():
 
 # They touch no variable, so TensorFlow runs them on the host. All are the random maze's.
 LEFT_TO_THE_HOST = {"GatherV2 int32 uint8", "Tile int32 uint8", "Min int32 int64"}
+# The only int32 variables are the columns of a replay that is kept on the host.
+LEFT_TO_THE_HOST |= {"ResourceGather int32 int64", "ResourceScatterUpdate int32 int64"}
 
 
 class Mixed(toys.Toy):
@@ -111,7 +113,7 @@ def dropout():
 
 def train(name, folder, picture=True, **changes):
     given = options(name, Mixed) | dict(device="cpu:1", eval_episodes=1, eval_every=0)
-    given["env_kwargs"]["picture"] = picture
+    given["env_kwargs"] = given.get("env_kwargs", {}) | {"picture": picture}
     given = {
         k: v
         for k, v in (given | changes).items()

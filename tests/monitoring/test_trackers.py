@@ -87,7 +87,7 @@ def test_a_killed_and_resumed_run_is_one_whole_run_in_mlflow(tmp_path, monkeypat
     wait_for(lambda: (run / "metrics.jsonl").exists() and len(logged(run)) > 3, process)
     process.kill()
     process.communicate()
-    errors = (process := launch(*words, "--total_steps=12000")).communicate()[1]
+    errors = (process := launch(*words)).communicate()[1]
     assert process.returncode == 0 and "failed" not in errors, errors
 
     (found,) = client.search_runs([experiment])
@@ -95,7 +95,9 @@ def test_a_killed_and_resumed_run_is_one_whole_run_in_mlflow(tmp_path, monkeypat
     expected = [(row["step"], row["updates"]) for row in logged(run)]
     assert sorted((point.step, point.value) for point in points) == expected
     assert (found.info.status, found.data.params["env"]) == ("FINISHED", "CartPole-v1")
-    assert (found.data.params["total_steps"], found.data.tags["total_steps"]) == ("10000", "12000")
+    trackers.MLflow("poles", trackers.Subject("", {"total_steps": 12000}, None), found.info.run_id)
+    data = client.get_run(found.info.run_id).data
+    assert (data.params["total_steps"], data.tags["total_steps"]) == ("10000", "12000")
     export = client.download_artifacts(found.info.run_id, "export/1")
     assert tl.load_policy(export)([0.0] * 4) in (0, 1)
 

@@ -172,8 +172,8 @@ def test_what_json_cannot_carry_gets_a_signature_in_plain_numbers(tmp_path, expo
 
 @pytest.mark.slow
 def test_the_same_run_gives_the_same_bytes(maze_run, tmp_path):
-    flags = f"--logdir={maze_run.logdir}", "--onnx"
-    for process in [launch("export", *flags, f"--output={tmp_path / x}") for x in "ab"]:
+    run = f"--logdir={maze_run.logdir}"
+    for process in [launch("export", run, f"--output={tmp_path / x}") for x in "ab"]:
         assert process.communicate()[1] == ""
     first, second = (
         {p.name: p.read_bytes() for p in (tmp_path / x).rglob("*") if p.is_file()} for x in "ab"

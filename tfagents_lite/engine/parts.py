@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tfagents_lite.core.config import Config
+from tfagents_lite.core.layers import layers_of
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import Metrics
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Tensor, Unroll, Variable
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.networks import cloning
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.normalizers import Normalizers
@@ -113,6 +113,6 @@ class Parts:
     def xla_allowed(self) -> bool:
         """Keras marks the layers that XLA cannot compile, such as cuDNN's and random rotations."""
         model = self.torsos and self.torsos.first
-        layers = cloning.layers_of(model) if model is not None else []
+        layers = layers_of(model) if model is not None else []
         unmarked = all(getattr(layer, "supports_jit", True) for layer in layers)
         return self.config.compile == "xla" or (self.config.compile == "auto" and unmarked)

@@ -13,6 +13,7 @@ import cloudpickle
 import gymnasium as gym
 
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.layers import pickled
 
 
 def self_contained(spec: Any) -> Any:
@@ -27,7 +28,7 @@ class Parcel:
 
     def __init__(self, contents: Any) -> None:
         try:
-            self._contents = cloudpickle.dumps(contents)
+            self._contents = pickled(contents)
         except (TypeError, ValueError, pickle.PicklingError) as error:
             raise UsageError(
                 f"The env, its arguments or the network cannot be sent to another process "

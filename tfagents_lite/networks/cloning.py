@@ -7,19 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.layers import custom_objects, layers_of
 from tfagents_lite.core.lazy import keras
-
-
-def layers_of(model: Any) -> list[Any]:
-    """It and all that are inside it. Keras has no public way to list a plain layer's."""
-    return model._flatten_layers()
-
-
-def custom_objects(model: Any) -> dict[str, Any]:
-    """The classes and functions in a model that Keras could not find by their names."""
-    found = [x for layer in layers_of(model) for x in (layer, *vars(layer).values()) if callable(x)]
-    named = (x if inspect.isfunction(x) else type(x) for x in found)
-    return {x.__name__: x for x in named if not x.__module__.startswith(("keras.", "builtins"))}
 
 
 def trainable_flags(model: Any) -> list[bool]:

@@ -9,10 +9,9 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-import cloudpickle
-
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_object
+from tfagents_lite.core.layers import pickled
 from tfagents_lite.core.lazy import keras
 from tfagents_lite.networks import cloning
 from tfagents_lite.networks.custom import TorsoSource
@@ -54,7 +53,7 @@ class KerasObjects:
 
     def __getstate__(self) -> dict[str, Any]:
         """For a worker, which must not start TensorFlow before it has its strategy."""
-        return vars(self) | {"_given": cloudpickle.dumps(self._objects)}
+        return vars(self) | {"_given": pickled(self._objects)}
 
     @property
     def _objects(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toys
-from tests.helpers import build, key, resolve
+from tests.helpers import build, key, resolve, stepped
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import describe
@@ -214,3 +214,13 @@ def test_a_last_step_that_allows_no_action_is_valued_as_if_it_allowed_all():
 def test_minatar_is_found_by_its_id_and_read_as_a_grid():
     job, _ = resolve("pqn", "MinAtar/Breakout-v0")
     assert (job.spaces.kind, job.spaces.fields[0].shape) == ("grid", (10, 10, 4))
+
+
+def test_doom_shows_health_unless_the_users_own_parts_expect_a_screen(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = "VizdoomHealthGathering-v1"
+    assert resolve("ppo", env, wrappers="Flicker(0.1)")[0].spaces.fields[0].name == "observation"
+    steps = stepped(env, [0] * 8, env_kwargs={"episode_timeout": 32})
+    health = [step.observation["observation_health"].item() for step in steps]
+    assert health[0] >= health[-1] == health[-2] > 50 and steps[-1].last and not steps[-1].terminal
+    assert steps[-1].observation["observation_screen"].any()

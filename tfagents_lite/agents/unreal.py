@@ -73,8 +73,7 @@ PRESETS: Presets = {
     "vector": dict(activation="relu", layer_norm=True, lstm_size=64, gae_lambda=0.95,
                    learning_rate=1e-3),
     "grid": dict(lstm_size=128, gae_lambda=0.95),
-    # With lambda below 1, an early critic that misjudges the view can pay for standing still.
-    "image": dict(IMAGE | _PIXELS, unroll_length=32, entropy_weight=0.005, total_steps=300_000,
+    "image": dict(IMAGE | _PIXELS, gae_lambda=0.95, entropy_weight=0.005, total_steps=300_000,
                   pixel_control_weight=0.025, reward_prediction_relative=True),
     "atari": dict(ATARI | _PIXELS, learning_rate=1e-3, gae_lambda=0.9, entropy_weight=0.001,
                   total_steps=3_000_000),

@@ -38,6 +38,9 @@ class EnvConfig(Options):
     fire_to_serve: bool = option(
         False, "On Atari, press FIRE in the first two steps of each life, whatever was chosen.",
         fixed=True)
+    doom_health: bool = option(
+        False, "In ViZDoom, observe any health that the scenario gives, beside the screen.",
+        fixed=True)
 
     @property
     def broadly(self) -> bool:

@@ -43,12 +43,16 @@ def _limited(env: gym.Env, limit: int) -> gym.Env:
     return gym.wrappers.TimeLimit(env, limit)
 
 
+def is_doom(target: Any) -> bool:
+    return entry_point(target).startswith("vizdoom")
+
+
 def _bare_env(config: EnvConfig, target: Any, render: bool) -> Any:
     make, kwargs = target, Arguments.of(config.env_kwargs).for_env()
     if isinstance(target, gym.envs.registration.EnvSpec):
         limit = config.max_episode_steps
         make = functools.partial(gym.make, target, limit, disable_env_checker=True)
-    if entry_point(target).startswith("vizdoom"):
+    if is_doom(target):
         kwargs.setdefault("frame_skip", 4)
     if render:  # Envs refuse a render mode in every way, and then do without an animation.
         with contextlib.suppress(Exception), warnings.catch_warnings():
@@ -93,7 +97,8 @@ def make_single(config: EnvConfig, target: Any = None, render: bool = False) -> 
         return _limited(env, limit) if limit else env
     elif isinstance(env, gym.Env):
         env = _limited(env, limit) if limit and callable(target) else env
-        env = wrappers.Screen(env) if entry_point(target).startswith("vizdoom") else env
+        if is_doom(target):
+            env = (wrappers.ScreenAndHealth if config.doom_health else wrappers.Screen)(env)
         env = wrappers.apply(env, config.wrappers)
     else:
         raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {NEW_API}")

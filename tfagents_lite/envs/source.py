@@ -21,7 +21,7 @@ from tfagents_lite.envs.checks import failure, first_info
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
-from tfagents_lite.envs.making import layers, make_single
+from tfagents_lite.envs.making import is_doom, layers, make_single
 from tfagents_lite.envs.workers import EnvWorkers
 from tfagents_lite.ops.keys import derive_seed
 
@@ -52,6 +52,7 @@ class EnvSource:
     repeats = False  # Whether its function gives the same object each time.
     spaces_are_logged = False  # Whether they are a run's, in place of the env's own.
     time_limit: int | None = None
+    doom = False
     mask_attribute = ""  # The env's method or attribute that gives its mask.
     mask_key: Any = None  # In `info`.
     _folder: str | None = None  # Where envs are made, if importing their module moved there.
@@ -62,7 +63,7 @@ class EnvSource:
             self._target = target = maker or registry.find(config.env)
         module = config.env.partition(":")[0]
         self._folder = _FOLDERS[module] = importing.folder or _FOLDERS.get(module)
-        self.atari = atari.shows_frames(target, config)
+        self.atari, self.doom = atari.shows_frames(target, config), is_doom(target)
         self.name = getattr(target, "id", config.env).removeprefix("lite/")
         self.compiled, self.wrappers, self.fps = False, ["Atari"], 15
         self.left_out: list[str] = []

@@ -125,6 +125,38 @@ class Screen(gym.ObservationWrapper):
         return observation["screen"]
 
 
+class ScreenAndHealth(gym.Wrapper):
+    """Keeps ViZDoom's screen and, where the scenario gives it, the player's health.
+
+    At a time limit ViZDoom gives a blank observation, whose value would mean nothing. The one
+    before stands in for it.
+    """
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        names = [variable.name for variable in env.unwrapped.game.get_available_game_variables()]
+        self._health = [names.index("HEALTH")] if "HEALTH" in names else None
+        screen, health = env.observation_space["screen"], gym.spaces.Box(-np.inf, np.inf, (1,))
+        both = gym.spaces.Dict(screen=screen, health=health)
+        self.observation_space = both if self._health else screen
+
+    def _keep(self, given: Any) -> None:
+        self._seen = given["screen"]
+        if self._health:
+            self._seen = {"screen": self._seen, "health": given["gamevariables"][self._health]}
+
+    def reset(self, **keywords: Any) -> Any:
+        given, info = self.env.reset(**keywords)
+        self._keep(given)
+        return self._seen, info
+
+    def step(self, action: Any) -> Any:
+        given, reward, terminated, truncated, info = self.env.step(action)
+        if not (terminated or truncated):
+            self._keep(given)
+        return self._seen, reward, terminated, truncated, info
+
+
 class Flicker(gym.ObservationWrapper):
     """Blanks each observation with probability `p` (Hausknecht and Stone 2015)."""
 

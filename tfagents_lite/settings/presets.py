@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfagents_lite.core.errors import UsageError
@@ -14,6 +14,7 @@ from tfagents_lite.envs.source import EnvSource
 _ANY_UNITS = dict(normalize_observations=True, normalize_returns=True)
 _COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
     "atari": dict(fire_to_serve=True),
+    "doom": dict(doom_health=True),
     "paper": dict(fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True),
 }
 # Tasks that need no preset of their own. Commands that name one get `auto`.
@@ -21,6 +22,18 @@ _SAME_AS_AUTO = (
     *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
     *("LunarLander-v3", "Pendulum-v1", "Recall-v0", "VizdoomBasic-v1"),
 )
+# A preset's value gives way to the user's own parts, which were made for things as they are.
+_YIELDS_TO = {
+    "center_images": ("network",),
+    "doom_health": ("network", "wrappers", "prefill", "dataset"),
+}
+
+
+def under(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, Any]) -> Any:
+    """A preset's `values`, beneath the options that were `given`."""
+    dropped = {name for name, parts in _YIELDS_TO.items() if any(map(given.get, parts))}
+    dropped |= {"normalize_returns"} if cls.Config.in_reward_units(given) else set()
+    return {name: value for name, value in values.items() if name not in dropped} | dict(given)
 
 
 def preset(
@@ -35,7 +48,7 @@ def preset(
         layers = [kind, actions, "turns" * bool(turns), "board" * (turns > 0 and kind == "grid")]
         layers += [*switches, source.name]
         own = {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
-        return _common(cls, kind) | own
+        return _common(cls, kind) | _common(cls, "doom" * source.doom) | own
     if name != "none" and name not in cls.presets:
         choices = ", ".join(["auto", "none", *cls.presets])
         raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")

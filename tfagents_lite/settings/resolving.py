@@ -29,7 +29,7 @@ from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.saving.keras_objects import KerasObjects
 from tfagents_lite.settings import objects, offline, registry
 from tfagents_lite.settings.checks import check_actions, check_spaces, completed
-from tfagents_lite.settings.presets import preset
+from tfagents_lite.settings.presets import preset, under
 
 # These describe one launch, so a resumed run does not inherit them.
 _PER_LAUNCH = (
@@ -44,7 +44,14 @@ _PER_LAUNCH = (
     "wandb",
 )
 _KERAS = ("network", "optimizer", "learning_rate")
-_READING = ("recognize", "revision", "normalize_observations", "normalize_returns", "center_images")
+_READING = (
+    "recognize",
+    "revision",
+    "normalize_observations",
+    "normalize_returns",
+    "center_images",
+    "doom_health",
+)
 _SHAPING = (
     *(
         "torso",
@@ -121,11 +128,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
                 switches, logged = [*switches, "pretrained"], start.read_spaces()
         source = probe(given, logged)
         values = preset(name, cls, given.get("preset", "auto"), source, switches)
-        if cls.Config.in_reward_units(given):
-            values.pop("normalize_returns", None)
-        if given.get("network"):  # It may be pretrained on pictures as they are.
-            values.pop("center_images", None)
-        values |= given
+        values = under(values, cls, given)
         if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
             source = probe(values, logged)
         if logged:  # Its weights mean nothing in other bounds.

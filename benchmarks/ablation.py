@@ -25,7 +25,7 @@ NAMES = {
     "unreal --pixel_control_relu": "A ReLU on the Q maps",
 }
 RUNS = [
-    *(Run(agent, HEALTH, 200_000, seed) for agent in NAMES for seed in range(3)),
+    *(Run(agent, HEALTH, 150_000, seed) for agent in NAMES for seed in range(3)),
     *(Run(agent, HOME, 600_000, 0) for agent in (PLAIN, "unreal")),
 ]
 FINAL_POINTS = 4  # The last fifth of a run.

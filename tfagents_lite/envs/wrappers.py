@@ -128,8 +128,8 @@ class Screen(gym.ObservationWrapper):
 class ScreenAndHealth(gym.Wrapper):
     """Keeps ViZDoom's screen and, where the scenario gives it, the player's health.
 
-    At a time limit ViZDoom gives a blank observation, whose value would mean nothing. The one
-    before stands in for it.
+    ViZDoom also calls its time limit an ending, and gives a blank observation there. Here it is
+    only a truncation, and the observation before stands in for the blank.
     """
 
     def __init__(self, env: Any) -> None:
@@ -154,7 +154,7 @@ class ScreenAndHealth(gym.Wrapper):
         given, reward, terminated, truncated, info = self.env.step(action)
         if not (terminated or truncated):
             self._keep(given)
-        return self._seen, reward, terminated, truncated, info
+        return self._seen, reward, terminated and not truncated, truncated, info
 
 
 class Flicker(gym.ObservationWrapper):

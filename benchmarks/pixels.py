@@ -20,6 +20,7 @@ import numpy as np
 import tfagents_lite as tl
 from benchmarks.ledger import Ledger
 from tfagents_lite.experiments import curves
+from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
 
 ROOT, GAMES, POINTS = Path("runs/pixels"), 30, 20
@@ -56,10 +57,13 @@ def _curve(run: Run, rows: list[dict[str, Any]]) -> list[float | None]:
 def measure(run: Run, *more_flags: str) -> dict[str, Any]:
     name, *flags = shlex.split(run.agent)
     folder = ROOT / "-".join([name, *flags, run.env, str(run.seed)]).replace("/", "-")
-    shutil.rmtree(folder, ignore_errors=True)
+    saved = max(checkpoint.listed(RunFolder(folder).checkpoints, "step"), default=0)
+    if RunFolder(folder).finished_at() or not saved:  # One that was stopped resumes.
+        shutil.rmtree(folder, ignore_errors=True)
+    earlier = [row["seconds"] for row in RunFolder(folder).read_metrics() if row["step"] <= saved]
     command = [sys.executable, "-m", f"bin.train_{name}", *flags, f"--env={run.env}", "--threads=1"]
     command += [f"--seed={run.seed}", f"--logdir={folder}", f"--total_steps={run.steps}"]
-    start = time.monotonic()
+    start = time.monotonic() - max(earlier, default=0)
     subprocess.run([*command, *more_flags], check=True, stdout=subprocess.DEVNULL)
     minutes = round((time.monotonic() - start) / 60, 1)
     tl.configure(threads=1)

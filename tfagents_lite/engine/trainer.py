@@ -32,7 +32,7 @@ from tfagents_lite.engine.saver import Saver
 from tfagents_lite.engine.validation import Validation
 from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.monitoring.tracking import Tracking
+from tfagents_lite.monitoring import tracking
 from tfagents_lite.networks import parameter_count
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
@@ -97,7 +97,7 @@ class Trainer:
         self._pace, self._profile_due = Pace(), job.config.profile
         self._validation = validation = Validation(learner)
         self._latest: dict[str, float] = {}
-        self._next_due, self._tracking = 0, Tracking()
+        self._next_due, self._tracking = 0, tracking.Tracking()
         restored = Saver(origin, learner, read_only=True).restore() if origin else None
         if self.recorder and not origin:
             with self.recorder.claimed():
@@ -202,7 +202,7 @@ class Trainer:
             self.save()
 
     def _track(self) -> None:
-        if self._replicas.chief:
+        if self._replicas.chief and tracking.wanted(self.job.config):
             settings = self.job.settings() | self.learner.parts.resolved
             self._tracking.begin(self.job.config, settings, self.recorder and self.recorder.folder)
 

@@ -21,6 +21,10 @@ def _asked(config: RunConfig) -> Iterator[tuple[str, type[Tracker], str]]:
             yield f"--{option}={project}", kind, project
 
 
+def wanted(config: RunConfig) -> bool:
+    return any(_asked(config))
+
+
 @contextlib.contextmanager
 def _starting(flag: str) -> Iterator[None]:
     try:

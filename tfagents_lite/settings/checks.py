@@ -109,7 +109,8 @@ def completed(config: Config, spaces: Spaces) -> Config:
     if isinstance(config, MultiAgentConfig):
         config = dataclasses.replace(config, players=_players(config.players, spaces))
     slow = config.precision == "bfloat16" and not native_bfloat16()
-    on_cpu = devices.parsed(config.device).startswith("CPU") or devices.is_tiny(config, spaces)
+    asked = devices.parsed(config.device)
+    on_cpu = asked.startswith("CPU") if asked else devices.is_tiny(config, spaces)
     if slow and (on_cpu or not tf.config.list_physical_devices("GPU")):
         # TensorFlow's stand-in makes convolutions over a hundred times slower.
         log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")

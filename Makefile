@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := .venv-oldest
 
-.PHONY: demo test test-slow docs generated lint
+.PHONY: demo test test-slow test-oldest docs generated lint
 
 demo: $(VENV)/installed
 	$(BIN)/python -m bin.train_unreal --env=lite/Maze-v0 --total_steps=150000 --logdir=runs/demo
@@ -12,6 +13,9 @@ test: $(VENV)/installed-dev
 
 test-slow: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
+
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
 
 docs: $(VENV)/installed-docs
 	$(BIN)/sphinx-build -q -W -b html -c docs . build/docs
@@ -42,3 +46,10 @@ $(VENV)/installed-dev: setup.py | $(BIN)/python
 $(VENV)/installed-docs: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[docs]'
 	touch $@ $(VENV)/installed
+
+# Python 3.11 is the one that every floor has a wheel for.
+$(OLDEST)/installed: setup.py
+	python3.11 -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python -m pip install --quiet uv
+	$(OLDEST)/bin/python -m uv pip install --quiet --resolution lowest-direct -e '.[test]'
+	touch $@

@@ -169,7 +169,7 @@ class Trainer:
                 with contextlib.closing(self._run(until)) as reports:
                     yield reports
                 self._finish()
-                self._tracking.end(export=self.recorder and self.recorder.final_export())
+                self._tracking.end(export=self.recorder.final_export() if self.recorder else None)
             except Hung:
                 if self._replicas.workers > 1:  # The others are not at a step that could be saved.
                     raise
@@ -204,7 +204,8 @@ class Trainer:
     def _track(self) -> None:
         if self._replicas.chief and tracking.wanted(self.job.config):
             settings = self.job.settings() | self.learner.parts.resolved
-            self._tracking.begin(self.job.config, settings, self.recorder and self.recorder.folder)
+            folder = self.recorder.folder if self.recorder else None
+            self._tracking.begin(self.job.config, settings, folder)
 
     def prefill(self) -> None:
         config, replay = self.job.config, self.learner.parts.replay

@@ -35,13 +35,14 @@ def convert(signature: Any, spaces: Spaces) -> bytes:
         return {output_name(name, specs): x for name, x in outputs.items()}
 
     theirs = logging.getLogger("tf2onnx")
-    level, _ = theirs.level, theirs.setLevel(logging.CRITICAL)
+    level = theirs.level
+    theirs.setLevel(logging.CRITICAL)
     try:
         with silenced():
             model, _ = tf2onnx.convert.from_function(served, list(specs.values()), OPSET)
             data = model.SerializeToString()
             session = runtime.InferenceSession(data, providers=["CPUExecutionProvider"])
-        pairs = []
+        pairs: list[tuple[str, Any, Any]] = []
         for batch in (1, 7):
             inputs = _inputs(specs, spaces, batch)
             expected = served(*map(tf.constant, inputs.values()))

@@ -60,7 +60,7 @@ def _save(
 
 def _variables(functions: Iterable[Any]) -> list[Any]:
     """In the order of their first use. A function's own list has that of a set."""
-    found = {}
+    found: dict[int, Any] = {}
     for function in functions:
         by_handle = {id(variable.handle): variable for variable in function.variables}
         found |= {id(x): by_handle[id(x)] for x in function.captured_inputs if id(x) in by_handle}

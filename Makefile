@@ -51,5 +51,6 @@ $(VENV)/installed-docs: setup.py | $(BIN)/python
 $(OLDEST)/installed: setup.py
 	python3.11 -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv
-	$(OLDEST)/bin/python -m uv pip install --quiet --resolution lowest-direct -e '.[test]'
+	grep -oE '[a-z][][a-z0-9-]*>=[0-9.]+' setup.py | sed 's/>=/==/' > $(OLDEST)/floors.txt
+	$(OLDEST)/bin/python -m uv pip install --quiet -r $(OLDEST)/floors.txt -e '.[test]'
 	touch $@

@@ -11,6 +11,7 @@ import tfagents_lite as tl
 from tests import toys
 from tests.helpers import ROOT, assert_same, saved, small, state
 from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.optimizers.factory import as_keras
 
 optimizers, schedules = keras.optimizers, keras.optimizers.schedules
 
@@ -152,3 +153,9 @@ def used():
 def test_what_would_be_ignored_is_refused(options, message):
     with pytest.raises(tl.UsageError, match=message):
         small("A2C", **options())
+
+
+def test_a_plain_variable_is_lent_to_keras_and_not_copied():
+    variable = tf.Variable(1.0)
+    as_keras(variable).assign(2.0)
+    assert variable.numpy() == 2

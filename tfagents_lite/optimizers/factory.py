@@ -34,7 +34,9 @@ class Owner(Protocol):
 def as_keras(variable: Variable, name: str = "weight") -> Any:
     """A Keras variable with the same storage."""
     dtype, trainable = variable.dtype.name, variable.trainable
-    return keras.Variable(variable, dtype=dtype, trainable=trainable, name=name)
+    weight = keras.Variable(variable, dtype=dtype, trainable=trainable, name=name)
+    weight._value = variable  # Before 3.10, Keras makes a copy.
+    return weight
 
 
 def _clone(optimizer: Any, rate: float | None) -> Any:

@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
+OLDEST_INSTALL := $(OLDEST)/bin/python -m uv pip install --quiet
 
 .PHONY: demo test test-slow test-oldest docs generated lint
 
@@ -47,10 +48,13 @@ $(VENV)/installed-docs: setup.py | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[docs]'
 	touch $@ $(VENV)/installed
 
-# Python 3.11 is the one that every floor has a wheel for.
+# Python 3.11 is the one that every floor has a wheel for. Minari goes in last and alone, since it
+# asks for NumPy 2.
 $(OLDEST)/installed: setup.py
 	python3.11 -m venv --clear $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet uv
 	grep -oE '[a-z][][a-z0-9-]*>=[0-9.]+' setup.py | sed 's/>=/==/' > $(OLDEST)/floors.txt
-	$(OLDEST)/bin/python -m uv pip install --quiet -r $(OLDEST)/floors.txt -e '.[test]'
+	echo minari > $(OLDEST)/last.txt
+	$(OLDEST_INSTALL) -c $(OLDEST)/floors.txt --excludes $(OLDEST)/last.txt -e '.[test]'
+	$(OLDEST_INSTALL) -c $(OLDEST)/floors.txt --no-deps -r $(OLDEST)/last.txt
 	touch $@

@@ -111,7 +111,7 @@ def assert_same(ours, theirs, **tolerance):
         if tolerance:
             np.testing.assert_allclose(ours[name], theirs[name], err_msg=name, **tolerance)
         else:
-            np.testing.assert_array_equal(ours[name], theirs[name], err_msg=name)
+            np.testing.assert_array_equal(ours[name], theirs[name], err_msg=str(name))
 
 
 def gradients(function, *arguments):

@@ -88,7 +88,7 @@ def test_two_fits_are_one_also_with_keras_parts_and_across_a_save(name, env, tmp
 
 
 def test_any_run_loads_predicts_without_its_env_and_stays_as_it_is(maze_run, monkeypatch):
-    before = {path: path.stat().st_mtime_ns for path in maze_run.logdir.rglob("*")}
+    before = {path: path.stat().st_mtime_ns for path in maze_run.logdir.rglob("[!.]*")}
     observation = tl.make_env(maze_run).reset(seed=0)[0]
     monkeypatch.delitem(gym.registry, "lite/Maze-v0")
     agent, values = tl.load(maze_run), []
@@ -103,7 +103,8 @@ def test_any_run_loads_predicts_without_its_env_and_stays_as_it_is(maze_run, mon
     assert_allclose(agent.model(observation[None])["value"], [values[0]], atol=1e-6)
     with pytest.raises(tl.UsageError, match="holds a run with its logs"):
         agent.save(maze_run)
-    assert {path: path.stat().st_mtime_ns for path in maze_run.logdir.rglob("*")} == before
+    assert {path: path.stat().st_mtime_ns for path in before} == before
+    assert set(maze_run.logdir.rglob("[!.]*")) == set(before)
 
 
 def test_save_replaces_only_an_earlier_save(tmp_path):

@@ -49,9 +49,8 @@ def test_the_estimate_is_the_trimmed_mean_inside_its_interval(values):
 
 def test_the_interval_is_scipys_percentile_bootstrap():
     values = np.random.default_rng(1).normal(size=20)
-    theirs = stats.bootstrap(
-        [values], lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=0
-    )
+    how = {"method": "percentile", "random_state": 0}
+    theirs = stats.bootstrap([values], lambda x, axis: stats.trim_mean(x, 0.25, axis), **how)
     assert curves.estimate(values)[1:] == pytest.approx(theirs.confidence_interval, abs=0.05)
 
 

@@ -74,7 +74,7 @@ def _registered_game(name: str) -> Any:
 
     wanted = re.sub(r"_(v\d+)$", r"-\1", name.removeprefix("pettingzoo.").replace(".", "/"))
     for kind in ("parallel", "aec"):
-        for known, spec in getattr(pettingzoo, f"{kind}_registry").items():
+        for known, spec in getattr(pettingzoo, f"{kind}_registry", {}).items():  # From 1.27.
             if wanted in (known, known.rpartition("/")[2]):
                 make: Any = functools.partial(pettingzoo.make, kind, spec)
                 make.id = known  # As a Gymnasium spec has, for presets.

@@ -60,7 +60,8 @@ def estimate(values: Array) -> Array:
     centre = interquartile_mean(values, -1)
     if values.shape[-1] == 1:
         return np.stack([centre, centre + np.nan, centre + np.nan])
-    draws = {"n_resamples": RESAMPLES, "method": "percentile", "rng": 0, "axis": -1}
+    draws = {"n_resamples": RESAMPLES, "method": "percentile", "axis": -1}
+    draws["random_state"] = np.random.default_rng(0)  # SciPy before 1.15 has no `rng`.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # Equal runs have an interval of no width.
         found = stats.bootstrap([np.sort(values)], interquartile_mean, **draws)

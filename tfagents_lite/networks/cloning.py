@@ -44,10 +44,9 @@ def clone(model: Any) -> Any:
         if isinstance(layer, keras.Sequential | keras.Function):
             return keras.models.clone_model(layer, clone_function=copy)
         try:
-            config = layer.get_config()
-        except NotImplementedError:
+            return type(layer).from_config({k: copy(v) for k, v in layer.get_config().items()})
+        except (NotImplementedError, TypeError):  # Older Keras gives a config with no arguments.
             return type(layer)(**keras.tree.map_structure(copy, _arguments(layer)))
-        return type(layer).from_config({name: copy(value) for name, value in config.items()})
 
     try:
         with keras.saving.custom_object_scope(custom_objects(model)):

@@ -29,8 +29,9 @@ def trained(name, folder):
     given = options(name, "tests.toys:Everything") | dict(eager=True)
     given.pop("actors", None)
     if name in OFFLINE:
-        env = tl.agents.PPO(given["env"], env_kwargs=given["env_kwargs"], eager=True)
-        given["dataset"] = tl.record(env.save(folder / "run"), folder / "logs.npz", episodes=8)
+        env = {key: given[key] for key in ("env", "env_kwargs")}
+        logged = tl.agents.PPO(**env, eager=True).predict
+        given["dataset"] = tl.record(logged, folder / "logs.npz", episodes=8, **env)
     agent = registry.find(name)(**given)
     agent.fit(2 if name in OFFLINE else 24, verbose=0, eval_episodes=0)
     return agent

@@ -30,7 +30,6 @@ setup(
         "scipy>=1.11.2",
         "tensorboard>=2.19",
         "tensorflow>=2.19",
-        "tensorflow-probability[tf]>=0.25",
         "tqdm>=4.66",
         "wrapt>=1.14.1",
     ],

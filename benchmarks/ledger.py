@@ -39,7 +39,7 @@ class Ledger:
             return
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["tensorflow", "keras", "tensorflow_probability"])
+        context.set_forkserver_preload(["tensorflow", "keras"])
         self.path.parent.mkdir(exist_ok=True)
         with context.Pool(args.jobs, maxtasksperchild=1) as pool:
             for row in pool.imap_unordered(measure, due):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from tests.helpers import build, key
 from tfagents_lite import UsageError
-from tfagents_lite.core.lazy import keras, tf, tfp
+from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import describe
 from tfagents_lite.networks.distributions import Distribution, squashed_normal
 from tfagents_lite.networks.inputs import as_picture
@@ -160,6 +161,16 @@ def test_distributions_by_hand(space, parameters, action, probability, entropy):
     assert -np.mean(sampled) == pytest.approx(entropy, abs=0.02)
 
 
+def test_a_logit_of_minus_infinity_has_no_part_in_the_entropy_or_its_gradient():
+    actions = describe(spaces.Discrete(2), spaces.Discrete(3), {}).actions
+    logits = tf.Variable([0.0, 0.0, -np.inf])
+    with tf.GradientTape() as tape:
+        entropy = Distribution(actions, logits).entropy()
+    assert_allclose(entropy, np.log(2), rtol=1e-6)
+    assert_allclose(tape.gradient(entropy, logits), 0, atol=1e-6)
+    assert_allclose(Distribution(actions, logits).log_prob([0, 1]), [-np.log(2)] * 2, rtol=1e-6)
+
+
 def test_normalizing_steady_returns_does_not_clip_them():
     parts = build("a2c", "tests.toys:Toy", max_episode_steps=1, num_envs=1)
     unroll, rewards = parts.collect(), parts.agent.rewards
@@ -167,8 +178,8 @@ def test_normalizing_steady_returns_does_not_clip_them():
     assert_allclose(rewards.to_env(rewards.transitions(unroll.steps).reward[0]), [1])
 
 
-def test_squashed_normal_matches_tfp():
+def test_squashed_normal_follows_the_change_of_variables():
     mean, log_deviation, noise = tf.constant([[0.3, -1.0], [-0.5, 0.2], [1.0, 0.4]])
     action, log_prob = squashed_normal(mean, log_deviation, noise)
-    reference = tfp.bijectors.Tanh()(tfp.distributions.Normal(mean, tf.exp(log_deviation)))
-    assert_allclose(log_prob, np.sum(reference.log_prob(action)), rtol=1e-5)
+    density = stats.norm(mean, np.exp(log_deviation)).pdf(np.arctanh(action)) / (1 - action**2)
+    assert_allclose(log_prob, np.log(density).sum(), rtol=1e-5)

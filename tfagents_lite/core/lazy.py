@@ -1,4 +1,4 @@
-"""TensorFlow, Keras and TFP, imported on first use.
+"""TensorFlow and Keras, imported on first use.
 
 They take seconds to load. Deferring that keeps `--help`, flag errors and env workers quick.
 """
@@ -71,4 +71,3 @@ class _LazyModule:
 
 tf: Any = _LazyModule("tensorflow")
 keras: Any = _LazyModule("keras")
-tfp: Any = _LazyModule("tensorflow_probability")

@@ -1,18 +1,22 @@
-"""Action distributions. TFP gives their densities and entropies; `ops.keys` gives the noise."""
+"""Action distributions, with noise from `ops.keys`.
+
+The formulas are written out because TensorFlow Probability needs `tf-keras`, and pip replaces a
+user's TensorFlow to suit the newest one.
+"""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
-from tfagents_lite.core.lazy import tf, tfp
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
 
 FORBIDDEN = -1e9  # Finite, so that a row with no allowed action gives no NaN.
+_LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 
 
 def masked(values: Tensor, mask: Tensor | None) -> Tensor:
@@ -82,27 +86,37 @@ class Distribution:
             index = np.cumsum(counts)[:, None] - counts + np.minimum(place, counts - 1)
             self._location = masked(tf.gather(parameters, index, axis=-1), place < counts)
 
-    def _tfp(self) -> Any:
-        tfd = tfp.distributions
-        if self._kind == "Discrete":
-            return tfd.Categorical(logits=self._location)
-        if self._kind == "MultiDiscrete":
-            return tfd.Independent(tfd.Categorical(logits=self._location), 1)
-        if self._kind == "MultiBinary":
-            return tfd.Independent(tfd.Bernoulli(logits=self._location), 1)
-        return tfd.Independent(tfd.Normal(self._location, self._deviation), 1)
+    def _summed(self, x: Tensor) -> Tensor:
+        return x if self._kind == "Discrete" else tf.reduce_sum(x, -1)
 
     def log_prob(self, action: Tensor) -> Tensor:
         """[...], summed over an action's entries."""
         if self._entries:
             return sum(self._entries[name].log_prob(x) for name, x in self._split(action).items())
-        return self._tfp().log_prob(action)
+        x = self._location
+        if self._kind == "Box":
+            action, deviation = tf.cast(action, x.dtype), self._deviation
+            distance = tf.math.squared_difference(action / deviation, x / deviation)
+            return self._summed(-0.5 * distance - (_LOG_ROOT_TAU + tf.math.log(deviation)))
+        if self._kind == "MultiBinary":
+            return self._summed(-tf.nn.softplus(tf.where(tf.cast(action, tf.bool), -x, x)))
+        # The zeros broadcast each to the other's shape.
+        chosen = tf.cast(action, tf.int64) + tf.zeros_like(x[..., 0], tf.int64)
+        logits = x + tf.zeros_like(chosen, x.dtype)[..., None]
+        return self._summed(-tf.nn.sparse_softmax_cross_entropy_with_logits(chosen, logits))
 
     def entropy(self) -> Tensor:
         """[...], in nats."""
         if self._entries:
             return sum(entry.entropy() for entry in self._entries.values())
-        return self._tfp().entropy()
+        x = self._location
+        if self._kind == "Box":
+            return self._summed(0.5 + (_LOG_ROOT_TAU + tf.math.log(self._deviation)))
+        if self._kind == "MultiBinary":
+            x = tf.stack([tf.zeros_like(x), x], -1)
+        log_probs = tf.nn.log_softmax(x)
+        probs = tf.exp(log_probs)
+        return self._summed(-tf.reduce_sum(tf.where(probs == 0, 0.0, log_probs) * probs, -1))
 
     def choose(self, key: Key | None) -> Tensor:
         """A sample, or the mode if there is no key."""
@@ -146,6 +160,6 @@ def squashed_normal(mean: Tensor, log_deviation: Tensor, noise: Tensor) -> tuple
         >>> action, log_prob = tl.networks.squashed_normal(tf.zeros([8, 2]), tf.zeros([8, 2]), 0.0)
     """
     raw = mean + tf.exp(log_deviation) * noise
-    normal = -0.5 * tf.square(noise) - log_deviation - 0.5 * math.log(2 * math.pi)
+    normal = -0.5 * tf.square(noise) - log_deviation - _LOG_ROOT_TAU
     log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
     return tf.tanh(raw), tf.reduce_sum(normal - log_slope, -1)

@@ -25,7 +25,7 @@ FORMAT_VERSION = 1
 BEFORE_THE_CHOICE = {"recognize": "narrowly", "revision": 1}
 BOOKKEEPING = {"format_version", "agent", "applied_wrappers", "spaces", "versions"}  # No options.
 EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.
-_LIBRARIES = ("tensorflow", "keras", "tensorflow-probability", "gymnasium", "ale-py", "numpy")
+_LIBRARIES = ("tensorflow", "keras", "gymnasium", "ale-py", "numpy")
 
 
 def checked_path(path: str | os.PathLike[str], flag: str) -> Path:

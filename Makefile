@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := .venv-oldest
-OLDEST_INSTALL := $(OLDEST)/bin/python -m uv pip install --quiet
+OLDEST_INSTALL := $(OLDEST)/bin/python -m uv pip install --quiet --compile-bytecode
 
 .PHONY: demo test test-slow test-oldest docs generated lint
 
@@ -12,8 +12,10 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
 
+# In two parts, since a process keeps every program that XLA has compiled for it.
 test-slow: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow tests/agents
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow --ignore=tests/agents
 
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal -m 'not slow'

@@ -67,7 +67,6 @@ OFFLINE = {
     "cql": dict(batch_size=8, dueling=True, target_period=3),
     "td3bc": dict(batch_size=8, layer_norm=True),
 }
-every_agent = pytest.mark.parametrize("name", ROWS)
 
 
 def options(name, env):
@@ -111,8 +110,9 @@ def test_the_whole_contract(name):
 
 
 @pytest.mark.slow
-@every_agent
+@pytest.mark.parametrize("name", ["unreal", "a3c", "acer", "drqn", "tqc", "vae", "pixel_a3c"])
 def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp_path, monkeypatch):
+    """The contract again through a run folder, which differs only by the kind of agent."""
     given = options(name, "tests.toys:Everything")
     given |= dict(total_steps=150, checkpoint_every=70, log_every=30)
     given["compile"] = "graph"  # The tests above use XLA.

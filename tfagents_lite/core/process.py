@@ -119,7 +119,7 @@ def building(seed: int) -> Iterator[None]:
         stack.enter_context(Surroundings(seed))
         if _state.dedicated:  # TensorFlow's own seed cannot be put back.
             keras.utils.set_random_seed(seed % 2**32)
-        if not gc.get_freeze_count():
+        if not (lazy.frozen or gc.get_freeze_count()):
             gc.freeze()
             stack.callback(gc.unfreeze)
         yield

@@ -177,7 +177,7 @@ def test_box_actions_are_always_in_bounds(number, dtype):
         ("LunarLander-v3", "vector"),
         ("Hopper-v5", "vector"),
         ("VizdoomBasic-v1", "image"),
-        ("Taxi-v4", "vector"),
+        ("Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3", "vector"),
     ],
 )
 def test_the_extras_envs_give_a_finite_update(env, kind, tmp_path, monkeypatch):

@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfagents_lite.callbacks.ours import Callback, Tracked
 from tfagents_lite.core.errors import Diverged, UsageError
 from tfagents_lite.core.lazy import keras
@@ -36,6 +38,19 @@ def _monitored(callback: Any) -> str | None:
     return getattr(callback, "monitor", None)
 
 
+def _direct(callback: Any, rising: bool) -> None:
+    """Settles what `mode="auto"` means."""
+    if getattr(callback, "mode", "") == "auto":
+        callback.mode = "max" if rising else "min"
+    # An older Keras's ModelCheckpoint keeps no mode, and has already taken "auto" as "min".
+    modeless = isinstance(callback, keras.callbacks.ModelCheckpoint) and "mode" not in vars(
+        callback
+    )
+    if rising and modeless:
+        callback.monitor_op = np.greater
+        callback.best = -math.inf if callback.best == math.inf else callback.best
+
+
 class Driver:
     """Every epoch's logs have every name, with NaN for what was not measured then. A callback that
     monitors a name sees only the epochs that have it, so its patience counts evaluations."""
@@ -64,10 +79,8 @@ class Driver:
                     f"{type(callback).__name__} monitors {name!r}, which is not logged."
                     f"{unevaluated} Set monitor to one of {', '.join(sorted(names))}."
                 )
-            if getattr(callback, "mode", "") == "auto" and name.endswith(
-                ("/return", "error", "/total")
-            ):
-                callback.mode = "max" if sign(name) > 0 else "min"
+            if name.endswith(("/return", "/success_rate", "error", "/total")):
+                _direct(callback, rising=sign(name) > 0)
 
     def _call(self, hook: str, *arguments: Any) -> None:
         for callback in self._callbacks:

@@ -66,7 +66,8 @@ def _made(config: EnvConfig, target: Any, render: bool) -> Any:
         return _bare_env(config, target, render)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         extra = next((x for x in ("box2d", "mujoco") if f".{x}." in entry_point(target)), None)
-        if extra and isinstance(error, gym.error.DependencyNotInstalled | ModuleNotFoundError):
+        missing = isinstance(error, gym.error.DependencyNotInstalled | ModuleNotFoundError)
+        if extra and missing and "mujoco_py" not in str(error):  # No extra has those old bindings.
             message = f"needs the {extra} extra. {install_hint(extra)}"
         else:
             message = f"cannot be loaded.{registry.newest(config.env)} It says: {error}"

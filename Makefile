@@ -12,10 +12,12 @@ demo: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
 
-# In two parts, since a process keeps every program that XLA has compiled for it.
+# In parts, since a process keeps every program that XLA has compiled for it. The examples train for
+# long enough to repay the optimizing that tests/conftest.py turns off.
 test-slow: $(VENV)/installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow tests/agents
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow --ignore=tests/agents
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow --ignore=tests/agents --ignore=tests/test_examples.py
+	XLA_FLAGS= $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/test_examples.py
 
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal -m 'not slow'

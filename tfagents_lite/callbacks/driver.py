@@ -40,13 +40,11 @@ def _monitored(callback: Any) -> str | None:
 
 def _direct(callback: Any, rising: bool) -> None:
     """Settles what `mode="auto"` means."""
-    if getattr(callback, "mode", "") == "auto":
+    mode = getattr(callback, "mode", None)
+    if mode == "auto":
         callback.mode = "max" if rising else "min"
-    # An older Keras's ModelCheckpoint keeps no mode, and has already taken "auto" as "min".
-    modeless = isinstance(callback, keras.callbacks.ModelCheckpoint) and "mode" not in vars(
-        callback
-    )
-    if rising and modeless:
+    elif mode is None and rising and isinstance(callback, keras.callbacks.ModelCheckpoint):
+        # An older Keras's keeps no mode, and has already taken "auto" as "min".
         callback.monitor_op = np.greater
         callback.best = -math.inf if callback.best == math.inf else callback.best
 

@@ -80,6 +80,7 @@ def test_a_file_is_written_back_in_its_own_form(mode, suffix, tmp_path):
         pixels = [
             np.asarray(x.convert("RGB") if mode == "P" else x, float) for x in (before, after)
         ]
+        assert after.size == before.size  # An older Pillow turns the size only once it has loaded.
     np.testing.assert_allclose(*pixels, atol=4 if suffix == ".jpg" else 0)
     assert photograph.colours == {"P": 3, "RGB": 3, "RGBA": 3, "CMYK": 4}.get(mode, 1)
 

@@ -34,6 +34,7 @@ ROWS = {
         kl_stop=1,
         value_clip=0.2,
     ),
+    "impala": dict(recurrent=True, lstm_size=4, gae_lambda=0.9),
     "acer": dict(REPLAY, lstm_size=4, replay_ratio=2),
     "dqn": SWITCHES,
     "c51": dict(SWITCHES, priority="rank", exploration="boltzmann", atoms=5),

@@ -53,7 +53,36 @@ def test_a2c_loss_by_hand():
     assert parts.metrics()["loss/total"] == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["a2c", "ppo", "unreal", "acer"])
+def acted_by_older_weights(name, **options):
+    """Three steps by an even policy, and how much likelier each action is under the new one."""
+    parts = build(name, "tests.toys:Counter", unroll_length=4, overlap=True, **PLAIN, **options)
+    fix(parts, "network/policy", [0.0, 0.0])
+    unroll = parts.collect()
+    action = tf.constant([[0], [1], [0], [1], [0]], tf.int64)
+    fix(parts, "network/policy", np.log([0.8, 0.2]))
+    fix(parts, "critic/value", [2.0])
+    return parts, unroll._replace(steps=unroll.steps._replace(action=action)), [0.4, 1.6, 0.4]
+
+
+def test_impala_loss_by_hand():
+    parts, unroll, _ = acted_by_older_weights("impala", entropy_weight=0)
+    parts.agent.learn(unroll, key())
+    last = 0.4 * (3 + 0.9 * 2 - 2)
+    middle = 2 + 0.9 * 2 - 2 + 0.9 * last
+    advantage = np.array([0.4 * (1 + 0.9 * 2 - 2 + 0.9 * middle), middle, last])
+    expected = np.mean(-np.log([0.2, 0.8, 0.2]) * advantage + 0.5 * advantage**2)
+    assert parts.metrics()["loss/total"] == pytest.approx(expected, rel=1e-5)
+    assert parts.metrics()["train/importance_weight"] == pytest.approx(0.6)
+
+
+def test_overlapped_ppo_clips_around_the_new_weights_and_corrects_for_the_old():
+    parts, unroll, ratio = acted_by_older_weights("ppo", gae_lambda=0, normalize_advantages=False)
+    data = parts.agent.prepare(unroll)
+    assert_allclose(data["log_prob"][0, :3], np.log([0.2, 0.8, 0.2]), rtol=1e-5)
+    assert_allclose(data["advantage"][0, :3], (np.arange(1, 4) - 0.2) * ratio, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["a2c", "impala", "ppo", "unreal", "acer"])
 def test_the_policy_loss_does_not_train_the_value(name):
     extra = {
         "unreal": {"value_replay": False, "reward_prediction": False},

@@ -27,6 +27,7 @@ DISCRETE = {
     "unreal": dict(ON_POLICY, lstm_size=16, warmup_steps=100),
     "a2c": ON_POLICY,
     "a3c": dict(ON_POLICY, actors=2),
+    "impala": ON_POLICY,
     "ppo": dict(ON_POLICY, epochs=2),
     "acer": dict(ON_POLICY, recurrent=False, replay_ratio=1),
     "dqn": dict(Q, double=True, dueling=True, prioritized=True),

@@ -19,6 +19,7 @@ BUDGETS = {
     "acer": dict(total_steps=3000, warmup_steps=300),
     "dqn": dict(REPLAYING, total_steps=6000),
     "drqn": dict(REPLAYING, total_steps=4000),
+    "impala": dict(total_steps=8000),
     "ppo": dict(total_steps=4000),
     "pqn": dict(total_steps=12_000),
     "sac": dict(REPLAYING, total_steps=1200, env_kwargs={"box": True}),

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.helpers import gradients
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.losses.returns import Transitions, lambda_returns, n_step_returns, retrace
+from tfagents_lite.losses import Transitions, lambda_returns, n_step_returns, retrace, vtrace
 
 seeds = st.integers(0, 2**31)
 
@@ -66,8 +66,27 @@ def test_retrace_matches_the_papers_recursion(seed):
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-5)
 
 
+@given(seeds, st.floats(0, 1))
+def test_vtrace_matches_the_papers_sum_and_gives_its_advantage(seed, lambda_):
+    random, moves = random_moves(seed, 6)
+    values, ratio = random.normal(size=7).astype("f4"), 2 * random.random(6).astype("f4")
+    weight, expected = np.minimum(ratio, 1), values.astype(float)
+    errors = weight * (moves.reward + moves.discount * values[1:] - values[:-1])
+    for s in range(6):
+        for t in range(s, 6):
+            expected[s] += np.prod((lambda_ * weight * moves.discount)[s:t]) * errors[t]
+            if moves.last[t]:
+                break
+    found = vtrace(columns(moves), *(tf.constant(x[:, None]) for x in (values, ratio)), lambda_)
+    np.testing.assert_allclose(found[:, 0], expected[:-1], atol=1e-5)
+    following = values[1:] + lambda_ * ~moves.last * (expected - values)[1:]
+    advantage = weight * (moves.reward + moves.discount * following - values[:-1])
+    np.testing.assert_allclose(found[:, 0] - values[:-1], advantage, atol=1e-5)
+
+
 def test_no_gradient_flows_through_a_target():
     moves = columns(random_moves(0, 3)[1])
     assert not np.any(gradients(lambda v: lambda_returns(moves, v, 0.5), np.ones((4, 1))))
     shapes = np.ones((3, 1)), np.ones((4, 1)), np.full((3, 1), 0.5)
     assert not any(g.any() for g in gradients(lambda *xs: retrace(moves, *xs), *shapes))
+    assert not any(g.any() for g in gradients(lambda *xs: vtrace(moves, *xs), *shapes[1:]))

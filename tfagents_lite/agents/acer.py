@@ -12,7 +12,7 @@ from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import total_loss
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.agents.pictures import ATARI, IMAGE
-from tfagents_lite.core.config import AsyncConfig, PrefillConfig, RecurrentConfig
+from tfagents_lite.core.config import AsyncConfig, OverlapConfig, PrefillConfig, RecurrentConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -27,7 +27,7 @@ from tfagents_lite.replay import samplers
 
 # fmt: off
 @options
-class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig):
+class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig, OverlapConfig):
     """ACER: an actor-critic with experience replay."""
 
     total_steps: int = 200_000

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import PrefillConfig, RecurrentConfig
+from tfagents_lite.core.config import OverlapConfig, PrefillConfig, RecurrentConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Tensor, Unroll
@@ -18,7 +18,7 @@ from tfagents_lite.replay import Position, PrioritizedSampler, hindsight, sample
 
 # fmt: off
 @options
-class OffPolicyConfig(PrefillConfig):
+class OffPolicyConfig(PrefillConfig, OverlapConfig):
     num_envs: int = 1
     unroll_length: int = 1
     initializer: str = "fan_in"

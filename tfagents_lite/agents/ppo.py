@@ -1,7 +1,9 @@
 """PPO (Schulman et al. 2017): several epochs of clipped policy updates on each unroll.
 
 Advantages are standardized over the whole unroll, and minibatches are made equal in size, so a
-small remainder cannot give a noisy or undefined update.
+small remainder cannot give a noisy or undefined update. With `overlap`, the ratio is clipped
+around the weights that an unroll's learning starts from, and a separate weight corrects for the
+older ones that acted (Hilton et al. 2022).
 """
 
 from __future__ import annotations
@@ -12,7 +14,7 @@ from typing import Any
 from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
 from tfagents_lite.agents.pictures import ATARI, IMAGE
-from tfagents_lite.core.config import MultiAgentConfig
+from tfagents_lite.core.config import MultiAgentConfig, OverlapConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -21,10 +23,12 @@ from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import jit, tree_map, while_loop
 
+LARGEST_LAG_WEIGHT = 2.0
+
 
 # fmt: off
 @options
-class PPOConfig(ActorCriticConfig, MultiAgentConfig):
+class PPOConfig(ActorCriticConfig, MultiAgentConfig, OverlapConfig):
     """PPO: proximal policy optimization."""
 
     total_steps: int = 300_000
@@ -136,15 +140,23 @@ class PPO(ActorCritic):
     def prepare(self, unroll: Unroll) -> dict[str, Any]:
         """Everything that the loss needs, as [length, sequences, ...]."""
         action = unroll.steps.action[1:]
-        target, advantage = jit(lambda: self.targets(unroll, self.values(unroll)))
+        log_prob = self.distribution(unroll.outputs["parameters"]).log_prob(action)
+        now = self.forward(unroll.steps, unroll.states[0])[0] if self.config.overlap else None
+        target, advantage = jit(
+            lambda: self.targets(unroll, now.value if now else self.values(unroll))
+        )
         old_value = target - advantage
         if self.config.normalize_advantages:
             advantage = self.standardize(advantage, unroll.valid)
+        if now:
+            acted, log_prob = log_prob, self.distribution(now.parameters[:-1]).log_prob(action)
+            ratio = tf.exp(tf.where(unroll.valid, log_prob - acted, 0.0))
+            advantage *= tf.minimum(ratio, LARGEST_LAG_WEIGHT)
         data = {
             "steps": unroll.before,
             "state": unroll.states[:-1],
             "action": action,
-            "log_prob": self.distribution(unroll.outputs["parameters"]).log_prob(action),
+            "log_prob": log_prob,
             "value": old_value,
             "target": target,
             "advantage": advantage,

@@ -190,6 +190,11 @@ class Config(RunConfig):
         return False
 
     @property
+    def overlapped(self) -> bool:
+        """Whether envs that run in Python go on while the agent learns."""
+        return False
+
+    @property
     def task(self) -> str:
         """What it learns from, for messages."""
         return self.env
@@ -291,6 +296,18 @@ class MultiAgentConfig(Config):
     players: str = option(
         "auto", "In a PettingZoo game: one policy for all, or a learner for each. auto shares one "
         "if all have the same spaces.", choices=("auto", "shared", "independent"), fixed=True)
+
+
+@options
+class OverlapConfig(Config):
+    """For agents that can learn from steps that slightly older weights took."""
+
+    overlap: bool = option(
+        False, "Step the envs while learning. Acting then lags the weights by one unroll.")
+
+    @property
+    def overlapped(self) -> bool:
+        return self.overlap
 
 
 @options

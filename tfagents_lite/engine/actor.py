@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -15,6 +16,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Env, Step, Variable
 from tfagents_lite.distribute.threads import EnvThread
 from tfagents_lite.engine.loop import Loop
+from tfagents_lite.engine.overlap import OverlappedUnroller
 from tfagents_lite.engine.unroller import Unroller
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.instances import fingerprint
@@ -29,13 +31,15 @@ class Actor:
     """Until it has envs it keeps what a checkpoint held of theirs, and writes that out again."""
 
     def __init__(self, loop: Loop, opponent: Opponent | None = None) -> None:
-        self.loop, self.unroller, self._opponent = loop, Unroller(loop), opponent
+        self.loop, self._opponent = loop, opponent
+        self.unroller = (OverlappedUnroller if loop.parts.config.overlapped else Unroller)(loop)
         self._thread: EnvThread | None = None  # Of an asynchronous actor.
         self._info: dict[str, float] = {}  # From envs that have since been closed.
         self.env: Env | None = None
         self._arrays: dict[str, Array] = {}
         self._variables: dict[str, Variable] = {}
         self._instance, self._as_left = None, list[Any]()
+        self.env_seconds = 0.0  # That it has waited for Python envs.
         self.astray = False  # Whether the envs are no longer at the loop's current step.
 
     @property
@@ -85,7 +89,7 @@ class Actor:
             with process.building(parts.config.seed):
                 self._run_compiled = self.loop.compile(env)
         else:
-            _ = self.unroller.compiled
+            self.unroller.prepare()
         self.env, self._instance = env, source.instance
         self._leave_unroller()
         if self.loop.started:
@@ -117,7 +121,10 @@ class Actor:
                 if stop():
                     raise Aborted
                 self.astray = True  # Unless the step is taken and recorded.
-                whole = unroller.arrive(step(unroller.decide()))
+                actions, start = unroller.decide(), time.perf_counter()
+                arrival = step(actions)
+                self.env_seconds += time.perf_counter() - start
+                whole = unroller.arrive(arrival)
                 self.astray = False
             steps, updates = unroller.counts
             if steps >= until or (updates > 0) != learning:

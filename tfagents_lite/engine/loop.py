@@ -52,7 +52,7 @@ class Loop:
             observation, *(add(f"step/{k}", getattr(blank, k)) for k in Step._fields[1:])
         )
         self._state = add("state", tf.zeros([size, algorithm.state_size]))
-        self._key = add("key", keys.fold_in(keys.key(seed), 2))
+        self.key = add("key", keys.fold_in(keys.key(seed), 2))
         self._episode = add("episode", tf.zeros([2, size]))  # Return and length.
         self.fault = tf.Variable([-1, -1], dtype=tf.int64)  # Step and env of a non-finite value.
 
@@ -141,9 +141,13 @@ class Loop:
         while_loop(lambda i, going: going & (i < unrolls), once, start)
         return []  # Given any output, Grappler regroups products of constants, and they round anew.
 
+    def next_key(self) -> Tensor:
+        """That of the next unroll."""
+        return keys.fold_in(self.key.value(), 0)
+
     def decide(self, step: Step, state: Tensor, t: Any) -> tuple[Decision, Tensor]:
         """The decision in row `t` of an unroll, and its action in the env's units."""
-        decision = self.algorithm.explore(step, state, keys.fold_in(self._key.value(), t + 2))
+        decision = self.algorithm.explore(step, state, keys.fold_in(self.key.value(), t + 2))
         for name, made, kept in (
             ("action", decision.action, step.action),
             ("state", decision.state, state),
@@ -184,13 +188,13 @@ class Loop:
     def learn(self, unroll: Unroll, compiled_env: bool = False) -> None:
         """Learns from an unroll and counts it. With a compiled env it also checks its values, and
         moves to its last step."""
-        parts, key = self.parts, self._key.value()
+        parts, key = self.parts, self.key.value()
         parts.update_around(unroll, lambda: self.algorithm.learn(unroll, keys.fold_in(key, 1)))
 
         def account() -> Tensor:
             if compiled_env:
                 self.move_to(*take((unroll.steps, unroll.states), -1))
-            self._key.assign(keys.fold_in(key, 0))
+            self.key.assign(self.next_key())
             self._count_episodes(unroll)
             if compiled_env:
                 self._look_for_faults(unroll)

@@ -57,9 +57,8 @@ class DatasetLoop(Loop):
         clock, none = self.parts.clock, Unroll(Step({}, *[()] * 4), {}, ())
 
         def learn() -> Tensor:
-            key = self._key.value()
-            self.algorithm.learn(none, keys.fold_in(key, 1))
-            self._key.assign(keys.fold_in(key, 0))
+            self.algorithm.learn(none, keys.fold_in(self.key.value(), 1))
+            self.key.assign(self.next_key())
             return clock.steps.assign_add(1) < until
 
         start = tf.constant(0, tf.int64), tf.constant(True)

@@ -76,6 +76,7 @@ class Stepper:
             self._unroller.decide()
             self._arrive(_step(seen, first=True))
         action, self._fresh = self._unroller.decide()[0], False
+        self._unroller.settle()  # The caller may read any variable.
         return self._spaces.actions.for_env(action)
 
     def observe(

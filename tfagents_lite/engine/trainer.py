@@ -21,6 +21,7 @@ from tfagents_lite.distribute.signals import Hung, Interrupted, StopRequest
 from tfagents_lite.distribute.strategies import anyone, chiefs_number
 from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.bottleneck import Bottleneck
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.health import Health
 from tfagents_lite.engine.job import Job
@@ -95,6 +96,7 @@ class Trainer:
         self.recorder = Recorder(folder, learner) if folder else None
         self.wrappers: Sequence[str] = []
         self._pace, self._profile_due = Pace(), job.config.profile
+        self._bottleneck = Bottleneck()
         self._validation = validation = Validation(learner)
         self._latest: dict[str, float] = {}
         self._next_due, self._tracking = 0, tracking.Tracking()
@@ -285,11 +287,15 @@ class Trainer:
             self._profile_due = False
             self._profile(until, stop)
             return
-        start = time.perf_counter()
+        start, waited = time.perf_counter(), learner.actors[0].env_seconds
         learner.advance(unrolls, until, stop)
         per_unroll = config.num_envs * config.unroll_length * self._replicas.workers
         seconds = time.perf_counter() - start
         self._pace.note(learner.steps - steps, seconds, per_unroll, learning, learner.updates > 0)
+        if learning and self._pace.recent and self._replicas.chief:
+            own = (learner.steps - steps) // (config.actor_count * self._replicas.workers)
+            waited = learner.actors[0].env_seconds - waited
+            self._bottleneck.note(own, seconds, waited, config, self._validation.training_source)
 
     def _profile(self, until: int, stop: Callable[[], bool]) -> None:
         profiler, chief = tf.profiler.experimental, self._replicas.chief

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,14 @@ from tfagents_lite.core.types import Array, Step, Tensor, Unroll
 from tfagents_lite.engine.loop import Arrival, Loop
 
 _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
+
+
+class Programs(NamedTuple):
+    """Methods of the loop, traced for flat lists."""
+
+    decide: Any
+    learn: Any
+    move_to: Any
 
 
 class Unroller:
@@ -46,8 +54,7 @@ class Unroller:
         return [np.full(int(self._length > 1), t, np.int32) for t in range(self._length)]
 
     @functools.cached_property
-    def compiled(self) -> tuple[Any, Any, Any]:
-        """`decide`, `learn` and `move_to`, on flat lists."""
+    def programs(self) -> Programs:
         loop, (step, state) = self.loop, self.loop.current
         like, outputs = Arrival(step.packed(), step.action, state), list[Any]()
         width, clock = len(tf.nest.flatten(like)), loop.parts.clock
@@ -77,7 +84,11 @@ class Unroller:
             )
             rows = specs(like, self._length + 1) + specs(outputs, self._length)
             learning = loop.trace(learn, *rows, whole=loop.jit_learning)
-            return acting, learning, loop.trace(move_to, *specs(like))
+            return Programs(acting, learning, loop.trace(move_to, *specs(like)))
+
+    def prepare(self) -> None:
+        """Traces all that it will call."""
+        _ = self.programs
 
     def _first(self) -> list[Array]:
         if self._start is None:
@@ -93,7 +104,7 @@ class Unroller:
         """Brings the loop's variables to the start of this unroll. Each variable that a call
         changes makes it slower, so `arrive` leaves that to whoever stops calling it."""
         if not self._settled:
-            self.compiled[2](*self._first())
+            self.programs.move_to(*self._first())
             self._settled = True
 
     @property
@@ -111,15 +122,25 @@ class Unroller:
         return self._chosen is not None
 
     @property
+    def _whole(self) -> bool:
+        return len(self._rows) == self._length
+
+    @property
     def pending_steps(self) -> int:
         """Those in an unroll that is not yet whole."""
-        return sum(int((row[self._signals][_FIRST] == 0).sum()) for row in self._rows)
+        rows = [] if self._whole else self._rows
+        return sum(int((row[self._signals][_FIRST] == 0).sum()) for row in rows)
 
     def decide(self) -> Array:
         """Actions for the latest step, in the env's units."""
-        made = self.compiled[0](self._times[len(self._rows)], *self._latest())
+        if self._whole:
+            self._learn()
+        made = self._act(self._times[len(self._rows)], *self._latest())
         self._chosen = chosen = [x.numpy() for x in made]
         return chosen[0].copy() if self._alike else chosen.pop()
+
+    def _act(self, *arguments: Any) -> list[Tensor]:
+        return self.programs.decide(*arguments)
 
     def arrive(self, step: Step) -> bool:
         """Takes what followed those actions. Returns whether that made an unroll whole."""
@@ -129,17 +150,28 @@ class Unroller:
         row += self._chosen
         self._chosen = None
         self._rows.append(row)
-        if len(self._rows) < self._length:
-            return False
+        if whole := self._whole:
+            self._on_whole_unroll()
+        return whole
+
+    def _on_whole_unroll(self) -> None:
+        self._learn()
+
+    def _learn(self) -> None:
+        arguments, rows = self._take_unroll()
+        self._count(self.programs.learn(*arguments), rows)
+
+    def _take_unroll(self) -> tuple[list[Array], list[list[Array]]]:
+        """Starts the next. Returns this one as `learn` takes it, and as rows."""
         start, rows, self._rows = self._first(), self._rows, []
-        self._start, self._settled = row[: len(start)], False
+        self._start, self._settled = rows[-1][: len(start)], False
         outputs = zip(*(row[len(start) :] for row in rows), strict=True)
-        arrivals = zip(start, *rows, strict=False)
-        (counts,) = self.compiled[1](*map(np.array, (*arrivals, *outputs)))
-        self.unrolls, self.counts = self.unrolls + 1, counts.numpy().tolist()
+        return [*map(np.array, (*zip(start, *rows, strict=False), *outputs))], rows
+
+    def _count(self, learned: list[Tensor], rows: list[list[Array]]) -> None:
+        self.unrolls, self.counts = self.unrolls + 1, learned[0].numpy().tolist()
         if self.relabel:
             self.relabel(np.array([row[self._signals][_LAST] for row in rows]))
-        return True
 
     def cut_episodes(self) -> None:
         """Ends the running episodes as a time limit would."""
@@ -160,7 +192,6 @@ class Unroller:
             yield str(i), np.stack(column)
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
-        rows = [
-            list(row) for row in zip(*(arrays[str(i)] for i in range(len(arrays))), strict=True)
-        ]
-        self._rows = rows if len(rows) < self._length else []
+        columns = (arrays[str(i)] for i in range(sum(map(str.isdigit, arrays))))
+        rows = [list(row) for row in zip(*columns, strict=True)]
+        self._rows = rows if len(rows) <= self._length else []

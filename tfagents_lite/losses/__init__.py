@@ -7,7 +7,13 @@ never broadcast: `...` stands for the same axes in every argument.
 from tfagents_lite.losses.distributional import categorical_projection, cross_entropy, quantile_loss
 from tfagents_lite.losses.policy import clipped_surrogate, policy_gradient
 from tfagents_lite.losses.reduction import Loss, weighted_sums
-from tfagents_lite.losses.returns import Transitions, lambda_returns, n_step_returns, retrace
+from tfagents_lite.losses.returns import (
+    Transitions,
+    lambda_returns,
+    n_step_returns,
+    retrace,
+    vtrace,
+)
 from tfagents_lite.losses.value import (
     clipped_squared_error,
     conservative_gap,
@@ -34,5 +40,6 @@ __all__ = [
     "retrace",
     "select",
     "squared_error",
+    "vtrace",
     "weighted_sums",
 ]

@@ -49,8 +49,11 @@ def _backwards(base: Tensor, carry_on: Tensor) -> Tensor:
     return scan(row, tf.zeros_like(base[0]), base.shape[0], reverse=True)[1]
 
 
-def _corrected(transitions: Transitions, taken: Tensor, next_value: Tensor, trace: Any) -> Tensor:
-    """`taken` plus the sum of its later TD errors, each discounted and weighted by the traces."""
+def _corrected(
+    transitions: Transitions, taken: Tensor, next_value: Tensor, trace: Any, weight: Tensor = None
+) -> Tensor:
+    """`taken` plus the sum of its later TD errors, each discounted, and multiplied by the traces
+    before it and by any `weight` of its own."""
     transitions, taken, next_value = tf.nest.map_structure(
         tf.stop_gradient, (transitions, taken, next_value)
     )
@@ -58,6 +61,7 @@ def _corrected(transitions: Transitions, taken: Tensor, next_value: Tensor, trac
     def compute() -> Tensor:
         reward, discount, last = (expand_like(x, taken) for x in transitions)
         error = reward + discount * next_value - taken
+        error = error if weight is None else weight * error
         return taken + _backwards(error, tf.where(last, 0.0, discount * trace))
 
     return jit(compute)
@@ -107,6 +111,31 @@ def retrace(transitions: Transitions, q_taken: Tensor, values: Tensor, ratio: Te
     ratio = tf.stop_gradient(ratio)
     trace = tf.concat([tf.minimum(ratio[1:], 1.0), tf.zeros_like(ratio[:1])], 0)
     return _corrected(transitions, q_taken, values[1:], trace)
+
+
+def vtrace(transitions: Transitions, values: Tensor, ratio: Tensor, lambda_: float = 1.0) -> Tensor:
+    """V-trace targets (Espeholt et al. 2018), with both importance weights truncated at 1.
+
+    Less `values[:-1]` they are the policy's advantages, already weighted.
+
+    Args:
+        transitions: [T, B]
+        values: [T + 1, B]
+        ratio: [T, B], each action's probability now over that at the time of acting.
+        lambda_: Where the ratio is 1 or more, the targets are those of `lambda_returns`.
+
+    Returns:
+        [T, B]
+
+    Example:
+        >>> ones = tf.ones([2, 1])
+        >>> transitions = tl.losses.Transitions(ones, 0.5 * ones, ones < 0)
+        >>> tl.losses.vtrace(transitions, tf.zeros([3, 1]), 0.5 * ones).numpy().ravel()
+        array([0.625, 0.5  ], dtype=float32)
+    """
+    _check("vtrace", transitions, values=(values, "T+1 B"), ratio=(ratio, "T B"))
+    weight = tf.minimum(tf.stop_gradient(ratio), 1.0)
+    return _corrected(transitions, values[:-1], values[1:], lambda_ * weight, weight)
 
 
 def n_step_returns(transitions: Transitions, n: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Tensor
+from tfagents_lite.core.types import Tensor, Variable
 from tfagents_lite.ops import placement
 
 _ONE_AT_A_TIME = "SINGLE_THREADED_EXECUTOR"
@@ -135,6 +136,28 @@ class Traced:
         self._setting = attributes, context.context()
         if device := placement.current():
             self._execute = functools.partial(_execute_on, device, self._execute)
+
+    def resources(self, written: bool = False) -> set[int]:
+        """The ids of the handles of the variables that it uses, or of those that it may change."""
+        from tensorflow.python.framework import auto_control_deps_utils as analysis
+
+        graph = self._function.graph
+        read = analysis.get_read_only_resource_input_indices_graph(graph) if written else []
+        captured = enumerate(self._captured, len(self._passed))
+        return {id(x) for i, x in captured if x.dtype == tf.resource and i not in read}
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those that it reads, each on one device."""
+        watched = self._function.graph.variables
+        by_handle = {id(x.handle): x for v in watched for x in getattr(v, "values", [v])}
+        return [by_handle[id(x)] for x in self._captured if id(x) in by_handle]
+
+    def reading(self, replacements: Iterable[tuple[Variable, Variable]]) -> Traced:
+        """The same program, with the second variable of each pair in place of the first."""
+        other, handles = copy.copy(self), {id(a.handle): b.handle for a, b in replacements}
+        other._captured = [handles.get(id(x), x) for x in self._captured]
+        return other
 
     def __call__(self, *arguments: Any) -> list[Tensor]:
         tensor, given = self._tensor, []

@@ -92,6 +92,12 @@ def completed(config: Config, spaces: Spaces) -> Config:
             f"--actors above 1 does not work with --strategy={config.strategy}. Use --actors=1 "
             "and more --num_envs, or train_a2c, to train synchronously."
         )
+    if config.overlapped and config.actor_count > 1:
+        raise UsageError("Asynchronous actors already overlap. Use --actors=1 or --nooverlap.")
+    if config.overlapped and spaces.seats:
+        raise UsageError(
+            "In a turn-based game the opponent plays by the live weights. Use --nooverlap."
+        )
     if config.stop_at_return is not None and not config.eval_episodes:
         raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")
     if config.hindsight and config.lstm_units:

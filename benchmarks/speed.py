@@ -24,7 +24,7 @@ from benchmarks.commits import unpack
 from benchmarks.workloads import PATIENCE, SOLVING
 from tfagents_lite.core.hardware import native_bfloat16
 
-_BASELINES = ["stable-baselines3", "sbx-rl", "ale-py", "opencv-python-headless"]
+_BASELINES = ["stable-baselines3", "sbx-rl", "ale-py", "opencv-python-headless", "gymnasium[mujoco]"]
 # Peer: its environment, and what goes in it. Rejax needs an older JAX than SBX does.
 PEERS = {
     "sb3": ("baselines", _BASELINES),
@@ -50,7 +50,7 @@ ROWS = {
     "ppo-lite, compiled peer": _row("ppo-lite", "rejax"),
     "dqn": _row("dqn", "sb3", "sbx"),
     "dqn-lite": _row("dqn-lite", "sb3", "sbx", against="dqn"),
-    "ddpg": _row("ddpg", "sb3", "sbx"),
+    **{name: _row(name, "sb3", "sbx") for name in ("ddpg", "sac-cheetah", "ppo-cheetah")},
     **{name: _row(name, "sb3") for name in ("a2c-pong", "ppo-pong", "dqn-pong")},
     "unreal": _row("unreal", "sb3", against="a2c-pong"),
 }
@@ -80,10 +80,10 @@ def python_for(library: str, root: Path) -> str:
         return sys.executable
     name, packages = PEERS[library]
     python, ready = root / name / "bin" / "python", root / name / "ready"
-    if not ready.exists():
+    if not ready.exists() or ready.read_text().split() != packages:
         venv.create(root / name, with_pip=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
-        ready.touch()
+        ready.write_text(" ".join(packages))
     return str(python)
 
 

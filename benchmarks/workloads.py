@@ -5,20 +5,16 @@ import sys
 import time
 from typing import Any
 
-PONG = "PongNoFrameskip-v4"
+PONG, CHEETAH = "PongNoFrameskip-v4", "HalfCheetah-v5"
 _PPO = dict(agent="ppo", num_envs=8, unroll_length=128, epochs=4, batch_size=256)
 _DQN = dict(agent="dqn", num_envs=1, updates_per_unroll=1, replay_capacity=50_000, warmup_steps=200)
+_WIDE = dict(_DQN, unroll_length=1, batch_size=256, hidden_sizes=(256, 256))
 WORKLOADS: dict[str, dict[str, Any]] = {
     "ppo": dict(_PPO, env="CartPole-v1", hidden_sizes=(64, 64)),
     "dqn": dict(_DQN, env="CartPole-v1", unroll_length=1, batch_size=64, hidden_sizes=(64, 64)),
-    "ddpg": dict(
-        _DQN,
-        agent="ddpg",
-        env="Pendulum-v1",
-        unroll_length=1,
-        batch_size=256,
-        hidden_sizes=(256, 256),
-    ),
+    "ddpg": dict(_WIDE, agent="ddpg", env="Pendulum-v1"),
+    "sac-cheetah": dict(_WIDE, agent="sac", env=CHEETAH),
+    "ppo-cheetah": dict(_PPO, env=CHEETAH, hidden_sizes=(64, 64)),
     "a2c-pong": dict(agent="a2c", env=PONG, num_envs=16, unroll_length=5),
     "ppo-pong": dict(_PPO, env=PONG),
     "dqn-pong": dict(_DQN, env=PONG, unroll_length=4, batch_size=32, replay_capacity=20_000),

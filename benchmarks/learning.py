@@ -38,6 +38,8 @@ ROWS = [
     Row("ppo", DOOR_KEY, 0.9, 500_000, 0.95),
     Row("a2c", DOOR_KEY, 0.9, 500_000, 0.95),
     Row("a3c", "CartPole-v1", 475, 300_000, 500),
+    Row("impala", "CartPole-v1", 475, 300_000, 500),
+    Row("impala", RECALL, 0.95, 200_000, 1, (("recurrent", True),)),
     Row("acer", "CartPole-v1", 475, 200_000, 500, (("on_policy_only", True),)),
     Row("ppo", RECALL, 0.95, 200_000, 1, (("recurrent", True),)),
     Row("ppo", RECALL, 0.65, 200_000, ceiling=True),

@@ -69,12 +69,11 @@ def measure(name: str) -> list[float]:
         for still in (False, True):
             if still:
                 seen = Still(source.spaces.zeros(1)["observation"] + 1)
-                source.batch = functools.partial(
-                    CompiledBatch, seen, source.spaces, time_limit=None
-                )
+                batch = CompiledBatch(seen, source.spaces, size, time_limit=None)
+                source.batch = lambda *_, batch=batch, **__: batch
             learner = stack.enter_context(contextlib.closing(Learner(job, replicas)))
             stack.enter_context(learner.connected(source))
-            advance = functools.partial(learner.advance, until=10**9, impatient=lambda: False)
+            advance = functools.partial(learner.advance, until=10**9, stop=lambda: False)
             while not learner.updates:
                 advance(1000)
             parts.append((advance, size * length))

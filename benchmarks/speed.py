@@ -24,7 +24,13 @@ from benchmarks.commits import unpack
 from benchmarks.workloads import PATIENCE, SOLVING
 from tfagents_lite.core.hardware import native_bfloat16
 
-_BASELINES = ["stable-baselines3", "sbx-rl", "ale-py", "opencv-python-headless", "gymnasium[mujoco]"]
+_BASELINES = [
+    "stable-baselines3",
+    "sbx-rl",
+    "ale-py",
+    "opencv-python-headless",
+    "gymnasium[mujoco]",
+]
 # Peer: its environment, and what goes in it. Rejax needs an older JAX than SBX does.
 PEERS = {
     "sb3": ("baselines", _BASELINES),
@@ -52,12 +58,13 @@ ROWS = {
     "dqn-lite": _row("dqn-lite", "sb3", "sbx", against="dqn"),
     **{name: _row(name, "sb3", "sbx") for name in ("ddpg", "sac-cheetah", "ppo-cheetah")},
     **{name: _row(name, "sb3") for name in ("a2c-pong", "ppo-pong", "dqn-pong")},
+    "impala-pong": _row("impala-pong", "ours", against="a3c-pong"),
     "unreal": _row("unreal", "sb3", against="a2c-pong"),
 }
 ROWS |= {
     f"{name}, bfloat16": (ours._replace(options='{"precision": "bfloat16"}'), peers)
     for name, (ours, peers) in ROWS.items()
-    if "pong" in name or name == "unreal"
+    if name in ("a2c-pong", "ppo-pong", "dqn-pong", "unreal")
 }
 
 

@@ -16,6 +16,10 @@ WORKLOADS: dict[str, dict[str, Any]] = {
     "sac-cheetah": dict(_WIDE, agent="sac", env=CHEETAH),
     "ppo-cheetah": dict(_PPO, env=CHEETAH, hidden_sizes=(64, 64)),
     "a2c-pong": dict(agent="a2c", env=PONG, num_envs=16, unroll_length=5),
+    **{
+        f"{agent}-pong": dict(agent=agent, env=PONG, num_envs=16, unroll_length=20)
+        for agent in ("a3c", "impala")
+    },
     "ppo-pong": dict(_PPO, env=PONG),
     "dqn-pong": dict(_DQN, env=PONG, unroll_length=4, batch_size=32, replay_capacity=20_000),
     "unreal": dict(agent="unreal", env="lite/Maze-v0", num_envs=8, unroll_length=20),

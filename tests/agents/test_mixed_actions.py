@@ -88,7 +88,9 @@ def test_a_compiled_env_gets_them_as_tensors():
 
 
 def test_other_agents_name_those_that_can():
-    with pytest.raises(tl.UsageError, match=r"cannot take Dict actions.*a2c, a3c, ppo, unreal"):
+    with pytest.raises(
+        tl.UsageError, match=r"cannot take Dict actions.*a2c, a3c, impala, ppo, unreal"
+    ):
         resolve("sac", Mixed)
 
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.agents.test_details import PLAIN, fix
-from tests.helpers import build, key
+from tests.helpers import build, gradients, key, resolve
 from tests.toys import Toy
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.losses import auxiliary
@@ -70,6 +70,21 @@ def test_unreal_pixel_targets_by_hand():
         target = change[t] + 0.9 * target
         expected[t] = np.sum((target - 4 * (steps.action[t + 1, 0].numpy() == 3)) ** 2)
     assert_allclose(parts.agent.pixel_error(tf.constant(maps), steps)[:, 0], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("error", "slope"), [(0.2, 0.5), (20.0, 0.005), (0.0, 2.0)])
+def test_relative_pixel_control_pulls_as_hard_however_little_changes(error, slope):
+    relative = dict(pixel_control_relative=True, pixel_control_weight=0.1)
+    agent = build("unreal", "lite/Maze-v0", **MAZE, **relative).agent
+    others = dict.fromkeys(("loss/policy", "loss/value", "train/entropy"), 0.0)
+    found = gradients(lambda x: agent.total(others | {"loss/pixel_control": x}, 0.0), error)
+    assert found == pytest.approx([slope])
+
+
+def test_a_users_own_pixel_control_weight_is_not_made_relative():
+    assert resolve("unreal", "ALE/Pong-v5")[0].config.pixel_control_relative
+    config = resolve("unreal", "ALE/Pong-v5", pixel_control_weight=0.01)[0].config
+    assert not config.pixel_control_relative
 
 
 @pytest.mark.parametrize("stored", [True, False])

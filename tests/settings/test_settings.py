@@ -74,19 +74,24 @@ def test_every_preset_is_a_valid_config(name):
     [
         ("ppo", "lite/Maze-v0", {"unroll_length": 10**8}, "Lower --num_envs or --unroll_length"),
         ("pixel_a3c", "CartPole-v1", {}, "no option --env"),
-        ("dqn", "Pendulum-v1", {}, "cannot take Box.*a2c, a3c, ddpg, ppo, sac, td3, tqc, unreal"),
+        (
+            "dqn",
+            "Pendulum-v1",
+            {},
+            "cannot take Box.*a3c, ddpg, impala, ppo, sac, td3, tqc, unreal",
+        ),
         ("sac", "CartPole-v1", {}, "cannot take Discrete.*dqn"),
         (
             "acer",
             "tests.toys:Choices",
             {"env_kwargs": {"kind": "MultiBinary"}},
-            "a2c, a3c, ppo, unreal",
+            "a2c, a3c, impala, ppo, unreal",
         ),
         (
             "ddpg",
             "tests.toys:Choices",
             {"env_kwargs": {"kind": "Unbounded"}},
-            "unbounded.*a3c, ppo, unreal",
+            "unbounded.*a3c, impala, ppo, unreal",
         ),
         ("ppo", "CartPole-v1", {"preset": "tf1"}, "has the presets auto, none"),
         ("ppo", "CartPole-v1", {"gama": 1}, "Did you mean --gamma"),

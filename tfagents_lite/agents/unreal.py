@@ -26,6 +26,8 @@ from tfagents_lite.ops.control import jit, take, tree_map, when
 from tfagents_lite.replay import samplers
 from tfagents_lite.replay.buffer import Position
 
+SMALLEST_PIXEL_ERROR = 0.05  # As a divisor. A still picture has nothing to teach.
+
 
 # fmt: off
 @options
@@ -46,6 +48,8 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
     pixel_control: bool = option(True, "Learn to change each region of the picture.", fixed=True)
     pixel_control_weight: float = option(
         0.005, "Weight of its squared error, summed over 400 cells.", low=0)
+    pixel_control_relative: bool = option(
+        False, "Divide that error by its own size, so that it counts however little changes.")
     pixel_control_gamma: float = option(0.9, "Its discount.", low=0, high=1)
     pixel_control_relu: bool = option(True, "Put a ReLU on its maps.", fixed=True)
     value_replay: bool = option(True, "Also fit the value to replayed sequences.", fixed=True)
@@ -75,8 +79,9 @@ PRESETS: Presets = {
     "grid": dict(lstm_size=128, gae_lambda=0.95),
     "image": dict(IMAGE | _PIXELS, gae_lambda=0.95, entropy_weight=0.005, total_steps=300_000,
                   pixel_control_weight=0.025, reward_prediction_relative=True),
-    "atari": dict(ATARI | _PIXELS, learning_rate=1e-3, gae_lambda=0.9, entropy_weight=0.001,
-                  total_steps=3_000_000),
+    "atari": dict(ATARI | _PIXELS, learning_rate=7e-4, gae_lambda=0.9, entropy_weight=0.001,
+                  pixel_control_relative=True, pixel_control_weight=0.06,
+                  reward_prediction_weight=0.01, total_steps=3_000_000),
     "Maze-v0": dict(normalize_returns=False, total_steps=150_000),
     "paper": dict(_ORIGINAL, total_steps=250_000_000, actors=32, num_envs=32,
                   replay_capacity=32 * 2_000, warmup_steps=32 * 2_000,
@@ -254,6 +259,10 @@ class UNREAL(ActorCritic):
             "loss/value_replay": self.config.value_replay_weight,
             "loss/reward_prediction": self.config.reward_prediction_weight,
         }
+        if self.config.pixel_control_relative and self.pixel_head:
+            shares = self.replicas.local * self.replicas.workers
+            size = tf.stop_gradient(terms["loss/pixel_control"]) * shares
+            weights["loss/pixel_control"] /= tf.maximum(size, SMALLEST_PIXEL_ERROR)
         for name, weight in weights.items():
             total += weight * terms.get(name, 0.0)
         return total

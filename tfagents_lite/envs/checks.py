@@ -16,6 +16,7 @@ from tfagents_lite.envs.infos import MOST_INFO
 
 NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
 ENV_FAILURES = (Exception, SystemExit)  # Or an env's `sys.exit()` would look like a finished run.
+_NUMBERS = int, np.number
 
 
 def failure(error: BaseException) -> str:
@@ -152,7 +153,7 @@ class StepCheck:
 
 
 def as_reward(reward: Any) -> float:
-    if isinstance(reward, int | np.number):
+    if isinstance(reward, _NUMBERS):
         return float(reward)
     if np.size(reward) != 1 or np.asarray(reward).dtype.kind not in "biuf":
         raise ValueError(

@@ -98,7 +98,7 @@ class EnvGroup:
     def _advance(self, moves: Iterable[tuple[int, Any]], step: Step) -> None:
         """Fills in `step`. With a quick env this is half of a run's time, so it calls little."""
         slots = [(check, step.observation[check.field.name]) for check in self._check.fields]
-        rewards, discrete, for_env = step.reward, self._discrete, self._spaces.actions.for_env
+        rewards, space, discrete = step.reward, self._spaces.actions, self._discrete
         try:
             for i, action in moves:
                 episode = self._episodes[i]
@@ -109,8 +109,8 @@ class EnvGroup:
                     episode.length += 1
                     if episode.length <= LONGEST_REPLAYED_EPISODE:
                         episode.actions.append(action)
-                    # The env gets its own copy, which it may change.
-                    result = self._envs[i].step(action if discrete else for_env(np.array(action)))
+                    action = action if discrete else np.array(action)  # The env may change it.
+                    result = self._envs[i].step(space.for_env(action) if space.parts else action)
                     observation, reward, terminated, truncated, info = result
                     reward = reward if type(reward) is float else as_reward(reward)
                     if not -_LARGEST < reward < _LARGEST:

@@ -12,6 +12,7 @@ import numpy as np
 
 MOST_INFO = 200  # Names in one logged line, since some envs make up new ones at every step.
 SUCCESS_RATE = "episode/success_rate"
+_NUMBERS = float, int, np.floating, np.bool_, numbers.Real  # The last is slow to check.
 
 
 def success(info: Mapping[str, Any]) -> float:
@@ -25,15 +26,16 @@ class InfoTally:
         self._tallies: dict[str, list[float]] = collections.defaultdict(lambda: [0.0, 0])
 
     def add(self, info: Mapping[str, Any], prefix: str = "") -> None:
+        tallies = self._tallies
         for name, value in info.items():
-            if isinstance(value, Mapping):
+            if isinstance(value, _NUMBERS):
+                full = f"{prefix}{name}"
+                if math.isfinite(value) and (full in tallies or len(tallies) < MOST_INFO):
+                    tally = tallies[full]
+                    tally[0] += float(value)
+                    tally[1] += 1
+            elif isinstance(value, Mapping):
                 self.add(value, f"{prefix}{name}/")
-            elif isinstance(value, numbers.Real | np.bool_) and math.isfinite(value):
-                if len(self._tallies) >= MOST_INFO and f"{prefix}{name}" not in self._tallies:
-                    continue
-                tally = self._tallies[f"{prefix}{name}"]
-                tally[0] += float(value)
-                tally[1] += 1
 
     def add_ending(self, info: Mapping[str, Any]) -> float:
         """Counts an episode's `success`, and returns it."""

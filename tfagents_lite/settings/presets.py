@@ -26,6 +26,7 @@ _SAME_AS_AUTO = (
 _YIELDS_TO = {
     "center_images": ("network",),
     "doom_health": ("network", "wrappers", "prefill", "dataset"),
+    "pixel_control_relative": ("pixel_control_weight",),
 }
 
 

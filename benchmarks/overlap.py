@@ -112,6 +112,6 @@ if __name__ == "__main__":
                 found = (row[name] for run, row in sorted(rows.items()) if run[:2] == (kind, agent))
                 table[-1].append(", ".join(f"{x:.0f}" for x in found))
     print_table(
-        "Run | Speed, at the env's share | Mean while training | With overlap | Final | With overlap",
+        "Run | Speed, at the env's share | Training | Overlapped | Final | Overlapped",
         table,
     )

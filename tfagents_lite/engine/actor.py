@@ -84,12 +84,12 @@ class Actor:
         with placed(parts.replicas.device if source.compiled else ""):
             env = source.batch(parts.num_envs, seed=self.loop.seed, opponent=self._opponent)
         closing.callback(env.close)
+        if not env.compiled:
+            self.unroller.prepare()  # While any workers start.
         first = env.reset(self.loop.seed)
         if env.compiled:
             with process.building(parts.config.seed):
                 self._run_compiled = self.loop.compile(env)
-        else:
-            self.unroller.prepare()
         self.env, self._instance = env, source.instance
         self._leave_unroller()
         if self.loop.started:

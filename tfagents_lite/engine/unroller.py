@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core import process
+from tfagents_lite.core import affinity, process
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Step, Tensor, Unroll
 from tfagents_lite.engine.loop import Arrival, Loop
+from tfagents_lite.ops.placement import off_host
 
 _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
 
@@ -106,6 +107,8 @@ class Unroller:
         if not self._settled:
             self.programs.move_to(*self._first())
             self._settled = True
+            if self._one_core:
+                self._one_core.release()
 
     @property
     def current(self) -> Step:
@@ -159,7 +162,19 @@ class Unroller:
 
     def _learn(self) -> None:
         arguments, rows = self._take_unroll()
-        self._count(self.programs.learn(*arguments), rows)
+        if self.unrolls and self._one_core:
+            self._count(self._one_core.call(self.programs.learn, *arguments), rows)
+        else:
+            self._count(self.programs.learn(*arguments), rows)
+
+    @functools.cached_property
+    def _one_core(self) -> affinity.OneCore | None:
+        """If learning is one XLA program, for one thread of a CPU."""
+        parts = self.loop.parts
+        whole = self.loop.jit_learning and parts.xla_allowed and not parts.config.eager
+        alone = parts.config.threads == 1 and not off_host(parts.replicas.device)
+        pool = affinity.pool_thread() if whole and alone else None
+        return affinity.OneCore(pool) if pool else None
 
     def _take_unroll(self) -> tuple[list[Array], list[list[Array]]]:
         """Starts the next. Returns this one as `learn` takes it, and as rows."""

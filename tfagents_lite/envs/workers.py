@@ -110,12 +110,20 @@ class EnvWorkers:
             theirs.close()
             self._pipes.append(ours)
             self._processes.append(process)
+            with contextlib.suppress(ConnectionError):
+                ours.send(("successes", ()))  # It makes its envs while the caller goes on.
+        self._starting = True
 
     @calls_env
     def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
-        pipes = self._pipes[: len(arguments)]
+        if self._starting:
+            self._starting = False
+            self._exchange(self._pipes, "", [])
+        return self._exchange(self._pipes[: len(arguments)], method, arguments)
+
+    def _exchange(self, pipes: list[Any], method: str, arguments: Sequence[tuple]) -> list[Any]:
         try:
-            for pipe, args in zip(pipes, arguments, strict=True):
+            for pipe, args in zip(pipes, arguments, strict=False):
                 pipe.send((method, args))
             answers = [pipe.recv() for pipe in pipes]
         except (EOFError, ConnectionError):

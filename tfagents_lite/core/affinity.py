@@ -1,0 +1,55 @@
+"""Keeps a short XLA program on one core.
+
+XLA hands part of any program with many independent operations to TensorFlow's pool, even if that
+has one thread, and waits. Waking another core, whose caches are cold, can cost more than the program.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def pool_thread() -> int | None:
+    """Linux's id for the pool's only thread. It has no name, and starts between two that have."""
+    with contextlib.suppress(OSError, ValueError):
+        ids = sorted(map(int, os.listdir("/proc/self/task")))
+        names = [Path(f"/proc/self/task/{i}/comm").read_text().strip() for i in ids]
+        (found,) = ids[names.index("tf_graph_runner") + 1 : names.index("tf_Compute")]
+        return found
+    return None
+
+
+class OneCore:
+    """The caller is held only during a call, so that the system can still move it, and no thread or
+    program that an env starts inherits the limit."""
+
+    def __init__(self, pool: int) -> None:
+        self._pool, self._allowed = pool, os.sched_getaffinity(pool)
+        self._current_core, self._core = ctypes.CDLL(None).sched_getcpu, -1
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """It must start no thread, so it must have been compiled."""
+        allowed, core = os.sched_getaffinity(0), self._current_core()
+        try:
+            with contextlib.suppress(OSError):  # A sandbox may forbid it.
+                if core != self._core:
+                    os.sched_setaffinity(self._pool, [core])
+                    self._core = core
+                os.sched_setaffinity(0, [core])
+            return function(*arguments)
+        finally:
+            if self._core >= 0:
+                os.sched_setaffinity(0, allowed)
+
+    def release(self) -> None:
+        """Lets the pool's thread go."""
+        if self._core >= 0:
+            self._core = -1
+            os.sched_setaffinity(self._pool, self._allowed)

@@ -1,7 +1,7 @@
 """Keeps a short XLA program on one core.
 
 XLA hands part of any program with many independent operations to TensorFlow's pool, even if that
-has one thread, and waits. Waking another core, whose caches are cold, can cost more than the program.
+has one thread, and waits. Waking another core, whose caches are cold, can double the time.
 """
 
 from __future__ import annotations

@@ -76,7 +76,7 @@ def test_the_presets_serve_except_the_tf1_originals():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "agent",
-    [name for name in registry.names() if "paper" in registry.find(name).presets],
+    "unreal a2c a3c impala ppo acer dqn c51 qrdqn rainbow drqn pqn".split(),  # noqa: SIM905
 )
 def test_each_papers_settings_make_an_agent_that_acts(agent):
     small = {"num_envs": 2, "unroll_length": 2, "actors": 1, "replay_capacity": 100}

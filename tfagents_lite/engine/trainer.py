@@ -292,10 +292,11 @@ class Trainer:
         per_unroll = config.num_envs * config.unroll_length * self._replicas.workers
         seconds = time.perf_counter() - start
         self._pace.note(learner.steps - steps, seconds, per_unroll, learning, learner.updates > 0)
-        if learning and self._pace.recent and self._replicas.chief:
+        source = self._validation.training_source
+        if source and learning and self._pace.recent and self._replicas.chief:
             own = (learner.steps - steps) // (config.actor_count * self._replicas.workers)
             waited = learner.actors[0].env_seconds - waited
-            self._bottleneck.note(own, seconds, waited, config, self._validation.training_source)
+            self._bottleneck.note(own, seconds, waited, config, source)
 
     def _profile(self, until: int, stop: Callable[[], bool]) -> None:
         profiler, chief = tf.profiler.experimental, self._replicas.chief

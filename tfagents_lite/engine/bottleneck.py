@@ -8,10 +8,8 @@ from tfagents_lite.core.options import offered
 from tfagents_lite.envs.source import EnvSource
 
 WATCHED_SECONDS = 10.0
-LARGE_SHARE, SMALL_SHARE = (
-    0.4,
-    0.15,
-)  # Of the time: for the env, and for learning to be worth hiding.
+LARGE_SHARE = 0.4  # Of the time, for the env to be named.
+SMALL_SHARE = 0.15  # Of the time, for learning to be worth hiding.
 # Handing work to another process or thread costs about a tenth of this.
 WORTH_HANDING_OVER = 1e-3
 

@@ -116,15 +116,17 @@ class EnvWorkers:
 
     @calls_env
     def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
+        pipes = self._pipes[: len(arguments)]
         if self._starting:
             self._starting = False
-            self._exchange(self._pipes, "", [])
-        return self._exchange(self._pipes[: len(arguments)], method, arguments)
-
-    def _exchange(self, pipes: list[Any], method: str, arguments: Sequence[tuple]) -> list[Any]:
-        try:
-            for pipe, args in zip(pipes, arguments, strict=False):
+            self._answers(self._pipes)
+        with contextlib.suppress(ConnectionError):  # `_answers` reports a worker's death.
+            for pipe, args in zip(pipes, arguments, strict=True):
                 pipe.send((method, args))
+        return self._answers(pipes)
+
+    def _answers(self, pipes: list[Any]) -> list[Any]:
+        try:
             answers = [pipe.recv() for pipe in pipes]
         except (EOFError, ConnectionError):
             raise TrainingError(

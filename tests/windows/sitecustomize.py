@@ -11,6 +11,7 @@ import os
 import platform
 import signal
 import sys
+import time
 import types
 from pathlib import Path
 
@@ -103,3 +104,5 @@ builtins.__import__ = load
 os.replace, os.rename, os.unlink, os.remove, os.fsync = replace, rename, unlink, unlink, fsync
 VIEWS["os"].open = open_descriptor
 multiprocessing.process.BaseProcess.terminate = multiprocessing.process.BaseProcess.kill
+# Other threads and processes go on between one kill and the next.
+psutil.Process.kill = lambda self, kill=psutil.Process.kill: kill(self) or time.sleep(0.2)

@@ -6,6 +6,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -42,6 +43,8 @@ def _end_with_parent() -> None:
     parent: Any = multiprocessing.parent_process()
     parent.join()
     time.sleep(_CLOSING_SECONDS)
+    # Where its programs must be killed first, an env that waited for one could start another.
+    sys.addaudithook(lambda event, _: event == "subprocess.Popen" and threading.Event().wait())
     _kill(os.getpid())
 
 
@@ -52,7 +55,8 @@ def _kill(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
             return
         worker = psutil.Process(pid)
-        for process in (*worker.children(recursive=True), worker):
+        family = [worker, *worker.children(recursive=True)]
+        for process in reversed(family) if pid == os.getpid() else family:
             with contextlib.suppress(psutil.Error):
                 process.kill()
 

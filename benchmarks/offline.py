@@ -8,6 +8,7 @@ play the env greedily. Tune on seeds from 10 up, and never on these.
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,9 +56,9 @@ def runs() -> Iterator[Run]:
     yield from (Run("estimate", str(i), task, 0) for task in AGENTS for i in range(6))
 
 
-def _score(policy: Any, run: Run) -> float:
-    episodes = 10 if run.task == "hopper" else 50
-    played = tl.evaluate(policy, logs.TASKS[run.task][0], episodes=episodes, seed=1000 + run.seed)
+def _score(policy: Any, run: Run, explore: bool = False) -> float:
+    env, episodes = logs.TASKS[run.task][0], 10 if run.task == "hopper" else 50
+    played = tl.evaluate(policy, env, episodes=episodes, seed=1000 + run.seed, explore=explore)
     return round(played.mean_return, 1)
 
 
@@ -81,13 +82,18 @@ def measure(run: Run, **changes: Any) -> dict[str, Any]:
     agent = registry.find(run.agent)(dataset=path, seed=run.seed, **changes)
     if run.suite != "d3rlpy":
         agent.fit(verbose=0)
+        if run.suite == "expert":  # It explored as it logged, so both are scored in both ways.
+            expert = folder / f"policy-{about['best']}"
+            row["greedy_expert"] = _score(expert, run)
+            row["sampled"], row["sampled_expert"] = (_score(x, run, True) for x in (agent, expert))
         return row | {"return": _score(agent, run)}
     # Ours is timed again beside it, on the same core.
+    updates = agent.config.total_steps
     agent.fit(200, verbose=0)
     start = time.process_time()
-    agent.fit(3000, verbose=0)
-    ours = 3000 / (time.process_time() - start)
-    with D3rlpy(python_for("d3rlpy", logs.ROOT.parent.parent / ".venv-peers"), agent) as peer:
+    agent.fit(1500, verbose=0)
+    ours = 1500 / (time.process_time() - start)
+    with D3rlpy(python_for("d3rlpy", Path(".venv-peers").absolute()), agent, updates) as peer:
         return row | {"return": _score(peer, run), "speed": round(peer.speed), "ours": round(ours)}
 
 

@@ -25,7 +25,7 @@ def _flat(observation: Any, rows: int) -> Any:
 
 
 class D3rlpy:
-    def __init__(self, python: str, agent: Any) -> None:
+    def __init__(self, python: str, agent: Any, updates: int) -> None:
         steps = agent._session.trainer.job.dataset_parts()[0].stream
         self._actions, self._folder = agent.spaces.actions, tempfile.TemporaryDirectory()
         seen = _flat(steps.observation, len(steps.first))
@@ -34,9 +34,7 @@ class D3rlpy:
         )
         names = ("hidden_sizes", "batch_size", "learning_rate", "target_rate", "seed")
         settings = {name: vars(agent.config).get(name) for name in names}
-        settings |= {
-            "updates": agent.presets["vector"].get("total_steps", agent.Config.total_steps)
-        }
+        settings["updates"] = updates
         words = [python, __file__, type(agent).__name__, str(path), json.dumps(settings)]
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self._process: Any = subprocess.Popen(words, cwd=self._folder.name, **pipes)

@@ -28,7 +28,7 @@ AGENTS = {
 PEERS = {"lander": ("bc", "cql"), "hopper": ("bc", "iql", "td3bc"), "shop": ("bc", "cql")}
 # The env, and its budget.
 GOALS = {"sac --her": ("PandaReach-v3", 20_000)} | dict.fromkeys(
-    ("dqn --her", "dqn"), ("lite/BitFlip-v0", 100_000)
+    ("dqn --her", "dqn"), ("lite/BitFlip-v0", 40_000)
 )
 
 
@@ -53,7 +53,7 @@ def runs() -> Iterator[Run]:
             yield Run("expert", "bc", task, seed)
             yield from (Run("d3rlpy", agent, task, seed) for agent in PEERS[task])
         yield from (Run("goals", agent, env, seed) for agent, (env, _) in GOALS.items())
-    yield from (Run("estimate", str(i), task, 0) for task in AGENTS for i in range(6))
+        yield from (Run("estimate", str(i), task, seed) for task in AGENTS for i in range(6))
 
 
 def _score(policy: Any, run: Run, explore: bool = False) -> float:
@@ -74,7 +74,8 @@ def measure(run: Run, **changes: Any) -> dict[str, Any]:
     about, folder = logs.record(run.task), logs.ROOT / run.task
     row, path = run._asdict() | {"logs": about}, folder / "mixed"
     if run.suite == "estimate":
-        found = vars(tl.evaluate(folder / f"policy-{run.agent}", dataset=path, **changes))
+        policy = folder / f"policy-{run.agent}"
+        found = vars(tl.evaluate(policy, dataset=path, seed=run.seed, **changes))
         return row | {
             k: np.round(found[k], 3).tolist() for k in ("mean_return", "interval", "unusual")
         }

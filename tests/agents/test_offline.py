@@ -118,10 +118,14 @@ def test_cql_against_numpy():
     target = batch["reward"] + batch["discount"] * old[np.arange(len(old)), chooser.argmax(1)]
     error = np.abs(taken(q, batch) - target)
     gap = 0.5 * np.log(np.exp(q / 0.5).sum(1)) - taken(q, batch)
-    expected = np.where(error < 1, error**2 / 2, error - 0.5) + 0.3 * gap
+    td, recent = np.where(error < 1, error**2 / 2, error - 0.5), float(agent.recent_td_loss)
+    batch["td_spread"] = np.sqrt(2 * recent, dtype=np.float32)
+    expected = td + 0.3 * batch["td_spread"] * gap
     assert float(agent.loss(batch).total) == pytest.approx(mean(expected), rel=1e-5)
     networks = [agent.network, agent.target_network]
     assert reached(lambda: agent.loss(batch).total, networks) == [True, False]
+    assert recent > 0 and float(agent._minimize(batch).total) == pytest.approx(mean(expected), 1e-5)
+    assert float(agent.recent_td_loss) == pytest.approx(0.99 * recent + 0.01 * mean(td), 1e-5)
 
 
 def test_td3bc_against_numpy(monkeypatch):

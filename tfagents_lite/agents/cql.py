@@ -1,4 +1,8 @@
-"""Discrete CQL (Kumar et al. 2020): double DQN that holds down the Q of actions it has not seen."""
+"""Discrete CQL (Kumar et al. 2020): double DQN that holds down the Q of actions it has not seen.
+
+The penalty grows with the TD errors, since noisier values need more of it. No fixed weight served
+both LunarLander's logs and the inventory's: one let the first crash, or else it cloned the second.
+"""
 
 from __future__ import annotations
 
@@ -27,13 +31,14 @@ class CQLConfig(OfflineConfig, DQNConfig):
 
     double: bool = True
     conservative_weight: float = option(
-        1.0, "Of the penalty on actions that were not logged. More stays nearer the logs.", low=0)
+        1.0, "Of the penalty on actions that were not logged, per spread of the TD errors. More "
+        "stays nearer the logs.", low=0)
     conservative_temperature: float = option(
         1.0, "Of the penalty's softmax, in the units of the rewards that are learned.", above=0)
 
 
-# Normalized Q values differ by hundredths, and the paper's weight and temperature of 1 would clone.
-_NORMALIZED = dict(conservative_weight=0.02, conservative_temperature=0.02)
+# Normalized Q values differ by hundredths, and the paper's temperature of 1 would clone.
+_NORMALIZED = dict(conservative_temperature=0.02)
 PRESETS: Presets = {
     kind: own | dict(dueling=True, target_period=1, target_rate=0.02)
     | (_NORMALIZED if kind != "atari" else {})
@@ -46,18 +51,27 @@ class CQL(OfflineAgent, DQN):
     """Conservative Q-learning (Kumar et al. 2020), for Discrete actions.
 
     Example:
-        >>> agent = tl.agents.CQL(dataset=logs, conservative_weight=0.1)
+        >>> agent = tl.agents.CQL(dataset=logs, conservative_weight=2.0)
     """
 
     Config: ClassVar[Any] = CQLConfig
     presets = PRESETS
     continued_by = ("dqn",)
 
+    def build_learner(self) -> None:
+        super().build_learner()
+        self.recent_td_loss = self.add_variable("recent_td_loss", 0.0)
+
+    def _minimize(self, batch: dict[str, Any]) -> Loss:
+        loss = super()._minimize(batch | {"td_spread": tf.sqrt(2 * self.recent_td_loss)})
+        self.recent_td_loss.assign_add(0.01 * (loss.metrics["loss/q"] - self.recent_td_loss))
+        return loss
+
     def loss(self, batch: dict[str, Any]) -> Loss:
         """DQN's loss, and the soft maximum of Q less the logged action's Q.
 
         Args:
-            batch: What `sample` gave.
+            batch: What `sample` gave, and `td_spread`, the size of recent TD errors.
 
         Returns:
             The loss, with the terms to log.
@@ -67,4 +81,5 @@ class CQL(OfflineAgent, DQN):
         gap = losses.conservative_gap(q, batch["action"], config.conservative_temperature)
         gap = tf.where(batch["valid"] > 0, gap, 0.0)
         terms = td.metrics | weighted_sums({"loss/conservative": gap}, batch["weight"])
-        return Loss(td.total + config.conservative_weight * terms["loss/conservative"], terms)
+        weight = config.conservative_weight * batch["td_spread"]
+        return Loss(td.total + weight * terms["loss/conservative"], terms)

@@ -198,7 +198,7 @@ class DQN(OffPolicyAgent):
     def update(self, batch: dict[str, Any], key: Key) -> Tensor:
         config = self.config
         batch = batch | {"key": key} if config.noisy else batch
-        per_sample = self.optimizer.minimize(self.loss, batch).per_sample
+        per_sample = self._minimize(batch).per_sample
 
         def move_target() -> None:
             update_target(self.target_network, self.network, config.target_rate)
@@ -210,6 +210,9 @@ class DQN(OffPolicyAgent):
         name = "epsilon" if config.exploration == "epsilon" else "temperature"
         self.metrics.add({f"train/{name}": self.exploration_rate(self.clock.progress())})
         return per_sample
+
+    def _minimize(self, batch: dict[str, Any]) -> Loss:
+        return self.optimizer.minimize(self.loss, batch)
 
     def noise_keys(self, batch: dict[str, Any], count: int) -> list[Key | None]:
         """For independent noise in so many passes, if layers are noisy."""

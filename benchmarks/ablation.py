@@ -37,9 +37,10 @@ def measure(run: Run) -> dict[str, Any]:
 
 
 def report(recorded: dict[Run, dict[str, Any]]) -> None:
-    figure = Figure((10, 3.8), layout="constrained")
-    for env, axes in zip((HEALTH, HOME), figure.subplots(1, 2), strict=True):
-        print(f"\n{env}\n| Agent | Final by seed | Reaches the plain final | Greedy | Minutes |")
+    envs = sorted({run.env for run in recorded})
+    figure = Figure((6 * len(envs), 3.8), layout="constrained")
+    for env, axes in zip(envs, figure.subplots(1, len(envs), squeeze=False)[0], strict=True):
+        print(f"\n{env}\n| Agent | Final by seed | Reaches the plain final | Greedy |")
         goal = None
         for colour, (agent, name) in enumerate(NAMES.items()):
             rows = [row for run, row in sorted(recorded.items()) if run[:2] == (agent, env)]
@@ -51,14 +52,8 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
             goal = finals.mean() if agent == PLAIN else goal
             reached = f"{steps[mean >= goal][0]:.0f}k" if goal and any(mean >= goal) else "never"
             each = ", ".join(f"{x:.4g}" for x in finals)
-            greedy, minutes = (np.mean([row[k] for row in rows]) for k in ("return", "minutes"))
-            cells = (
-                name,
-                f"{finals.mean():.4g} ({each})",
-                reached,
-                f"{greedy:.4g}",
-                f"{minutes:.1f}",
-            )
+            greedy = np.mean([row["return"] for row in rows])
+            cells = name, f"{finals.mean():.4g} ({each})", reached, f"{greedy:.4g}"
             print("", *cells, "", sep=" | ")
             main = agent in (PLAIN, "unreal")
             axes.plot(steps, mean, f"C{colour}", label=name, linewidth=2.5 if main else 1)

@@ -6,6 +6,7 @@ Agents get the CSV files of `benchmarks.logs`, a seed, and nothing else. Their l
 play the env greedily. Tune on seeds from 10 up, and never on these.
 """
 
+import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,7 +58,7 @@ def runs() -> Iterator[Run]:
 
 
 def _score(policy: Any, run: Run, explore: bool = False) -> float:
-    env, episodes = logs.TASKS[run.task][0], 10 if run.task == "hopper" else 50
+    env, episodes = logs.TASKS[run.task][0], 30 if run.task == "hopper" else 50
     played = tl.evaluate(policy, env, episodes=episodes, seed=1000 + run.seed, explore=explore)
     return round(played.mean_return, 1)
 
@@ -113,11 +114,11 @@ def print_tables(results: dict[Run, dict[str, Any]]) -> None:
             best, scores = max(about["returns"]), [each("mixed", a, task) for a in agents]
             start = max(about["mixed"], np.mean(scores[0]))
             figures = (about["mixed"], best, start + max(best - start, 0) / 3)
-            cells = [*map(cell, scores), cell(each("expert", "bc", task))]
-            table.append([task, *(f"{x:,.0f}" for x in figures), *cells])
-    print_table(
-        "Logs | Mean | Best policy | To beat | BC | IQL | CQL or TD3+BC | BC on the best", table
-    )
+            table.append([task, *(f"{x:,.0f}" for x in figures), *map(cell, scores)])
+    print_table("Logs | Mean | Best policy | To beat | BC | IQL | CQL or TD3+BC", table)
+    names = ("greedy_expert", "return", "sampled_expert", "sampled")
+    table = [[task, *(cell(each("expert", "bc", task, x)) for x in names)] for task in AGENTS]
+    print_table("\nLogs | Expert, greedy | BC, greedy | Expert, sampling | BC, sampling", table)
     table = [
         [task, f"`{agent}`", cell(each("mixed", agent, task))]
         + [cell(each("d3rlpy", agent, task, name)) for name in ("return", "ours", "speed")]
@@ -125,12 +126,12 @@ def print_tables(results: dict[Run, dict[str, Any]]) -> None:
         for agent in agents
     ]
     print_table("\nLogs | Agent | Ours | d3rlpy | Our updates a second | d3rlpy's", table)
-    for task in AGENTS:
-        found = [x for i in range(6) for x in each("estimate", str(i), task, "mean_return")]
-        if len(found) == 6:
-            true = each("estimate", "0", task, "logs")[0]["discounted"]
+    for task, seed in itertools.product(AGENTS, range(3)):
+        rows = [results.get(Run("estimate", str(i), task, seed), {}) for i in range(6)]
+        if all(rows):
+            found, true = [row["mean_return"] for row in rows], rows[0]["logs"]["discounted"]
             ranks = np.corrcoef(np.argsort(np.argsort([found, true])))[0, 1]
-            print(f"\n{task}: rank correlation {ranks:.2f} of {np.round(found)} with {true}")
+            print(f"\n{task}, seed {seed}: rank correlation {ranks:.2f}", np.round(found), true)
     for agent, (env, steps) in GOALS.items():
         print(
             f"\n{agent} on {env} at {steps:,}: {cell(each('goals', agent, env, 'success'), '.0%')}"

@@ -7,11 +7,13 @@ import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import norm
 
 import tfagents_lite as tl
 from tests.helpers import assert_same, gradients, logged, saved, small, state, train
 from tfagents_lite import UsageError
 from tfagents_lite.cli import commands
+from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.replay import Position
 
@@ -79,10 +81,24 @@ def test_cloning_is_the_likelihood_of_the_logged_actions(box):
     if box:
         spread = agent.log_deviation.numpy()
         away = (batch["action"][0] - parameters) / np.exp(spread)
-        expected = np.sum(away**2 / 2 + spread + np.log(2 * np.pi) / 2, 1)
+        logged = batch["action"][0].numpy()
+        density = norm.logpdf(away) - spread
+        beyond = norm.logcdf(-np.sign(logged) * away)
+        assert (at_bound := np.abs(logged) > 0.999999).sum() >= 4
+        expected = -np.where(at_bound, beyond, density).sum(1)
     else:
         expected = -taken(log_softmax(parameters), batch)
     assert float(agent.loss(batch).total) == pytest.approx(mean(expected), rel=1e-5)
+
+
+@pytest.mark.parametrize("mean", [-3.0, 0.1, 0.9, 40.0])
+def test_an_action_at_its_bound_stands_for_all_beyond_it(mean):
+    actions = Actions.of(gym.spaces.Box(0, np.inf, (1,)))
+    parameters = tf.Variable([[mean, np.log(0.1)]], dtype=tf.float32)
+    with tf.GradientTape() as tape:
+        found = tl.networks.Distribution(actions, parameters).log_prob([[0.0]], clipped=True)
+    assert float(found[0]) == pytest.approx(norm.logcdf(-mean / 0.1), rel=1e-4, abs=1e-6)
+    assert -np.inf < tape.gradient(found, parameters)[0, 0] <= 0
 
 
 def test_iql_against_numpy_and_where_its_gradients_go():

@@ -70,7 +70,8 @@ class BC(OfflineAgent):
     def log_prob(self, batch: dict[str, Any]) -> Tensor:
         """[1, B], of the logged actions. It is 0 between episodes."""
         valid, action = batch["valid"] > 0, batch["action"][0]
-        return tf.where(valid, self.distribution(batch["step"], True).log_prob(action)[None], 0.0)
+        each = self.distribution(batch["step"], True).log_prob(action, clipped=True)
+        return tf.where(valid, each[None], 0.0)
 
     def loss(self, batch: dict[str, Any]) -> Loss:
         """The negative log likelihood of the logged actions.

@@ -248,6 +248,12 @@ class Actions:
         start, end = np.where(closed, low, -1.0), np.where(closed, high, 1.0)
         return low, high, ((end + start) / 2).astype("f4"), ((end - start) / 2).astype("f4")
 
+    def _bound_reached(self, action: Tensor) -> Tensor:
+        """For a Box's action in the agent's units: 1 at an upper bound, -1 at a lower, else 0."""
+        *bounds, middle, half = self._ranges()
+        low, high = ((x.astype("f4") - middle) / np.where(half > 0, half, 1) for x in bounds)
+        return tf.cast(action >= high - 1e-6, "float32") - tf.cast(action <= low + 1e-6, "float32")
+
     def _rescale(self, action: Tensor) -> Tensor:
         low, high, middle, half = self._ranges()
         action = action * half + middle

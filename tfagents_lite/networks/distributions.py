@@ -52,6 +52,13 @@ def parameter_count(actions: Actions) -> int:
     return sum(sum(leaf.sizes) or leaf.width for leaf in actions.entries.values())
 
 
+def _log_normal_cdf(z: Tensor) -> Tensor:
+    """Far down, where erfc underflows, it is Mills's ratio."""
+    near, far = tf.maximum(z, -8.0), tf.minimum(z, -8.0)
+    tail = -0.5 * tf.square(far) - _LOG_ROOT_TAU - tf.math.log(-far - 1 / far)
+    return tf.where(z > -8, tf.math.log(0.5 * tf.math.erfc(-near / math.sqrt(2))), tail)
+
+
 class Distribution:
     """A policy's distribution over an action space. The entries of a Tuple or Dict are
     independent.
@@ -79,7 +86,7 @@ class Distribution:
             self._split = actions.split
         elif self._kind == "Box":
             self._location, log_deviation = tf.split(parameters, 2, -1)
-            self._deviation = tf.exp(log_deviation)
+            self._deviation, self._bound_reached = tf.exp(log_deviation), actions._bound_reached
         elif self._kind == "MultiDiscrete":  # One row per choice, padded to the widest.
             counts = np.array(actions.sizes)[:, None]
             place = np.arange(counts.max())
@@ -89,15 +96,29 @@ class Distribution:
     def _summed(self, x: Tensor) -> Tensor:
         return x if self._kind == "Discrete" else tf.reduce_sum(x, -1)
 
-    def log_prob(self, action: Tensor) -> Tensor:
-        """[...], summed over an action's entries."""
+    def log_prob(self, action: Tensor, clipped: bool = False) -> Tensor:
+        """[...], summed over an action's entries.
+
+        Args:
+            action: In the agent's units.
+            clipped: Whether it is as the env got it, so that a Box's bound stands for any sample
+                beyond it.
+
+        Returns:
+            The log of its chance or density.
+        """
         if self._entries:
-            return sum(self._entries[name].log_prob(x) for name, x in self._split(action).items())
+            each = self._split(action).items()
+            return sum(self._entries[name].log_prob(x, clipped) for name, x in each)
         x = self._location
         if self._kind == "Box":
             action, deviation = tf.cast(action, x.dtype), self._deviation
             distance = tf.math.squared_difference(action / deviation, x / deviation)
-            return self._summed(-0.5 * distance - (_LOG_ROOT_TAU + tf.math.log(deviation)))
+            each = -0.5 * distance - (_LOG_ROOT_TAU + tf.math.log(deviation))
+            if clipped:
+                side = self._bound_reached(action)
+                each = tf.where(side == 0, each, _log_normal_cdf(side * (x - action) / deviation))
+            return self._summed(each)
         if self._kind == "MultiBinary":
             return self._summed(-tf.nn.softplus(tf.where(tf.cast(action, tf.bool), -x, x)))
         # The zeros broadcast each to the other's shape.

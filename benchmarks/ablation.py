@@ -61,7 +61,7 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
                 span = np.nanmin(curves, 0), np.nanmax(curves, 0)
                 axes.fill_between(steps, *span, color=f"C{colour}", alpha=0.15, linewidth=0)
         axes.set(title=env, xlabel="Thousands of steps", ylabel="Return")
-    figure.axes[0].legend(frameon=False, fontsize=8)
+    figure.axes[0].legend(frameon=False, fontsize=8, loc="lower right")
     figure.savefig("docs/ablation.png", dpi=90)
 
 

@@ -84,7 +84,8 @@ def test_cloning_is_the_likelihood_of_the_logged_actions(box):
         logged = batch["action"][0].numpy()
         density = norm.logpdf(away) - spread
         beyond = norm.logcdf(-np.sign(logged) * away)
-        assert (at_bound := np.abs(logged) > 0.999999).sum() >= 4
+        at_bound = np.abs(logged) > 0.999999
+        assert at_bound.sum() >= 4
         expected = -np.where(at_bound, beyond, density).sum(1)
     else:
         expected = -taken(log_softmax(parameters), batch)

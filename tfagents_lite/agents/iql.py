@@ -31,7 +31,9 @@ class IQLConfig(OfflineConfig):
     beta: float = option(
         2.0, "How much better actions are preferred, per spread of the advantages. 0 is cloning.",
         low=0)
-    max_weight: float = option(100.0, "Bound on an action's weight in cloning.", low=1)
+    max_weight: float = option(
+        5.0, "Bound on an action's weight in cloning. At the paper's 100, a few lucky steps "
+        "outweigh the rest of a batch.", low=1)
     target_rate: float = option(0.02, "How far the targets move at each update.", above=0, high=1)
 # fmt: on
 

@@ -89,14 +89,17 @@ def measure(run: Run, **changes: Any) -> dict[str, Any]:
             row["greedy_expert"] = _score(expert, run)
             row["sampled"], row["sampled_expert"] = (_score(x, run, True) for x in (agent, expert))
         return row | {"return": _score(agent, run)}
-    # Ours is timed again beside it, on the same core.
+    # Ours trains again beside it, on the same core and files: logs differ by CPU.
     updates = agent.config.total_steps
     agent.fit(200, verbose=0)
     start = time.process_time()
     agent.fit(1500, verbose=0)
-    ours = 1500 / (time.process_time() - start)
+    row["ours"] = round(1500 / (time.process_time() - start))
+    agent = type(agent)(dataset=path, seed=run.seed, **changes)
+    agent.fit(verbose=0)
+    row["our_return"] = _score(agent, run)
     with D3rlpy(python_for("d3rlpy", Path(".venv-peers").absolute()), agent, updates) as peer:
-        return row | {"return": _score(peer, run), "speed": round(peer.speed), "ours": round(ours)}
+        return row | {"return": _score(peer, run), "speed": round(peer.speed)}
 
 
 def print_tables(results: dict[Run, dict[str, Any]]) -> None:
@@ -119,9 +122,9 @@ def print_tables(results: dict[Run, dict[str, Any]]) -> None:
     names = ("greedy_expert", "return", "sampled_expert", "sampled")
     table = [[task, *(cell(each("expert", "bc", task, x)) for x in names)] for task in AGENTS]
     print_table("\nLogs | Expert, greedy | BC, greedy | Expert, sampling | BC, sampling", table)
+    names = ("our_return", "return", "ours", "speed")
     table = [
-        [task, f"`{agent}`", cell(each("mixed", agent, task))]
-        + [cell(each("d3rlpy", agent, task, name)) for name in ("return", "ours", "speed")]
+        [task, f"`{agent}`", *(cell(each("d3rlpy", agent, task, name)) for name in names)]
         for task, agents in PEERS.items()
         for agent in agents
     ]

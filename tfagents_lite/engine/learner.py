@@ -101,6 +101,7 @@ class Learner:
     @property
     def variables(self) -> dict[str, Variable]:
         """By checkpoint name."""
+        self._settle()
         found = {"steps": self.parts.clock.steps}
         for i, actor in enumerate(self.actors):
             parts = actor.loop.parts
@@ -114,6 +115,10 @@ class Learner:
                 {f"{k}@{i}": v for k, v in own.items() if not checkpoint.is_common(k)} if i else own
             )
         return found
+
+    def _settle(self) -> None:
+        for actor in self.actors:
+            actor.unroller.settle()
 
     @property
     def resumables(self) -> dict[str, Resumable]:
@@ -156,6 +161,7 @@ class Learner:
     def connected(self, source: EnvSource) -> Iterator[None]:
         """In here `advance` works. The envs are made and the loop traced only the first time."""
         self.stepper.engaged = False
+        self._settle()
         self.connect(source)
         try:
             yield
@@ -248,6 +254,7 @@ class Learner:
         return means
 
     def summaries(self) -> dict[str, Any]:
+        self._settle()
         return self.algorithm.summaries(*self.loops[0].current)
 
     def close(self) -> None:

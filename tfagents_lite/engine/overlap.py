@@ -133,9 +133,8 @@ class OverlappedUnroller(Unroller):
             self._learning = None
             self._count(future.result(), rows)
 
-    def settle(self) -> None:
+    def pause(self) -> None:
         self._wait()
-        super().settle()
 
     def snapshot(self) -> Iterator[tuple[str, Array]]:
         yield from super().snapshot()

@@ -76,7 +76,7 @@ class Stepper:
             self._unroller.decide()
             self._arrive(_step(seen, first=True))
         action, self._fresh = self._unroller.decide()[0], False
-        self._unroller.settle()  # The caller may read any variable.
+        self._unroller.pause()
         return self._spaces.actions.for_env(action)
 
     def observe(
@@ -101,7 +101,7 @@ class Stepper:
 
     def _arrive(self, step: Step) -> None:
         self._unroller.arrive(step)
-        self._unroller.settle()
+        self._unroller.pause()
 
     def cut_episode(self) -> None:
         if self.engaged:

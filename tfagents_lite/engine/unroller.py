@@ -12,6 +12,7 @@ from tfagents_lite.core import affinity, process
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Step, Tensor, Unroll
 from tfagents_lite.engine.loop import Arrival, Loop
+from tfagents_lite.ops.control import when
 from tfagents_lite.ops.placement import off_host
 
 _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
@@ -28,7 +29,8 @@ class Programs(NamedTuple):
 class Unroller:
     """Gathers the rows of an unroll, with one call of a graph for each, and has the loop learn.
 
-    So an env that runs in Python is stepped by plain Python, on the thread that made it.
+    So an env that runs in Python is stepped by plain Python, on the thread that made it. Where an
+    unroll is one row, the call that learns from it makes the next decision too, if it can.
 
     Attributes:
         unrolls: How many it has finished.
@@ -46,6 +48,7 @@ class Unroller:
         actions = loop.parts.spaces.actions  # If both sides count alike, one output does for both.
         self._alike = (actions.kind, actions.dtype, actions.starts) == ("Discrete", "int64", (0,))
         self._chosen: list[Array] | None = None  # The rest of the row that `arrive` completes.
+        self._ahead: list[Tensor] = []  # The next decision, if learning has made it.
         self.unrolls, self.counts = 0, (0, 0)
         self.relabel: Callable[[Array], None] | None = None  # Takes each unroll's `last`.
 
@@ -76,16 +79,38 @@ class Unroller:
             loop.move_to(*tf.nest.pack_sequence_as(like, now).unpacked())
             return []
 
+        def learn_and_decide(learning: Tensor, *rows: Tensor) -> list[Tensor]:
+            when(learning, lambda: learn(*rows))
+            counts = tf.stack([clock.steps, clock.updates])
+            return [counts, *decide(None, *(x[-1] for x in rows[:width]))]
+
         def specs(nest: Any, *time: int) -> list[Any]:
             return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
 
         with process.building(loop.parts.config.seed):
-            acting = loop.trace(
+            acting: Any = loop.trace(
                 decide, *specs((self._times[0], like)), whole=loop.jit_acting, prune=True
             )
             rows = specs(like, self._length + 1) + specs(outputs, self._length)
-            learning = loop.trace(learn, *rows, whole=loop.jit_learning)
-            return Programs(acting, learning, loop.trace(move_to, *specs(like)))
+            moving = loop.trace(move_to, *specs(like))
+            # A decision that is made ahead may be dropped, so it must change nothing.
+            ahead = self._length == 1 and self._learns_in_xla and not loop.parts.config.overlapped
+            if not ahead or acting.resources(written=True):
+                return Programs(acting, loop.trace(learn, *rows, whole=loop.jit_learning), moving)
+            both = loop.trace(learn_and_decide, tf.TensorSpec([], tf.bool), *rows, whole=True)
+            yes, no = tf.constant(True), tf.constant(False)
+            blanks = [np.zeros(x.shape, x.dtype.as_numpy_dtype) for x in rows[width:]]
+
+        def decide_alone(_: Array, *now: Array) -> list[Tensor]:
+            """By the same machine code, so that no bit depends on where a run was paused."""
+            return both(no, *(np.array([x, x]) for x in now), *blanks)[1:]
+
+        return Programs(decide_alone, functools.partial(both, yes), moving)
+
+    @property
+    def _learns_in_xla(self) -> bool:
+        parts = self.loop.parts
+        return self.loop.jit_learning and parts.xla_allowed and not parts.config.eager
 
     def prepare(self) -> None:
         """Traces all that it will call."""
@@ -101,14 +126,19 @@ class Unroller:
     def _latest(self) -> list[Array]:
         return self._rows[-1][: self._signals + 3] if self._rows else self._first()
 
+    def pause(self) -> None:
+        """Before the user's own code runs, which may use TensorFlow and read the weights."""
+        if self.unrolls and self._one_core:
+            self._one_core.release()
+
     def settle(self) -> None:
         """Brings the loop's variables to the start of this unroll. Each variable that a call
-        changes makes it slower, so `arrive` leaves that to whoever stops calling it."""
+        changes makes it slower, so `arrive` leaves that to whoever reads or replaces them."""
+        self.pause()
+        self._ahead = []
         if not self._settled:
             self.programs.move_to(*self._first())
             self._settled = True
-            if self._one_core:
-                self._one_core.release()
 
     @property
     def current(self) -> Step:
@@ -138,8 +168,9 @@ class Unroller:
         """Actions for the latest step, in the env's units."""
         if self._whole:
             self._learn()
-        made = self._act(self._times[len(self._rows)], *self._latest())
+        made = self._ahead or self._act(self._times[len(self._rows)], *self._latest())
         self._chosen = chosen = [x.numpy() for x in made]
+        self._ahead = []
         return chosen[0].copy() if self._alike else chosen.pop()
 
     def _act(self, *arguments: Any) -> list[Tensor]:
@@ -171,9 +202,8 @@ class Unroller:
     def _one_core(self) -> affinity.OneCore | None:
         """If learning is one XLA program, for one thread of a CPU."""
         parts = self.loop.parts
-        whole = self.loop.jit_learning and parts.xla_allowed and not parts.config.eager
         alone = parts.config.threads == 1 and not off_host(parts.replicas.device)
-        pool = affinity.pool_thread() if whole and alone else None
+        pool = affinity.pool_thread() if self._learns_in_xla and alone else None
         return affinity.OneCore(pool) if pool else None
 
     def _take_unroll(self) -> tuple[list[Array], list[list[Array]]]:
@@ -185,11 +215,13 @@ class Unroller:
 
     def _count(self, learned: list[Tensor], rows: list[list[Array]]) -> None:
         self.unrolls, self.counts = self.unrolls + 1, learned[0].numpy().tolist()
+        self._ahead = learned[1:]
         if self.relabel:
             self.relabel(np.array([row[self._signals][_LAST] for row in rows]))
 
     def cut_episodes(self) -> None:
         """Ends the running episodes as a time limit would."""
+        self.settle()
         self._chosen = None
         if self._rows:
             self._latest()[self._signals][_LAST] = 1
@@ -199,6 +231,7 @@ class Unroller:
 
     def drop(self) -> None:
         """Hands the loop over to a compiled env."""
+        self.settle()
         self.loop.parts.clock.steps.assign_add(self.pending_steps)
         self._rows, self._start, self._chosen = [], None, None
 

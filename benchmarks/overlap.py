@@ -7,6 +7,7 @@ take turns. Use an idle machine and one job. Scores do not depend on timing, so 
 wait. Tune on seeds from 10 up, and never on these.
 """
 
+import itertools
 import statistics
 import time
 from typing import Any, NamedTuple
@@ -26,10 +27,11 @@ TASKS = {
     "sac": ("Pendulum-v1", 10_000, 200),
 }
 TURNS = 5
+SIZES = {"speed": {}, "speed, wide": dict(hidden_sizes=(256, 256), batch_size=256)}
 
 
 class Run(NamedTuple):
-    kind: str  # speed, plain or overlap
+    kind: str  # plain, overlap, or one of SIZES
     agent: str
     seed: int
 
@@ -39,55 +41,57 @@ class Run(NamedTuple):
 
 
 class Waits(gym.Wrapper):
-    """As a simulator in another process would. Short waits are saved up, for sleep is coarse."""
+    """As simulators in other processes would: once for each step of the whole batch."""
 
-    seconds, _owed = 0.0, 0.0
+    seconds, batch, _calls = 0.0, 1, 0
 
     def step(self, action: Any) -> Any:
-        Waits._owed += Waits.seconds
-        if Waits._owed > 1e-3:
-            start = time.perf_counter()
-            time.sleep(Waits._owed)
-            Waits._owed -= time.perf_counter() - start
+        Waits._calls += 1
+        if Waits.seconds and Waits._calls % Waits.batch == 0:
+            time.sleep(Waits.seconds * Waits.batch)
         return self.env.step(action)
 
 
-def speed(name: str) -> dict[str, float]:
+def speed(name: str, changes: dict[str, Any]) -> dict[str, float]:
     env, _, steps = TASKS[name]
-    options = dict(total_steps=10**8, eval_episodes=0) | (
-        {} if name == "ppo" else {"warmup_steps": 100}
-    )
+    options = dict(total_steps=10**8, eval_episodes=0) | changes
+    options |= {} if name == "ppo" else {"warmup_steps": 100}
     plain, overlapped = (
         registry.find(name)(lambda: Waits(gym.make(env)), overlap=on, **options)
         for on in (False, True)
     )
+    Waits.batch, actor = plain.config.num_envs, plain._session.learner.actors[0]
+    learn, learning = actor.unroller._learn, [0.0]
 
-    def turn(agent: Any) -> tuple[float, float]:
-        """Seconds a step: in all, and in the env."""
-        actor = agent._session.learner.actors[0]
-        before = np.array([agent.steps, time.perf_counter(), actor.env_seconds])
+    def timed_learn() -> None:
+        start = time.perf_counter()
+        learn()
+        learning[0] += time.perf_counter() - start
+
+    actor.unroller._learn = timed_learn
+
+    def turn(agent: Any) -> Any:
+        """Seconds a step: in all, and the plain agent's in its env and its learner."""
+        before = np.array([agent.steps, time.perf_counter(), actor.env_seconds, *learning])
         agent.fit(steps, verbose=0)
-        taken, *seconds = [agent.steps, time.perf_counter(), actor.env_seconds] - before
-        return seconds[0] / taken, seconds[1] / taken
+        after = [agent.steps, time.perf_counter(), actor.env_seconds, *learning] - before
+        return after[1:] / after[0]
 
     for agent in (plain, overlapped):
         turn(agent)
-    for _ in range(2):
-        whole, in_env = turn(plain)
-        Waits.seconds = max(Waits.seconds + whole - 2 * in_env, 0)
+    for _ in range(3):
+        _, in_env, in_learner = turn(plain)
+        Waits.seconds = max(Waits.seconds + in_learner - in_env, 0)
     turns = [(*turn(plain), turn(overlapped)[0]) for _ in range(TURNS)]
-    whole, in_env, both = map(statistics.median, zip(*turns, strict=True))
-    return {
-        "share": round(in_env / whole, 2),
-        "plain": round(1 / whole),
-        "overlap": round(1 / both),
-    }
+    whole, in_env, in_learner, both = map(statistics.median, zip(*turns, strict=True))
+    shares = {"env": round(in_env / whole, 2), "learner": round(in_learner / whole, 2)}
+    return shares | {"plain": round(1 / whole), "overlap": round(1 / both)}
 
 
 def measure(run: Run) -> dict[str, Any]:
     tl.configure(threads=1)
-    if run.kind == "speed":
-        return run._asdict() | speed(run.agent)
+    if run.kind in SIZES:
+        return run._asdict() | speed(run.agent, SIZES[run.kind])
     env, steps, _ = TASKS[run.agent]
     options = dict(seed=run.seed, total_steps=steps, eval_episodes=0, overlap=run.kind == "overlap")
     agent: Any = registry.find(run.agent)(env, **options)
@@ -97,21 +101,20 @@ def measure(run: Run) -> dict[str, Any]:
 
 
 LEDGER = Ledger("overlap", Run)
-RUNS = [Run("speed", agent, 0) for agent in TASKS]
+RUNS = [Run(kind, agent, 0) for kind in SIZES for agent in TASKS]
 RUNS += [Run(kind, a, seed) for kind in ("plain", "overlap") for a in TASKS for seed in range(3)]
 
 if __name__ == "__main__":
     LEDGER.fill(RUNS, measure, __doc__)
-    rows, table = LEDGER.recorded(), []
-    for agent, (env, steps, _) in TASKS.items():
-        timed = rows.get(Run("speed", agent, 0))
-        ratio = f"{timed['overlap'] / timed['plain']:.2f}x at {timed['share']:.0%}" if timed else ""
-        table.append([f"`{agent}`, {env}, {steps // 1000}k", ratio])
-        for name in ("training", "return"):
-            for kind in ("plain", "overlap"):
-                found = (row[name] for run, row in sorted(rows.items()) if run[:2] == (kind, agent))
-                table[-1].append(", ".join(f"{x:.0f}" for x in found))
-    print_table(
-        "Run | Speed, at the env's share | Training | Overlapped | Final | Overlapped",
-        table,
-    )
+    rows = sorted(LEDGER.recorded().items())
+    table = [
+        [run.label, f"{x['env']:.0%}", f"{x['learner']:.0%}", f"{x['overlap'] / x['plain']:.2f}x"]
+        for run, x in rows
+        if run.kind in SIZES
+    ]
+    print_table("Run | Env | Learner | Speed with the flag", table)
+    table = [[f"`{agent}`, {env}, {steps // 1000}k"] for agent, (env, steps, _) in TASKS.items()]
+    for line, agent in zip(table, TASKS, strict=True):
+        for name, kind in itertools.product(("training", "return"), ("plain", "overlap")):
+            line.append(", ".join(f"{x[name]:.0f}" for run, x in rows if run[:2] == (kind, agent)))
+    print_table("\nRun | Training | Overlapped | Final | Overlapped", table)

@@ -115,7 +115,7 @@ class OverlappedUnroller(Unroller):
 
         def learn() -> list[Tensor]:
             started.set()
-            return self.programs.learn(*arguments)
+            return self._call_learn(arguments)
 
         if self.loop.parts.config.eager:
             self._count(learn(), rows)
@@ -135,6 +135,7 @@ class OverlappedUnroller(Unroller):
 
     def pause(self) -> None:
         self._wait()
+        super().pause()
 
     def snapshot(self) -> Iterator[tuple[str, Array]]:
         yield from super().snapshot()

@@ -193,10 +193,12 @@ class Unroller:
 
     def _learn(self) -> None:
         arguments, rows = self._take_unroll()
+        self._count(self._call_learn(arguments), rows)
+
+    def _call_learn(self, arguments: list[Array]) -> list[Tensor]:
         if self.unrolls and self._one_core:
-            self._count(self._one_core.call(self.programs.learn, *arguments), rows)
-        else:
-            self._count(self.programs.learn(*arguments), rows)
+            return self._one_core.call(self.programs.learn, *arguments)
+        return self.programs.learn(*arguments)
 
     @functools.cached_property
     def _one_core(self) -> affinity.OneCore | None:

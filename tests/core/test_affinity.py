@@ -1,5 +1,6 @@
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,8 @@ def test_learning_shares_a_core_with_the_pool_and_nothing_else_is_held():
             return 1
 
     agent = small("A2C", Looks(), eager=False)
+    if not any(x.read_text().startswith("tf_") for x in Path("/proc/self/task").glob("*/comm")):
+        pytest.skip("This TensorFlow does not name its threads, so none is held.")
     unroller, pool = agent._session.learner.actors[0].unroller, affinity.pool_thread()
 
     def learn(*arguments, real=unroller.programs.learn):

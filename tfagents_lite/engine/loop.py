@@ -67,6 +67,11 @@ class Loop:
         )
 
     @property
+    def learns_in_xla(self) -> bool:
+        """Whether all of `learn` is one XLA program."""
+        return self.jit_learning and self.parts.xla_allowed and not self.parts.config.eager
+
+    @property
     def current(self) -> tuple[Step, Tensor]:
         return tree_map(tf.convert_to_tensor, (self._step, self._state))
 

@@ -17,7 +17,8 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor, Variable
 from tfagents_lite.engine.loop import Loop
-from tfagents_lite.engine.unroller import Programs, Unroller
+from tfagents_lite.engine.programs import Programs
+from tfagents_lite.engine.unroller import Unroller
 from tfagents_lite.ops.placement import placed
 
 _COPY = "acting/"  # In a checkpoint.

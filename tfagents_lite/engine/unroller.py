@@ -4,26 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core import affinity, process
+from tfagents_lite.core import affinity
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array, Step, Tensor, Unroll
+from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.engine.loop import Arrival, Loop
-from tfagents_lite.ops.control import when
+from tfagents_lite.engine.programs import Programs, trace_programs
 from tfagents_lite.ops.placement import off_host
 
 _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
-
-
-class Programs(NamedTuple):
-    """Methods of the loop, traced for flat lists."""
-
-    decide: Any
-    learn: Any
-    move_to: Any
 
 
 class Unroller:
@@ -59,58 +51,7 @@ class Unroller:
 
     @functools.cached_property
     def programs(self) -> Programs:
-        loop, (step, state) = self.loop, self.loop.current
-        like, outputs = Arrival(step.packed(), step.action, state), list[Any]()
-        width, clock = len(tf.nest.flatten(like)), loop.parts.clock
-
-        def decide(t: Tensor, *now: Tensor) -> list[Tensor]:
-            step, state = tf.nest.pack_sequence_as(like, now).unpacked()
-            decision, action = loop.decide(step, state, t[0] if self._length > 1 else 0)
-            outputs[:] = [decision.outputs]
-            kept = [decision.action, decision.state, *tf.nest.flatten(decision.outputs)]
-            return kept if self._alike else [*kept, action]
-
-        def learn(*rows: Tensor) -> list[Tensor]:
-            steps, states = tf.nest.pack_sequence_as(like, rows[:width]).unpacked()
-            loop.learn(Unroll(steps, tf.nest.pack_sequence_as(outputs[0], rows[width:]), states))
-            return [tf.stack([clock.steps, clock.updates])]
-
-        def move_to(*now: Tensor) -> list[Tensor]:
-            loop.move_to(*tf.nest.pack_sequence_as(like, now).unpacked())
-            return []
-
-        def learn_and_decide(learning: Tensor, *rows: Tensor) -> list[Tensor]:
-            when(learning, lambda: learn(*rows))
-            counts = tf.stack([clock.steps, clock.updates])
-            return [counts, *decide(None, *(x[-1] for x in rows[:width]))]
-
-        def specs(nest: Any, *time: int) -> list[Any]:
-            return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
-
-        with process.building(loop.parts.config.seed):
-            acting: Any = loop.trace(
-                decide, *specs((self._times[0], like)), whole=loop.jit_acting, prune=True
-            )
-            rows = specs(like, self._length + 1) + specs(outputs, self._length)
-            moving = loop.trace(move_to, *specs(like))
-            # A decision that is made ahead may be dropped, so it must change nothing.
-            ahead = self._length == 1 and self._learns_in_xla and not loop.parts.config.overlapped
-            if not ahead or acting.resources(written=True):
-                return Programs(acting, loop.trace(learn, *rows, whole=loop.jit_learning), moving)
-            both = loop.trace(learn_and_decide, tf.TensorSpec([], tf.bool), *rows, whole=True)
-            yes, no = tf.constant(True), tf.constant(False)
-            blanks = [np.zeros(x.shape, x.dtype.as_numpy_dtype) for x in rows[width:]]
-
-        def decide_alone(_: Array, *now: Array) -> list[Tensor]:
-            """By the same machine code, so that no bit depends on where a run was paused."""
-            return both(no, *(np.array([x, x]) for x in now), *blanks)[1:]
-
-        return Programs(decide_alone, functools.partial(both, yes), moving)
-
-    @property
-    def _learns_in_xla(self) -> bool:
-        parts = self.loop.parts
-        return self.loop.jit_learning and parts.xla_allowed and not parts.config.eager
+        return trace_programs(self.loop, self._times[0], self._alike)
 
     def prepare(self) -> None:
         """Traces all that it will call."""
@@ -205,7 +146,7 @@ class Unroller:
         """If learning is one XLA program, for one thread of a CPU."""
         parts = self.loop.parts
         alone = parts.config.threads == 1 and not off_host(parts.replicas.device)
-        pool = affinity.pool_thread() if self._learns_in_xla and alone else None
+        pool = affinity.pool_thread() if self.loop.learns_in_xla and alone else None
         return affinity.OneCore(pool) if pool else None
 
     def _take_unroll(self) -> tuple[list[Array], list[list[Array]]]:

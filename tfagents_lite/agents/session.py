@@ -243,7 +243,8 @@ class Session:
         unroller = self.learner.actors[0].unroller
         before, result = unroller.unrolls, method(*arguments)
         if unroller.unrolls != before:
-            self._warn_past_schedules(self.trainer.keep_up())
+            self.trainer.keep_up(steps := unroller.counts[0])
+            self._warn_past_schedules(steps)
         return result
 
     def check_has_policy(self) -> None:

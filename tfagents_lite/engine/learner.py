@@ -101,7 +101,7 @@ class Learner:
     @property
     def variables(self) -> dict[str, Variable]:
         """By checkpoint name."""
-        self._settle()
+        self.settle()
         found = {"steps": self.parts.clock.steps}
         for i, actor in enumerate(self.actors):
             parts = actor.loop.parts
@@ -116,7 +116,7 @@ class Learner:
             )
         return found
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         for actor in self.actors:
             actor.unroller.settle()
 
@@ -161,7 +161,7 @@ class Learner:
     def connected(self, source: EnvSource) -> Iterator[None]:
         """In here `advance` works. The envs are made and the loop traced only the first time."""
         self.stepper.engaged = False
-        self._settle()
+        self.settle()
         self.connect(source)
         try:
             yield
@@ -254,7 +254,7 @@ class Learner:
         return means
 
     def summaries(self) -> dict[str, Any]:
-        self._settle()
+        self.settle()
         return self.algorithm.summaries(*self.loops[0].current)
 
     def close(self) -> None:

@@ -2,28 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from tfagents_lite.core import process
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor, Unroll
 from tfagents_lite.engine.loop import Arrival, Loop
-from tfagents_lite.ops.control import when
+from tfagents_lite.ops import resident
+from tfagents_lite.ops.custom_call import Unfit
+from tfagents_lite.ops.placement import off_host
 
 
 class Programs(NamedTuple):
-    """`learn` returns the steps and updates so far, and then the next decision if it made one."""
+    """`learn` returns the steps and updates so far.
+
+    Attributes:
+        shared: The program that `decide` and `learn` are parts of, if any. They then give arrays.
+    """
 
     decide: Any
     learn: Any
     move_to: Any
+    shared: resident.Resident | None = None
 
 
 def _specs(nest: Any, *time: int) -> list[Any]:
     return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
+
+
+def _may_reside(loop: Loop) -> bool:
+    on_host, alone = not off_host(loop.parts.replicas.device), not loop.parts.config.overlapped
+    return loop.learns_in_xla and on_host and alone and resident.available()
 
 
 def trace_programs(loop: Loop, time: Array, alike: bool) -> Programs:
@@ -49,25 +60,18 @@ def trace_programs(loop: Loop, time: Array, alike: bool) -> Programs:
         loop.move_to(*tf.nest.pack_sequence_as(like, now).unpacked())
         return []
 
-    def learn_and_decide(learning: Tensor, *rows: Tensor) -> list[Tensor]:
-        when(learning, lambda: learn(*rows))
-        counts = tf.stack([clock.steps, clock.updates])
-        return [counts, *decide(None, *(x[-1] for x in rows[:width]))]
+    def rows() -> list[Any]:
+        return _specs(like, length + 1) + _specs(outputs, length)
+
+    def now() -> list[Any]:
+        return _specs((time, like))
 
     with process.building(config.seed):
-        acting: Any = loop.trace(decide, *_specs((time, like)), whole=loop.jit_acting, prune=True)
-        rows = _specs(like, length + 1) + _specs(outputs, length)
         moving = loop.trace(move_to, *_specs(like))
-        # A decision that is made ahead may be dropped, so it must change nothing.
-        ahead = length == 1 and loop.learns_in_xla and not config.overlapped
-        if not ahead or acting.resources(written=True):
-            return Programs(acting, loop.trace(learn, *rows, whole=loop.jit_learning), moving)
-        both = loop.trace(learn_and_decide, tf.TensorSpec([], tf.bool), *rows, whole=True)
-        yes, no = tf.constant(True), tf.constant(False)
-        blanks = [np.zeros(x.shape, x.dtype.as_numpy_dtype) for x in rows[width:]]
-
-    def decide_alone(_: Array, *now: Array) -> list[Tensor]:
-        """By the same machine code, so that no bit depends on where a run was paused."""
-        return both(no, *(np.array([x, x]) for x in now), *blanks)[1:]
-
-    return Programs(decide_alone, functools.partial(both, yes), moving)
+        if _may_reside(loop):
+            with contextlib.suppress(Unfit):
+                whole = functools.partial(loop.trace, whole=True)
+                both = resident.Resident([(decide, now), (learn, rows)], whole)
+                return Programs(*(functools.partial(both, i) for i in range(2)), moving, both)
+        acting = loop.trace(decide, *now(), whole=loop.jit_acting, prune=True)
+        return Programs(acting, loop.trace(learn, *rows(), whole=loop.jit_learning), moving)

@@ -246,11 +246,12 @@ class Trainer:
             except GeneratorExit:  # The other workers must hear of it.
                 leaving = True
 
-    def keep_up(self) -> int:
-        """Logs and saves what is due, after steps that were taken by hand. Returns their count."""
-        config, steps = self.job.config, self.learner.steps
+    def keep_up(self, steps: int) -> None:
+        """Logs and saves what is due, once steps that were taken by hand have come to `steps`."""
         if steps < self._next_due:
-            return steps
+            return
+        config = self.job.config
+        self.learner.settle()
         periods = config.log_every, config.checkpoint_every
         self._next_due = min(((steps // p + 1) * p for p in periods if p), default=steps)
         saving = self.recorder and self._due(config.checkpoint_every, self._saved)
@@ -261,7 +262,6 @@ class Trainer:
                 self._log({})
                 if saving:
                     self.save()
-        return steps
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:

@@ -21,8 +21,7 @@ _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
 class Unroller:
     """Gathers the rows of an unroll, with one call of a graph for each, and has the loop learn.
 
-    So an env that runs in Python is stepped by plain Python, on the thread that made it. Where an
-    unroll is one row, the call that learns from it makes the next decision too, if it can.
+    So an env that runs in Python is stepped by plain Python, on the thread that made it.
 
     Attributes:
         unrolls: How many it has finished.
@@ -40,7 +39,6 @@ class Unroller:
         actions = loop.parts.spaces.actions  # If both sides count alike, one output does for both.
         self._alike = (actions.kind, actions.dtype, actions.starts) == ("Discrete", "int64", (0,))
         self._chosen: list[Array] | None = None  # The rest of the row that `arrive` completes.
-        self._ahead: list[Tensor] = []  # The next decision, if learning has made it.
         self.unrolls, self.counts = 0, (0, 0)
         self.relabel: Callable[[Array], None] | None = None  # Takes each unroll's `last`.
 
@@ -76,10 +74,14 @@ class Unroller:
         """Brings the loop's variables to the start of this unroll. Each variable that a call
         changes makes it slower, so `arrive` leaves that to whoever reads or replaces them."""
         self.pause()
-        self._ahead = []
+        self._free_variables()
         if not self._settled:
             self.programs.move_to(*self._first())
             self._settled = True
+
+    def _free_variables(self) -> None:
+        if "programs" in vars(self) and self.programs.shared:
+            self.programs.shared.end()
 
     @property
     def current(self) -> Step:
@@ -109,9 +111,8 @@ class Unroller:
         """Actions for the latest step, in the env's units."""
         if self._whole:
             self._learn()
-        made = self._ahead or self._act(self._times[len(self._rows)], *self._latest())
-        self._chosen = chosen = [x.numpy() for x in made]
-        self._ahead = []
+        made = self._act(self._times[len(self._rows)], *self._latest())
+        self._chosen = chosen = made if self.programs.shared else [x.numpy() for x in made]
         return chosen[0].copy() if self._alike else chosen.pop()
 
     def _act(self, *arguments: Any) -> list[Tensor]:
@@ -143,10 +144,11 @@ class Unroller:
 
     @functools.cached_property
     def _one_core(self) -> affinity.OneCore | None:
-        """If learning is one XLA program, for one thread of a CPU."""
+        """If learning is one XLA program, launched each time, for one thread of a CPU."""
         parts = self.loop.parts
         alone = parts.config.threads == 1 and not off_host(parts.replicas.device)
-        pool = affinity.pool_thread() if self.loop.learns_in_xla and alone else None
+        launched = self.loop.learns_in_xla and not self.programs.shared
+        pool = affinity.pool_thread() if launched and alone else None
         return affinity.OneCore(pool) if pool else None
 
     def _take_unroll(self) -> tuple[list[Array], list[list[Array]]]:
@@ -157,9 +159,9 @@ class Unroller:
         return [*map(np.array, (*zip(start, *rows, strict=False), *outputs))], rows
 
     def _count(self, learned: list[Tensor], rows: list[list[Array]]) -> None:
-        self.unrolls, self.counts = self.unrolls + 1, learned[0].numpy().tolist()
-        self._ahead = learned[1:]
+        self.unrolls, self.counts = self.unrolls + 1, np.asarray(learned[0]).tolist()
         if self.relabel:
+            self._free_variables()
             self.relabel(np.array([row[self._signals][_LAST] for row in rows]))
 
     def cut_episodes(self) -> None:

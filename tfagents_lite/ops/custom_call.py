@@ -1,0 +1,137 @@
+"""Lets an XLA program on the CPU call Python, through the C interface in `xla/ffi/api/c_api.h`.
+
+The structures below hold only the leading fields of those in that header.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
+
+VERSION = (0, 4)  # The newest that this was checked against. XLA refuses one that is too old.
+_GETTERS = "XLA_FFI_GetApi", "_ZN3xla3ffi12GetXlaFfiApiEv"  # TensorFlow 2.19 has only the second.
+_INTERNAL_ERROR = 13
+_STABLEHLO_TYPES = {"bool": "i1", "bfloat16": "bf16"} | {
+    f"{kind}{bits}": f"{letters}{bits}"
+    for kind, letters in (("int", "i"), ("uint", "ui"), ("float", "f"))
+    for bits in (8, 16, 32, 64)
+}
+
+
+class Unfit(Exception):
+    """A tensor's size is unknown, or its dtype is not a plain number."""
+
+
+def _structure(**fields: Any) -> Any:
+    named = {"struct_size": c_size_t, "extension": c_void_p, **fields}
+    return type("Structure", (ctypes.Structure,), {"_fields_": list(named.items())})
+
+
+_Function = ctypes.CFUNCTYPE(c_void_p, c_void_p)  # From a structure to an error, or to null.
+_Version = _structure(major=c_int, minor=c_int)
+_Api = _structure(version=_Version, own=c_void_p, error=_Function, _=c_void_p * 2, add=_Function)
+_Error = _structure(message=c_char_p, code=c_int)
+_Buffer = _structure(type=c_int, data=c_void_p)
+_Buffers = _structure(count=ctypes.c_int64, kinds=c_void_p, items=POINTER(POINTER(_Buffer)))
+_Frame = _structure(api=c_void_p, context=c_void_p, stage=c_int, given=_Buffers, wanted=_Buffers)
+_Registration = _structure(
+    **dict(name=c_char_p, name_size=c_size_t, platform=c_char_p, platform_size=c_size_t),
+    **dict(before=c_void_p * 3, execute=_Function, after=c_void_p * 2),
+)
+_VERSION_ASKED, _VERSION_IN_METADATA = 24, 8  # Offsets of a pointer, and in what it points to.
+
+Handler = Callable[[Any, Any], None]
+_registered: list[Any] = []  # XLA holds their addresses for good.
+_thread = threading.local()
+
+
+@functools.cache
+def _api() -> Any:
+    from tensorflow.python import _pywrap_tfe
+
+    library = ctypes.CDLL(_pywrap_tfe.__file__)  # Its dependencies are searched too.
+    for name in _GETTERS:
+        if getter := getattr(library, name, None):
+            getter.restype = POINTER(_Api)
+            api = getter().contents
+            return api if api.version.major == VERSION[0] else None
+    return None
+
+
+def register(name: str, handler: Handler) -> bool:
+    """Returns whether XLA took it. It gets the operands' and results' buffers, on any thread."""
+    if not (api := _api()):
+        return False
+
+    def execute(address: int) -> int | None:
+        frame = _Frame.from_address(address)
+        if frame.extension:
+            metadata = c_size_t.from_address(frame.extension + _VERSION_ASKED).value
+            version = _Version.from_address(metadata + _VERSION_IN_METADATA)
+            version.major, version.minor = min(VERSION, (api.version.major, api.version.minor))
+            return None
+        if not hasattr(_thread, "kept"):  # Or Python builds this thread's state anew each time.
+            _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
+        try:
+            handler(frame.given.items, frame.wanted.items)
+        except BaseException as error:
+            fault = _Error(ctypes.sizeof(_Error), None, repr(error).encode(), _INTERNAL_ERROR)
+            return api.error(ctypes.byref(fault))
+        return None
+
+    _registered.append(function := _Function(execute))
+    size, text = ctypes.sizeof(_Registration), name.encode()
+    entry = _Registration(size, None, text, len(text), b"Host", 4, execute=function)
+    return not api.add(ctypes.byref(entry))
+
+
+@functools.lru_cache(1024)
+def _view(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address or 0))
+
+
+def view(buffers: Any, index: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    """XLA's own memory, which is valid only until the handler returns."""
+    return _view(buffers[index][0].data, shape, dtype)
+
+
+def _type(x: Any) -> str:
+    """Flat, so that XLA has no layout to choose."""
+    if not (x.shape.is_fully_defined() and x.dtype.name in _STABLEHLO_TYPES):
+        raise Unfit(x)
+    return f"tensor<{x.shape.num_elements()}x{_STABLEHLO_TYPES[x.dtype.name]}>"
+
+
+def call(name: str, operands: Sequence[Tensor], specs: Sequence[Any]) -> list[Tensor]:
+    """Traces a call of a handler. Only what depends on its results is sure to follow it."""
+    from tensorflow.compiler.tf2xla.ops import gen_xla_ops
+
+    given, wanted = list(map(_type, operands)), ", ".join(map(_type, specs))
+    names = [f"%a{i}" for i in range(len(given))]
+    module = f"""module {{
+      func.func public @main({", ".join(map(": ".join, zip(names, given, strict=True)))})
+          -> ({wanted}) {{
+        %r:{len(specs)} = stablehlo.custom_call @{name}({", ".join(names)})
+          {{api_version = 4 : i32, has_side_effect = true}} : ({", ".join(given)}) -> ({wanted})
+        return {", ".join(f"%r#{i}" for i in range(len(specs)))} : {wanted}
+      }}
+    }}"""
+    results = gen_xla_ops.xla_call_module(
+        [tf.reshape(x, [-1]) for x in operands],
+        version=9,
+        module=module,
+        Sout=[[x.shape.num_elements()] for x in specs],
+        Tout=[x.dtype for x in specs],
+        platforms=["CPU"],
+    )
+    return [tf.reshape(x, spec.shape) for x, spec in zip(results, specs, strict=True)]

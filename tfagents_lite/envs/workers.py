@@ -21,6 +21,7 @@ from tfagents_lite.core.hangs import STOP_SIGNALS, calls_env
 from tfagents_lite.core.hardware import share_gpu_memory
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
+from tfagents_lite.envs import wire
 from tfagents_lite.envs.checks import failure
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.shipping import Parcel
@@ -61,6 +62,13 @@ def _kill(pid: int) -> None:
                 process.kill()
 
 
+def _carry_out(group: EnvGroup, method: str, args: tuple) -> Any:
+    if method == "step":
+        args = wire.joined(args[:1]), *args[1:]
+    result = getattr(group, method)(*args)
+    return wire.raw_step(result) if isinstance(result, Step) else result
+
+
 def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
     # The trainer handles signals and then closes the pipe, which also happens if it is killed.
     for number in STOP_SIGNALS:
@@ -77,7 +85,7 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
             method, args = pipe.recv()
             try:
                 group = group or stack.enter_context(contextlib.closing(build.open()(indices)))
-                answer: tuple[Any, str | None] = (getattr(group, method)(*args), None)
+                answer: tuple[Any, str | None] = (_carry_out(group, method, args), None)
             except UsageError as error:
                 answer = (error, None)
             except Exception as error:
@@ -85,14 +93,7 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
                 shown = error.__cause__ if ours else error
                 lines = traceback.format_exception(shown) if shown else []
                 answer = (str(error) if ours else failure(error), "".join(lines))
-            pipe.send(answer)
-
-
-def _join(steps: Sequence[Step]) -> Step:
-    observation = {
-        k: np.concatenate([s.observation[k] for s in steps]) for k in steps[0].observation
-    }
-    return Step(observation, *(np.concatenate([s[i] for s in steps]) for i in range(1, 5)))
+            wire.send(pipe, answer)
 
 
 class EnvWorkers:
@@ -126,7 +127,7 @@ class EnvWorkers:
             self._answers(self._pipes)
         with contextlib.suppress(ConnectionError):  # `_answers` reports a worker's death.
             for pipe, args in zip(pipes, arguments, strict=True):
-                pipe.send((method, args))
+                wire.send(pipe, (method, args))
         return self._answers(pipes)
 
     def _answers(self, pipes: list[Any]) -> list[Any]:
@@ -148,15 +149,15 @@ class EnvWorkers:
         return self._call(method, [args] * len(self._pipes))
 
     def reset(self, seed: int) -> Step:
-        return _join(self._all("reset", seed))
+        return wire.joined_step(self._all("reset", seed))
 
     def abandon(self) -> None:
         self._all("abandon")
 
     def step(self, actions: Array, among: Array | None = None) -> Step:
         rows = (slice(share.start, share.stop) for share in self._shares)
-        each = [(actions[own], None if among is None else among[own]) for own in rows]
-        return _join(self._call("step", each))
+        each = [(wire.raw(actions[own]), None if among is None else among[own]) for own in rows]
+        return wire.joined_step(self._call("step", each))
 
     def successes(self) -> Array:
         return np.concatenate(self._all("successes"))
@@ -173,7 +174,7 @@ class EnvWorkers:
 
     def replay(self, arrays: Mapping[str, Array]) -> Step | None:
         steps = self._all("replay", dict(arrays))
-        return _join(steps) if all(steps) else None
+        return wire.joined_step(steps) if all(steps) else None
 
     def render(self) -> Array | None:
         return self._call("render", [()])[0]

@@ -7,7 +7,7 @@ import dataclasses
 import signal
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from tfagents_lite.core import process
@@ -21,12 +21,11 @@ from tfagents_lite.distribute.signals import Hung, Interrupted, StopRequest
 from tfagents_lite.distribute.strategies import anyone, chiefs_number
 from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
-from tfagents_lite.engine.bottleneck import Bottleneck
+from tfagents_lite.engine.driver import Driver
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.health import Health
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.learner import Learner
-from tfagents_lite.engine.pace import Pace
 from tfagents_lite.engine.prefill import prefill
 from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.saver import Saver
@@ -40,7 +39,6 @@ from tfagents_lite.saving.folder import RunFolder
 
 SECONDS_BETWEEN_PICTURES = 60
 ANIMATION_FRAMES = 150
-PROFILED_UNROLLS = 3
 
 
 def prepare(job: Job) -> tuple[Job, Replicas]:
@@ -95,8 +93,8 @@ class Trainer:
             learner.parts.torsos.announce(0 if job.spaces.players else parameter_count(actions))
         self.recorder = Recorder(folder, learner) if folder else None
         self.wrappers: Sequence[str] = []
-        self._pace, self._profile_due = Pace(), job.config.profile
-        self._bottleneck = Bottleneck()
+        self._driver = Driver(learner)
+        self._pace = self._driver.pace
         self._validation = validation = Validation(learner)
         self._latest: dict[str, float] = {}
         self._next_due, self._tracking = 0, tracking.Tracking()
@@ -228,7 +226,9 @@ class Trainer:
             if anyone(self._replicas, self._stop.made()):
                 self._interrupt()
             steps = learner.steps
-            self._advance(min([total, *((steps // p + 1) * p for p in periods if p)]))
+            until = min([total, *((steps // p + 1) * p for p in periods if p)])
+            source, compiled = self._validation.training_source, steps > self._resumed_from
+            self._driver.advance(until, self._stop.made, self.job.config, source, compiled)
             ended, row = learner.steps >= total, {}
             if self._due(config.eval_every, self._evaluated) or ended:
                 row = self._evaluate(final=ended)
@@ -276,35 +276,6 @@ class Trainer:
 
     def _good_enough(self) -> bool:
         return self._validation.reached(self.job.config.stop_at_return)
-
-    def _advance(self, until: int) -> None:
-        learner, config = self.learner, self.job.config
-        steps, learning = learner.steps, learner.updates > 0
-        unrolls = int(chiefs_number(self._replicas, self._pace.unrolls))
-        # Workers must all finish the unroll that they are in.
-        stop = self._stop.made if self._replicas.workers == 1 else lambda: False
-        if self._profile_due and learning and steps > self._resumed_from:
-            self._profile_due = False
-            self._profile(until, stop)
-            return
-        start, waited = time.perf_counter(), learner.actors[0].env_seconds
-        learner.advance(unrolls, until, stop)
-        per_unroll = config.num_envs * config.unroll_length * self._replicas.workers
-        seconds = time.perf_counter() - start
-        self._pace.note(learner.steps - steps, seconds, per_unroll, learning, learner.updates > 0)
-        source = self._validation.training_source
-        if source and learning and self._pace.recent and self._replicas.chief:
-            own = (learner.steps - steps) // (config.actor_count * self._replicas.workers)
-            waited = learner.actors[0].env_seconds - waited
-            self._bottleneck.note(own, seconds, waited, config, source)
-
-    def _profile(self, until: int, stop: Callable[[], bool]) -> None:
-        profiler, chief = tf.profiler.experimental, self._replicas.chief
-        with profiler.Profile(self.job.config.logdir) if chief else contextlib.nullcontext():
-            for number in range(PROFILED_UNROLLS):
-                if self.learner.steps < until:
-                    with profiler.Trace("unroll", step_num=number, _r=1):
-                        self.learner.advance(1, until, stop)
 
     def _evaluate(self, final: bool = False) -> dict[str, float]:
         validation, result = self._validation, None

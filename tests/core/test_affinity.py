@@ -7,13 +7,15 @@ import pytest
 from tests import toys
 from tests.helpers import small
 from tfagents_lite.core import affinity, hardware
+from tfagents_lite.ops import resident
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or hardware.cores() < 2, reason="There is no core to choose."
 )
 
 
-def test_learning_shares_a_core_with_the_pool_and_nothing_else_is_held():
+def test_learning_shares_a_core_with_the_pool_and_nothing_else_is_held(monkeypatch):
+    monkeypatch.setattr(resident, "available", lambda: False)
     everywhere, in_env, in_learning = os.sched_getaffinity(0), [], []
 
     class Looks(toys.Toy):

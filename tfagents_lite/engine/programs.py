@@ -72,6 +72,8 @@ def trace_programs(loop: Loop, time: Array, alike: bool) -> Programs:
             with contextlib.suppress(Unfit):
                 whole = functools.partial(loop.trace, whole=True)
                 both = resident.Resident([(decide, now), (learn, rows)], whole)
-                return Programs(*(functools.partial(both, i) for i in range(2)), moving, both)
+                return Programs(
+                    functools.partial(both, 0), functools.partial(both, 1), moving, both
+                )
         acting = loop.trace(decide, *now(), whole=loop.jit_acting, prune=True)
         return Programs(acting, loop.trace(learn, *rows(), whole=loop.jit_learning), moving)

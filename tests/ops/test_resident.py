@@ -1,0 +1,123 @@
+"""A program that stays running must answer rightly, and keep nobody from its variables."""
+
+import gc
+import os
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tfagents_lite.ops import resident
+from tfagents_lite.ops.custom_call import Unfit
+from tfagents_lite.ops.execution import Traced
+
+ADD, READ = 0, 1
+
+
+def make(*functions):
+    assert resident.available()
+    late = [(function, lambda specs=specs: specs) for function, specs in functions]
+    return resident.Resident(late, lambda function, spec: Traced(function, [spec], xla=True))
+
+
+def counter():
+    total, scale = tf.Variable(0.0), tf.Variable(1.0)
+    add = lambda x: [total.assign_add(scale * x)], [tf.TensorSpec([])]
+    return make(add, (lambda _: [total + 0], [tf.TensorSpec([])])), total, scale
+
+
+def test_every_dtype_and_shape_comes_back_as_it_went():
+    kinds = ["bool", "uint8", "int8", "uint16", "int32", "int64", "bfloat16", "float32", "float64"]
+    specs = [tf.TensorSpec(shape, kind) for kind in kinds for shape in ([], [2, 0], [2, 3])]
+    program = make((lambda *given: [tf.transpose(x) for x in given], specs))
+    random, answers = np.random.default_rng(0), []
+    for _ in range(2):
+        given = [random.integers(100, size=x.shape).astype(x.dtype.as_numpy_dtype) for x in specs]
+        answers += zip(given, program(0, *given), strict=True)
+    for x, answer in answers:
+        assert (answer.dtype, answer.tolist()) == (x.dtype, x.T.tolist())
+
+
+@pytest.mark.parametrize("spec", [tf.TensorSpec([None]), tf.TensorSpec([], tf.complex64)])
+def test_what_cannot_be_passed_is_refused_when_it_is_traced(spec):
+    with pytest.raises(Unfit):
+        make((lambda x: [x], [spec]))
+
+
+def test_others_read_and_change_its_variables_between_any_two_calls():
+    (program, total, scale), expected, step = counter(), 0, 1
+    for move in np.random.default_rng(0).integers(40, size=600):
+        expected += step
+        assert program(ADD, 1) == [expected]
+        if move == 0:
+            assert total.numpy() == expected
+        elif move == 1:
+            total.assign(expected := -expected)
+        elif move == 2:
+            scale.assign(step := step + 1)
+        elif move == 3:
+            program.end()
+        assert program(READ, 0) == [expected]
+
+
+def test_a_caller_that_never_pauses_does_not_starve_another_thread(monkeypatch):
+    (program, total, _), seen = counter(), []
+    program(ADD, 1)
+    program.end()
+    monkeypatch.setattr(resident, "PATIENCE", 60)
+    reader = threading.Thread(target=lambda: seen.append(total.numpy()))
+    program(ADD, 1)
+    reader.start()
+    for _ in range(10**6):
+        program(ADD, 1)
+        if seen:
+            break
+    busy = bool(seen)
+    program.end()
+    assert busy and seen[0] >= 2
+
+
+def test_waits_that_are_in_vain_become_rare():
+    class Silent:
+        waits = 0
+
+        def get(self, timeout):
+            self.waits += 1
+            raise resident.queue.Empty
+
+    backoff, calls = resident._Backoff(), Silent()
+    assert not any(backoff.take(calls) for _ in range(1000))
+    assert calls.waits == 8
+
+
+def test_a_failure_reaches_the_caller_and_the_next_call_works():
+    program = make((lambda x: [2 * x], [tf.TensorSpec([2])]))
+    with pytest.raises(tf.errors.InternalError, match="broadcast"):
+        program(0, np.ones(3))
+    assert program(0, np.ones(2))[0].tolist() == [2, 2]
+
+
+def test_its_thread_ends_with_it():
+    program, *_ = counter()
+    program(ADD, 1)
+    thread = program._server.thread
+    del program
+    gc.collect()
+    thread.join(60)
+    assert not thread.is_alive()
+
+
+@pytest.mark.slow
+def test_python_exits_cleanly_while_it_waits():
+    code = (
+        "from tests.ops.test_resident import *\n"
+        "resident.PATIENCE = 600\n"
+        "program = counter()[0]\n"
+        "print(*program(ADD, 3))"
+    )
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, timeout=300)
+    assert (done.returncode, done.stdout.split()) == (0, [b"3.0"])

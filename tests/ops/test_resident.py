@@ -84,9 +84,8 @@ def test_waits_that_are_in_vain_become_rare():
     class Silent:
         waits = 0
 
-        def get(self, timeout):
+        def get(self, seconds):
             self.waits += 1
-            raise resident.queue.Empty
 
     backoff, calls = resident._Backoff(), Silent()
     assert not any(backoff.take(calls) for _ in range(1000))
@@ -110,14 +109,50 @@ def test_its_thread_ends_with_it():
     assert not thread.is_alive()
 
 
+def test_no_finalizer_runs_inside_it():
+    (program, *_), threads, before = counter(), set(), gc.get_threshold()
+
+    class Cycle:
+        def __del__(self):
+            threads.add(threading.current_thread())
+
+    program(ADD, 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(resident, "PATIENCE", 60)
+        patch.setattr(resident, "LONGEST_STAY", 60)
+        program.end()
+        for _ in range(20):  # Past any waits that were to be skipped.
+            program(ADD, 1)
+        gc.set_threshold(7, 10**6, 10**6)
+        for _ in range(500):
+            cycle = Cycle()
+            cycle.itself = cycle
+            del cycle
+            program(ADD, 1)
+        gc.set_threshold(*before)
+        program.end()
+    assert threads == {threading.current_thread()} and gc.isenabled()
+
+
+FORKS_AND_EXITS = """
+import atexit
+atexit.register(lambda: print(*program(ADD, 1), program.end()))
+from tests.ops.test_resident import *
+resident.PATIENCE = resident.LONGEST_STAY = 600
+program, total, _ = counter()
+program(ADD, 3)
+if not os.fork():
+    with pytest.raises(resident.UsageError, match="forked"):
+        program(ADD, 1)
+    os._exit(int(total.numpy()))
+print(os.waitstatus_to_exitcode(os.wait()[1]), *program(ADD, 1))
+"""
+
+
 @pytest.mark.slow
-def test_python_exits_cleanly_while_it_waits():
-    code = (
-        "from tests.ops.test_resident import *\n"
-        "resident.PATIENCE = 600\n"
-        "program = counter()[0]\n"
-        "print(*program(ADD, 3))"
-    )
+@pytest.mark.skipif(sys.platform != "linux", reason="It forks.")
+def test_a_fork_and_an_exit_handler_find_the_variables_free():
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, timeout=300)
-    assert (done.returncode, done.stdout.split()) == (0, [b"3.0"])
+    command = [sys.executable, "-c", FORKS_AND_EXITS]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout.split()) == (0, ["3", "4.0", "5.0", "None"]), done.stderr

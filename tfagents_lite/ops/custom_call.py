@@ -19,7 +19,7 @@ from tfagents_lite.core.types import Array, Tensor
 
 VERSION = (0, 4)  # The newest that this was checked against. XLA refuses one that is too old.
 _GETTERS = "XLA_FFI_GetApi", "_ZN3xla3ffi12GetXlaFfiApiEv"  # TensorFlow 2.19 has only the second.
-_INTERNAL_ERROR = 13
+_INTERNAL_ERROR, _METADATA = 13, 1
 _STABLEHLO_TYPES = {"bool": "i1", "bfloat16": "bf16"} | {
     f"{kind}{bits}": f"{letters}{bits}"
     for kind, letters in (("int", "i"), ("uint", "ui"), ("float", "f"))
@@ -47,7 +47,20 @@ _Registration = _structure(
     **dict(name=c_char_p, name_size=c_size_t, platform=c_char_p, platform_size=c_size_t),
     **dict(before=c_void_p * 3, execute=_Function, after=c_void_p * 2),
 )
-_VERSION_ASKED, _VERSION_IN_METADATA = 24, 8  # Offsets of a pointer, and in what it points to.
+
+
+class _Metadata(ctypes.Structure):
+    _fields_ = (("struct_size", c_size_t), ("version", _Version))
+
+
+class _Extension(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("type", c_int),
+        ("next", c_void_p),
+        ("metadata", POINTER(_Metadata)),  # Only if its type says so.
+    )
+
 
 Handler = Callable[[Any, Any], None]
 _registered: list[Any] = []  # XLA holds their addresses for good.
@@ -74,9 +87,11 @@ def register(name: str, handler: Handler) -> bool:
 
     def execute(address: int) -> int | None:
         frame = _Frame.from_address(address)
-        if frame.extension:
-            metadata = c_size_t.from_address(frame.extension + _VERSION_ASKED).value
-            version = _Version.from_address(metadata + _VERSION_IN_METADATA)
+        if (
+            frame.extension
+            and (asked := _Extension.from_address(frame.extension)).type == _METADATA
+        ):
+            version = asked.metadata.contents.version
             version.major, version.minor = min(VERSION, (api.version.major, api.version.minor))
             return None
         if not hasattr(_thread, "kept"):  # Or Python builds this thread's state anew each time.

@@ -12,9 +12,13 @@ delayed, and always meets its latest value.
 from __future__ import annotations
 
 import atexit
+import collections
+import contextlib
 import functools
+import gc
 import itertools
-import queue
+import os
+import sys
 import threading
 import time
 import weakref
@@ -23,6 +27,7 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.ops import custom_call
@@ -46,22 +51,38 @@ class _Call:
         self.answered.acquire()
 
 
+class _Calls:
+    """A queue whose wait makes no object, such as an exception, that could start the collector."""
+
+    def __init__(self) -> None:
+        self._waiting, self._bell = collections.deque[_Call](), threading.Lock()
+
+    def put(self, call: _Call) -> None:
+        self._waiting.append(call)
+        with contextlib.suppress(RuntimeError):  # It has been rung already.
+            self._bell.release()
+
+    def get(self, seconds: float = -1) -> _Call | None:
+        while not self._waiting:
+            if not self._bell.acquire(True, seconds):
+                return None
+        return self._waiting.popleft()
+
+
 class _Backoff:
     """A wait in vain may have held someone up, so ever more of the next ones are skipped."""
 
     def __init__(self) -> None:
         self._to_skip, self._penalty = 0, _FEWEST_SKIPPED
 
-    def take(self, calls: queue.SimpleQueue[_Call]) -> _Call | None:
+    def take(self, calls: _Calls) -> _Call | None:
         if self._to_skip:
             self._to_skip -= 1
             return None
-        try:
-            call = calls.get(timeout=PATIENCE)
-        except queue.Empty:
+        if call := calls.get(PATIENCE):
+            self._penalty -= self._penalty > _FEWEST_SKIPPED
+        else:
             self._to_skip, self._penalty = self._penalty, min(2 * self._penalty, _MOST_SKIPPED)
-            return None
-        self._penalty -= self._penalty > _FEWEST_SKIPPED
         return call
 
 
@@ -79,7 +100,7 @@ class _Server:
     """What a `Resident`'s thread and XLA's threads see of it."""
 
     def __init__(self, launch: Callable[..., Any], signatures: dict[int, _Signature]) -> None:
-        self.calls: queue.SimpleQueue[_Call] = queue.SimpleQueue()
+        self._calls, self._called = _Calls(), False
         self._launch, self._signatures = launch, signatures
         self._call: _Call | None = None  # Taken, and not yet answered.
         self._closing, self._deadline, self._number = _Call(_END, ()), 0.0, next(_numbers)
@@ -88,7 +109,7 @@ class _Server:
         self.thread.start()
 
     def _serve(self) -> None:
-        while (call := self._call or self.calls.get()) is not self._closing:
+        while (call := self._call or self._calls.get()) and call is not self._closing:
             self._call, self._deadline = call, time.monotonic() + LONGEST_STAY
             if call.function == _END:
                 self._answer(None)
@@ -115,23 +136,58 @@ class _Server:
         signature, turn = self._signatures[self._call.function], view(wanted, 0, *_TURN)
         staying = time.monotonic() < self._deadline
         self._answer([view(given, i, *x).copy() for i, x in enumerate(signature.outputs, 1)])
-        self._call = call = signature.backoff.take(self.calls) if staying else None
+        self._call = call = signature.backoff.take(self._calls) if staying else None
         turn[0], turn[1] = self._number, call.function if call else _END
 
+    def ask(self, call: _Call) -> Any:
+        """The collector is off meanwhile. A finalizer that ran inside the program and wanted one of
+        its variables would wait for ever."""
+        if sys.is_finalizing() or not self.thread.is_alive():
+            raise UsageError(
+                "An agent cannot train in a forked process, or once Python is shutting down. Make "
+                "it in that process, with multiprocessing's spawn method."
+            )
+        self._called, collecting = True, gc.isenabled()
+        try:
+            if collecting:
+                gc.disable()
+            self._calls.put(call)
+            call.answered.acquire()
+        finally:
+            if collecting:
+                gc.enable()
+        return call.answer
+
+    def end(self) -> None:
+        call = _Call(_END, ())  # First, since making it may start the collector, and so `close`.
+        if self._called:
+            self.ask(call)
+            self._called = False
+
     def close(self) -> None:
-        self.calls.put(self._closing)
+        self._called = False
+        self._calls.put(self._closing)
 
 
 _servers: dict[int, _Server] = {}
 _numbers = itertools.count()
+_exiting = threading.Event()
+
+
+def _end_all() -> None:
+    for server in list(_servers.values()):
+        server.end()
 
 
 @atexit.register
-def _close_all() -> None:
-    """XLA must not call a Python that is shutting down."""
-    for server in list(_servers.values()):
-        server.close()
-        server.thread.join()
+def _on_exit() -> None:
+    """XLA must not call a Python that is shutting down. Other exit handlers may still follow."""
+    _exiting.set()
+    _end_all()
+
+
+if hasattr(os, "register_at_fork"):  # A child would inherit the locks, and nobody to free them.
+    os.register_at_fork(before=_end_all)
 
 
 @functools.cache
@@ -183,19 +239,17 @@ class Resident:
         def program(turn: Tensor) -> list[Tensor]:
             return list(while_loop(lambda x: x[1] != _END, answer_each, (turn,)))
 
-        self._server, self._called = _Server(trace(program, spec), signatures), False
-        weakref.finalize(self, self._server.close)
+        self._server = _Server(trace(program, spec), signatures)
+        weakref.finalize(self, self._server.close).atexit = False
 
     def __call__(self, function: int, *arguments: Array) -> list[Array]:
-        self._called = True
-        self._server.calls.put(call := _Call(function, arguments))
-        call.answered.acquire()
-        if isinstance(call.answer, Exception):
-            raise call.answer
-        return call.answer
+        answer = self._server.ask(_Call(function, arguments))
+        if _exiting.is_set():
+            self.end()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
     def end(self) -> None:
         """Frees the variables now. The next call starts the program again."""
-        if self._called:
-            self(_END)
-            self._called = False
+        self._server.end()

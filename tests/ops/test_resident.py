@@ -99,6 +99,19 @@ def test_a_failure_reaches_the_caller_and_the_next_call_works():
     assert program(0, np.ones(2))[0].tolist() == [2, 2]
 
 
+def test_deferred_calls_are_made_in_order_and_their_failures_are_heard():
+    program, total, _ = counter()
+    program.defer(ADD, 2)
+    assert program(ADD, 1) == [3]
+    program.end()
+    program.defer(ADD, 4)
+    program.end()
+    assert total.numpy() == 7
+    program.defer(ADD, np.ones(3))
+    with pytest.raises(tf.errors.InternalError):
+        program(READ, 0)
+
+
 def test_its_thread_ends_with_it():
     program, *_ = counter()
     program(ADD, 1)

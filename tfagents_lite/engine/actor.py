@@ -114,9 +114,13 @@ class Actor:
     def _run_hosted(
         self, step: Callable[[Array], Step], unrolls: int, until: int, stop: Callable[[], bool]
     ) -> None:
-        unroller, learning = self.unroller, bool(self.loop.parts.clock.updates > 0)
-        for _ in range(unrolls):
-            whole = False
+        unroller, parts = self.unroller, self.loop.parts
+        learning, sure = bool(parts.clock.updates.numpy()), 0  # So many unrolls cannot be the last.
+        if learning and unroller.programs.shared:
+            size = parts.num_envs * parts.config.unroll_length
+            sure = (until - int(parts.clock.steps.numpy()) - 1) // size
+        for number in range(unrolls):
+            whole, hurry = False, number < sure
             while not whole:
                 if stop():
                     raise Aborted
@@ -124,10 +128,10 @@ class Actor:
                 actions, start = unroller.decide(), time.perf_counter()
                 arrival = step(actions)
                 self.env_seconds += time.perf_counter() - start
-                whole = unroller.arrive(arrival)
+                whole = unroller.arrive(arrival, hurry)
                 self.astray = False
             steps, updates = unroller.counts
-            if steps >= until or (updates > 0) != learning:
+            if not hurry and (steps >= until or (updates > 0) != learning):
                 return
 
     def disconnect(self) -> None:

@@ -14,6 +14,8 @@ from tfagents_lite.ops import resident
 from tfagents_lite.ops.custom_call import Unfit
 from tfagents_lite.ops.placement import off_host
 
+DECIDE, LEARN = range(2)  # In the shared program.
+
 
 class Programs(NamedTuple):
     """`learn` returns the steps and updates so far.
@@ -72,8 +74,7 @@ def trace_programs(loop: Loop, time: Array, alike: bool) -> Programs:
             with contextlib.suppress(Unfit):
                 whole = functools.partial(loop.trace, whole=True)
                 both = resident.Resident([(decide, now), (learn, rows)], whole)
-                return Programs(
-                    functools.partial(both, 0), functools.partial(both, 1), moving, both
-                )
+                deciding, learning = (functools.partial(both, i) for i in (DECIDE, LEARN))
+                return Programs(deciding, learning, moving, both)
         acting = loop.trace(decide, *now(), whole=loop.jit_acting, prune=True)
         return Programs(acting, loop.trace(learn, *rows(), whole=loop.jit_learning), moving)

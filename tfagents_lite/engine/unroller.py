@@ -12,7 +12,7 @@ from tfagents_lite.core import affinity
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.engine.loop import Arrival, Loop
-from tfagents_lite.engine.programs import Programs, trace_programs
+from tfagents_lite.engine.programs import LEARN, Programs, trace_programs
 from tfagents_lite.ops.placement import off_host
 
 _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
@@ -118,17 +118,25 @@ class Unroller:
     def _act(self, *arguments: Any) -> list[Tensor]:
         return self.programs.decide(*arguments)
 
-    def arrive(self, step: Step) -> bool:
-        """Takes what followed those actions. Returns whether that made an unroll whole."""
+    def arrive(self, step: Step, hurry: bool = False) -> bool:
+        """Takes what followed those actions. Returns whether that made an unroll whole.
+
+        In a `hurry`, learning may wait for the next `decide` or `settle`, and `counts` goes stale.
+        """
         assert self._chosen is not None
         row = [step.observation[name] for name in self._names]
         row.append(np.array(step[1:5], np.float32))
         row += self._chosen
         self._chosen = None
         self._rows.append(row)
-        if whole := self._whole:
+        if not self._whole:
+            return False
+        if hurry and self.programs.shared and not self.relabel:
+            self.programs.shared.defer(LEARN, *self._take_unroll()[0])
+            self.unrolls += 1
+        else:
             self._on_whole_unroll()
-        return whole
+        return True
 
     def _on_whole_unroll(self) -> None:
         self._learn()

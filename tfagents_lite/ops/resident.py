@@ -57,6 +57,9 @@ class _Calls:
     def __init__(self) -> None:
         self._waiting, self._bell = collections.deque[_Call](), threading.Lock()
 
+    def put_quietly(self, call: _Call) -> None:
+        self._waiting.append(call)
+
     def put(self, call: _Call) -> None:
         self._waiting.append(call)
         with contextlib.suppress(RuntimeError):  # It has been rung already.
@@ -87,13 +90,16 @@ class _Backoff:
 
 
 class _Signature:
-    """The shapes and dtypes of a function, and how the wait after it has gone."""
+    """The places, shapes and dtypes of a function's buffers, and how the wait after it has gone."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        self.inputs, self.outputs = (
-            [(tuple(x.shape), x.dtype.as_numpy_dtype) for x in side] for side in (inputs, outputs)
-        )
-        self.backoff = _Backoff()
+        def layout(tensors: Sequence[Any], start: int) -> list[tuple[int, tuple[int, ...], Any]]:
+            return [
+                (i, tuple(x.shape), x.dtype.as_numpy_dtype) for i, x in enumerate(tensors, start)
+            ]
+
+        self.inputs = [x for x in layout(inputs, 0) if 0 not in x[1]]
+        self.outputs, self.backoff = layout(outputs, 1), _Backoff()  # They follow the turn.
 
 
 class _Server:
@@ -101,6 +107,7 @@ class _Server:
 
     def __init__(self, launch: Callable[..., Any], signatures: dict[int, _Signature]) -> None:
         self._calls, self._called = _Calls(), False
+        self._deferred: list[_Call] = []  # Until it is known that they did not fail.
         self._launch, self._signatures = launch, signatures
         self._call: _Call | None = None  # Taken, and not yet answered.
         self._closing, self._deadline, self._number = _Call(_END, ()), 0.0, next(_numbers)
@@ -127,15 +134,15 @@ class _Server:
 
     def receive(self, _: Any, wanted: Any) -> None:
         assert self._call
-        inputs = self._signatures[self._call.function].inputs
-        for i, x in enumerate(self._call.arguments):
-            view(wanted, i, *inputs[i])[...] = x
+        arguments = self._call.arguments
+        for i, shape, dtype in self._signatures[self._call.function].inputs:
+            view(wanted, i, shape, dtype)[...] = arguments[i]
 
     def reply(self, given: Any, wanted: Any) -> None:
         assert self._call
         signature, turn = self._signatures[self._call.function], view(wanted, 0, *_TURN)
         staying = time.monotonic() < self._deadline
-        self._answer([view(given, i, *x).copy() for i, x in enumerate(signature.outputs, 1)])
+        self._answer([view(given, i, shape, dtype).copy() for i, shape, dtype in signature.outputs])
         self._call = call = signature.backoff.take(self._calls) if staying else None
         turn[0], turn[1] = self._number, call.function if call else _END
 
@@ -148,6 +155,7 @@ class _Server:
                 "it in that process, with multiprocessing's spawn method."
             )
         self._called, collecting = True, gc.isenabled()
+        calls, self._deferred = [*self._deferred, call], []
         try:
             if collecting:
                 gc.disable()
@@ -156,7 +164,15 @@ class _Server:
         finally:
             if collecting:
                 gc.enable()
+        for made in calls:
+            if isinstance(made.answer, Exception):
+                raise made.answer
         return call.answer
+
+    def defer(self, call: _Call) -> None:
+        self._called = True
+        self._deferred.append(call)
+        self._calls.put_quietly(call)
 
     def end(self) -> None:
         call = _Call(_END, ())  # First, since making it may start the collector, and so `close`.
@@ -246,9 +262,11 @@ class Resident:
         answer = self._server.ask(_Call(function, arguments))
         if _exiting.is_set():
             self.end()
-        if isinstance(answer, Exception):
-            raise answer
         return answer
+
+    def defer(self, function: int, *arguments: Array) -> None:
+        """A call with no answer, made before the next one or the `end`. It saves a hand-over."""
+        self._server.defer(_Call(function, arguments))
 
     def end(self) -> None:
         """Frees the variables now. The next call starts the program again."""

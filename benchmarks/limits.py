@@ -96,7 +96,8 @@ if __name__ == "__main__":
         print(f"| {sys.argv[2]} | {whole:,.1f} | {env:,.1f} | {networks:,.1f} |")
     else:
         print("| Workload | Whole | Env alone | Networks alone |\n|---|---|---|---|", flush=True)
-        for workload in sys.argv[1:] or WORKLOADS:
+        one_actor = (name for name, options in WORKLOADS.items() if options["agent"] != "a3c")
+        for workload in sys.argv[1:] or one_actor:
             subprocess.run(
                 [sys.executable, "-m", "benchmarks.limits", "--one", workload], check=True
             )

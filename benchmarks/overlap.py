@@ -61,14 +61,13 @@ def speed(name: str, changes: dict[str, Any]) -> dict[str, float]:
         for on in (False, True)
     )
     Waits.batch, actor = plain.config.num_envs, plain._session.learner.actors[0]
-    learn, learning = actor.unroller._learn, [0.0]
+    arrive, learning = actor.unroller.arrive, [0.0]
 
-    def timed_learn() -> None:
-        start = time.perf_counter()
-        learn()
-        learning[0] += time.perf_counter() - start
-
-    actor.unroller._learn = timed_learn
+    def timed_arrive(step: Any, _: bool) -> bool:
+        """In no hurry, so that learning is done here, apart from the next decision."""
+        start, whole = time.perf_counter(), arrive(step)
+        learning[0] += whole * (time.perf_counter() - start)
+        return whole
 
     def turn(agent: Any) -> Any:
         """Seconds a step: in all, and the plain agent's in its env and its learner."""
@@ -79,12 +78,15 @@ def speed(name: str, changes: dict[str, Any]) -> dict[str, float]:
 
     for agent in (plain, overlapped):
         turn(agent)
+    actor.unroller.arrive = timed_arrive
     for _ in range(3):
         _, in_env, in_learner = turn(plain)
         Waits.seconds = max(Waits.seconds + in_learner - in_env, 0)
-    turns = [(*turn(plain), turn(overlapped)[0]) for _ in range(TURNS)]
-    whole, in_env, in_learner, both = map(statistics.median, zip(*turns, strict=True))
+    whole, in_env, in_learner = turn(plain)
     shares = {"env": round(in_env / whole, 2), "learner": round(in_learner / whole, 2)}
+    actor.unroller.arrive = arrive
+    turns = [(turn(plain)[0], turn(overlapped)[0]) for _ in range(TURNS)]
+    whole, both = map(statistics.median, zip(*turns, strict=True))
     return shares | {"plain": round(1 / whole), "overlap": round(1 / both)}
 
 

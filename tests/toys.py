@@ -280,3 +280,35 @@ class Hanging(Toy):
                 libc.pthread_mutex_lock(lock), libc.pthread_mutex_lock(lock)
             time.sleep(600)
         return 1
+
+
+class Camera(Toy):
+    """A 100x120 picture whose brighter half names the action that pays."""
+
+    observation_space = spaces.Box(0, 255, (100, 120, 3), np.uint8)
+
+    def observe(self):
+        self.side = int(self.np_random.integers(2))
+        picture = np.zeros((100, 120, 3), np.uint8) + self.np_random.integers(60, dtype=np.uint8)
+        picture[:, 60 * self.side : 60 * self.side + 60] += 150
+        return picture
+
+    def pay(self, action):
+        return float(action == self.side)
+
+
+class Lookalikes(Toy):
+    """Entries that look like an action mask and like a picture, and a method that is no mask."""
+
+    observation_space = spaces.Dict(
+        mask=spaces.MultiBinary(2),
+        heat=spaces.Box(0, 50, (36, 37)),
+        level=spaces.Box(0, 255, (2,), np.uint8),
+    )
+
+    def observe(self):
+        level = np.uint8([self.t, 200])
+        return dict(mask=np.int8([0, 0]), heat=np.full((36, 37), self.t, "f4"), level=level)
+
+    def action_masks(self):
+        return "not a mask"

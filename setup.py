@@ -26,6 +26,7 @@ setup(
         "numpy>=1.26",
         "pandas>=2.1.4",
         "pillow>=10.3",
+        "platformdirs>=4",
         "psutil>=5.9.4",
         "scipy>=1.11.2",
         "tensorboard>=2.19",
@@ -36,7 +37,7 @@ setup(
     extras_require={
         "box2d": ["box2d>=2.3.10", "pygame-ce>=2.4"],
         "cuda": ["tensorflow[and-cuda]"],
-        "datasets": ["minari[hdf5]>=0.5.4", "pyarrow>=15"],
+        "datasets": ["minari[hdf5]>=0.5.4", "openpyxl>=3.1", "pyarrow>=15"],
         "denoise": ["imagecodecs>=2024.6.1", "scikit-image>=0.22", "tifffile>=2024.8.30"],
         "docs": ["furo", "myst-parser", "sphinx"],
         "doom": ["vizdoom>=1.3"],

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 import tfagents_lite as tl
+from benchmarks import tasks
 from tfagents_lite.envs import registry
 
 # Of each observation entry, under random play.
@@ -31,7 +32,19 @@ def _shop(box: bool) -> gym.Env:
     return wrappers.TransformAction(Shop(), lambda x: round(float(x[0]) / CASE), units)
 
 
-def _made(name: str) -> gym.Env:
+def _with_noise(env: gym.Env, count: int) -> gym.Env:
+    """With so many more numbers in its observation, which are pure noise."""
+    space = spaces.Box(-np.inf, np.inf, (env.observation_space.shape[0] + count,), np.float32)
+
+    def seen(x: Any) -> Any:
+        return np.float32([*x, *env.np_random.normal(size=count)])
+
+    return wrappers.TransformObservation(env, seen, space)
+
+
+def _made(name: str, **settings: Any) -> gym.Env:
+    if name in ("Cue", "Offers"):
+        return getattr(tasks, name)(**settings)
     if name.startswith("shop"):
         return _shop(name == "shop-box")
     return gym.make(registry.find(name), disable_env_checker=True)
@@ -56,17 +69,26 @@ class _Converted(tl.CompiledEnv):
         return self._seen(self._env.observe(state))
 
 
-def task(name: str, units: int | None = None, pay: float = 1.0, keep: int | None = None) -> gym.Env:
+def task(
+    name: str,
+    units: int | None = None,
+    pay: float = 1.0,
+    keep: int | None = None,
+    noise: int = 0,
+    **settings: Any,
+) -> gym.Env:
     """Makes the task.
 
     Args:
-        name: An id, or `shop` or `shop-box` for the inventory example.
+        name: An id, or `shop` or `shop-box` for the inventory example, or `Cue` or `Offers`.
         units: Seeds a factor from 1e-3 to 1e4 for each observation entry, and an offset of up to
             100 times its spread.
         pay: Multiplies rewards.
         keep: Shows only so many of the first entries.
+        noise: Adds so many entries of pure noise.
+        **settings: Those of `Cue` or `Offers`.
     """
-    env = _made(name)
+    env = _with_noise(_made(name), noise) if noise else _made(name, **settings)
     if units is None and keep is None and pay == 1:
         return env
     spread = np.float32(SPREADS[name][:keep])

@@ -95,6 +95,7 @@ def namespaces(root: Path) -> None:
         described = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": rank}})
         words = ["ip", "netns", "exec", hosts[rank], sys.executable, "-m", "bin.train_ppo"]
         words += ["--strategy=multi_worker", f"--logdir={root / str(rank)}", "--total_steps=30000"]
+        words += ["--trusted_network"]
         environment = os.environ | {"TF_CONFIG": described}
         return subprocess.Popen(
             words, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True

@@ -6,6 +6,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+import tfagents_lite as tl
+from tfagents_lite.core.lazy import tf
+
 
 class _Rounds(gym.Env):
     """Ten rounds, each of which is drawn anew."""
@@ -64,6 +67,62 @@ class Jobs(_Rounds):
     @staticmethod
     def best(seen: Any, info: Any) -> Any:
         return np.where(info["action_mask"], seen, -1).reshape(3, 5).argmax(1)
+
+
+class Cue(tl.CompiledEnv):
+    """The first number names the action that pays 1, and the others are pure noise. An episode ends
+    after ten steps, which no number shows.
+
+    Args:
+        noisy_inputs: How many numbers are noise.
+        reward_noise: The deviation of the noise in each reward.
+        box: Whether the action is a Box, whose sign is then the answer.
+    """
+
+    def __init__(self, noisy_inputs: int = 4, reward_noise: float = 0.0, box: bool = False) -> None:
+        super().__init__()
+        self._noisy_inputs, self._reward_noise, self._box = noisy_inputs, reward_noise, box
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1 + noisy_inputs,), np.float32)
+        self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(2)
+
+    def _draw(self, batch: int, random: Any) -> Any:
+        cue = tf.cast(random.integers([batch, 1], 2), tf.float32)
+        return tf.concat([cue, random.normal([batch, self._noisy_inputs])], 1)
+
+    def initial(self, batch: int, random: Any) -> Any:
+        return self._draw(batch, random), tf.zeros([batch], tf.int64)
+
+    def transition(self, state: Any, action: Any, random: Any) -> Any:
+        seen, time = state
+        answer = tf.cast(action[:, 0] > 0 if self._box else action, tf.float32)
+        reward = tf.cast(answer == seen[:, 0], tf.float32)
+        reward += self._reward_noise * random.normal(time.shape)
+        return (self._draw(time.shape[0], random), time + 1), reward, time == 9
+
+    def observe(self, state: Any) -> Any:
+        return state[0]
+
+
+class Offers(_Rounds):
+    """One of three offers pays a noisy sum of 12 numbers, each of which matters a little."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (12,))
+    action_space = spaces.Discrete(3)
+    _WORTH = np.random.default_rng(0).normal(size=(3, 12)) / 12**0.5
+
+    def __init__(self, reward_noise: float = 1.0) -> None:
+        self._reward_noise = reward_noise
+
+    def _draw(self) -> Any:
+        self._seen = np.float32(self.np_random.normal(size=12))
+        return self._seen
+
+    def _pay(self, action: Any) -> float:
+        return self._WORTH[action] @ self._seen + self._reward_noise * self.np_random.normal()
+
+    @classmethod
+    def best(cls, seen: Any) -> Any:
+        return (cls._WORTH @ seen).argmax()
 
 
 _FOURS = np.array(

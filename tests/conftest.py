@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -7,6 +10,10 @@ import tfagents_lite
 
 # The tests' programs run for less time than it takes to optimize their machine code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# What the tests trust is recorded in a folder of their own, which their processes share.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["XDG_STATE_HOME"] = state = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, state, ignore_errors=True)
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 tfagents_lite.configure(threads=1)  # As the commands are set up, whose results some tests compare.

@@ -14,7 +14,7 @@ from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import parsed
 from tfagents_lite.settings import registry
 
-PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
     page.stem: blocks
     for page in PAGES

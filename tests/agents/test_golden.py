@@ -1,7 +1,7 @@
 """Each agent's first updates, against recorded numbers: a refactoring must not move them.
 
 After a deliberate change to what an agent computes, `python -m tests.agents.test_golden` records
-them again. Those of revision 1 are how old runs go on, and must never be recorded again.
+them again.
 """
 
 import contextlib
@@ -17,7 +17,6 @@ from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.learner import Learner
 
 GOLDEN = Path(__file__).with_name("golden.json")
-FIRST = json.loads(GOLDEN.with_name("golden_revision_1.json").read_text())
 # Adam's usual epsilon would blow up the rounding of gradients near 0, which differs between CPUs.
 STEADY = dict(eager=True, optimizer_epsilon=1e-3, learning_rate=0.01, total_steps=100, seed=1)
 OWN = {
@@ -26,9 +25,9 @@ OWN = {
 }
 
 
-def first_updates(name, **more):
+def first_updates(name):
     """The logged means, and how far each network or weight moved along a fixed direction."""
-    given = options(name, "tests.toys:Counter") | STEADY | OWN.get(name, {}) | more
+    given = options(name, "tests.toys:Counter") | STEADY | OWN.get(name, {})
     job, source = resolve(name, **given)
     learner = Learner(job, Replicas())
     with contextlib.closing(learner), learner.connected(source):
@@ -48,12 +47,6 @@ def first_updates(name, **more):
 def test_the_first_updates_are_the_recorded_ones(name):
     expected = json.loads(GOLDEN.read_text())[name]
     assert first_updates(name) == pytest.approx(expected, rel=1e-3, abs=2e-5)
-
-
-@pytest.mark.parametrize("name", FIRST)
-def test_revision_1_still_computes_what_it_did(name):
-    found = first_updates(name, revision=1)
-    assert {k: found[k] for k in FIRST[name]} == pytest.approx(FIRST[name], rel=1e-3, abs=2e-5)
 
 
 if __name__ == "__main__":

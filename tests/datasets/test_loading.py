@@ -153,10 +153,14 @@ def test_a_space_is_read_as_python_writes_it_and_never_run():
         (None, NAMES | {"reward": "proft"}, "no column proft. Did you mean profit"),
         (None, NAMES | {"rewrd": "profit"}, "Did you mean reward"),
         (None, NAMES | {"reward": ["profit", "cases"]}, "reward takes a column's name, not"),
-        (None, NAMES | {"action": "store"}, "row 0, column store: expected a number, not 'Ulm'"),
+        (None, NAMES | {"reward": "store"}, "row 0, column store: expected a number .* not 'Ulm'"),
         (lambda x: x.assign(done=0), NAMES, 'column done: .*"terminated": "done"'),
         (lambda x: x.assign(date="01/02/2024"), NAMES, "column date: .* like 2024-12-31"),
-        (lambda x: x.iloc[[0, 1, 1, 2]], NAMES, "row 2, column date: the step does not rise"),
+        (
+            lambda x: x.iloc[[0, 1, 1, 2]].assign(cases=range(4)),
+            NAMES,
+            "row 2, column date: the step does not rise",
+        ),
         (lambda x: x.replace({"profit": {2.5: np.nan}}), NAMES, "row 2, column profit: .* empty"),
     ],
 )
@@ -193,7 +197,7 @@ def test_too_much_for_memory_is_refused_unread(suffix, tmp_path, monkeypatch):
 
 @given(st.integers(1, 14), st.integers(2, 9), st.floats(0, 0.9))
 def test_a_split_has_every_transition_once(stores, days, share):
-    data = load(shops(days, range(stores)), NAMES)
+    data = load(shops(days, range(stores)), NAMES | {"terminated": None})
     kept, held = data.split(share)
     assert sorted(x for part in (kept, held) if part.steps for x in moves(part)) == moves(data)
     assert stores < 10 or held.episodes == round(share * stores)
@@ -239,7 +243,7 @@ def lengths(source, names=None):
 def test_a_star_takes_the_same_columns_in_every_file_and_no_action_or_reward(tmp_path):
     frame = pd.DataFrame(dict(s_temp=20, s_rpm=3000, s_order=[0, 1], s_pay=5, episode=0))
     frame.to_csv(tmp_path / "a.csv", index=False)
-    frame.iloc[:, ::-1].to_csv(tmp_path / "b.csv", index=False)
+    frame.assign(s_pay=6).iloc[:, ::-1].to_csv(tmp_path / "b.csv", index=False)
     names = {"observation": "S_*", "action": "s_order", "reward": "s_pay"}
     assert load(tmp_path, names).stream.observation["observation"].tolist() == [[3000, 20]] * 4
     frame.rename(columns={"s_rpm": "s_load"}).to_csv(tmp_path / "c.csv", index=False)

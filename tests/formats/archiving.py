@@ -22,7 +22,9 @@ SHORT = dict(total_steps=30, eval_episodes=0, checkpoint_every=0, eager=True)
 PLAIN = dict(SHORT, hidden_sizes=4, num_envs=1, unroll_length=4)
 REPLAY = dict(PLAIN, replay_capacity=40, warmup_steps=0, batch_size=4)
 SWEEP = dict(PLAIN, logdir="sweep", grid={"env_kwargs": [{"terminates": True}]})
-NOT_GUESSED = dict(recognize="narrowly")
+NOT_GUESSED = dict(
+    inputs=dict.fromkeys(["mask", "heat", "level"], "standardized") | {"action_mask": "ignored"}
+)
 
 
 def outputs(run, **trust):

@@ -1,66 +1,84 @@
-"""Run folders written by released versions must keep opening. Never rewrite an archive here.
+"""What released versions stored must keep opening. Never rewrite an archive here.
 
-`python -m tests.formats.test_formats` adds the archive for a new format version.
+`archiving.py` writes a new one. A run from an archive names code, so each is trusted once.
 """
 
-import contextlib
 import json
 import shutil
-import tempfile
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-import tfagents_lite
-from tests.agents import test_contract
+import tfagents_lite as tl
+from tests.formats.archiving import COUNTER, SWEEP, outputs
 from tests.helpers import assert_same, saved, train
-from tfagents_lite.saving.folder import FORMAT_VERSION
+from tfagents_lite.core.lazy import keras
+from tfagents_lite.core.version import FORMAT_VERSION
+from tfagents_lite.saving.folder import RunFolder
 
 HERE = Path(__file__).parent
 RUNS = [
     (archive, name.partition("/")[0])
-    for archive in sorted(HERE.glob("version-*.zip"))
+    for archive in sorted([*HERE.glob("version-*.zip"), *HERE.glob("release-*.zip")])
     for name in zipfile.ZipFile(archive).namelist()
-    if name.endswith("/config.json")
+    if name.endswith("/outputs.json")
 ]
 
 
-def outputs(run):
-    policy = tfagents_lite.load_policy(run)
-    observation, _ = tfagents_lite.make_env(run).reset(seed=0)
-    for _ in range(2):
-        policy(observation, reward=1.0)
-    return policy.outputs
+def resume(run, **options):
+    """One step further, as the same command would go on."""
+    folder = RunFolder(run)
+    before = folder.weights("latest").state["step"]
+    agent = folder.read_config()["agent"]
+    resumed = train(agent, logdir=run, eager=True, total_steps=before + 1, **options)
+    assert resumed.summary["resumed_from_step"] == before
+    return resumed
 
 
 def test_the_current_format_has_an_archive():
     assert (HERE / f"version-{FORMAT_VERSION}.zip").exists()
 
 
-@pytest.mark.parametrize(("archive", "agent"), RUNS, ids=lambda x: getattr(x, "stem", x))
-def test_an_old_run_serves_exports_and_resumes(archive, agent, tmp_path):
+@pytest.mark.parametrize(("archive", "name"), RUNS, ids=lambda x: getattr(x, "stem", x))
+def test_an_old_run_serves_exports_and_resumes(archive, name, tmp_path, monkeypatch):
     shutil.unpack_archive(archive, tmp_path)
-    run = tmp_path / agent
+    monkeypatch.chdir(tmp_path)
+    run = Path(name)
     expected, before = json.loads((run / "outputs.json").read_text()), saved(run)
+    assert_same(outputs(run, trust=True), expected, atol=1e-5)
+    assert tl.export(run).name == "2"
     assert_same(outputs(run), expected, atol=1e-5)
-    assert tfagents_lite.export(run).name == "2"
-    assert_same(outputs(run), expected, atol=1e-5)
-    resumed = train(agent, logdir=run, eager=True, total_steps=int(before["steps"]) + 1)
-    assert resumed.summary["resumed_from_step"] == before["steps"]
+    resume(run)
     assert saved(run).keys() == before.keys()
+    assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
 
 
-if __name__ == "__main__":
-    assert not (HERE / f"version-{FORMAT_VERSION}.zip").exists()
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for name in ("unreal", "a3c", "ppo", "acer", "c51", "drqn", "td3", "sac"):
-            env = "tests.toys:" + ("Everything" if name == "unreal" else "Counter")
-            options = dict(total_steps=30, eval_episodes=0, checkpoint_every=0, eager=True)
-            train(name, logdir=name, **test_contract.options(name, env) | options)
-            listed = {k: np.asarray(x).tolist() for k, x in outputs(name).items()}
-            Path(name, "outputs.json").write_text(json.dumps(listed))
-            for events in Path(name).glob("events.*"):  # Their names hold the host's.
-                events.unlink()
-        shutil.make_archive(str(HERE / f"version-{FORMAT_VERSION}"), "zip")
+@pytest.fixture(params=["release-4e7ac1c", "version-2"])
+def unpacked(request, tmp_path, monkeypatch):
+    shutil.unpack_archive(HERE / f"{request.param}.zip", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
+
+def test_old_keras_files_give_what_their_run_does(unpacked):
+    seen, agent = np.float32([[0], [1], [3]]), tl.load("others/copy", trust=True)
+    expected = agent.model(seen)
+    assert_same(keras.saving.load_model("policy.keras")(seen), expected, atol=1e-6)
+    agent.model.set_weights([np.zeros_like(x) for x in agent.model.get_weights()])
+    agent.model.load_weights("policy.weights.h5")
+    assert_same(agent.model(seen), expected, atol=1e-6)
+
+
+def test_an_old_run_serves_the_weights_that_it_exported(unpacked):
+    folder = RunFolder("others/two-fits")
+    assert folder.weights("best").state["step"] == 8
+    assert folder.weights("auto").state["step"] == 32
+
+
+def test_an_old_game_resumes_with_its_pool_and_an_old_sweep_is_not_run_again(unpacked):
+    resume("others/nim", trust=True)
+    before = sorted(Path("sweep").iterdir())
+    assert [trial.scores for trial in tl.sweep("a2c", COUNTER, **SWEEP).trials] == [{0: 6}]
+    assert sorted(Path("sweep").iterdir()) == before
+    assert len({tl.datasets.load(f"episodes.{x}").steps for x in ("csv", "parquet")}) == 1

@@ -129,3 +129,28 @@ def test_dqn_learns_to_flip_twelve_bits():
     agent = tl.agents.DQN("lite/BitFlip-v0", env_kwargs={"bits": 12}, her=True, eval_episodes=0)
     agent.fit(20_000, verbose=0)
     assert agent.evaluate().success_rate > 0.9
+
+
+class Bumping(Stamped):
+    """Its reward also depends on the `info` of the step."""
+
+    def step(self, action):
+        self.now = self.now + np.float32([0, 1])
+        seen, info = self._seen(), {"bumped": np.array([self.now[1] % 2]), "wall": "north"}
+        reward = self.compute_reward(self.now, seen["desired_goal"], info)
+        return seen, reward, False, self.now[1] == self.length, info
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return float(achieved_goal[1] - desired_goal[1] - 100 * info.get("bumped", [0])[0])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"overlap": True}, pytest.param({"env_workers": 2}, marks=pytest.mark.slow)]
+)
+def test_compute_reward_gets_the_steps_own_info_also_after_loading(options, tmp_path):
+    agent = small("DQN", Bumping, her=True, num_envs=2, batch_size=32, her_share=1, **options)
+    agent.fit(13, verbose=0)
+    agent = tl.load(agent.save(tmp_path), eager=True)
+    _, goal, reached, _, reward, _ = batches(agent, 60)
+    assert (goal[:, 0] >= 0).mean() > 0.5
+    np.testing.assert_array_equal(reward, reached[:, 1] - goal[:, 1] - 100 * (reached[:, 1] % 2))

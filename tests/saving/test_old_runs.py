@@ -10,13 +10,15 @@ import pytest
 import tfagents_lite
 from tests.formats.test_formats import HERE, RUNS
 from tests.helpers import assert_same, saved
+from tfagents_lite.saving.folder import RunFolder
 
 
-def resume_to_new_updates(agent, run):
+def resume_to_new_updates(run):
     """Its options are the old run's own, so its warm-up may be long."""
     before = saved(run)
     counts = [name for name in before if name.startswith("optimizer/") and name.endswith("/count")]
-    for progress in tfagents_lite.training(agent, logdir=run, eager=True, total_steps=10**4):
+    agent, options = RunFolder(run).read_config()["agent"], dict(eager=True, total_steps=10**4)
+    for progress in tfagents_lite.training(agent, logdir=run, trust=True, **options):
         if progress.updates > max(before[name] for name in counts) + 1:
             break
     after = saved(run)
@@ -40,16 +42,18 @@ def resume_to_new_updates(agent, run):
     [*RUNS, *((HERE / "tools-1.zip", agent) for agent in ("vae", "pixel_a3c", "a2c"))],
     ids=lambda x: getattr(x, "stem", x),
 )
-def test_an_old_run_resumes_until_every_optimizer_has_moved(archive, agent, tmp_path):
+def test_an_old_run_resumes_until_every_optimizer_has_moved(archive, agent, tmp_path, monkeypatch):
     shutil.unpack_archive(archive, tmp_path)
-    resume_to_new_updates(agent, tmp_path / agent)
+    monkeypatch.chdir(tmp_path)
+    resume_to_new_updates(tmp_path / agent)
 
 
 @pytest.mark.parametrize(("archive", "agent"), RUNS, ids=lambda x: getattr(x, "stem", x))
-def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_path):
+def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_path, monkeypatch):
     shutil.unpack_archive(archive, tmp_path)
+    monkeypatch.chdir(tmp_path)
     run = tmp_path / agent
-    loaded = tfagents_lite.load(run)
+    loaded = tfagents_lite.load(run, trust=True)
     copy = loaded.save(tmp_path / "copy")
     assert_same(saved(copy), saved(run))
     assert_same(
@@ -64,8 +68,7 @@ def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_pat
 @pytest.mark.parametrize("agent", ["ppo", "c51", "sac"])
 def test_an_old_run_starts_a_new_one_whatever_the_presets_have_become(agent, tmp_path):
     shutil.unpack_archive(HERE / "version-1.zip", tmp_path)
-    old = tfagents_lite.load(tmp_path / agent)
+    old = tfagents_lite.load(tmp_path / agent, trust=True)
     new = type(old)(old.config.env, env_kwargs=old.config.env_kwargs, init_from=tmp_path / agent)
     seen = np.float32([[0], [1], [3]])
-    assert old.config.revision == new.config.revision == 1
     assert_same(new.model(seen), old.model(seen))

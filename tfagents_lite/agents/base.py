@@ -7,12 +7,13 @@ import functools
 import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, SupportsFloat, overload
+from typing import Any, NoReturn, SupportsFloat, overload
 
 import gymnasium as gym
 
 from tfagents_lite.agents import describing
 from tfagents_lite.agents.session import Session
+from tfagents_lite.core import process
 from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.types import Location
@@ -98,6 +99,12 @@ class Agent(Algorithm):
         own = inspect.cleandoc(cls.__doc__ or cls.__name__)
         cls.__doc__ = f"{own}\n\n{describing.keyword_docs(cls.Config)}"
 
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise UsageError(
+            "An agent holds compiled programs and live envs, and cannot be copied or pickled. Use "
+            "tfagents_lite.load(agent.save(folder))."
+        )
+
     def __repr__(self) -> str:
         if "_session" not in vars(self):
             return super().__repr__()
@@ -134,8 +141,9 @@ class Agent(Algorithm):
     ) -> Any:
         """Trains for so many more steps, rounded up to whole unrolls.
 
-        Schedules run to `total_steps` if the agent was given that, and else to the end of this
-        call. With a `logdir` it is an ordinary run, which ends with a checkpoint and an export.
+        Schedules run to `total_steps` if the agent was given that, or to the end of this call if
+        that is later. With a `logdir` it is an ordinary run, which ends with a checkpoint and an
+        export.
 
         Args:
             steps: Default: until `total_steps`.
@@ -273,6 +281,7 @@ class Agent(Algorithm):
             >>> agent.export("serving").as_posix()
             'serving/1'
         """
+        process.refuse_fork()
         tensors = {name: v.numpy() for name, v in self._session.learner.policy_variables.items()}
         saved = checkpoint.Contents({"step": self.steps}, tensors)
         return self._session.trainer.job.export(saved, checked_path(folder, "output"), litert, onnx)

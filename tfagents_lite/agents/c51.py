@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,12 @@ from tfagents_lite.agents.dqn import QConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
-from tfagents_lite.core.types import Histogram, Presets, Step, Tensor
+from tfagents_lite.core.types import Histogram, Key, Presets, Step, Tensor
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import when
+from tfagents_lite.replay import samplers
+
+_SURVEY_PERIOD, _SURVEY_STRETCHES = 100, 32  # Updates between surveys of returns, and their size.
 
 
 # fmt: off
@@ -68,13 +74,26 @@ class C51(dqn.DQN):
         if low is not None and high is not None:
             return np.linspace(low, high, self.config.atoms, dtype="f4")
         # A better policy's returns will lie beyond those seen so far.
-        seen = self.rewards.return_range() if self.config.revision > 1 else (-8.0, 8.0)
+        seen = self.rewards.return_range()
         margin = tf.where(seen[1] > seen[0], (seen[1] - seen[0]) / 8, 1.0)
         if low is None:
             low = (seen[0] if high is None else tf.minimum(seen[0], high)) - margin
         if high is None:
             high = tf.maximum(seen[1], low) + margin
         return low + (high - low) * np.linspace(0, 1, self.config.atoms, dtype="f4")
+
+    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+        if None in (self.config.min_return, self.config.max_return):
+            due = self.clock.updates % _SURVEY_PERIOD == 0
+            when(due, lambda: self._survey_returns(keys.fold_in(key, 51)))
+        return super().update(batch, key)
+
+    def _survey_returns(self, key: Key) -> None:
+        """Widens the atoms to the discounted returns in some long stretches of replay."""
+        replay = self.replay
+        horizon = min(math.ceil(3 / max(1 - self.config.gamma, 3e-3)), replay.rows - 1)
+        rows = samplers.uniform(replay, key, _SURVEY_STRETCHES, 1).window(horizon + 1)
+        self.rewards.cover(replay.signals(rows), rows.row[1:] < replay.written, self.replicas)
 
     def mean(self, prediction: Tensor) -> Tensor:
         return tf.reduce_sum(tf.nn.softmax(prediction) * self.support, -1)

@@ -7,7 +7,12 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from tfagents_lite import losses
-from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig, SequenceConfig
+from tfagents_lite.agents.off_policy import (
+    INPUT_PENALTY,
+    OffPolicyAgent,
+    OffPolicyConfig,
+    SequenceConfig,
+)
 from tfagents_lite.agents.pictures import IMAGE
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -42,12 +47,13 @@ class ContinuousConfig(OffPolicyConfig, SequenceConfig):
 
 PRESETS: Presets = {
     "vector": dict(hidden_sizes=(128, 128), layer_norm=True, batch_size=128, learning_rate=2e-3,
-                   anneal_learning_rate=True, target_rate=0.02, n_step=2, warmup_steps=5_000),
+                   anneal_learning_rate=True, target_rate=0.02, n_step=2, warmup_steps=5_000,
+                   input_penalty=INPUT_PENALTY),
     "grid": dict(replay_capacity=200_000),
     "image": dict(IMAGE, replay_capacity=100_000, batch_size=64, unroll_length=4,
                   learning_rate=1e-4, total_steps=500_000),
     "her": dict(n_step=1, gamma=0.95, warmup_steps=1_000),
-    "pretrained": dict(random_warmup=False, actor_learning_rate=1e-4),
+    "pretrained": dict(actor_learning_rate=1e-4),
     "recurrent": dict(batch_size=8),  # Sequences, of 16 steps each.
 }
 # fmt: on
@@ -191,5 +197,5 @@ class ContinuousAgent(OffPolicyAgent):
             "train/td_error": error[0],
         }
         terms = weighted_sums(rows, batch["weight"])
-        priorities = self.priorities(tf.reduce_mean(error, 0), each, batch["valid"])
+        priorities = self.priorities(tf.reduce_mean(error, 0), batch["valid"])
         return Loss(terms["loss/critic"], terms, priorities)

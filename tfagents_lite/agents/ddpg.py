@@ -37,7 +37,7 @@ TUNED: Presets = {k: own | dict(saturation_weight=0.01) for k, own in continuous
 TUNED["vector"] |= dict(learning_rate=1e-3, noise_sigma=0.2, gamma=0.985)
 PRESETS: Presets = TUNED | {
     "tf1": dict(batch_size=5, replay_capacity=1_000_000, warmup_steps=15, gamma=0.99, noise="ou",
-                noise_sigma=0.2, noise_theta=0.15, revision=1),
+                noise_sigma=0.2, noise_theta=0.15, initializer="uniform", random_warmup=False),
 }
 # fmt: on
 
@@ -89,10 +89,7 @@ class DDPG(ContinuousAgent):
         if config.noise == "ou":
             noise += tf.where(step.first[:, None], 0.0, (1 - config.noise_theta) * self.noise)
             self.noise.assign(noise)
-            # OU noise explores further than uniform actions do, so it serves for warm-up too.
-            action += noise
-        else:
-            action = self.random_until_learning(key, action + noise)
+        action = self.random_until_learning(key, action + noise)
         return Decision(tf.clip_by_value(action, -1.0, 1.0), {}, state)
 
     def update(self, batch: dict[str, Any], key: Key) -> Tensor:

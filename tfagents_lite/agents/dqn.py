@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from tfagents_lite import losses
 from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
-from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
+from tfagents_lite.agents.off_policy import INPUT_PENALTY, OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -71,21 +71,20 @@ PRESETS: Presets = {
     "vector": dict(_NORMALIZED, hidden_sizes=(128, 128), layer_norm=True, num_envs=4,
                    updates_per_unroll=2, batch_size=128, learning_rate=1e-3,
                    anneal_learning_rate=True, target_period=100, exploration_fraction=0.2,
-                   epsilon_repeat=0.93),
+                   epsilon_repeat=0.93, input_penalty=INPUT_PENALTY),
     "grid": dict(_NORMALIZED, torso="small", layer_norm=True, num_envs=32, learning_rate=1e-3,
                  anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
                  total_steps=500_000),
     "board": dict(torso="auto"),
     "her": dict(n_step=1, gamma=0.98, epsilon_repeat=0.0),
-    "pretrained": dict(random_warmup=False, epsilon_start=0.05, epsilon_end=0.02,
-                       epsilon_repeat=0.0, learning_rate=2.5e-4),
+    "pretrained": dict(epsilon_end=0.02, epsilon_repeat=0.0, learning_rate=2.5e-4),
     "image": IMAGE | _PIXELS | COOL,
     "atari": dict(ATARI | _PIXELS, replay_capacity=250_000, checkpoint_every=250_000),
     "paper": dict(PAPER, optimizer="rmsprop", rmsprop_decay=0.95, optimizer_epsilon=1e-5,
                   learning_rate=2.5e-4, epsilon_end=0.1),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,
                 optimizer_epsilon=1e-10, learning_rate=2.5e-4, max_grad_norm=0.0, batch_size=64,
-                replay_capacity=3_000, warmup_steps=64, target_period=100, revision=1),
+                replay_capacity=3_000, warmup_steps=64, target_period=100, initializer="uniform"),
 }
 # fmt: on
 
@@ -285,7 +284,7 @@ class DQN(OffPolicyAgent):
         rows = {"loss/q": each * batch["importance"], "train/q": q, "train/td_error": tf.abs(error)}
         terms = weighted_sums(rows, batch["weight"])
         distance = self.td_error(taken, batch["reward"], batch["discount"], following)
-        return Loss(terms["loss/q"], terms, self.priorities(distance, each, batch["valid"]))
+        return Loss(terms["loss/q"], terms, self.priorities(distance, batch["valid"]))
 
     def _best_prediction(self, step: Step, state: Tensor) -> Tensor:
         """For the first env's best action."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 from tfagents_lite.agents import dqn
-from tfagents_lite.agents.off_policy import SequenceConfig
+from tfagents_lite.agents.off_policy import INPUT_PENALTY, SequenceConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import options
 from tfagents_lite.core.types import Presets, Tensor
@@ -34,7 +34,8 @@ _PIXELS = dict(unroll_length=1, batch_size=8, total_steps=2_000_000)
 PRESETS: Presets = {
     "vector": dict(_SWITCHES | dqn.COOL, hidden_sizes=(64,), layer_norm=True, lstm_size=64,
                    num_envs=4, unroll_length=4, learning_rate=2e-3, anneal_learning_rate=True,
-                   target_period=25, n_step=5, loss="squared", epsilon_end=0.02),
+                   target_period=25, n_step=5, loss="squared", epsilon_end=0.02,
+                   input_penalty=INPUT_PENALTY),
     "grid": dict(_SWITCHES | dqn.COOL, num_envs=8, learning_rate=5e-4, exploration_fraction=0.3),
     "image": dqn.PRESETS["image"] | _PIXELS,
     "atari": dqn.PRESETS["atari"] | _PIXELS,

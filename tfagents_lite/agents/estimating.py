@@ -63,10 +63,10 @@ def dataset_for(
     columns = run.get("columns") if asked.columns is None else asked.columns
     actions = spaces.actions
     if not (spaces.inferred and actions.kind == "Box") or getattr(source, "spaces", None) == spaces:
-        return unseen(read(source, columns, spaces), run)
+        return unseen(read(source, columns, spaces, trust=asked.trust), run)
     # Its bounds are only what its own logs spanned, and these may go further.
     free = replace(actions, low=(None,) * actions.width, high=(None,) * actions.width)
-    data = read(source, columns, replace(spaces, actions=free))
+    data = read(source, columns, replace(spaces, actions=free), trust=asked.trust)
     return unseen(_widened(replace(data, spaces=spaces), data.stream.action), run)
 
 

@@ -9,10 +9,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.secrets import shareable
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Tensor, Variable
 from tfagents_lite.engine.algorithm import Algorithm
@@ -20,10 +22,16 @@ from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.multi_agent import by_player
 from tfagents_lite.engine.trainer import Trainer
 from tfagents_lite.optimizers.factory import as_keras
-from tfagents_lite.saving.folder import BEFORE_THE_CHOICE, FORMAT_VERSION
+from tfagents_lite.saving import migration
+from tfagents_lite.saving.folder import FORMAT_VERSION
 from tfagents_lite.saving.keras_objects import KerasObjects, describe_torso
 from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import registry
+
+
+def _as_tensor(x: Any, dtype: Any) -> Tensor:
+    x = x if tf.is_tensor(x) else tf.constant(np.asarray(x))
+    return x if x.dtype == dtype else tf.cast(x, dtype)
 
 
 class _OptimizerView:
@@ -58,8 +66,11 @@ class PolicyModel(keras.Model):
 
     _saved = ""  # The config that it is still to be built from.
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name=name, autocast=False)  # Or Keras would narrow float64 observations.
+
     def _hold(
-        self, job: Job, algorithm: Algorithm, layers: Sequence[Any], weights: Sequence[Variable]
+        self, job: Job, algorithm: Algorithm, layers: Sequence[Any], weights: Mapping[str, Variable]
     ) -> None:
         policies = list(by_player(algorithm).values())
         served = ServingPolicy(policies[0] if len(policies) == 1 else algorithm)
@@ -67,15 +78,15 @@ class PolicyModel(keras.Model):
         self._about = lambda: (job, served, algorithm._parts)
         self.networks = list(layers)
         owned = {id(variable.value) for layer in layers for variable in layer.variables}
-        self.statistics = [as_keras(weight) for weight in weights if id(weight) not in owned]
+        loose = {name: weight for name, weight in weights.items() if id(weight) not in owned}
+        self.statistics, self._statistic_names = list(map(as_keras, loose.values())), tuple(loose)
         self.built = True
 
     @classmethod
     def live(cls, trainer: Trainer) -> PolicyModel:
         learner = trainer.learner
-        weights = list(learner.policy_variables.values())
         model = cls(name=trainer.job.algorithm.__name__.lower())
-        model._hold(trainer.job, learner.algorithm, learner.policy_layers, weights)
+        model._hold(trainer.job, learner.algorithm, learner.policy_layers, learner.policy_variables)
         model.optimizer = _OptimizerView(trainer)
         return model
 
@@ -85,13 +96,13 @@ class PolicyModel(keras.Model):
 
     def _named(self, inputs: Any) -> dict[str, Tensor]:
         served = self._about()[1]
-        specs = served.signatures()["serving_default"][1]
+        specs = served.for_clients("serving_default", float64=True)[1]
         given = inputs if isinstance(inputs, Mapping) else {}
         named = {}
         for field in served.spaces.fields:
             try:
                 named[field.name] = (
-                    given[field.name] if field.name in given else field.read(inputs, given)
+                    given[field.name] if field.name in given else field.find(inputs, given)
                 )
             except UsageError:
                 raise UsageError(
@@ -99,10 +110,7 @@ class PolicyModel(keras.Model):
                 ) from None
         if named.keys() <= given.keys():  # A Dict observation may have a `state` of its own.
             named = {name: given[name] for name in specs if name in given} | named
-        named = {
-            name: keras.ops.cast(keras.ops.convert_to_tensor(x), specs[name].dtype.name)
-            for name, x in named.items()
-        }
+        named = {name: _as_tensor(x, specs[name].dtype) for name, x in named.items()}
         for name, x in named.items():
             if not specs[name].shape.is_compatible_with(x.shape):
                 raise UsageError(
@@ -114,14 +122,20 @@ class PolicyModel(keras.Model):
         return named
 
     def call(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        function, specs = self._about()[1].signatures()["serving_default"]
+        function, specs = self._about()[1].for_clients("serving_default", float64=True)
         batch = tf.shape(next(iter(inputs.values())))[0]
         zeros = {
             name: tf.zeros([batch, *specs[name].shape[1:]]) for name in specs.keys() - inputs.keys()
         }
-        return function(
-            **zeros, **{name: tf.cast(x, specs[name].dtype) for name, x in inputs.items()}
-        )
+        return function(**zeros, **inputs)
+
+    def load_own_variables(self, store: Any) -> None:
+        """A file of format version 1 has fewer statistics."""
+        values, job = [store[str(i)][()] for i in range(len(store.keys()))], self._about()[0]
+        if len(values) < len(self.statistics):
+            run = job.settings() | {"spaces": dataclasses.asdict(job.spaces)}
+            values = migration.keras_statistics(values, list(self._statistic_names), run) or values
+        super().load_own_variables({str(i): value for i, value in enumerate(values)})
 
     def get_config(self) -> dict[str, Any]:
         job, _, parts = self._about()
@@ -136,7 +150,7 @@ class PolicyModel(keras.Model):
         described = {
             "format_version": FORMAT_VERSION,
             "agent": job.agent,
-            "settings": dataclasses.asdict(job.config),
+            "settings": shareable(dataclasses.asdict(job.config)),
             "spaces": dataclasses.asdict(job.spaces),
             "objects": objects,
         }
@@ -167,16 +181,20 @@ class PolicyModel(keras.Model):
         algorithm = registry.find(
             given if given and stored["agent"] not in registry.BUILT_IN else stored["agent"]
         )
-        settings = BEFORE_THE_CHOICE | stored["settings"] | {"precision": "float32", "network": ""}
+        settings = stored["settings"] | {"agent": stored["agent"], "spaces": stored["spaces"]}
+        if stored["format_version"] == 1:
+            settings = migration.settings(settings | {"applied_wrappers": ["Resize"]})
+        # The model is in the file, so its function is never imported.
+        settings |= {"precision": "float32", "network": "<model>" if stored["objects"] else ""}
         users = KerasObjects(None, stored["objects"])
         job = Job(
             stored["agent"],
             algorithm,
             algorithm.Config.from_values(settings),
-            Spaces.from_json(stored["spaces"]),
+            Spaces.from_json(settings["spaces"]),
             users,
         )
         with process.building(job.config.seed):
             parts = job.parts()
             policy = job.build_policy(parts)
-        self._hold(job, policy, parts.layers, list(parts.store.weights.values()))
+        self._hold(job, policy, parts.layers, parts.store.weights)

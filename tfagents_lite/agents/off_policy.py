@@ -15,6 +15,8 @@ from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
 from tfagents_lite.replay import Position, PrioritizedSampler, hindsight, samplers
 
+INPUT_PENALTY = 0.1  # In the presets for vectors.
+
 
 # fmt: off
 @options
@@ -184,9 +186,9 @@ class OffPolicyAgent(Agent):
             "importance": importance[None],
         }
 
-    def priorities(self, error: Tensor, loss: Tensor, valid: Tensor) -> Tensor:
-        """[B], a scalar critic's mean absolute TD `error` [T, B]. `--revision=1` has its `loss`."""
-        each = (tf.abs(error) if self.config.revision > 1 else loss) * valid
+    def priorities(self, error: Tensor, valid: Tensor) -> Tensor:
+        """[B], the mean size of each sample's TD `error` [T, B]."""
+        each = tf.abs(error) * valid
         return tf.math.divide_no_nan(tf.reduce_sum(each, 0), tf.reduce_sum(valid, 0))
 
     @abc.abstractmethod

@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.agents import estimating
-from tfagents_lite.core.errors import OFFLINE, Diverged, UsageError, log
+from tfagents_lite.core import process
+from tfagents_lite.core.errors import OFFLINE, Diverged, UsageError
 from tfagents_lite.core.options import parsed
 from tfagents_lite.core.types import Location
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.signals import StopRequest
-from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.estimates import Estimate
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.multi_agent import by_player
 from tfagents_lite.engine.playing import PlayOptions, play
 from tfagents_lite.engine.recorder import Recorder
-from tfagents_lite.engine.trainer import Trainer, prepare
+from tfagents_lite.engine.trainer import Trainer, opening_lines, prepare
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring.progress import display
@@ -75,7 +75,6 @@ class Session:
         new = not (origin or self.learner.steps)
         unset = [name for name in _PERIODS if getattr(config, name) is None] + ["total_steps"] * new
         saved = self.trainer.extra_state
-        self._stretches = not (new or saved or "total_steps" in resolved.given)  # A command's run.
         saved["automatic"] = [
             name for name in saved.get("automatic", unset) if name not in resolved.given
         ]
@@ -83,7 +82,7 @@ class Session:
         self._config = dataclasses.replace(self.trainer.job.config, **automatic)
         self._plan(self._config)
         self._eval_source: tuple[Any, EnvSource | None] = None, None
-        self._trainable, self._fitting, self._warned = self._trainable_now(), False, False
+        self._trainable, self._fitting = self._trainable_now(), False
         self._introduced = False
         self.predictors: dict[str, Predictor] = {}
 
@@ -95,6 +94,7 @@ class Session:
         return [cloning.trainable_flags(layer) for layer in self.learner.policy_layers]
 
     def _check_ready(self, what: str) -> None:
+        process.refuse_fork()
         if self._fitting:
             raise UsageError(f"{what} cannot be called from a callback of fit().")
         if self._trainable_now() != self._trainable:
@@ -134,7 +134,7 @@ class Session:
         from tfagents_lite.callbacks.driver import Driver
 
         self._check_ready("fit()")
-        driver = Driver(callbacks, self._agent)
+        driver = Driver(callbacks, self._agent, self.trainer.epochs, self.trainer.finalize_weights)
         plain, things = objects.split({**driver.options, **keywords})
         changes, trainer = parsed(type(self._config), plain), self.trainer
         for name in changes.keys() - _PER_FIT:
@@ -143,24 +143,28 @@ class Session:
             )
         goal, source = self._goal(steps), self.source
         self._take_logdir(changes.pop("logdir", ""))
-        if "total_steps" in trainer.extra_state["automatic"] or (
-            self._stretches and goal > self._config.total_steps
-        ):
+        if "total_steps" in trainer.extra_state["automatic"]:
             changes["total_steps"] = goal
+        elif goal > self._config.total_steps:  # As a larger --total_steps does for a command.
+            self._config = dataclasses.replace(self._config, total_steps=goal)
         config = dataclasses.replace(self._config, **changes)
+        if driver.monitors_evaluation:  # Then none may be passed over.
+            config = dataclasses.replace(config, eval_every=config.eval_period)
         if config.stop_at_return is not None and not config.eval_episodes:
             raise UsageError("stop_at_return needs evaluation. Set eval_episodes above 0.")
         eval_source = self._source_for_evaluation(
             config, things.get("eval_env", None if "eval_env" in changes else self._eval_env)
         )
         self._plan(config)
-        self._warn_past_schedules(goal)
         trainer.extra_state["goal"] = goal
         period = trainer.job.config.log_every
         epochs = math.ceil(max(goal - self.learner.steps, 0) / period) if period else None
+        epochs = (
+            epochs and trainer.epochs + epochs
+        )  # As in Keras, those before this call count too.
         if verbose and not self._introduced:
             self._introduced = True
-            print(trainer.job.reading(source), devices.choose(trainer.job), sep="\n", flush=True)
+            print(opening_lines(trainer.job, source), flush=True)
         params = {"verbose": int(bool(verbose)), "epochs": epochs, "steps": 1}
         try:
             self._fitting = True
@@ -191,25 +195,22 @@ class Session:
     def _source_for_evaluation(self, config: Any, env: Any) -> EnvSource | None:
         """The same one as last time if it can be, so that evaluation is not traced again."""
         names = "eval_env", "eval_env_kwargs", "eval_episodes", "stop_at_return"
-        asked = id(env), *(getattr(config, name) for name in names)
+        asked = env, *(getattr(config, name) for name in names)
         if asked != self._eval_source[0]:
             self._eval_source = asked, sources.for_evaluation(config, self.source, env)
         return self._eval_source[1]
 
-    def _warn_past_schedules(self, steps: int) -> None:
-        config, rules = self.trainer.job.config, self.learner.parts.optimizer_factory.followers
-        if (
-            steps > config.total_steps
-            and config.anneal_learning_rate
-            and rules
-            and not self._warned
-        ):
-            self._warned = True
-            if rules[0].rate_set_by_hand() is None:
-                log.warning(
-                    "The learning rate falls to 0 at total_steps=%d, and nothing is learned after "
-                    "that. Give the agent a larger total_steps.", config.total_steps,
-                )  # fmt: skip
+    def _extend_schedules(self, steps: int) -> None:
+        """Nothing would be learned past the end of an annealed rate, so that end moves twice as far
+        whenever steps that are taken by hand reach it."""
+        total = self.trainer.job.config.total_steps
+        if steps < total:
+            return
+        while total <= steps:
+            total = max(2 * total, 1)
+        self.learner.settle()
+        self._config = dataclasses.replace(self._config, total_steps=total)
+        self._plan(dataclasses.replace(self.trainer.job.config, total_steps=total))
 
     def act(self, observation: Any, info: Any) -> Any:
         stepper = self.learner.stepper
@@ -233,6 +234,7 @@ class Session:
             if config.hindsight:
                 self.learner.relabel_by(self.source)
             stepper.start(observation, info)
+            self._extend_schedules(self.learner.steps)
             self.trainer.prefill()
         return self._by_hand(stepper.act, observation, info)
 
@@ -244,7 +246,7 @@ class Session:
         before, result = unroller.unrolls, method(*arguments)
         if unroller.unrolls != before:
             self.trainer.keep_up(steps := unroller.counts[0])
-            self._warn_past_schedules(steps)
+            self._extend_schedules(steps)
         return result
 
     def check_has_policy(self) -> None:
@@ -252,6 +254,7 @@ class Session:
             raise UsageError(f"{type(self._agent).__name__} has no policy. Call its model instead.")
 
     def predictor(self, player: str) -> Predictor:
+        process.refuse_fork()
         self.check_has_policy()
         policies = by_player(self.learner.algorithm)
         if player not in self.predictors:
@@ -262,6 +265,7 @@ class Session:
         return self.predictors[player]
 
     def evaluate(self, env: Any, keywords: Mapping[str, Any]) -> Evaluation | Estimate:
+        process.refuse_fork()
         self.check_has_policy()
         if estimating.wanted(env, keywords, self.trainer.job.config.env):
             return estimating.of_live(self.trainer.job, self.learner.algorithm, keywords)
@@ -300,6 +304,7 @@ class Session:
         )
 
     def save(self, path: Location) -> Path:
+        process.refuse_fork()
         trainer, folder = self.trainer, RunFolder(path)
         self.learner.adopt()
         if trainer.recorder and trainer.recorder.folder.path.resolve() == folder.path.resolve():

@@ -86,7 +86,7 @@ PRESETS: Presets = {
     "paper": dict(_ORIGINAL, total_steps=250_000_000, actors=32, num_envs=32,
                   replay_capacity=32 * 2_000, warmup_steps=32 * 2_000,
                   pixel_control_weight=0.001 * 0.5),
-    "tf1": dict(_ORIGINAL, revision=1),
+    "tf1": dict(_ORIGINAL, initializer="uniform"),
 }
 # fmt: on
 

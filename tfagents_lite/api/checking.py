@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import re
 import warnings
@@ -14,7 +15,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from tfagents_lite.core.config import EnvConfig
+from tfagents_lite.core.config import Config, EnvConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.options import option, options
 from tfagents_lite.envs import instances
@@ -22,6 +23,7 @@ from tfagents_lite.envs.checks import ENV_FAILURES, failure
 from tfagents_lite.envs.reading import MOST_LINES, reading
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.survey import Survey
+from tfagents_lite.networks.inputs import treatment
 from tfagents_lite.settings import objects, sources
 from tfagents_lite.settings.checks import fitting_agents
 
@@ -166,8 +168,10 @@ def check(env: Any = None, **options: Any) -> Report:
     with _notices(suspect):
         source.announce()
         try:
+            source.refuse_adapting_wrapper()
             survey.play(source, asked.episodes, asked.seconds, asked.seed)
         except (TrainingError, UsageError, gym.error.Error) as error:
             fault = f"A run would stop: {error}"
     suspect += [] if fault else [*_suspect(survey, source), *_gymnasiums_findings(source)]
-    return Report(reading(source), _measured(survey), fitting_agents(source.spaces), suspect, fault)
+    read_as = reading(source, functools.partial(treatment, config=Config()))
+    return Report(read_as, _measured(survey), fitting_agents(source.spaces), suspect, fault)

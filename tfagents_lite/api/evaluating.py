@@ -34,7 +34,7 @@ class EvaluateOptions(PlayOptions, EstimateOptions):
 
     logdir: str = option("", "The run folder.")
     checkpoint: str = option(
-        "auto", "Which weights. auto: the newest export, or else the best or latest checkpoint.",
+        "auto", "Which weights. auto: the newest export, or else the weights that it would have.",
         choices=("auto", "best", "latest"))
 # fmt: on
 
@@ -91,36 +91,31 @@ def evaluate(
         return _evaluate_function(logdir, env, options)
     folder, plain, things = run_folder(logdir), *objects.split(options)
     asked, stored = EvaluateOptions.from_keywords(plain), folder.read_config()
-    config, spaces = stored_env(folder)
+    spaces = folder.read_spaces()
     if (agent := stored["agent"]) in registry.BUILT_IN and not registry.find(agent).has_policy:
         raise UsageError(
             f"{agent} has no policy to evaluate. TensorBoard shows its held-out error."
         )
 
-    def policy() -> tuple[Any, loading.Signature, int]:
-        """With the model, which must outlive its signature."""
+    def policy() -> tuple[loading.Signature, int]:
         if asked.checkpoint == "auto" and not spaces.players and (path := folder.newest_export()):
-            model, _, state_size = loading.load_acting(path)
-            return (
-                model,
-                model.signatures["sample" if asked.explore else "serving_default"],
-                state_size,
-            )
-        job = stored_job(folder, network, custom_objects)
+            return loading.load_acting(path, asked.explore)[::2]
+        job = stored_job(folder, network, custom_objects, asked.trust)
         serve = ServingPolicy(job.policy_from(folder.weights(asked.checkpoint).tensors))
-        return None, serve, serve.state_size
+        return serve, serve.state_size
 
-    if estimating.wanted(env, options, config.env):
+    if estimating.wanted(env, options, stored["env"]):
         own, logs = estimating.parse({k: v for k, v in options.items() if k != "checkpoint"})
         data = estimating.dataset_for(logs, own, stored, spaces)
-        _model, serve, state_size = policy()
+        serve, state_size = policy()
         return estimating.estimate(
             data, estimates.served_actions(serve, state_size, data, own), own
         )
     for name in sorted(plain.keys() & {"columns", "gamma", "updates"}):
         raise UsageError(f"--{name} is for an estimate from logs. Give --dataset, or drop it.")
+    config = stored_env(folder, env, asked.trust)
     source = sources.another(config, spaces, f"the run in {folder.path}", env, **asked.env_changes)
-    _model, serve, state_size = policy()
+    serve, state_size = policy()
     return play(serve, state_size, source, asked, config.eval_max_steps, things.get("opponent"))
 
 
@@ -129,8 +124,8 @@ def _evaluate_function(function: Callable[..., Any], env: Any, options: Mapping[
         raise UsageError("A function explores as it sees fit. Drop explore.")
     if estimating.wanted(env, options, "needed"):
         asked, logs = estimating.parse(options)
-        data = read(logs, asked.columns)
+        data = read(logs, asked.columns, trust=asked.trust)
         return estimating.estimate(data, estimates.function_actions(function, data), asked)
-    played = PlayOptions.from_keywords(options)
+    played = PlayOptions.from_keywords({k: x for k, x in options.items() if k != "trust"})
     source, cap = source_for_function(env, **played.env_changes)
     return play_function(function, source, played, cap)

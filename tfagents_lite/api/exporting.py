@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from tfagents_lite.core.config import TRUST_HELP
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.types import Location
 from tfagents_lite.saving.folder import checked_path, run_folder
@@ -20,11 +21,12 @@ class ExportOptions(Options):
 
     logdir: str = option("", "The run folder.")
     checkpoint: str = option(
-        "auto", "Which weights. auto: the best, if the run was evaluated.",
+        "auto", "Which weights. auto: the best, unless training went on without evaluation.",
         choices=("auto", "best", "latest"))
     litert: bool = option(False, "Also write policy.tflite, the greedy policy for LiteRT.")
     onnx: bool = option(False, "Also write policy.onnx, the greedy policy for ONNX Runtime.")
     output: str = option("", "Where the numbered folder goes. Default: the run's export/.")
+    trust: bool = option(False, TRUST_HELP)
 # fmt: on
 
 
@@ -53,7 +55,7 @@ def export(
     asked = ExportOptions.from_keywords({"logdir": logdir} | options)
     folder = run_folder(logdir)
     parent = checked_path(asked.output, "output") if asked.output else folder.exports
-    job = stored_job(folder, network, custom_objects)
+    job = stored_job(folder, network, custom_objects, asked.trust)
     return job.export(folder.weights(asked.checkpoint), parent, asked.litert, asked.onnx)
 
 
@@ -61,6 +63,8 @@ def load_policy(
     path: Location, *, explore: bool = False, seed: int = 0, player: str = ""
 ) -> LoadedPolicy:
     """Loads an export. It imports none of the modules that its run names.
+
+    A SavedModel is itself a program, which can read and write files. Load only one that you trust.
 
     Args:
         path: An export, a folder of numbered ones, or a run. Of several, the newest is taken.

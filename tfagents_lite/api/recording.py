@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.api.evaluating import source_for_function
+from tfagents_lite.core.config import TRUST_HELP
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.spaces import Spaces
@@ -42,6 +43,7 @@ class RecordOptions(Options):
     explore: bool = option(False, "Sample actions rather than act greedily.")
     seed: int = option(0, "Seeds the episodes.", low=0)
     overwrite: bool = option(False, "Replace the file if it exists.")
+    trust: bool = option(False, TRUST_HELP)
 # fmt: on
 
 
@@ -73,18 +75,22 @@ def record(
         )
     if path.is_dir() or (path.exists() and not asked.overwrite):
         raise UsageError(f"--output={path} exists. Choose another name, or add --overwrite.")
-    find = source_for_function if callable(logdir) else functools.partial(_source_of, logdir)
+    find = (
+        source_for_function
+        if callable(logdir)
+        else functools.partial(_source_of, logdir, asked.trust)
+    )
     source, cap = find(env, env_kwargs=asked.env_kwargs)
     if as_minari:
         minari_files.check_new(asked.output)
     else:
         writing.check(suffix, source.spaces)
+        files.check_folder(path.parent)
     player: Any
     if callable(logdir):
         player = FunctionPlayer(logdir, source, cap)
     else:
-        model, _, state_size = loading.load(run_folder(logdir).find_export())
-        serve = model.signatures["sample" if asked.explore else "serving_default"]
+        serve, _, state_size = loading.load_acting(run_folder(logdir).find_export(), asked.explore)
         player = Evaluator(serve, state_size, source, 1, cap, explore=asked.explore)
 
     rows: dict[str, list[Array]] = collections.defaultdict(list)
@@ -95,16 +101,20 @@ def record(
                     rows[name].append(value)
     columns = _columns(rows, source.spaces, greedy=not (asked.explore or callable(logdir)))
     if as_minari:
-        with source.surroundings(), contextlib.closing(source.single()) as example:
+        with (
+            source.surroundings(),
+            contextlib.closing(source.single()) as example,
+            files.disk_errors(path),
+        ):
             return minari_files.write(asked.output, columns, source.spaces, example)
     with files.atomically(path) as draft:
         writing.WRITERS[suffix](draft, columns, source.spaces)
     return path
 
 
-def _source_of(logdir: Any, env: Any, **changes: Any) -> tuple[EnvSource, int]:
+def _source_of(logdir: Any, trust: bool, env: Any, **changes: Any) -> tuple[EnvSource, int]:
     folder = run_folder(logdir)
-    config, spaces = stored_env(folder)
+    config, spaces = stored_env(folder, env, trust), folder.read_spaces()
     agent = folder.read_config()["agent"]
     if (
         spaces.players

@@ -7,26 +7,26 @@ import collections
 import contextlib
 import dataclasses
 import functools
-import json
 from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tfagents_lite.agents.base import Agent
+from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.options import parse_option
 from tfagents_lite.core.types import Location, Progress
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest
-from tfagents_lite.engine import devices
-from tfagents_lite.engine.trainer import Trainer, prepare
+from tfagents_lite.engine.trainer import Trainer, opening_lines, prepare
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.making import make_single
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring import notebooks
 from tfagents_lite.monitoring.progress import display
 from tfagents_lite.saving.folder import RunFolder, run_folder
-from tfagents_lite.settings import registry, sources
-from tfagents_lite.settings.resolving import Resolved, resolve_run, stored_env
+from tfagents_lite.settings import sources
+from tfagents_lite.settings.resolving import Resolved, resolve_run, stored_agent, stored_env
 
 AgentLike = str | type[Agent]
 
@@ -57,7 +57,7 @@ class Run:
 
 def finished(logdir: Location) -> Run:
     folder = RunFolder(logdir)
-    summary = json.loads(folder.summary.read_text())
+    summary = folder.read_summary()
     return Run(folder.path, folder.path / summary["export"], summary)
 
 
@@ -157,8 +157,7 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
     config = resolved.job.config
     with contextlib.closing(start(resolved)) as reports:
         if progress and resolved.source:
-            print(resolved.job.reading(resolved.source), flush=True)
-            print(devices.choose(resolved.job), flush=True)
+            print(opening_lines(resolved.job, resolved.source), flush=True)
             display(reports)
         else:
             collections.deque(reports, maxlen=0)
@@ -182,7 +181,8 @@ def load(
         custom_objects: By name, the classes and functions that Keras needs to rebuild the run's
             model, optimizer or schedule; and an agent's class that cannot be imported.
         **options: Changes, as when a run resumes. `logdir=folder` goes on writing there. A
-            `network` or `optimizer` gets the run's weights and slots.
+            `network` or `optimizer` gets the run's weights and slots. `trust=True` lets a run that
+            you did not write import and call the code that it names.
 
     Returns:
         An instance of the run's agent.
@@ -193,7 +193,9 @@ def load(
         True
     """
     origin = run_folder(folder)
-    cls: Any = registry.find(origin.read_config()["agent"], custom_objects)
+    cls: Any = stored_agent(
+        origin, custom_objects, parse_option(RunConfig, "trust", options.get("trust", False))
+    )
     agent = cls.__new__(cls)
     agent._open(env, options | {"custom_objects": custom_objects}, origin)
     return agent
@@ -205,6 +207,7 @@ def make_env(
     *,
     render: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
+    trust: bool = False,
 ) -> Any:
     """Makes a run's env with its wrappers, so that it yields what the policy takes.
 
@@ -213,6 +216,7 @@ def make_env(
         env: The run's function again, if it cannot be imported.
         render: Whether it is to draw RGB arrays.
         env_kwargs: In place of the run's, as when JSON could not hold them.
+        trust: As for `load`.
 
     Returns:
         A Gymnasium env, or a PettingZoo game.
@@ -220,7 +224,8 @@ def make_env(
     Example:
         >>> observation, info = tl.make_env(run).reset(seed=0)
     """
-    config, spaces = stored_env(run_folder(logdir))
+    folder = run_folder(logdir)
+    config, spaces = stored_env(folder, env, trust), folder.read_spaces()
     own = sources.env_config(config, env_kwargs=env_kwargs)
     if not own.env and env is None:
         raise UsageError(f"The run in {logdir} learned from logs, and has no env.")

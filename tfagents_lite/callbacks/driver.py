@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,17 @@ def _direct(callback: Any, rising: bool) -> None:
 
 class Driver:
     """Every epoch's logs have every name, with NaN for what was not measured then. A callback that
-    monitors a name sees only the epochs that have it, so its patience counts evaluations."""
+    monitors a name sees only the epochs that have it, so its patience counts evaluations.
 
-    def __init__(self, callbacks: Any, agent: Any) -> None:
+    Args:
+        first_epoch: How many the run has had, in earlier calls and processes.
+        finalize: Gives the weights their final values, before the callbacks see the end.
+    """
+
+    def __init__(
+        self, callbacks: Any, agent: Any, first_epoch: int, finalize: Callable[[], None]
+    ) -> None:
+        self._first_epoch, self._finalize = first_epoch, finalize
         given = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
         for callback in given:
             if why := _refusal(callback):
@@ -65,9 +73,16 @@ class Driver:
         self._callbacks, self._model = [*given, self.history], agent.model
         self._model.stop_training = self.stopped_on_nan = False
 
+    @property
+    def monitors_evaluation(self) -> bool:
+        return any((_monitored(x) or "").startswith("eval/") for x in self._callbacks)
+
     def _check_monitors(self, names: Sequence[str]) -> None:
         for callback in self._callbacks:
             if (name := _monitored(callback)) is None:
+                # A checkpoint that saves every epoch needs no direction, but Keras asks for one.
+                if isinstance(callback, keras.callbacks.ModelCheckpoint):
+                    _direct(callback, rising=sign(callback.monitor) > 0)
                 continue
             if name not in names and not name.startswith("info/"):
                 unevaluated = " Evaluation on an instance needs an eval_env." * name.startswith(
@@ -93,7 +108,7 @@ class Driver:
         self._call("set_params", dict(params))
         self._call("on_train_begin", {})
         logs: dict[str, float] = dict.fromkeys(names, math.nan)
-        epoch, begun = 0, False
+        epoch, begun = self._first_epoch, False
         while not self._model.stop_training:
             if not begun:
                 self._call("on_epoch_begin", epoch, {})
@@ -117,6 +132,7 @@ class Driver:
             yield progress
             if progress.steps >= progress.total_steps:
                 break
+        self._finalize()
         self._call("on_train_end", logs)
 
     def _end_epoch(self, epoch: int, logs: dict[str, float]) -> None:
@@ -129,7 +145,7 @@ class Driver:
             self._call("on_test_begin", {})
             self._call("on_test_end", evaluated)
         for name in logs.keys() - self.history.history.keys():  # Such as what an env gives rarely.
-            self.history.history[name] = [math.nan] * epoch
+            self.history.history[name] = [math.nan] * (epoch - self._first_epoch)
         for callback in self._callbacks:
             if isinstance(callback, keras.callbacks.CSVLogger) and callback.keys is None:
                 callback.keys = sorted(logs)  # Or it would add an empty val_ column for each.

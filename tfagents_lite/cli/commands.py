@@ -82,11 +82,12 @@ def _trainer(agent: str) -> Command:
             print("This worker has finished. The chief has the export.")
             return
         score = summary["eval_mean_return"]
-        print(
-            f"Trained {summary['steps']:,} steps in {summary['seconds']:,.0f} s"
-            + ("" if score is None else f"; best evaluation {score:.4g}")
-            + f". {_next_steps(result, prefix, agent)}"
-        )
+        said = f"Trained {summary['steps']:,} steps in {summary['seconds']:,.0f} s"
+        if evaluated := summary.get("evaluation_steps"):
+            said += f", and evaluation took {evaluated:,} more"
+        if score is not None:
+            said += f". The exported policy scores {score:.4g}"
+        print(f"{said}. {_next_steps(result, prefix, agent)}")
 
     cls = registry.find(agent)
     presets = "A preset overrides these defaults, and a flag overrides both. Presets: "

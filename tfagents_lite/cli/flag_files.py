@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.text import read_text
+from tfagents_lite.core.text import decoded
 
 _COMMENT = re.compile(r"\s*(#|//).*")  # To `shlex`, a # would start one in the middle of a word.
 # absl's own files have one flag to a line and no quoting, so JSON and wrappers stand there bare.
@@ -50,7 +50,7 @@ def expanded(argv: Iterable[str], within: tuple[Path, ...] = ()) -> Iterator[str
         if path.resolve() in within:
             continue
         try:
-            if (text := read_text(path)) is None:
+            if "\0" in (text := decoded(path.read_bytes())):
                 raise ValueError("it is not text")
             if curly := re.search("=[\u2018\u2019\u201c\u201d]", text):
                 raise ValueError(f"{curly[0][1]} is a curly quote; type a straight one")

@@ -33,6 +33,25 @@ def choices(space: Any) -> dict[str, Any]:
     return {"sizes": integers(sizes), "starts": integers(space.start)}
 
 
+def index_of(labels: tuple[Any, ...], given: Any, name: str) -> Array:
+    """The places among `labels` of one of the user's own values, or of an array of them."""
+    places, values = _places(labels), np.asarray(given, object)
+    found = np.empty(values.shape, np.int64)
+    for at, value in np.ndenumerate(values):
+        value = value.decode() if isinstance(value, bytes) else value
+        value = str(value).strip() if isinstance(labels[0], str) else value
+        if value not in places:
+            shown = ", ".join(map(repr, labels[:12])) + ", ..." * (len(labels) > 12)
+            raise UsageError(f"{name} is {value!r:.40}, and the logs had only {shown}.")
+        found[at] = places[value]
+    return found
+
+
+@functools.lru_cache(maxsize=256)
+def _places(labels: tuple[Any, ...]) -> dict[Any, int]:
+    return {label: place for place, label in enumerate(labels)}
+
+
 def one_hots(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
     """The one-hot codes of `indices` [..., len(sizes)], side by side."""
     owner = np.repeat(np.arange(len(sizes)), sizes)
@@ -57,6 +76,8 @@ class Actions:
     high: tuple[float | None, ...] = ()
     keys: Path = ()
     parts: tuple[Actions, ...] = ()
+    # The user's own names or codes for a Discrete action from logs. Steps hold their places.
+    labels: tuple[Any, ...] = ()
 
     @classmethod
     def of(cls, space: Any) -> Actions:
@@ -102,6 +123,8 @@ class Actions:
         if self.parts:
             inner = (f"{key}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
             return f"{self.kind}({', '.join(inner)})"
+        if self.labels:
+            return f"one of {np.array2string(np.array(self.labels), threshold=12)}"
         if self.kind == "Box":
             low, high, *_ = self._ranges()
             return f"Box {list(self.shape)} from {low.min():g} to {high.max():g}"
@@ -183,6 +206,8 @@ class Actions:
             starts = np.array(self.starts or 0, np.int64)
             return tf.reshape(tf.cast(action, tf.int64), shape) - starts
         *_, middle, half = self._ranges()
+        if (origin := self._origin()).any():
+            action = tf.reshape(tf.cast(action, tf.float64), [-1, self.width]) - origin
         return tf.math.divide_no_nan(self.to_floats(action) - middle, half)
 
     def outputs(self, action: Tensor) -> dict[str, Tensor]:
@@ -228,10 +253,14 @@ class Actions:
 
     def for_env(self, action: Any) -> Any:
         """What an env's `step` takes, from one action or a batch as `to_env` gives them."""
+        if self.labels:
+            return np.array(self.labels)[action] if np.ndim(action) else self.labels[action]
         return self.nested(self.by_entry(action) if self.parts else {"action": action})
 
     def flat(self, given: Any) -> Array:
         """The inverse of `for_env`, for one action."""
+        if self.labels:
+            return index_of(self.labels, given, "The action").reshape(())
         if not self.parts:
             flat = np.array(given, self.dtype).reshape(self.shape)
             if flat.dtype.kind != "f" and (flat.ravel() != np.ravel(given)).any():
@@ -240,28 +269,38 @@ class Actions:
         inner = zip(self.keys, self.parts, strict=True)
         return np.concatenate([part.flat(given[key]).ravel() for key, part in inner], dtype=float)
 
+    def _origin(self) -> Array:
+        """What is taken off a Box's numbers before they become float32. It is the lower bound of a
+        range that is narrow for its distance from 0, such as 40012301 to 40012303, and else 0."""
+        low, high = (np.array(side, float) for side in (self.low, self.high))  # NaN if unbounded.
+        far = (high > low) & (np.abs(low) > 1024 * (high - low)) & (self.dtype != "float32")
+        return np.where(far, low, 0.0)
+
     def _ranges(self) -> tuple[Array, Array, Array, Array]:
-        """A Box's bounds, and the middle and half width of what [-1, 1] stands for."""
+        """A Box's bounds; and the middle, less `_origin`, and half width of what [-1, 1] means."""
         low = np.array([-np.inf if x is None else x for x in self.low])
         high = np.array([np.inf if x is None else x for x in self.high])
         closed = np.isfinite(low) & np.isfinite(high)
         start, end = np.where(closed, low, -1.0), np.where(closed, high, 1.0)
-        return low, high, ((end + start) / 2).astype("f4"), ((end - start) / 2).astype("f4")
+        middle = (end + start) / 2 - self._origin()
+        return low, high, middle.astype("f4"), ((end - start) / 2).astype("f4")
 
     def _bound_reached(self, action: Tensor) -> Tensor:
         """For a Box's action in the agent's units: 1 at an upper bound, -1 at a lower, else 0."""
         *bounds, middle, half = self._ranges()
-        low, high = ((x.astype("f4") - middle) / np.where(half > 0, half, 1) for x in bounds)
+        near = ((x - self._origin()).astype("f4") for x in bounds)
+        low, high = ((x - middle) / np.where(half > 0, half, 1) for x in near)
         return tf.cast(action >= high - 1e-6, "float32") - tf.cast(action <= low + 1e-6, "float32")
 
     def _rescale(self, action: Tensor) -> Tensor:
         low, high, middle, half = self._ranges()
-        action = action * half + middle
+        action, origin = action * half + middle, self._origin()
         if not self.dtype.startswith("float"):
             action = tf.round(action)
         # A float64 bound such as 0.1 is not a float32, so the clip is made at full width.
-        exact = "float64" if self.dtype == "float64" else "float32"
-        return tf.clip_by_value(tf.cast(action, exact), low.astype(exact), high.astype(exact))
+        exact = "float64" if self.dtype == "float64" or origin.any() else "float32"
+        action = tf.cast(action, exact) + origin if origin.any() else tf.cast(action, exact)
+        return tf.clip_by_value(action, low.astype(exact), high.astype(exact))
 
     def random(self, generator: np.random.Generator, count: int, mask: Array | None) -> Array:
         """Random allowed actions, as `to_env` would give them. `mask` is [count, sum(sizes)]."""
@@ -275,6 +314,7 @@ class Actions:
             else:
                 low, high, middle, half = leaf._ranges()
                 drawn = middle + half * generator.uniform(-1, 1, (count, leaf.width))
+                drawn += leaf._origin()
                 drawn = drawn if leaf.dtype.startswith("float") else drawn.round()
                 columns.append(drawn.clip(low, high))
         return np.hstack(columns).astype(self.dtype).reshape(count, *self.shape)

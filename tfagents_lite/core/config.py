@@ -7,6 +7,18 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.pictures import USUAL_SIDE
+from tfagents_lite.core.readings import Readings
+
+TRUST_HELP = "Let a run or a dataset that you did not write import and call the code that it names."
+
+
+def tenth_of(total_steps: int) -> int:
+    return max(total_steps // 10, 1000)
+
+
+def usual_eval_period(total_steps: int) -> int:
+    return min(tenth_of(total_steps), 250_000)
 
 
 # fmt: off
@@ -27,9 +39,12 @@ class EnvConfig(Options):
         0, "Processes that step slow Gymnasium envs; 0 steps them in this one.", low=0, high=1024)
     single_instance: bool = option(
         False, "Keep only one env alive at a time, also during evaluation.")
-    recognize: str = option(
-        "broadly", "narrowly takes only action_mask for a mask, and only bytes for a grey picture.",
-        choices=("broadly", "narrowly"), fixed=True)
+    inputs: dict[str, Any] = option(
+        {}, "How entries of the observation are read where the guess is wrong, as JSON: "
+        """'{"name": "raw"}', or standardized, category, image, mask or ignored.""", fixed=True)
+    image_size: int = option(
+        USUAL_SIDE, "Larger images are shrunk to this height and width; 0 keeps their size, which "
+        "is the default for your own network.", low=0, fixed=True)
     atari_frames: str = option(
         "stack", "Atari observations: four grey frames, one grey frame or one RGB frame.",
         choices=("stack", "grey", "rgb"), fixed=True)
@@ -43,8 +58,8 @@ class EnvConfig(Options):
         fixed=True)
 
     @property
-    def broadly(self) -> bool:
-        return self.recognize == "broadly"
+    def readings(self) -> Readings:
+        return Readings(self.inputs, self.image_size)
 
 
 @options
@@ -62,8 +77,8 @@ class RunConfig(EnvConfig):
         fixed=True)
     init_from: str = option("", "Start from the weights of this run folder.", fixed=True)
     eval_every: int | None = option(
-        None, "Steps between evaluations; 0 evaluates only at the end. auto: a tenth of the run.",
-        low=0)
+        None, "Steps between evaluations; 0 evaluates only at the end. auto: a tenth of the run, "
+        "as long as evaluation takes at most a fifth as many steps as training.", low=0)
     eval_episodes: int = option(
         10, "Episodes per evaluation; 0 turns evaluation off.", low=0, high=10**8)
     eval_max_steps: int = option(
@@ -79,6 +94,7 @@ class RunConfig(EnvConfig):
         low=0)
     log_every: int | None = option(
         None, "Steps between logged points. auto: a hundredth of the run.", low=0)
+    trust: bool = option(False, TRUST_HELP)
     mlflow: str = option("", "Also record the run in this MLflow experiment.")
     wandb: str = option("", "Also record the run in this Weights & Biases project.")
     device: str = option(
@@ -100,6 +116,8 @@ class RunConfig(EnvConfig):
         "single", "The tf.distribute strategy.", choices=("single", "mirrored", "multi_worker"))
     num_workers: int | None = option(
         None, "Logical CPU devices (mirrored) or local processes (multi_worker).", low=1, high=1024)
+    trusted_network: bool = option(
+        False, "Allow TF_CONFIG's cluster, whose port runs code for anyone who can reach it.")
 
 
 @options
@@ -127,6 +145,9 @@ class Config(RunConfig):
         1e-8, "Added to the root (adam) or inside it (rmsprop).", above=0)
     rmsprop_decay: float = option(0.99, "Decay of RMSProp's mean square.", low=0, high=1)
     max_grad_norm: float = option(0.5, "Global gradient clip; 0 turns it off.", low=0)
+    input_penalty: float = option(
+        0.0, "A group lasso on observed numbers that are drawn afresh at each step, so that those "
+        "which are only noise drop out. It is a share of the learning rate.", low=0, fixed=True)
 
     torso: str = option(
         "auto", "Network for images and grids; conv1d reads [time, features] windows.",
@@ -141,11 +162,9 @@ class Config(RunConfig):
         choices=("auto", "relu", "tanh", "elu"), fixed=True)
     layer_norm: bool = option(False, "Normalize each dense layer's output.", fixed=True)
     initializer: str = option(
-        "orthogonal", "fan_in draws weights and biases uniformly in +-1/sqrt(fan-in), and a "
-        "policy's last layer smaller.", choices=("orthogonal", "fan_in"), fixed=True)
-    revision: int = option(
-        2, "Of normalizers, priorities and fan_in. Runs from before there was a choice have 1.",
-        low=1, high=2, fixed=True)
+        "orthogonal", "uniform draws weights and biases in +-1/sqrt(fan-in). fan_in does too, but "
+        "starts a policy's last layer smaller.", choices=("orthogonal", "fan_in", "uniform"),
+        fixed=True)
 
     pool_size: int = option(
         10, "In a turn-based game, the earlier policies that are kept as opponents.", low=0,
@@ -169,16 +188,19 @@ class Config(RunConfig):
         return False
 
     def with_periods(self) -> Self:
-        """With the periods that were left at auto worked out for `total_steps`."""
-        tenth = max(self.total_steps // 10, 1000)
+        """With the periods of checkpoints and logs, if at auto, worked out for `total_steps`."""
         automatic: dict[str, Any] = {
-            "eval_every": min(tenth, 250_000),
-            "checkpoint_every": min(tenth, 500_000),
+            "checkpoint_every": min(tenth_of(self.total_steps), 500_000),
             "log_every": min(max(self.total_steps // 100, 100), 50_000),
         }
         return dataclasses.replace(
             self, **{k: v for k, v in automatic.items() if getattr(self, k) is None}
         )
+
+    @property
+    def eval_period(self) -> int:
+        """Steps between the points at which an evaluation is due."""
+        return usual_eval_period(self.total_steps) if self.eval_every is None else self.eval_every
 
     @property
     def actor_count(self) -> int:
@@ -221,7 +243,8 @@ class Config(RunConfig):
 
 
 SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share", "opponent_epsilon")
-NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "layer_norm", "initializer")
+NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "layer_norm", "initializer",
+                   "input_penalty")
 
 
 @options
@@ -248,7 +271,9 @@ class ReplayConfig(Config):
     """
 
     replay_capacity: int = option(100_000, "Steps kept, per process.", low=1, fixed=True)
-    warmup_steps: int = option(1_000, "Steps stored before replay is used, per process.", low=0)
+    warmup_steps: int = option(
+        1_000, "Steps stored before replay is used, per process. Unless it is given, it is at most "
+        "half of the run.", low=0)
     checkpoint_replay: bool = option(
         True, "Save replay in checkpoints. Without it a resumed run refills it and is not exact.")
 
@@ -271,7 +296,8 @@ class DatasetConfig(PrefillConfig):
 
     env: str = option("", "An env to evaluate on, which also gives the spaces. It needs none.")
     dataset: str = option(
-        "", "The logs: a .npz, CSV or Parquet file, a folder of them, or minari:ID.")
+        "", "The logs: a CSV, Excel, JSON lines, Parquet or .npz file, a folder of them, or "
+        "minari:ID.")
     observation_space: str = option(
         "", "Such as 'Box(0, 200, [2])'. Default: the env's, the dataset's own, or inferred.",
         fixed=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import re
@@ -50,21 +51,28 @@ def import_module(name: str, flag: str) -> ModuleType:
         ) from None
 
 
+@searching_current_folder()
+def _exists(module: str) -> bool:
+    """Imports nothing, as `find_spec` would the packages above a module: a file chose the name."""
+    name, *below = module.split(".")
+    try:
+        spec = module in sys.modules or importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return False
+    for part in () if module in sys.modules else below:
+        places = list(getattr(spec, "submodule_search_locations", None) or ())
+        spec = importlib.machinery.PathFinder.find_spec(part, places)
+    return bool(spec)
+
+
 def is_renamed(old: str, new: str) -> bool:
     """Whether `new` may be what `old` named: one of its modules has gone, or it never had one."""
     module = r"[\w.]+:"
     if old.startswith("<"):
         return old == f"<{new.rpartition(':')[2]}>"
 
-    def exists(name: str) -> bool:
-        try:
-            with searching_current_folder():
-                return importlib.util.find_spec(name) is not None
-        except (ImportError, ValueError):
-            return False
-
     importlib.invalidate_caches()
-    gone = not all(exists(name[:-1]) for name in re.findall(module, old))
+    gone = not all(_exists(name[:-1]) for name in re.findall(module, old))
     return gone and re.sub(module, "", old) == re.sub(module, "", new)
 
 

@@ -18,6 +18,12 @@ def layers_of(model: Any) -> list[Any]:
     return model._flatten_layers()
 
 
+def producer(tensor: Any) -> tuple[Any, list[Any]]:
+    """The operation that made a symbolic tensor, and its inputs. Keras keeps these private."""
+    operation, node, _ = tensor._keras_history
+    return operation, list(operation._inbound_nodes[node].input_tensors)
+
+
 def custom_objects(model: Any) -> dict[str, Any]:
     """The classes and functions in a model that Keras could not find by their names."""
     found = [x for layer in layers_of(model) for x in (layer, *vars(layer).values()) if callable(x)]

@@ -17,7 +17,10 @@ from tfagents_lite.core.types import Array, Tensor
 MASK = "action_mask"
 # An env's methods or attributes. The first is sb3-contrib's.
 ATTRIBUTES = ("action_masks", MASK, "get_action_masks", "get_action_mask", "valid_action_mask")
-WAY_OUT = "If it is no action mask, rename it or add --recognize=narrowly."
+WAY_OUT = (
+    """If it is no action mask, add --inputs='{"NAME": "raw"}' for an entry of the observation, """
+    """or --inputs='{"action_mask": "ignored"}' for anything outside it."""
+)
 _LEGAL = "(valid|legal|avail|available|allowed)_?"
 _NAMES = {
     "mask": f"({_LEGAL})?(action|move)s?_?masks?",
@@ -27,10 +30,8 @@ _NAMES = {
 
 
 @functools.lru_cache(maxsize=4096)
-def meaning(key: Any, broadly: bool = True) -> str:
+def meaning(key: Any) -> str:
     """What a key's name says: a key of `_NAMES`, or nothing."""
-    if not broadly:
-        return "mask" * (key == MASK)
     return next((k for k, pattern in _NAMES.items() if re.fullmatch(pattern, str(key), re.I)), "")
 
 
@@ -86,9 +87,9 @@ def misfit(where: str, shape: Any, actions: Actions) -> UsageError:
     )
 
 
-def in_info(info: Mapping[Any, Any], actions: Actions, broadly: bool = True) -> tuple[Any, Array]:
+def in_info(info: Mapping[Any, Any], actions: Actions) -> tuple[Any, Array]:
     """The key of the mask in `info`, and the mask with one entry for each choice; or two Nones."""
-    keys = [MASK] if MASK in info else [key for key in info if meaning(key, broadly)]
+    keys = [MASK] if MASK in info else [key for key in info if meaning(key)]
     for key in sorted(keys, key=lambda key: meaning(key) == "maybe"):
         if (value := info[key]) is None or (meaning(key) != "mask" and np.isscalar(value)):
             continue

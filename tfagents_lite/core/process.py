@@ -13,7 +13,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from tfagents_lite.core import hardware, lazy
+from tfagents_lite.core import hardware, lazy, surroundings
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.surroundings import Surroundings
@@ -23,6 +23,7 @@ from tfagents_lite.core.surroundings import Surroundings
 class _State:
     dedicated: bool = False
     threads: int | None = None  # As given to `configure`.
+    runs_in: int = 0  # The id of the process in which we first used TensorFlow.
     said: set[str] = dataclasses.field(default_factory=set)
 
 
@@ -71,6 +72,16 @@ def dedicate(quiet: bool = True) -> None:
         sys.path.append(os.getcwd())
 
 
+def refuse_fork() -> None:
+    """Call it before using TensorFlow. A forked child lacks its threads, and would hang."""
+    _state.runs_in = _state.runs_in or os.getpid()
+    if _state.runs_in != os.getpid():
+        raise UsageError(
+            "This process was forked after TensorFlow had started, and cannot use it. Start it "
+            'with multiprocessing.get_context("spawn"), and load the agent or the export there.'
+        )
+
+
 def in_notebook() -> bool:
     """Whether this is a Jupyter kernel, as in JupyterLab, VS Code and Colab."""
     ipython = sys.modules.get("IPython")
@@ -114,8 +125,9 @@ def use_threads(wanted: int | None, chains: int = 1) -> int:
 def building(seed: int) -> Iterator[None]:
     """For making networks and envs, and for tracing. The global generators are seeded meanwhile,
     and the garbage collector, which tracing sets off often, passes over older objects."""
-    _check_keras()
-    with contextlib.ExitStack() as stack:
+    refuse_fork()
+    with surroundings.exclusive, contextlib.ExitStack() as stack:
+        _check_keras()
         stack.enter_context(Surroundings(seed))
         if _state.dedicated:  # TensorFlow's own seed cannot be put back.
             keras.utils.set_random_seed(seed % 2**32)

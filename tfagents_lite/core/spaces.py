@@ -6,30 +6,33 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.core import masks
-from tfagents_lite.core.actions import Actions, Path, choices, integers, tensor_name
+from tfagents_lite.core import masks, pictures
+from tfagents_lite.core.actions import Actions, Path, choices, index_of, integers, tensor_name
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.masks import MASK
+from tfagents_lite.core.readings import Readings
 from tfagents_lite.core.types import Array, Tensor
 
 TURN = "turn"  # In a turn-based game's `info`; see `envs.turns`.
 ACHIEVED, DESIRED = "observation_achieved_goal", "observation_desired_goal"  # A goal env's.
-SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side. Anything smaller is a grid.
 DEEPEST, MOST_ENTRIES = 32, 1000  # Of nested Dicts and Tuples.
-_PICTURE = re.compile("depth|image|img|camera|pixel|screen|segment|thermal|heat|height", re.I)
 MOST_NUMBERS = 2**20  # In one entry of an observation, or in an action, once one-hot coded.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Field:
-    """One array of an observation."""
+    """One array of an observation, as steps and replay hold it.
+
+    Two fields are equal if one policy can act on both. The width of their floats may differ, and so
+    may the last three attributes.
+    """
 
     name: str  # Its input name in the export.
     path: Path  # Keys and indices that lead to it. Those named MASK and TURN are in `info`.
@@ -40,6 +43,37 @@ class Field:
     channels_first: bool = False
     sizes: tuple[int, ...] = ()  # Of each categorical entry.
     starts: tuple[int, ...] = ()
+    labels: tuple[Any, ...] = ()  # The user's own values of a category. Steps hold their places.
+    full_size: tuple[int, ...] = ()  # The env's own height and width, if the picture is shrunk.
+    reading: str = ""  # What `inputs` says of it.
+    zero_to_one: bool = False  # Whether its space lies within [0, 1], as a padding mask's does.
+
+    def _compared(self) -> tuple[Any, ...]:
+        layout = self.shape, narrowed(self.dtype), self.kind, self.scale, self.channels_first
+        return self.name, self.path, layout, self.sizes, self.starts, self.labels
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Field) and self._compared() == other._compared()
+
+    def __hash__(self) -> int:
+        return hash(self._compared())
+
+    @property
+    def height_axis(self) -> int:
+        """The axis of a picture's height, counted from the end."""
+        return pictures.height_axis(len(self.shape), self.channels_first)
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """A picture's height and width, after any shrinking."""
+        return self.shape[self.height_axis :][:2]
+
+    @property
+    def env_shape(self) -> tuple[int, ...]:
+        """The shape in which the env gives it."""
+        if not self.full_size:
+            return self.shape
+        return pictures.with_size(self.shape, self.height_axis, self.full_size)
 
     @property
     def in_info(self) -> bool:
@@ -51,12 +85,29 @@ class Field:
         return self.kind in ("vector", "grid") or (self.kind == "image" and self.dtype != "uint8")
 
     def read(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """`info` is as `Spaces.standard_info` gives it."""
+        """Its value as steps hold it. `info` is as `Spaces.standard_info` gives it."""
+        value = self.find(observation, info)
+        if self.labels:
+            return index_of(self.labels, value, self.name)
+        return self.shrunk(np.asarray(value)) if self.full_size else value
+
+    def shrunk(self, picture: Array) -> Array:
+        """Shrinks the env's own pictures. Any other shape is left for the caller to refuse."""
+        size = picture.shape[self.height_axis :][:2]
+        any_size = self.full_size == self.size  # The env's own size was not recorded.
+        fits = picture.ndim >= len(self.shape) and (any_size or size == self.full_size)
+        if not fits or size == self.size or picture.dtype.kind not in "biuf":
+            return picture
+        return pictures.shrunk(picture, self.height_axis, self.size)
+
+    def find(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        """Its value as the env gave it."""
         try:
             if self.in_info:
                 return info[self.name]
             for key in self.path:
-                observation = observation[key]
+                by_place = isinstance(key, int) and hasattr(observation, "iloc")  # From pandas.
+                observation = observation.T.iloc[key] if by_place else observation[key]
         except (LookupError, TypeError):
             raise UsageError(f"{self.name} is missing from what the env gave") from None
         return observation
@@ -120,7 +171,19 @@ class Spaces:
 
     def as_observed(self, seen: Mapping[str, Any]) -> Any:
         """The dicts and tuples that an env gives, from values by their fields' names."""
-        return nested({f.path: seen[f.name] for f in self.fields if not f.in_info})
+        own = {f.path: seen[f.name] for f in self.fields if not f.in_info}
+        own |= {f.path: np.array(f.labels)[own[f.path]] for f in self.fields if f.labels}
+        return nested(own)
+
+    def changed(self, change: Callable[[Field], Field]) -> Spaces:
+        """These spaces with `change` applied to every field, the players' too."""
+        players = tuple(Player(p.name, p.spaces.changed(change)) for p in self.players)
+        return dataclasses.replace(self, fields=tuple(map(change, self.fields)), players=players)
+
+    @property
+    def all_fields(self) -> list[Field]:
+        """Its own fields, and those of its players."""
+        return [*self.fields, *(f for player in self.players for f in player.spaces.fields)]
 
     @property
     def observation_bytes(self) -> int:
@@ -147,8 +210,12 @@ class Spaces:
 
 @dataclasses.dataclass(frozen=True)
 class Player:
-    name: str
+    name: str  # Also that of its folder among the exports.
     spaces: Spaces
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w-]+", self.name):
+            raise UsageError(f"{self.name!r} cannot be a player's name, which names a folder.")
 
 
 def nested(by_path: Mapping[Path, Any]) -> Any:
@@ -197,64 +264,95 @@ def texts(space: gym.Space) -> list[str]:
     return ["/".join(map(str, path)) for path, inner in leaves(space) if is_text(inner)]
 
 
-def layout(space: gym.spaces.Box, path: Path, broadly: bool) -> tuple[str, bool]:
-    """Whether a Box is a vector, a grid or an image, and whether its channels come first."""
-    shape, first = space.shape, False
-    if 0 in shape:
-        return "vector", False
-    if len(shape) == 2:
-        large = min(shape) >= SMALLEST_IMAGE
-        pixels = space.low.min() == 0 and space.high.max() in (1, 255) and shape[0] == shape[1]
-        if broadly:  # By its bounds alone, it could as well be a window of features.
-            pixels |= space.dtype == np.uint16 or bool(_PICTURE.search(str(path[-1:])))
-        if not (space.dtype == np.uint8 or (pixels and large)):
-            return "vector", False
-        sides: tuple[int, ...] = shape
-    elif len(shape) in (3, 4):  # One frame, or a stack of them.
-        frame = shape[-3:]
-        first = frame[0] != frame[1] and (frame[1] == frame[2] or frame[0] < frame[2])
-        sides = frame[1:] if first else frame[:2]
-    else:
-        return "vector", False
-    if min(sides) < 3:
-        return "vector", False
-    return ("image" if min(sides) >= SMALLEST_IMAGE else "grid"), first
+def narrowed(dtype: Any) -> str:
+    """float32 in place of float64, as most clients send it."""
+    return "float32" if np.dtype(dtype) == np.float64 else np.dtype(dtype).name
 
 
-def _narrow(dtype: Any) -> str:
-    return "float32" if dtype == np.float64 else np.dtype(dtype).name
-
-
-def _field(path: Path, space: gym.Space, broadly: bool) -> Field:
-    name = tensor_name("observation", *path)
-    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
-        shape = integers(space.shape)
-        return Field(name, path, shape, _narrow(space.dtype), "category", **choices(space))
+def _as_box(name: str, space: gym.Space) -> gym.spaces.Box:
     if isinstance(space, gym.spaces.MultiBinary):
-        space = gym.spaces.Box(0, 1, space.shape, np.int8)
+        return gym.spaces.Box(0, 1, space.shape, np.int8)
     if not isinstance(space, gym.spaces.Box):
         raise UsageError(
             f"{name} is a {type(space).__name__} space, which no network here can read. Use "
             "--wrappers to turn it into a Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
         )
-    kind, channels_first = layout(space, path, broadly)
-    top = float(space.high.max(initial=0))
-    raw_bytes = broadly and space.dtype == np.uint8 and space.high.min(initial=255) == 255
-    scale = top if (kind != "vector" or raw_bytes) and 0 < top <= 65535 else 1.0
-    shape = integers(space.shape)
-    return Field(name, path, shape, _narrow(space.dtype), kind, scale, channels_first)
+    return space
 
 
-def _observed_masks(
-    fields: list[Field], observations: gym.Space, actions: Actions, broadly: bool
-) -> list[Field]:
+def _as_choices(name: str, box: gym.spaces.Box) -> dict[str, Any]:
+    """The categories of a Box that the user says holds them."""
+    if box.dtype.kind not in "biu" or not box.is_bounded():
+        raise UsageError(
+            f"--inputs: {name} can be a category only if its space is of whole numbers with "
+            f"bounds, and it is {box}. Declare it as Discrete or MultiDiscrete."
+        )
+    low, high = integers(box.low), integers(box.high)
+    return {"sizes": tuple(b - a + 1 for a, b in zip(low, high, strict=True)), "starts": low}
+
+
+def _field(path: Path, space: gym.Space, readings: Readings) -> Field:
+    name, reading = tensor_name("observation", *path), readings.of(path)
+    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        kind, own = "category", choices(space)
+    elif reading == "category":
+        kind, own = "category", _as_choices(name, space := _as_box(name, space))
+    else:
+        kind, first = pictures.layout(space := _as_box(name, space), path, reading)
+        top = float(space.high.max(initial=0))
+        of_bytes = space.dtype == np.uint8 and space.high.min(initial=255) == 255
+        scaled = reading != "raw" and (kind != "vector" or (of_bytes and not reading))
+        own = {
+            "scale": top if scaled and 0 < top <= 65535 else 1.0,
+            "channels_first": first,
+            "zero_to_one": bool(space.low.min(initial=0) >= 0 and top == 1),
+        }
+    if reading == "image" and kind not in ("image", "grid"):
+        raise UsageError(
+            f"--inputs: {name} cannot be an image, since its space is {space}. An image is a Box "
+            "of rank 2 to 4, with at least 3 rows and columns."
+        )
+    dtype = np.dtype(space.dtype).name
+    field = Field(name, path, integers(space.shape), dtype, kind, reading=reading, **own)
+    if kind == "image" and 0 < readings.image_size < max(field.size) and not masks.is_sure(path):
+        shape = pictures.with_size(field.shape, field.height_axis, (readings.image_size,) * 2)
+        return dataclasses.replace(field, shape=shape, full_size=field.size)
+    return field
+
+
+def fields_of(observations: gym.Space, readings: Readings) -> list[Field]:
+    """The entries that a policy reads, before any of them is taken for the action mask."""
+    return [
+        _field(path, space, readings)
+        for path, space in leaves(observations)
+        if not is_text(space) and readings.of(path) != "ignored"
+    ]
+
+
+def as_stored(space: Any, fields: Sequence[Field], path: Path = ()) -> gym.Space:
+    """An env's observation space, with the pictures among `fields` at their shrunken size."""
+    if isinstance(space, gym.spaces.Dict):
+        return gym.spaces.Dict([(k, as_stored(x, fields, (*path, k))) for k, x in space.items()])
+    if isinstance(space, gym.spaces.Tuple):
+        return gym.spaces.Tuple([as_stored(x, fields, (*path, i)) for i, x in enumerate(space)])
+    for field in (field for field in fields if field.path == path and field.full_size):
+        return gym.spaces.Box(space.low.min(), space.high.max(), field.shape, space.dtype)
+    return space
+
+
+def _observed_masks(fields: list[Field], observations: gym.Space, actions: Actions) -> list[Field]:
     """Those of the fields that make up the mask, in the order of the choices that they mask."""
     declared = dict(leaves(observations))
     named: dict[Path, list[Field]] = {}
-    for field in fields:
-        ends = range(1, len(field.path) + 1) if broadly else [len(field.path)] * bool(field.path)
-        for end in [end for end in ends if masks.meaning(field.path[end - 1], broadly)][:1]:
+    chosen = [field for field in fields if field.reading == "mask"]
+    for field in () if chosen else (field for field in fields if not field.reading):
+        for end in [i for i, key in enumerate(field.path, 1) if masks.meaning(key)][:1]:
             named.setdefault(field.path[:end], []).append(field)
+    if chosen:
+        size = sum(math.prod(field.shape) for field in chosen)
+        if size != sum(actions.sizes) or not all(field.shape for field in chosen):
+            raise masks.misfit(chosen[0].name, (size,), actions)
+        return chosen
     order = [path for path, _ in actions.leaves()]
     for root in sorted(
         named, key=lambda path: (path[-1] != MASK, masks.meaning(path[-1]) != "mask")
@@ -279,11 +377,15 @@ def _observed_masks(
 
 
 def describe(
-    observations: gym.Space, action_space: gym.Space, info: Mapping[str, Any], broadly: bool = True
+    observations: gym.Space,
+    action_space: gym.Space,
+    info: Mapping[str, Any],
+    readings: Readings = Readings(),  # noqa: B008
 ) -> Spaces:
     """Reads an env's spaces. `info` is from a reset, and may hold an action mask."""
     actions = Actions.of(action_space)
-    fields = [_field(path, x, broadly) for path, x in leaves(observations) if not is_text(x)]
+    fields = fields_of(observations, readings)
+    info = info if readings.finds_masks else {}
     if not fields:
         raise UsageError("The observation holds no numbers. Encode its text with --wrappers.")
     if len(fields) > MOST_ENTRIES:
@@ -299,13 +401,17 @@ def describe(
     names = [field.name.lower() for field in fields]  # As TensorFlow compares them.
     if twice := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"Two observation entries would both be {twice.pop()}. Rename one.")
-    observed = _observed_masks(fields, observations, actions, broadly)
-    if observed and not masks.is_sure(observed[0].path):
-        key = masks.in_info(info, actions, broadly)[0]
+    observed = _observed_masks(fields, observations, actions)
+    if observed and not (observed[0].reading or masks.is_sure(observed[0].path)):
+        key = masks.in_info(info, actions)[0]
         observed = [] if masks.is_sure((key,)) else observed
     places = [i for i, field in enumerate(fields) if field in observed]
     for i, field in zip(places, observed, strict=True):
-        fields[i] = dataclasses.replace(field, kind="mask", scale=1.0)
-    if not observed and (mask := masks.in_info(info, actions, broadly)[1]) is not None:
-        fields.append(Field(MASK, (), mask.shape, _narrow(mask.dtype), "mask"))
+        fields[i] = dataclasses.replace(field, kind="mask", scale=1.0, dtype=narrowed(field.dtype))
+    if not observed and (mask := masks.in_info(info, actions)[1]) is not None:
+        fields.append(Field(MASK, (), mask.shape, narrowed(mask.dtype), "mask"))
     return Spaces(tuple(fields), actions)
+
+
+def paths(space: gym.Space) -> list[Path]:
+    return [path for path, _ in leaves(space)]

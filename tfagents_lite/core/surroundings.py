@@ -5,15 +5,21 @@ from __future__ import annotations
 import contextlib
 import os
 import random
+import threading
 from typing import Any
 
 import numpy as np
 
+# Held while the global generators are swapped or seeded, and for as long as networks are built.
+exclusive = threading.RLock()
+_entered: list[Surroundings] = []  # On any thread, in the order of entering.
+
 
 def seed_globally(seed: int) -> None:
     """Seeds Python's and NumPy's generators, which Keras's initializers and some envs draw from."""
-    random.seed(seed % 2**32)
-    np.random.seed(seed % 2**32)
+    with exclusive:
+        random.seed(seed % 2**32)
+        np.random.seed(seed % 2**32)
 
 
 def _generators() -> tuple[Any, Any]:
@@ -28,7 +34,8 @@ def _set_generators(states: tuple[Any, Any]) -> None:
 class Surroundings:
     """While it is entered, the global random generators and the current folder are an env's own.
 
-    A swap costs as much as several quick steps, so it goes around a whole stretch of them.
+    A swap costs as much as several quick steps, so it goes around a whole stretch of them. Threads
+    may leave in any order: the last to leave puts back what the first one found.
 
     Attributes:
         folder: The one that the env moved to, if it did.
@@ -39,9 +46,12 @@ class Surroundings:
         self._own: tuple[Any, Any] | None = None
 
     def __enter__(self) -> Surroundings:
-        self._depth += 1
-        if self._depth == 1:
+        with exclusive:
+            self._depth += 1
+            if self._depth > 1:
+                return self
             self._callers, self._callers_folder = _generators(), os.getcwd()
+            _entered.append(self)
             if self._own:
                 _set_generators(self._own)
             else:
@@ -51,8 +61,16 @@ class Surroundings:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if self._depth == 0:
+        with exclusive:
+            self._depth -= 1
+            if self._depth:
+                return
+            place = _entered.index(self)
+            del _entered[place]
+            if later := _entered[place:]:  # Another thread entered since, and found our state.
+                self._own, later[0]._callers = later[0]._callers, self._callers
+                later[0]._callers_folder = self._callers_folder
+                return
             self._own = _generators()
             _set_generators(self._callers)
             with contextlib.suppress(FileNotFoundError):

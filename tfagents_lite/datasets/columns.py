@@ -10,6 +10,9 @@ from tfagents_lite.core.actions import tensor_name
 from tfagents_lite.core.errors import UsageError, suggest
 
 LABELS, STEP = ("episode", "env"), "step"
+CLOCK = "clock"  # A column that seems to hold times. It only shows whether the rows are in order.
+DATE_FORMAT = "date_format"  # In `--columns`, beside the roles.
+_CLOCKS = "((event|log)_)?(time_?stamp|date_?time|date|ts)(_utc)?|(created|logged)_at|event_time"
 _NUMBERED = "_?(id|number|num|no|nr|index|idx)"
 # Each role, and what else its columns may be called.
 _ARRAYS = {
@@ -21,8 +24,8 @@ _ARRAYS = {
 }
 _SINGLE = {
     "reward": "rewards",
-    "terminated": "terminals|terminations",
-    "truncated": "timeouts|truncations",
+    "terminated": "terminals|terminations|is_terminated|terminated_flag",
+    "truncated": "timeouts|truncations|is_truncated|truncated_flag",
     "episode": f"(episode|trajectory)({_NUMBERED})?|(ep|eps|traj){_NUMBERED}|ep",
     "env": f"(env|environment|worker){_NUMBERED}",
     STEP: f"(time_?)?step({_NUMBERED})?",
@@ -35,6 +38,21 @@ def spelt(name: Any) -> str:
     return re.sub(r"\W+", "_", str(name).lower()).strip("_")
 
 
+def without_unit(heading: str) -> str:
+    """`Terminated (0/1)` and `Reward [EUR]` are spelt as their roles. `obs[0]` keeps its number."""
+    return spelt(re.sub(r"\s*[(\[](?!\d+[)\]])[^()\[\]]*[)\]]\s*$", "", heading))
+
+
+def closest(word: str, headings: Iterable[str]) -> list[str]:
+    """The headings that the user's `word` stands for: as it is written, or in any letter case and
+    spacing, or else in any punctuation too. `Margin ($)` is then not `Margin (%)`."""
+    headings = list(headings)
+    for form in (str, lambda x: " ".join(x.lower().split()), spelt):
+        if found := [heading for heading in headings if form(heading) == form(word)]:
+            return found
+    return []
+
+
 def natural(name: str) -> list[Any]:
     """For sorting, so that day-2 comes before day-10."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
@@ -42,15 +60,20 @@ def natural(name: str) -> list[Any]:
 
 def role_of(name: str) -> str:
     """Of one of our own names, such as `observation_stock_0`."""
-    return next(role for role in ROLES if name == role or name.startswith(f"{role}_"))
+    return next(role for role in (*ROLES, CLOCK) if name == role or name.startswith(f"{role}_"))
 
 
 class Columns:
     """What `--columns` says: for each role a heading, a list of them, or for a Dict observation
-    such by key. A heading may have a `*`, and `None` means that no column has the role."""
+    such by key. A heading may have a `*`, and `None` means that no column has the role. It may
+    also give the `date_format` of the step, and `True` for `terminated`."""
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         self.given = {spelt(role): headings for role, headings in (given or {}).items()}
+        self.date_format = self.given.pop(DATE_FORMAT, None)
+        # Whether the user has said that the last row of every episode ends it for good.
+        self.last_rows_terminate = self.given.get("terminated") is True
+        self.given |= {"terminated": None} if self.last_rows_terminate else {}
         self.keys: dict[str, str] = {}  # A Dict observation's, by our name for each entry.
         for role, headings in self.given.items():
             if role not in ROLES:
@@ -62,10 +85,12 @@ class Columns:
     def find(self, headings: Iterable[str]) -> dict[str, str]:
         """Our name for each heading that has a role. A heading of the user's that the log lacks is
         among them as it was given."""
-        known, found = {spelt(heading): heading for heading in headings}, dict[str, str]()
+        headings, found = list(headings), dict[str, str]()
         for role, wanted in self.given.items():
             if wanted is not None:
-                found |= _named(role, wanted, known, self._free_for(role, known))
+                found |= _named(role, wanted, headings, self._free_for(role, headings))
+        known = {without_unit(heading): heading for heading in headings}
+        known |= {spelt(x): x for x in headings if without_unit(x) == spelt(x)}
         taken, usual = set(found.values()), {name: _usual(name) for name in known}
         barred = {*self.given, *["next_observation"] * ("observation" in self.given)}
         exact = {role_of(ours) for name, ours in usual.items() if ours and ours == name}
@@ -78,17 +103,33 @@ class Columns:
         done = known.get("done") or known.get("dones")  # Beside `terminated`, it marks every end.
         if done and "terminated" in found and "truncated" not in {*found, *self.given}:
             found["truncated"] = done
+        if STEP not in {*found, *self.given}:
+            clocks = [x for name, x in known.items() if re.fullmatch(_CLOCKS, name)]
+            clocks += [x for name, x in known.items() if name == "time" and x not in found.values()]
+            found |= {CLOCK: clocks[0]} if clocks else {}
         return found
 
-    def _free_for(self, role: str, known: Mapping[str, str]) -> list[str]:
+    def _free_for(self, role: str, headings: list[str]) -> list[str]:
         """The headings that a `*` may match: none that another role has a better claim to."""
         longest, others = max(map(len, _words(self.given[role])), default=0), set[str]()
         for word in (x for other in self.given.keys() - {role} for x in _words(self.given[other])):
             if "*" not in word or len(word) > longest:
-                others |= {known.get(spelt(word), ""), *_matching(word, known.values())}
-        usual = {heading: _usual(name) for name, heading in known.items()}
+                others |= {*closest(word, headings), *_matching(word, headings)}
+        usual = {heading: _usual(without_unit(heading)) for heading in headings}
         others |= {x for x, ours in usual.items() if ours and role_of(ours) not in self.given}
-        return sorted(set(known.values()) - others, key=lambda heading: natural(spelt(heading)))
+        return sorted(
+            set(headings) - others, key=lambda heading: (natural(spelt(heading)), heading)
+        )
+
+    def twins(self, heading: str, headings: Iterable[str]) -> list[str]:
+        """All the headings that the name by which `heading` was found fits as well."""
+        headings = list(headings)
+        named = (closest(word, headings) for x in self.given.values() for word in _words(x))
+        starred = any(_matching(word, [heading]) for x in self.given.values() for word in _words(x))
+        bare = without_unit(heading) == spelt(heading)  # It goes before any that have a unit.
+        form: Any = str if starred else spelt if bare else without_unit
+        usual = [other for other in headings if form(other) == form(heading)]
+        return next((found for found in named if heading in found), usual)
 
 
 def _words(wanted: Any) -> list[str]:
@@ -113,7 +154,7 @@ def _usual(name: str) -> str:
     return ""
 
 
-def _named(name: str, wanted: Any, known: Mapping[str, str], free: list[str]) -> dict[str, str]:
+def _named(name: str, wanted: Any, known: list[str], free: list[str]) -> dict[str, str]:
     if isinstance(wanted, Mapping) and role_of(name) in _ARRAYS:
         each = (_named(spelt(tensor_name(name, k)), x, known, free) for k, x in wanted.items())
         return {ours: heading for found in each for ours, heading in found.items()}
@@ -125,8 +166,8 @@ def _named(name: str, wanted: Any, known: Mapping[str, str], free: list[str]) ->
         raise UsageError(f"--columns: {name} takes a column's name{more}, not {wanted!r:.60}.")
     headings: list[str] = []
     for word in words:
-        starred = "*" in word and word not in known.values() and not one_only
-        headings += (_matching(word, free) or [word]) if starred else [known.get(spelt(word), word)]
+        starred = "*" in word and word not in known and not one_only
+        headings += (_matching(word, free) if starred else closest(word, known)[:1]) or [word]
         several |= starred
     if several or name in LABELS:
         return {f"{name}_{i}": heading for i, heading in enumerate(headings)}

@@ -2,67 +2,77 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import io
 import itertools
-import math
 import operator
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import IO, Any, NoReturn
 
 import numpy as np
 
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.columns import Columns, role_of, spelt
-from tfagents_lite.datasets.sources import Source
+from tfagents_lite.core.text import decoded
+from tfagents_lite.datasets import cells, headers
+from tfagents_lite.datasets.columns import Columns, spelt
+from tfagents_lite.datasets.sources import Source, Stretch, Wanted
 
-_HEAD = 200  # Lines, among which the header is.
 _CELLS = 2**20  # In a stretch.
-_WORDS = {"": math.nan, "true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or one.
-_NO_MARK = "\x01"  # With it, pandas leaves whatever has a point or a comma as text.
 
 
 class Csv(Source):
-    def __init__(self, path: Path, encoding: str, columns: Columns) -> None:
-        self.name, self._path, self._encoding = str(path), path, encoding
-        with self._open() as file:
-            head = list(itertools.islice(file, _HEAD))
+    """Only one file of a folder is held in memory at a time, so each is decoded when it is used.
+
+    Args:
+        contents: Gives the file's bytes.
+    """
+
+    def __init__(self, name: str, contents: Callable[[], bytes], columns: Columns) -> None:
+        self.name, self._contents, self._text = name, contents, b""
+        with self._held(), self._open() as file:
+            head, size = list(itertools.islice(file, headers.HEAD)), len(self._text)
+        if any("\0" in line for line in head):
+            raise UsageError(f"{name} is not text. Save its columns as CSV, Parquet or .npz.")
 
         def likeness(candidate: tuple[int, str]) -> tuple[int, ...]:
-            """The header is the first line with the main roles. Words show the delimiter."""
-            cells = _cells(head[candidate[0]], candidate[1])
-            found = columns.find(cells).items()
-            roles = {role_of(name) for name, heading in found if heading in cells}
-            count = len(roles & {"observation", "action", "reward"}) * (len(cells) > 1)
-            words = [x for x in cells if x and not _NUMBER.fullmatch(x.lower())]
-            return count, -candidate[0] * bool(count), len(words)
+            return headers.likeness(
+                _records(head[candidate[0] :], candidate[1]), candidate[0], columns
+            )
 
         candidates = itertools.product(range(len(head)), ",;\t|")
-        self._above, self._delimiter = max(candidates, key=likeness, default=(0, ","))
-        self.headings = _cells(head[self._above], self._delimiter) if head else []
-        body = head[self._above + 1 :]
+        start, self._delimiter = max(candidates, key=likeness, default=(0, ","))
+        records = _records(head[start:], self._delimiter)
+        self.headings = [cell.strip() for cell in next(records, [])]
+        self._above = start + records.line_num  # Lines, up to the end of the header.
+        body = head[self._above :]
         self._width = len(self.headings)  # Of the longest line, once it is read.
-        self._rows = path.stat().st_size * len(body) / max(sum(map(len, body)), 1)
+        self._size, self._rows = size, size * len(body) / max(sum(map(len, body)), 1)
         self._skipped: list[int] = []  # The records that are no rows.
 
+    @contextlib.contextmanager
+    def _held(self) -> Iterator[None]:
+        before, self._text = self._text, self._text or decoded(self._contents()).encode()
+        try:
+            yield
+        finally:
+            self._text = before
+
     def _open(self) -> IO[str]:
-        return self._path.open(encoding=self._encoding, errors="backslashreplace")
+        return io.TextIOWrapper(io.BytesIO(self._text), "utf-8")
 
     def size(self, headings: Sequence[str]) -> float:
-        return 4 * self._rows * len(headings)
+        return max(8 * self._rows * len(headings), self._size)
 
-    def _stretches(self, mark: str, texts: Sequence[int]) -> Iterator[Any]:
+    def _stretches(self, mark: str, texts: Sequence[int]) -> Generator[Any, None, None]:
         """DataFrames whose columns are numbered, and whose index counts records."""
         import pandas as pd
 
         with self._open() as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.ParserWarning)
-            for _ in range(self._above + 1):
+            for _ in range(self._above):
                 file.readline()
             try:
                 yield from pd.read_csv(
@@ -72,73 +82,104 @@ class Csv(Source):
                     low_memory=False, chunksize=max(_CELLS // self._width, 1),
                 )  # fmt: skip
             except pd.errors.ParserError as error:
-                if not (long := re.search(r"fields in line (\d+)", str(error))):
-                    raise
-                self._refuse_long(int(long[1]) - 1)
+                if long := re.search(r"fields in line (\d+)", str(error)):
+                    self._refuse_long(int(long[1]) - 1)
+                raise
 
-    def _refuse_long(self, record: int) -> None:
+    def _refuse_long(self, record: int) -> NoReturn:
         width = len(self.headings)
         raise UsageError(
             f"{self.name}, {self._line(record)}, column {width + 1}: the header has only {width} "
             "columns. With decimal commas, separate columns by semicolons."
         )
 
+    def _refuse_open_quotes(self) -> None:
+        """A quote that a note opens and never closes would take the rows after it for its text."""
+        with self._open() as file:
+            lines = itertools.chain(itertools.islice(file, self._above, None), ["\n"])
+            records, start = _records(lines, self._delimiter), self._above + 1
+            try:
+                for record in records:
+                    inner = (line for cell in record for line in cell.split("\n")[1:])
+                    swallowed = any(
+                        x.count(self._delimiter) >= len(self.headings) - 1 for x in inner
+                    )
+                    spanned = self._above + records.line_num - start
+                    if spanned and (
+                        swallowed
+                        or len(record) != len(self.headings)
+                        or record[-1].endswith("\n\n")
+                    ):
+                        raise csv.Error
+                    start += spanned + 1
+            except csv.Error:  # Also for a cell past its limit on size.
+                raise UsageError(
+                    f'{self.name}, line {start}: a quote (") opens there, and takes the rows after '
+                    'it for its text. Remove it, or quote the whole cell and write it as "".'
+                ) from None
+
     def _decimal_mark(self, places: Sequence[int]) -> str:
         """That of the first number in which it cannot be a thousands separator."""
-        for stretch in self._stretches(_NO_MARK, ()):
+        for stretch in self._stretches(cells.NO_MARK, ()):
             texts = (stretch[i].dropna() for i in places if stretch[i].dtype.kind not in "biuf")
-            for text in (_plain(x) for column in texts for x in column.unique()):
-                if {*text} & {*".,"} and _NUMBER.fullmatch(text) and not _GROUPED.fullmatch(text):
+            for text in (cells.plain(x) for column in texts for x in column.unique()):
+                if (
+                    {*text} & {*".,"}
+                    and cells.NUMBER.fullmatch(text)
+                    and not cells.GROUPED.fullmatch(text)
+                ):
                     return "," if "," in text else "."
-        return "." if self._delimiter == "," else _NO_MARK
+        return "." if self._delimiter == "," else cells.NO_MARK
 
-    def read(self, numeric: Sequence[str], others: Sequence[str]) -> Iterator[dict[str, Any]]:
+    def _of_words(self, headings: Sequence[str]) -> list[str]:
+        """Those that hold text, by the first stretch. They are then never read as numbers."""
+        with contextlib.closing(self._stretches(".", range(self._width))) as stretches:
+            first = next(stretches, None)
+        if first is None:
+            return []
+        rows = first[~self._is_header(first, 0)].iloc[:10_000]
+        return [x for x in headings if cells.holds_text(rows[self.headings.index(x)])]
+
+    def read(self, wanted: Wanted) -> Iterator[Stretch]:
+        with self._held():
+            yield from self._read(wanted)
+
+    def _read(self, wanted: Wanted) -> Iterator[Stretch]:
         place = self.headings.index
+        if b'"' in self._text:
+            self._refuse_open_quotes()
         with self._open() as file:
             counts = map(operator.methodcaller("count", self._delimiter), file)
-            self._width = 1 + max(counts)
+            self._width = max(1 + max(counts), len(self.headings))
+        words = self._of_words([x for x in wanted.values if x not in wanted.numbers])
+        numeric = [x for x in dict.fromkeys([*wanted.numbers, *wanted.values]) if x not in words]
         mark = self._decimal_mark(list(map(place, numeric)))
-        for stretch in self._stretches(mark, [place(h) for h in others if h not in numeric]):
+        for stretch in self._stretches(mark, list(map(place, [*words, *wanted.as_saved]))):
             filled = stretch.notna().to_numpy()
             if (long := filled[:, len(self.headings) :].any(1)).any():
                 self._refuse_long(stretch.index[long.argmax()])
-            kept = filled.any(1) & ~self._is_header(stretch, place(numeric[0]))
+            kept = filled.any(1) & ~self._is_header(stretch, place([*numeric, *words][0]))
             if not kept.all():
                 self._skipped += stretch.index[~kept].tolist()
                 stretch = stretch[kept]
-            found = {heading: stretch[place(heading)] for heading in others}
-            yield found | {h: self._parsed(stretch[place(h)], h, mark) for h in numeric}
+            values = {x: self._parsed(stretch[place(x)], x, mark) for x in numeric}
+            values |= {x: stretch[place(x)] for x in words}
+            yield Stretch(values, {x: stretch[place(x)] for x in wanted.as_saved})
 
     def _is_header(self, stretch: Any, place: int) -> Any:
         """Joined files repeat theirs."""
         if (column := stretch[place]).dtype.kind in "biuf":
-            return np.False_
+            return np.zeros(len(stretch), bool)
         same = [x for x in column.dropna().unique() if spelt(x) == spelt(self.headings[place])]
         found, header = np.array(column.isin(same)), list(map(spelt, self.headings))
         for row in np.flatnonzero(found):
-            cells = stretch.iloc[row, : len(header)].fillna("")
-            found[row] = list(map(spelt, cells)) == header
+            found[row] = list(map(spelt, stretch.iloc[row, : len(header)].fillna(""))) == header
         return found
 
-    def _parsed(self, column: Any, heading: str, mark: str) -> Array:
-        if column.dtype.kind not in "biuf":
-            codes, texts = column.factorize()
-            values = [_number(_plain(text), mark) for text in texts]
-            for code in (i for i, value in enumerate(values) if value is None):
-                line, text = self._line(column.index[(codes == code).argmax()]), texts[code]
-                problem = (
-                    f"expected a number like -1{mark.strip(_NO_MARK) or '.'}5, not {text!r:.40}"
-                )
-                if mark == _NO_MARK and _GROUPED.fullmatch(_plain(text)):
-                    problem = (
-                        f"{text} may have a decimal mark or a thousands separator, and no other "
-                        "number shows which. Save it without thousands separators, or with a "
-                        "fourth decimal"
-                    )
-                raise UsageError(f"{self.name}, {line}, column {heading}: {problem}.")
-            column = np.array([*values, math.nan])[codes]
-        with np.errstate(over="ignore"):
-            return np.array(column, np.float32)
+    def _parsed(self, column: Any, heading: str, mark: str) -> Any:
+        if column.dtype.kind in "biuf":
+            return column.to_numpy()
+        return self.numbers_in(column, heading, mark, lambda row: self._line(column.index[row]))
 
     def place(self, row: int) -> str:
         for skipped in self._skipped:
@@ -147,25 +188,11 @@ class Csv(Source):
 
     def _line(self, record: int) -> str:
         """A quoted cell may hold line breaks, so the file is read again."""
-        with self._open() as file:
-            body = itertools.islice(file, self._above + 1, None)
-            reader = csv.reader(body, delimiter=self._delimiter, skipinitialspace=True)
-            next(itertools.islice(reader, record, None), None)
-            return f"line {self._above + 1 + reader.line_num}"
+        with self._held(), self._open() as file:
+            records = _records(itertools.islice(file, self._above, None), self._delimiter)
+            next(itertools.islice(records, record, None), None)
+            return f"line {self._above + records.line_num}"
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
-
-
-def _plain(cell: Any) -> str:
-    return str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
-
-
-def _number(text: str, mark: str) -> float | None:
-    if text in _WORDS:
-        return _WORDS[text]
-    if _NUMBER.fullmatch(text) and not ({*text} & {*".,"}) - {mark}:
-        return float(text.replace(",", "."))
-    return None
+def _records(lines: Any, delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import os
 import re
 import zlib
@@ -15,11 +16,12 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
-from tfagents_lite.core.errors import log
-from tfagents_lite.core.spaces import Spaces, describe
+from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.readings import Readings
+from tfagents_lite.core.spaces import Spaces, describe, narrowed, paths
 from tfagents_lite.core.types import Array, Location, Step
-from tfagents_lite.datasets import episodes, inference, tables, writing
-from tfagents_lite.datasets.columns import Columns, role_of, spelt
+from tfagents_lite.datasets import episodes, inference, opening, tables, writing
+from tfagents_lite.datasets.columns import CLOCK, Columns, role_of, spelt
 from tfagents_lite.datasets.sources import Arrays
 
 MOST_SHOWN = 12  # Actions, in a summary.
@@ -70,7 +72,11 @@ class Dataset:
     def fingerprint(self) -> str:
         """The same for the same steps, whatever the files are called and however they are saved."""
         seen, checksum = self.stream.observation, 0
-        for x in (*(seen[name] for name in sorted(seen)), *self.stream[1:]):
+        # Parsers differ in the last bit of a float64.
+        narrow = (
+            seen[name].astype(narrowed(seen[name].dtype), copy=False) for name in sorted(seen)
+        )
+        for x in itertools.chain(narrow, self.stream[1:]):
             checksum = zlib.crc32(np.ascontiguousarray(x).data, checksum)
         return f"{self.steps:,} steps with checksum {checksum:08x}"
 
@@ -147,9 +153,8 @@ def _frequencies(taken: Array, actions: Actions) -> str:
     else:
         counts = np.bincount(taken - actions.starts[0], minlength=actions.sizes[0])
         shown = sorted(np.argsort(-counts, kind="stable")[:MOST_SHOWN])
-        each = [
-            f"{i + actions.starts[0]}: {counts[i] / len(taken):.1%}" for i in shown if counts[i]
-        ]
+        names = actions.labels or range(actions.starts[0], actions.starts[0] + len(counts))
+        each = [f"{names[i]}: {counts[i] / len(taken):.1%}" for i in shown if counts[i]]
         unused = int((counts == 0).sum())
         return (
             ", ".join(each)
@@ -165,16 +170,21 @@ def load(
     *,
     observation_space: gym.Space | str | None = None,
     action_space: gym.Space | str | None = None,
+    inputs: Mapping[str, str] | None = None,
+    trust: bool = False,
 ) -> Dataset:
     """Reads logged episodes. An offline agent's `dataset=` takes the result, or `source` itself.
 
     Args:
-        source: A .npz, CSV or Parquet file, or a folder of them; `minari:ID`, or a Minari dataset
-            or its folder; a pandas DataFrame; or a dict of arrays with the rows first.
+        source: A CSV, Excel, JSON lines, Parquet or .npz file, or a folder of them; `minari:ID`, or
+            a Minari dataset or its folder; a pandas DataFrame; or a dict of arrays, rows first.
         columns: Your names for the columns, such as `{"action": "order", "observation": ["stock",
             "day"], "reward": "profit", "episode": "store", "step": "date"}`.
         observation_space: Default: as the source records it, or else as its columns suggest.
         action_space: Likewise.
+        inputs: How columns or entries are read where the guess is wrong, such as
+            `{"store_id": "category"}`.
+        trust: Lets a Minari dataset that does not give its spaces make the env that it names.
 
     Returns:
         The episodes. What was dropped is logged as a warning.
@@ -185,7 +195,8 @@ def load(
         >>> tl.datasets.load(log, names).steps
         2
     """
-    return read(source, columns, None, observation_space, action_space, needs_reward=False)
+    spaces, readings = (observation_space, action_space), Readings(inputs or {})
+    return read(source, columns, None, *spaces, needs_reward=False, readings=readings, trust=trust)
 
 
 def read(
@@ -197,6 +208,8 @@ def read(
     *,
     kinds: Collection[str] = ("Discrete", "Box"),
     needs_reward: bool = True,
+    readings: Readings = Readings(),  # noqa: B008
+    trust: bool = False,
 ) -> Dataset:
     """`load`, for `spaces` if they are settled, and else for an agent that takes these `kinds`."""
     observations = inference.parse_space(observation_space, "observation_space")
@@ -204,20 +217,25 @@ def read(
     if isinstance(source, Dataset):
         own = source.spaces
         unfit = own.inferred and own.actions.kind not in kinds
-        if observations is actions is None and (spaces == own if spaces else not unfit):
-            return source
+        # Unlike `==`, this tells float32 from float64.
+        same = spaces == own and [f.dtype for f in spaces.fields] == [f.dtype for f in own.fields]
+        unfit |= bool(readings.inputs) and not spaces and own.inferred
+        if observations is actions is None and (same if spaces else not unfit):
+            if spaces or not readings.inputs:
+                return source
+            spaces = _as_read(own, readings)
         filled = {k: writing.filled(x) for k, x in source.columns().items()}
         source, columns = Arrays(source.name, filled, None if unfit else own), None
     named = Columns(columns)
-    opened = tables.sources(source, named)
+    opened = opening.sources(source, named, trust)
     stored = None if named.given.keys() & {"observation", "action"} else opened[0].spaces
     if spaces is observations is actions is None:
-        spaces = stored
+        spaces = stored and _as_read(stored, readings)
     name = os.fspath(source) if isinstance(source, str | Path) else opened[0].name
     table = tables.Table(name, opened, named, functools.partial(_wanted, spaces, actions))
     if not needs_reward and "reward" not in table.columns:
         log.warning("%s has no column reward, so its rewards are all 0.", name)
-    roles = {table.heading(ours): role_of(ours) for ours in table.columns}
+    roles = {table.heading(ours): role_of(ours) for ours in table.columns if ours != CLOCK}
     guesses = tuple(
         f"{heading} as {role}"
         for heading, role in roles.items()
@@ -225,7 +243,7 @@ def read(
     )
     moves = episodes.moves(table, needs_reward)
     if spaces is None:
-        spaces = _spaces(table, named, moves.acted, kinds, stored, observations, actions)
+        spaces = _spaces(table, readings, moves.acted, kinds, stored, observations, actions)
     steps, behaviour, losses = episodes.stream(table, spaces, moves)
     for sentence in losses:
         log.warning("%s: %s", name, sentence)
@@ -234,7 +252,7 @@ def read(
 
 def _spaces(
     table: tables.Table,
-    named: Columns,
+    readings: Readings,
     acted: Array,
     kinds: Collection[str],
     stored: Spaces | None,
@@ -242,16 +260,45 @@ def _spaces(
     actions: gym.Space | None,
 ) -> Spaces:
     """Each as it is given, or else as it is stored, or else inferred."""
-    spaces = describe(
-        inference.observation_space(table, named.keys) if observations is None else observations,
-        inference.action_space(table, acted, kinds) if actions is None else actions,
-        inference.mask_info(table),
-    )
+    seen, described, chosen = observations, inference.Described(), actions
+    if seen is None:
+        seen, described = inference.observation_space(table, readings)
+        own = {name: how for name, how in described.readings.items() if how}
+        readings = Readings({**readings.inputs, **own})
+    else:
+        readings.refuse_unknown(paths(seen))
+    labels = inference.action_labels(table, acted, kinds) if actions is None else ()
+    if chosen is None:
+        chosen = (
+            gym.spaces.Discrete(len(labels))
+            if labels
+            else inference.action_space(table, acted, kinds)
+        )
+    spaces = describe(seen, chosen, inference.mask_info(table), readings).changed(described.apply)
+    spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, labels=labels))
     if stored is None:
         return dataclasses.replace(spaces, inferred=observations is None or actions is None)
     fields = stored.fields if observations is None else spaces.fields
-    own = stored.actions if actions is None else spaces.actions
-    return dataclasses.replace(stored, fields=fields, actions=own)
+    acting = stored.actions if actions is None else spaces.actions
+    return dataclasses.replace(stored, fields=fields, actions=acting)
+
+
+def _as_read(spaces: Spaces, readings: Readings) -> Spaces:
+    """Spaces that a file records, with what `inputs` says of their entries."""
+    readings.refuse_unknown(field.path for field in spaces.fields)
+    kept = [f for f in spaces.fields if f.in_info or readings.of(f.path) != "ignored"]
+    for field in kept:
+        reading = "" if field.in_info else readings.of(field.path)
+        if reading not in ("", "raw", "standardized", field.kind) and (reading, field.kind) != (
+            "image",
+            "grid",
+        ):
+            raise UsageError(
+                f"--inputs: the logs record {field.name} as a {field.kind}. To read it as a "
+                f"{reading}, give --observation_space or an --env."
+            )
+    read = (dataclasses.replace(f, reading=readings.of(f.path) or f.reading) for f in kept)
+    return dataclasses.replace(spaces, fields=tuple(read))
 
 
 def _wanted(spaces: Spaces | None, actions: gym.Space | None, name: str) -> bool:

@@ -5,19 +5,23 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.datasets import grouping
-from tfagents_lite.datasets.columns import role_of, spelt
+from tfagents_lite.datasets import cells, grouping
+from tfagents_lite.datasets.columns import CLOCK, role_of, spelt, without_unit
 from tfagents_lite.datasets.tables import Misfit, Table, lacks
 
 _BLOCK = 2**18  # Numbers that are checked at a time.
-_ENDS = "(is_)?(dones?|terminal|termination|last|end|ended|episode_ends?)"
+_ENDS = (
+    "(is_?|was_|has_)?(episode_|ep_|game_)?"
+    "(dones?|terminal|terminated|termination|last|ends?|ended|finished|over|end_of_episode)"
+    "(_?(flag|step|state|bool|indicator))?"
+)
 _STARTS = "is_first|episode_starts?"
 
 
@@ -67,7 +71,7 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 def _require(table: Table, good: Array, name: str, x: Array, expected: str, start: int = 0) -> None:
     if not good.all():
         place = np.unravel_index(good.argmin(), good.shape)
-        found = "an empty cell" if np.isnan(x[place]) else f"{x[place]:g}"
+        found = "an empty cell" if np.isnan(x[place]) else f"{x[place]:.12g}"
         table.refuse(f"expected {expected}, not {found}", start + int(place[0]), name, Misfit)
 
 
@@ -89,13 +93,43 @@ def _limits(space: Field | Actions) -> tuple[Array, Array, str]:
     return np.full(size, float(least)), np.full(size, float(most)), expected
 
 
+def _places(table: Table, name: str, labels: tuple[Any, ...], needed: Array | None) -> Array:
+    """Takes a column of the user's own categories out of the table, as their places in `labels`."""
+    part = next(iter(_parts(table, name, ())))
+    x = table.columns.pop(part).reshape(-1)
+    if part in table.texts:
+        codes, texts = np.nan_to_num(x, nan=-1).astype(int), table.texts[part]
+    else:
+        codes, texts = cells.texts(x)
+    known = {str(label): place for place, label in enumerate(labels)}
+    places = np.array([*(known.get(text, -1) for text in texts), -1])[codes]
+    if (unknown := (places < 0) & (True if needed is None else needed)).any():
+        row = int(unknown.argmax())
+        found = "an empty cell" if codes[row] < 0 else repr(texts[codes[row]])[:40]
+        shown = ", ".join(map(str, labels[:12])) + ", ..." * (len(labels) > 12)
+        table.refuse(f"expected one of {shown}, not {found}", row, part, Misfit)
+    return places.clip(0)
+
+
 def _values(table: Table, name: str, space: Field | Actions, needed: Array | None = None) -> Array:
     """Takes an array out of the table, in the space's shape and dtype. Rows that are not `needed`
     get a valid stand-in."""
+    if space.labels:
+        return _places(table, spelt(name), space.labels, needed)
+    if (
+        isinstance(space, Field)
+        and space.full_size
+        and (own := table.columns.get(spelt(name))) is not None
+    ):
+        table.columns[spelt(name)] = space.shrunk(own)
     parts, dtype, at = _parts(table, name, space.shape), np.dtype(space.dtype), 0
     whole = np.empty((table.rows, math.prod(space.shape)), dtype)
     *limits, expected = _limits(space)
     for part in list(parts):
+        if part in table.texts:
+            row = int(np.isfinite(table.columns[part]).argmax())
+            text = table.texts[part][int(np.nan_to_num(table.columns[part][row]))]
+            table.refuse(f"expected a number, not {text!r:.40}", row, part, Misfit)
         column, own = parts.pop(part), table.columns.pop(part)
         places, at = slice(at, at + column.shape[1]), at + column.shape[1]
         if own.dtype == dtype == np.uint8 and isinstance(space, Field) and not space.sizes:
@@ -115,7 +149,7 @@ def _values(table: Table, name: str, space: Field | Actions, needed: Array | Non
 def _check_unused(table: Table) -> None:
     """Refuses a column that has no role, and that seems to mark where episodes end or start."""
     taken = set(map(table.heading, table.columns))
-    others = {spelt(x): x for x in table.sources[0].headings if x not in taken}
+    others = {without_unit(x): x for x in table.sources[0].headings if x not in taken}
     if "terminated" not in {*table.columns, *table.given}:
         if near := difflib.get_close_matches("terminated", others, 1, 0.85):
             lacks(
@@ -141,13 +175,25 @@ def _flag(table: Table, name: str, acted: Array) -> Array:
     return (x == 1) & acted
 
 
+def _blank_closing_words(table: Table, unpaid: Array) -> None:
+    """In a column of actions' names, a word such as NA is an empty cell where no reward is paid."""
+    for name in (name for name in table.texts if role_of(name) == "action"):
+        words = [
+            i for i, text in enumerate(table.texts[name]) if cells.plain(text) in cells.MISSING
+        ]
+        table.columns[name][unpaid & np.isin(table.columns[name], words)] = np.nan
+
+
 def moves(table: Table, needs_reward: bool) -> Moves:
     """Takes the rewards and the endings out of the table."""
     idle = np.ones(table.rows, bool)
+    if "reward" in table.columns:
+        _blank_closing_words(table, np.isnan(_parts(table, "reward", ())["reward"][:, 0]))
     for x in (x for name, x in table.columns.items() if role_of(name) == "action"):
         idle &= np.isnan(x).reshape(table.rows, -1).all(1)
     if "reward" in table.columns:
-        reward = _parts(table, "reward", ())["reward"][:, 0].astype(np.float32)
+        with np.errstate(over="ignore"):
+            reward = _parts(table, "reward", ())["reward"][:, 0].astype(np.float32)
     elif needs_reward:
         lacks(table.sources[0], "reward", [table.heading(name) for name in table.columns])
     else:
@@ -216,7 +262,9 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     """It empties the table as it goes, so that no column is held more than twice."""
     arranged = grouping.arrange(table, logged.ended | ~logged.acted, logged.acted)
     order, joined = arranged.order, np.append(arranged.joined, False)
-    for name in [name for name in table.columns if role_of(name) in ("episode", "env", "step")]:
+    for name in [
+        name for name in table.columns if role_of(name) in ("episode", "env", "step", CLOCK)
+    ]:
         del table.columns[name]
     action = _actions(table, spaces.actions, logged.acted)
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
@@ -242,10 +290,16 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     if (orphans := starts & ~acted).any():
         problem = "a row without an action and a reward must close an episode"
         table.refuse(problem, int(order[orphans.argmax()]), "reward")
+    if table.named.last_rows_terminate:
+        # An episode's last action may be followed by a closing row.
+        final = acted & np.where(leads_on, closed, ~joined) & ~ended
+        terminated, logged.terminated[order[final]] = terminated | final, True
     # Nothing is bootstrapped after a termination, so its own observation can stand in for the last.
     extended = acted & ~leads_on & (terminated | known)
     if not (leads_on | extended).any():
         table.refuse("it holds no whole transition")
+    if "terminated" not in table.given:
+        _ask_about_endings(table, logged.reward[order], acted & ~leads_on & ~extended, leads_on)
     holes = (~acted & joined)[1:] & ~ended[:-1] & arranged.labelled
     counts = (acted & ~leads_on & ~extended, acted, jumps, holes)
     losses = _losses(table, arranged, *(int(x.sum()) for x in counts))
@@ -266,6 +320,25 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     return Stream(steps, None if behaviour is None else behaviour[cause], losses)
 
 
+def _ask_about_endings(table: Table, reward: Array, dropped: Array, kept: Array) -> None:
+    """The last row of an episode that was cut off is dropped. If such rows pay as no others do,
+    episodes probably end there, and dropping them would lose the point of the task."""
+    last, others = reward[dropped].astype(float), reward[kept].astype(float)
+    if len(last) < 2 or not len(others):
+        return
+    reach = np.ptp(others)
+    beyond = ((last > others.max() + reach) | (last < others.min() - reach)).sum() >= 2
+    apart = abs(last.mean() - others.mean()) > others.std() * max(1, 6 / math.sqrt(len(last)))
+    if beyond or apart:
+        table.refuse(
+            f"the last rows of its episodes pay {last.mean():.4g} on average, and the others "
+            f"{others.mean():.4g}. Do episodes end there for good? Then add "
+            '"terminated": true to --columns, or name a column that marks those rows. If they are '
+            'only cut off, give each a closing row, or add "terminated": null to drop their last '
+            "steps"
+        )
+
+
 def _losses(
     table: Table, arranged: grouping.Arrangement, dropped: int, total: int, jumps: int, holes: int
 ) -> list[str]:
@@ -279,6 +352,7 @@ def _losses(
         'they go on there, name the "episode" column in --columns.': reused,
         f"{jumps:,} next observations are not the next row's, and an episode ends at each.": jumps,
         f"{holes:,} rows in mid-episode have no reward, and the episode is cut at each.": holes,
+        f"{table.repeats:,} rows are there twice, and count once.": table.repeats,
         table.unordered: bool(table.unordered),
     }
     return [sentence for sentence, count in sentences.items() if count]

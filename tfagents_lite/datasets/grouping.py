@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.columns import STEP, role_of
+from tfagents_lite.datasets.columns import CLOCK, STEP, role_of
 from tfagents_lite.datasets.tables import Table
 
 REGULAR = 0.9  # If this share of steps are equally far apart, a longer way is a gap in the log.
@@ -109,7 +109,22 @@ def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
         inside = joined & ~ends[order[:-1]]
         unbroken, gaps = _by_steps(table, order, inside, acted[order], next_file)
         joined &= unbroken | ~inside
+    if CLOCK in table.columns:
+        _check_clock(table, order, joined & ~ends[order[:-1]] & (np.diff(files[order]) == 0))
     return Arrangement(order, joined, gaps, reused * (times is None), labelled)
+
+
+def _check_clock(table: Table, order: Array, joined: Array) -> None:
+    """Refuses rows whose times often run backwards. A clock may wrap around or be set back."""
+    way = np.where(joined, np.diff(table.columns[CLOCK][order]), np.nan)
+    if (falls := way < 0).sum() > (way > 0).sum() / 2:
+        table.refuse(
+            "it runs backwards, so the rows seem not to be in order. To sort them by it, add "
+            f""""step": "{table.heading(CLOCK)}" to --columns. If they are in order, add """
+            '"step": null',
+            int(order[falls.argmax() + 1]),
+            CLOCK,
+        )
 
 
 def _by_steps(

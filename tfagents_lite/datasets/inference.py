@@ -3,23 +3,46 @@
 from __future__ import annotations
 
 import ast
+import collections
+import dataclasses
+import json
 import math
 import re
-from collections.abc import Collection, Mapping
+import shlex
+import warnings
+from collections.abc import Collection
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core.actions import Path, tensor_name
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.masks import MASK
-from tfagents_lite.core.spaces import joined
+from tfagents_lite.core.readings import Readings
+from tfagents_lite.core.spaces import Field, joined
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.columns import natural, role_of
-from tfagents_lite.datasets.tables import Table
+from tfagents_lite.datasets.columns import closest, natural, role_of
+from tfagents_lite.datasets.tables import Table, lacks
 
 MOST_CHOICES = 256
+MOST_CODES = 32  # Actions that are far apart are codes if they are this few, and else amounts.
+_DATE = re.compile(r"\d+[./-]\d+[./-]\d+|\d+:\d\d")
+_AMOUNT = re.compile(r"\W{0,2}\s?[-+]?\d[\d.,\s]*(\W|\s\w{1,3})?")  # Such as $5, 12% or 3 kg.
 _SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
+
+
+@dataclasses.dataclass
+class Described:
+    """What a log shows of its observation's entries that a Gymnasium space cannot hold."""
+
+    labels: dict[Path, list[Any]] = dataclasses.field(default_factory=dict)
+    flags: set[Path] = dataclasses.field(default_factory=set)  # Arrays of only 0 and 1.
+    readings: dict[str, str] = dataclasses.field(default_factory=dict)  # By the export's names.
+
+    def apply(self, field: Field) -> Field:
+        labels, flags = tuple(self.labels.get(field.path, ())), field.path in self.flags
+        return dataclasses.replace(field, labels=labels, zero_to_one=field.zero_to_one or flags)
 
 
 def parse_space(text: Any, flag: str) -> gym.Space | None:
@@ -63,6 +86,12 @@ def _entries(table: Table, role: str, keys: Collection[str] = ()) -> dict[str, t
         stem, _, number = name.rpartition("_")
         if number.isdecimal() and name not in keys and f"{stem}_0" in own:
             numbered = [own[k] for k in own if re.fullmatch(rf"{stem}_\d+", k) and k not in keys]
+            if int(number) >= 1000 * len(numbered):
+                table.refuse(
+                    f"it is numbered like a part of {stem}, but far beyond the others. Rename it, "
+                    "or name the columns with --columns",
+                    name=name,
+                )
             width = sum(math.prod(part.shape[1:]) for part in numbered)
             shapes[stem] = (max(int(number) + 1, width, *shapes.get(stem, ())),)
         else:
@@ -70,27 +99,144 @@ def _entries(table: Table, role: str, keys: Collection[str] = ()) -> dict[str, t
     return shapes
 
 
-def observation_space(table: Table, keys: Mapping[str, str]) -> gym.Space:
-    """Numbers without bounds, or pictures of bytes. `keys` spells a Dict's."""
-    shapes, found = _entries(table, "observation", keys), dict[Any, gym.Space]()
+def _labels(table: Table, name: str, rows: Array | None = None, sure: bool = False) -> list[Any]:
+    """The categories in a column, in these rows or else also in its next observation's.
+
+    Args:
+        sure: Whether the user has said that it holds categories.
+    """
+    found: set[Any] = set()
+    for part in [name] if rows is not None else {name, f"next_{name}"} & table.columns.keys():
+        x = table.columns[part].reshape(-1)
+        values = np.unique(x[np.isfinite(x) & (True if rows is None else rows)])
+        if part in table.texts:
+            found |= {table.texts[part][int(code)] for code in values}
+        else:
+            found |= {int(v) if v == round(v) else str(v) for v in values.tolist()}
+    if all(isinstance(label, int) for label in found):
+        return sorted(found)
+    labels = sorted(set(map(str, found)))
+    if not sure:
+        _refuse_odd_text(table, name, labels)
+    return labels
+
+
+def _refuse_odd_text(table: Table, name: str, labels: list[str]) -> None:
+    """Text that would load as categories, and that the user is unlikely to mean as such."""
+    way_out = ""
+    if role_of(name) == "observation":
+        inputs = json.dumps({table.heading(name): "category"}, ensure_ascii=False)
+        way_out = f". If it does hold categories, add --inputs={shlex.quote(inputs)}"
+    cases = collections.Counter(map(str.lower, labels))
+    alike = [label for label in labels if cases[label.lower()] > 1]
+    many, problem = len(labels) > MOST_CODES, ""
+    if sum(bool(_DATE.match(label)) for label in labels) > len(labels) / 2:
+        problem = f"it holds dates or times, such as {labels[0]!r:.40}. Turn them into numbers"
+    elif many and sum(bool(_AMOUNT.fullmatch(label)) for label in labels) > len(labels) / 2:
+        problem = f"it holds amounts as text, such as {labels[0]!r:.40}. Save them as plain numbers"
+    elif len(labels) > max(MOST_CHOICES, table.rows / 2):
+        problem = "its text seldom repeats, so nothing could be learned from it. Leave it out"
+    elif alike:
+        twin = next(x for x in alike[1:] if x.lower() == alike[0].lower())
+        problem = f"it has both {alike[0]!r:.40} and {twin!r:.40}. Spell each category in one way"
+    if problem:
+        table.refuse(problem + way_out, name=name)
+
+
+def _needs_float64(x: Array) -> bool:
+    """Whether float32 would merge ids, or values that are close for their size, as times are."""
+    if x.dtype.itemsize < 4 or x.dtype == np.float32:
+        return False
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # A column may be empty.
+        x = x.reshape(len(x), -1)
+        low, high = (np.asarray(side(x, 0), float) for side in (np.nanmin, np.nanmax))
+        largest = np.maximum(-low, high)
+        return bool(((high > low) & ((largest > 2**24) | (largest > 1e4 * (high - low)))).any())
+
+
+def observation_space(table: Table, readings: Readings) -> tuple[gym.Space, Described]:
+    """Numbers without bounds, pictures of bytes, and categories; and what else is known of each.
+
+    A vector with categories among its columns becomes a Tuple, with an entry for each column.
+    """
+    keys = table.named.keys
+    shapes, found, described = _entries(table, "observation", keys), dict[Any, Any](), Described()
     if "observation" in shapes and len(shapes) > 1:
         other = next(name for name in shapes if name != "observation")
         table.refuse(
             "is it part of the observation? Name the observation's columns with --columns",
             name=other,
         )
+
+    def add(path: Path, parts: list[str], shape: tuple[int, ...], reading: str) -> None:
+        columns = [table.columns[part] for part in parts]
+        described.readings[tensor_name("observation", *path)] = reading
+        if len(parts) == 1 and not shape and (parts[0] in table.texts or reading == "category"):
+            described.labels[path] = _labels(table, parts[0], sure=reading == "category")
+            found[path] = gym.spaces.Discrete(max(len(described.labels[path]), 1))
+        elif columns[0].dtype == np.uint8 and len(shape) > 1:
+            found[path] = gym.spaces.Box(0, 255, shape, np.uint8)
+        else:
+            flags = shape and all(
+                np.isin(x[:1000], (0, 1)).all() and np.isin(x, (0, 1)).all() for x in columns
+            )
+            dtype = np.float64 if any(map(_needs_float64, columns)) else np.float32
+            found[path] = gym.spaces.Box(-np.inf, np.inf, shape, dtype)
+            described.flags |= {path} if flags else set()
+
     for name, shape in shapes.items():
-        key, column = name.removeprefix("observation").lstrip("_"), table.columns.get(name)
-        of_bytes = column is not None and column.dtype == np.uint8 and len(shape) > 1
-        box: Any = (0, 255, shape, np.uint8) if of_bytes else (-np.inf, np.inf, shape)
-        space = gym.spaces.Box(*box)
-        found[(keys.get(name, key),) if key else ()] = space
-    return joined(found)
+        key = name.removeprefix("observation").lstrip("_")
+        path: Path = (keys.get(name, key),) if key else ()
+        parts = [x for x in table.columns if x == name or re.fullmatch(rf"{name}_\d+", x)]
+        parts = [name] if name in parts else sorted(set(parts) - set(keys), key=natural)
+        said = [_said(table, part, readings) for part in parts]
+        if name in table.columns or not (any(said) or table.texts.keys() & set(parts)):
+            add(path, parts, shape, said[0] or readings.of(path))
+            continue
+        for i, (part, reading) in enumerate(zip(parts, said, strict=True)):
+            if part != f"{name}_{i}":
+                lacks(table.sources[0], f"{name}_{i}")
+            add(
+                (*path, i),
+                [part],
+                table.columns[part].shape[1:],
+                reading or readings.of((*path, i)),
+            )
+    headings = [table.heading(name) for name in table.columns if role_of(name) == "observation"]
+    readings.refuse_unknown(found, [x for x in readings.inputs if closest(x, headings)])
+    return joined(found), described
+
+
+def _said(table: Table, name: str, readings: Readings) -> str:
+    """What `inputs` says of a column, under its heading."""
+    return next(
+        (how for x, how in readings.inputs.items() if closest(x, [table.heading(name)])), ""
+    )
 
 
 def mask_info(table: Table) -> dict[str, Array]:
     """What a reset's `info` would have shown."""
     return {name: np.ones(shape, np.int8) for name, shape in _entries(table, MASK).items()}
+
+
+def action_labels(table: Table, acted: Array, kinds: Collection[str]) -> tuple[Any, ...]:
+    """The names or codes in a lone column of actions. Whole numbers are codes if they are few and
+    leave out most of their range, which would else count as actions too."""
+    names = [name for name in table.columns if role_of(name) == "action"]
+    if len(names) != 1 or table.columns[names[0]].size != table.rows:
+        return ()
+    if names[0] in table.texts:
+        return tuple(_labels(table, names[0], acted))
+    x = table.columns[names[0]].reshape(-1)[acted]
+    counted: Any = _entries(table, MASK) or _entries(table, "probabilities")
+    counted = counted or [name for name in _entries(table, "observation") if name.endswith(MASK)]
+    if counted or "Discrete" not in kinds or len(np.unique(x[:1000])) > MOST_CODES:
+        return ()
+    if not len(codes := np.unique(x)) or not np.isfinite(codes).all() or (codes % 1).any():
+        return ()
+    sparse = len(codes) <= MOST_CODES and 2 * len(codes) < float(codes[-1]) - float(codes[0])
+    return tuple(map(int, codes)) if sparse else ()
 
 
 def action_space(table: Table, acted: Array, kinds: Collection[str]) -> gym.Space:
@@ -104,7 +250,7 @@ def action_space(table: Table, acted: Array, kinds: Collection[str]) -> gym.Spac
     for name in names:
         x = table.columns[name].reshape(table.rows, -1)
         known = acted[:, None] & np.isfinite(x)
-        x = x.astype(np.float32) if x.dtype.kind != "f" else x
+        x = x.astype(float)
         lows += x.min(0, where=known, initial=np.inf).tolist()
         highs += x.max(0, where=known, initial=-np.inf).tolist()
         whole &= bool((x == np.round(x)).all(where=known))
@@ -119,6 +265,8 @@ def action_space(table: Table, acted: Array, kinds: Collection[str]) -> gym.Spac
             return gym.spaces.Discrete(counts[0], start=start)
         if high[0] - low[0] < MOST_CHOICES:
             return gym.spaces.Discrete(int(high[0] - low[0]) + 1, start=int(low[0]))
-    dtype: Any = np.int64 if whole and np.abs([low, high]).max() < 2**31 else np.float32
+    dtype: Any = np.int64 if whole and np.abs([low, high]).max() < 2**53 else np.float32
+    if dtype == np.float32 and any(_needs_float64(table.columns[name]) for name in names):
+        dtype = np.float64
     low, high = (side.astype(dtype).reshape(shape or 1) for side in (low, high))
     return gym.spaces.Box(low, high, dtype=dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -12,13 +13,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfagents_lite.core import trust
 from tfagents_lite.core.actions import Path as Keys
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.masks import MASK
-from tfagents_lite.core.spaces import Spaces, describe, is_text, joined, leaves
+from tfagents_lite.core.secrets import texts_in
+from tfagents_lite.core.spaces import Spaces, as_stored, describe, joined, leaves
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.sources import Source
+from tfagents_lite.datasets.sources import Source, Stretch, Wanted
 
 PREFIX = "minari:"
 
@@ -31,6 +34,14 @@ def holds_one(folder: Path) -> bool:
     return (folder / "data" / "metadata.json").is_file()
 
 
+def _require_trust(folder: Path, trusted: bool) -> None:
+    """Minari makes the env that a dataset names, if the dataset does not give both its spaces."""
+    if holds_one(folder):
+        about = json.loads((path := folder / "data" / "metadata.json").read_bytes())
+        if not (about.get("observation_space") and about.get("action_space")):
+            trust.require(path, {"env_spec": [about.get("env_spec")]}, trusted)
+
+
 def _at(nest: Any, path: Keys) -> Array:
     return np.asarray(functools.reduce(lambda inner, key: inner[key], path, nest))
 
@@ -41,11 +52,13 @@ class Minari(Source):
     has_gaps = False
     spaces: Spaces
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, trust: bool = False) -> None:
         self.name, self._data = str(given), given
         if isinstance(given, Path):
+            _require_trust(given, trust)
             self._data = _minari().MinariDataset(given / "data")
         elif isinstance(given, str):
+            _require_trust(_minari().storage.get_dataset_path(given.removeprefix(PREFIX)), trust)
             try:
                 self._data = _minari().load_dataset(given.removeprefix(PREFIX))
             except FileNotFoundError:
@@ -67,7 +80,7 @@ class Minari(Source):
     def size(self, headings: Sequence[str]) -> float:
         return self._data.total_steps * self.spaces.observation_bytes
 
-    def read(self, numeric: Sequence[str], others: Sequence[str]) -> Iterator[dict[str, Any]]:
+    def read(self, wanted: Wanted) -> Iterator[Stretch]:
         """An episode at a time. It has one observation more than of the rest: its closing row."""
         actions = dict(zip(self.spaces.actions.entries, self.spaces.actions.leaves(), strict=True))
         for episode in filter(len, self._data):
@@ -77,7 +90,7 @@ class Minari(Source):
             for field in self.spaces.fields:
                 where = episode.infos[MASK] if field.in_info else episode.observations
                 columns[field.name] = _at(where, field.path)
-            yield columns | {"reward": np.append(episode.rewards, np.nan)}
+            yield Stretch(columns | {"reward": np.append(episode.rewards, np.nan)}, {})
 
 
 def check_new(output: str) -> None:
@@ -111,10 +124,18 @@ def write(output: str, columns: Mapping[str, Array], spaces: Spaces, env: gym.En
             infos={MASK: seen[MASK]} if MASK in seen else {},
         )
         buffers.append(buffer)
-    numbers = joined({path: x for path, x in leaves(env.observation_space) if not is_text(x)})
+    stored = dict(leaves(as_stored(env.observation_space, spaces.fields)))
+    numbers = joined(
+        {field.path: stored[field.path] for field in spaces.fields if not field.in_info}
+    )
+    # Minari would publish the env's arguments, and text among them may be a secret.
+    spec = env.spec
+    layers: Any = (spec, *spec.additional_wrappers) if spec else ()
+    private = any(texts_in({"env_kwargs": layer.kwargs}) for layer in layers)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # It asks for an author and a permalink.
         minari.create_dataset_from_buffers(
-            name, buffers, env, observation_space=numbers, jpeg_encoding=False
-        )
+            name, buffers, None if private else env, observation_space=numbers,
+            action_space=env.action_space, jpeg_encoding=False,
+        )  # fmt: skip
     return minari.storage.get_dataset_path(name)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -15,9 +15,25 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
+from tfagents_lite.core.version import FORMAT_VERSION
+from tfagents_lite.datasets import cells
 
-FORMAT_VERSION = 1
 PARQUET_KEY, NPZ_KEY = b"tfagents_lite", "tfagents_lite_spaces"
+
+
+class Wanted(NamedTuple):
+    """The headings of the columns that are to be read. One may be wanted in several ways."""
+
+    numbers: Sequence[str]
+    values: Sequence[str]  # Numbers, unless the column holds text or times.
+    as_saved: Sequence[str]  # Such as labels, which must not pass through a float.
+
+
+class Stretch(NamedTuple):
+    """Some rows, by heading."""
+
+    values: dict[str, Any]  # Arrays of numbers, with NaN where empty, or pandas Series.
+    as_saved: dict[str, Any]
 
 
 class Source:
@@ -41,31 +57,66 @@ class Source:
         """An array or a pandas Series."""
         raise NotImplementedError
 
-    def read(self, numeric: Sequence[str], others: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Stretches of rows. `numeric` columns are arrays of numbers, with NaN where empty."""
-        found = {heading: self.column(heading) for heading in others}
-        yield found | {h: self._numbers(h, self.column(h)) for h in numeric}
+    def read(self, wanted: Wanted) -> Iterator[Stretch]:
+        """Stretches of rows."""
+        headings = dict.fromkeys([*wanted.numbers, *wanted.values])
+        values = {x: self._typed(x, self.column(x), x not in wanted.numbers) for x in headings}
+        yield Stretch(values, {heading: self.column(heading) for heading in wanted.as_saved})
 
-    def _numbers(self, heading: str, column: Any, start: int = 0) -> Array:
+    def _typed(self, heading: str, column: Any, may_be_text: bool, start: int = 0) -> Any:
+        """An array of numbers in their own dtype, or a pandas Series of text or of times."""
+        import pandas as pd
+
         if getattr(column.dtype, "na_value", None) is not None and column.dtype.kind in "biuf":
-            column = column.to_numpy(float, na_value=np.nan)  # One of pandas's nullable types.
+            whole = column.dtype.kind in "iu" and not column.isna().any()  # A nullable type.
+            column = column.to_numpy(np.int64) if whole else column.to_numpy(float, na_value=np.nan)
+        if may_be_text and (column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)):
+            return pd.Series(np.ravel(column) if isinstance(column, np.ndarray) else column)
         x = np.asarray(column)
-        if x.dtype == object:  # An array in each cell, or numbers among gaps.
-            shape = next((np.shape(cell) for cell in x if np.ndim(cell)), ())
-            out = np.empty((len(x), *shape), np.float32)
-            for row, cell in enumerate(x):
-                try:
-                    if isinstance(cell, str) or (np.ndim(cell) and np.shape(cell) != shape):
-                        raise ValueError
-                    out[row] = cell
-                except (TypeError, ValueError):
-                    expected = f"numbers in the shape {shape}" if shape else "a number"
-                    self.refuse(f"expected {expected}, not {cell!r:.40}", start + row, heading)
-            return out
-        if x.dtype.kind not in "biuf" or not x.ndim:
+        if x.dtype.kind in "biuf" and x.ndim:
+            return x
+        if x.dtype.kind not in "OUS" or not x.ndim:
             found = x.dtype if x.ndim else "one value"
             self.refuse(f"expected numbers for each row, not {found}", heading=heading)
-        return x
+        if x.ndim > 1 or (shape := next((np.shape(cell) for cell in x if np.ndim(cell)), ())):
+            return self._stacked(heading, x, x.shape[1:] or shape, start)
+        series = pd.Series(x.astype(str) if x.dtype.kind == "S" else x, dtype=object)
+        if may_be_text and cells.holds_text(series):
+            return series
+        return self.numbers_in(series, heading, ".", lambda row: self.place(start + row))
+
+    def _stacked(self, heading: str, x: Array, shape: tuple[int, ...], start: int) -> Array:
+        """From an array in each cell. An empty cell, or an empty place in one, is NaN."""
+        first = np.asarray(next(cell for cell in x if np.ndim(cell)))
+        narrow = first.dtype.kind != "O" and first.dtype.itemsize <= 2  # Such as pictures.
+        out = np.empty((len(x), *shape), np.float32 if narrow else float)
+        for row, cell in enumerate(x):
+            try:
+                if isinstance(cell, str) or (np.ndim(cell) and np.shape(cell) != shape):
+                    raise ValueError
+                out[row] = np.array(cell, float)
+            except (TypeError, ValueError):
+                problem = f"expected numbers in the shape {shape}, not {cell!r:.40}"
+                self.refuse(problem, start + row, heading)
+        return out
+
+    def numbers_in(
+        self, column: Any, heading: str, mark: str, place: Callable[[int], str]
+    ) -> Array:
+        """Parses a pandas Series of cells, whose decimal `mark` is known."""
+        codes, texts = column.factorize()
+        values = [cells.number(cells.plain(text), mark) for text in texts]
+        for code in (i for i, value in enumerate(values) if value is None):
+            text, like = texts[code], mark.strip(cells.NO_MARK) or "."
+            problem = f"expected a number like -1{like}5, not {text!r:.40}"
+            if mark == cells.NO_MARK and cells.GROUPED.fullmatch(cells.plain(text)):
+                problem = (
+                    f"{text} may have a decimal mark or a thousands separator, and no other number "
+                    "shows which. Save it without thousands separators, or with a fourth decimal"
+                )
+            where = place(int((codes == code).argmax()))
+            raise UsageError(f"{self.name}, {where}, column {heading}: {problem}.")
+        return np.array([*values, math.nan])[codes]
 
     def place(self, row: int) -> str:
         return f"row {row}"
@@ -108,14 +159,22 @@ def _flattened(arrays: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 class Frame(Arrays):
-    """A pandas DataFrame. The named levels of its index count as columns."""
+    """A pandas DataFrame. The named levels of its index count as columns.
+
+    Args:
+        numbers: Those of its rows in the file that it was read from.
+    """
 
     has_gaps = True
 
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, name: str = "the DataFrame", numbers: Any = None) -> None:
         levels = {name: frame.index.get_level_values(name) for name in frame.index.names if name}
-        super().__init__("the DataFrame", levels | dict(frame.items()))
+        super().__init__(name, levels | dict(frame.items()))
+        self._numbers = numbers
         self.headings = [*(name for name in levels if name not in frame), *map(str, frame.columns)]
+
+    def place(self, row: int) -> str:
+        return f"row {row if self._numbers is None else self._numbers[row]}"
 
 
 class Npz(Source):
@@ -126,7 +185,9 @@ class Npz(Source):
         with zipfile.ZipFile(path) as archive:
             sizes = {member.filename: member.file_size for member in archive.infolist()}
         if not all(name.endswith(".npy") for name in sizes):
-            raise ValueError("it is another kind of archive; save a spreadsheet as CSV")
+            raise ValueError(
+                "it is another kind of archive; unpack it, or name a spreadsheet .xlsx"
+            )
         self._sizes = {name.removesuffix(".npy"): size for name, size in sizes.items()}
         self.headings = [name for name in self._sizes if name not in ("format_version", NPZ_KEY)]
         self._take_about(
@@ -157,21 +218,25 @@ class Parquet(Source):
         groups = map(about.row_group, range(about.num_row_groups))
         chunks = (group.column(i) for group in groups for i in range(group.num_columns))
         return sum(
-            4 * chunk.num_values
+            8 * chunk.num_values
             for chunk in chunks
             if chunk.path_in_schema in headings or chunk.path_in_schema.split(".")[0] in headings
         )
 
-    def read(self, numeric: Sequence[str], others: Sequence[str]) -> Iterator[dict[str, Any]]:
-        wanted, rows = list(dict.fromkeys([*numeric, *others])), self._file.metadata.num_rows
-        each = max(int(2**22 * rows / max(self.size(wanted), 1)), 1)
-        start = 0
+    def read(self, wanted: Wanted) -> Iterator[Stretch]:
+        typed = list(dict.fromkeys([*wanted.numbers, *wanted.values]))
+        headings, rows = (
+            list(dict.fromkeys([*typed, *wanted.as_saved])),
+            self._file.metadata.num_rows,
+        )
+        each, start = max(int(2**23 * rows / max(self.size(headings), 1)), 1), 0
         with self._file:
-            for batch in self._file.iter_batches(each, columns=wanted, use_threads=False):
-                found = {heading: batch[heading].to_pandas() for heading in others}
-                for heading in numeric:  # Copied, since Arrow would not give its memory back.
-                    found[heading] = self._numbers(heading, _unnested(batch[heading]), start).copy()
-                yield found
+            for batch in self._file.iter_batches(each, columns=headings, use_threads=False):
+                values = {  # Copied, since Arrow would not give its memory back.
+                    x: self._typed(x, _unnested(batch[x]), x not in wanted.numbers, start).copy()
+                    for x in typed
+                }
+                yield Stretch(values, {x: batch[x].to_pandas() for x in wanted.as_saved})
                 start += batch.num_rows
 
 

@@ -40,7 +40,7 @@ class Supply:
             asked = () if spaces else (given["observation_space"], given["action_space"])
             self._whole = read(
                 source, config.columns, spaces, *asked, kinds=self._kinds,
-                needs_reward=self._needs_reward,
+                needs_reward=self._needs_reward, readings=config.readings, trust=config.trust,
             )  # fmt: skip
             self._objects = {}
         if config.fingerprint not in ("", now := self._whole.fingerprint):

@@ -1,147 +1,82 @@
-"""Joins the columns that matter, from any number of sources, into one table of numbers."""
+"""Joins the columns that matter, from any number of sources, into one table."""
 
 from __future__ import annotations
 
 import collections
-import contextlib
-import csv
-import os
-import sys
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tfagents_lite.core.errors import UsageError, log, suggest
+from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.hardware import available_memory
-from tfagents_lite.core.text import encoding_of
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets import minari_files
-from tfagents_lite.datasets.columns import LABELS, STEP, Columns, natural, role_of, spelt
-from tfagents_lite.datasets.csv_files import Csv
-from tfagents_lite.datasets.sources import Arrays, Frame, Npz, Parquet, Source
+from tfagents_lite.datasets import cells, repeats, times
+from tfagents_lite.datasets.columns import CLOCK, LABELS, STEP, Columns, role_of, spelt
+from tfagents_lite.datasets.opening import reading
+from tfagents_lite.datasets.sources import Source, Wanted
 
 COPIES = 3  # Of the data, at the most, while it is loaded and handed to TensorFlow.
-_SUFFIXES = (".npz", ".csv", ".tsv", ".parquet", ".pq")
-_OTHER_FORMATS = {
-    b"\x89HDF": "HDF5",
-    b"\x93NUMPY": "a single .npy array",
-    b"\x80": "a pickle, which is never opened",
-    b"\x1f\x8b": "compressed with gzip",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-}
+_MAY_BE_TEXT = ("observation", "next_observation", "action", STEP)
 
 
 class Misfit(UsageError):
     """The log's columns are not those of the spaces."""
 
 
-@contextlib.contextmanager
-def _reading(name: Any) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        EOFError,
-        csv.Error,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as e:
-        cause = getattr(e, "strerror", None) or str(e).strip().partition(". ")[0].rstrip(".")
-        raise UsageError(f"{name} cannot be read: {cause}.") from None
+class _Coded(NamedTuple):
+    """A stretch of a column of text."""
 
-
-def _file(path: Path, columns: Columns) -> Source:
-    with _reading(path):
-        with path.open("rb") as file:
-            start = file.read(8)
-        if start.startswith(b"PAR1"):
-            return Parquet(path)
-        if start.startswith(b"PK\3\4") or path.suffix.lower() == ".npz":
-            return Npz(path)
-        kind = next((kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)), "")
-        if kind or not (encoding := encoding_of(path)):
-            raise UsageError(
-                f"{path} is {kind or 'not text'}. Save its columns with numpy.savez, or as CSV or "
-                "Parquet."
-            )
-        return Csv(path, encoding, columns)
-
-
-def _files_in(folder: Path) -> list[Path]:
-    shown = [
-        path
-        for path in sorted(folder.rglob("*"), key=lambda path: natural(path.as_posix()))
-        if path.is_file() and not any(x[0] in "._~" for x in path.relative_to(folder).parts)
-    ]
-    logs = [path for path in shown if path.suffix.lower() in _SUFFIXES]
-    if not logs:
-        raise UsageError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}.")
-    if others := [path.name for path in shown if path not in logs]:
-        more = f" and {len(others) - 3} more" * (len(others) > 3)
-        log.warning("In %s, these are passed over: %s%s.", folder, ", ".join(others[:3]), more)
-    return logs
-
-
-def sources(given: Any, columns: Columns) -> list[Source]:
-    """Opens what `--dataset` takes, as far as its headings."""
-    if isinstance(given, Source):
-        return [given]
-    if isinstance(given, Mapping):
-        return [Arrays("the arrays", given)]
-    if isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        return [Frame(given)]
-    with _reading(given):
-        if isinstance(given, getattr(sys.modules.get("minari"), "MinariDataset", ())) or (
-            isinstance(given, str) and given.startswith(minari_files.PREFIX)
-        ):
-            return [minari_files.Minari(given)]
-        if not isinstance(given, str | os.PathLike):
-            raise UsageError(
-                "A dataset is a path, minari:ID, a pandas DataFrame or a dict of arrays, not a "
-                f"{type(given).__name__}."
-            )
-        if minari_files.holds_one(path := Path(given).expanduser()):
-            return [minari_files.Minari(path)]
-    return [_file(file, columns) for file in (_files_in(path) if path.is_dir() else [path])]
+    codes: Array
 
 
 class Table:
-    """Columns under our own names. A label is a code, and -1 where its cell is empty.
+    """Columns of numbers under our own names, each as exact as it was saved.
+
+    A label is a code, and -1 where its cell is empty. So is any other text, but with NaN there.
 
     Args:
         wanted: Says of each of our names whether its column is read.
+
+    Attributes:
+        texts: For each column of text but the labels, the text of each code.
+        repeats: How many rows were left out as copies of others.
     """
 
     def __init__(
         self, name: str, opened: Sequence[Source], columns: Columns, wanted: Callable[[str], bool]
     ) -> None:
-        self.name, self.sources, self.given = name, opened, columns.given
+        self.name, self.sources, self.named, self.given = name, opened, columns, columns.given
         self._headings = [_headings(source, columns, wanted) for source in opened]
+        if not all(CLOCK in headings for headings in self._headings):
+            self._headings = [{k: x for k, x in h.items() if k != CLOCK} for h in self._headings]
         self._check_sources()
         self.unordered = ""  # Why a column that seems to hold steps is not used.
         self._codes: dict[str, dict[str, int]] = collections.defaultdict(dict)
-        pieces: dict[str, list[Array]] = {name: [] for name in self._headings[0]}
+        self._odd_time: Any = None  # The first step that is no date, or could be two.
+        pieces: dict[str, list[Any]] = {name: [] for name in self._headings[0]}
         self.starts = [0]  # The first row of each source, and then the end.
         for source, headings in zip(opened, self._headings, strict=True):
             rows = 0
-            with _reading(source.name):
+            with reading(source.name):
                 for stretch in self._stretches(source, headings):
                     for ours, x in stretch.items():
                         pieces[ours].append(x)
-                    rows += len(x)
+                    rows += len(x.codes if isinstance(x, _Coded) else x)
             self.starts.append(self.starts[-1] + rows)
         if not (rows := self.starts[-1]):
             raise UsageError(f"{name} has a header but no rows.")
-        self.rows = rows
+        self.rows, self.texts = rows, dict[str, list[str]]()
+        self._saved_starts, self._saved_rows = self.starts, np.zeros(0, int)
         self.columns = {ours: self._joined(ours, pieces.pop(ours)) for ours in list(pieces)}
+        self.repeats = self._drop(repeats.repeated(self.columns, self.starts))
+
+    def _drop(self, rows: Array) -> int:
+        if count := int(rows.sum()):
+            self._saved_rows = kept = np.flatnonzero(~rows)
+            self.columns = {name: x[kept] for name, x in self.columns.items()}
+            self.rows, self.starts = len(kept), np.searchsorted(kept, self.starts).tolist()
+        return count
 
     def _check_sources(self) -> None:
         first, size = self._headings[0], 0.0
@@ -160,67 +95,98 @@ class Table:
                 "fewer rows or columns."
             )
 
-    def _stretches(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Array]]:
-        others = {ours for ours in headings if role_of(ours) in (*LABELS, STEP)}
-        numeric = [heading for ours, heading in headings.items() if ours not in others]
-        for read in source.read(numeric, [headings[ours] for ours in others]):
-            found, rows = {}, len(read[numeric[0]])
+    def _stretches(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+        as_saved = [ours for ours in headings if role_of(ours) in (*LABELS, CLOCK)]
+        # A column that is only called step may be anything, such as one number for the whole file.
+        as_saved += [STEP] if STEP in headings and not source.has_gaps else []
+        values = [x for x in headings if role_of(x) in _MAY_BE_TEXT and x not in as_saved]
+        numbers = [ours for ours in headings if ours not in (*as_saved, *values)]
+        wanted = Wanted(
+            *([headings[ours] for ours in some] for some in (numbers, values, as_saved))
+        )
+        first = next(headings[x] for x in values if role_of(x) == "observation")
+        for read in source.read(wanted):
+            found, rows = {}, len(read.values[first])
             for ours, heading in headings.items():
-                x = read[heading]
-                guessed = ours in others and role_of(ours) not in self.given
-                if ours in others and (not np.ndim(x) or (guessed and np.size(x) != rows)):
-                    x = np.full(rows, np.nan if np.ndim(x) or ours == STEP else x)  # Not by row.
+                x = (read.as_saved if ours in as_saved else read.values)[heading]
+                guessed = role_of(ours) not in self.given
+                if ours in as_saved and (not np.ndim(x) or (guessed and np.size(x) != rows)):
+                    is_label = role_of(ours) in LABELS and not np.ndim(x)  # It is not by row.
+                    x = np.full(rows, x if is_label else np.nan)
                 if len(x) != rows:
-                    source.refuse(f"it has {len(x)} rows, and {numeric[0]} {rows}", None, heading)
-                if ours == STEP:
-                    x = self._times(x, source, heading)
-                elif ours in others:
-                    x = self._coded(ours, x)
-                elif x.dtype == np.float64:
-                    with np.errstate(over="ignore"):
-                        x = x.astype(np.float32)
-                found[ours] = x
+                    source.refuse(f"it has {len(x)} rows, and {first} {rows}", None, heading)
+                found[ours] = self._converted(ours, x)
             del read
             yield found
 
-    def _coded(self, ours: str, labels: Any) -> Array:
-        import pandas as pd
+    def _converted(self, ours: str, x: Any) -> Any:
+        if ours in (STEP, CLOCK):
+            return self._times(ours, x)
+        if role_of(ours) in LABELS:
+            return self._coded(ours, x)
+        return x if isinstance(x, np.ndarray) else _Coded(self._coded(ours, x))
 
-        codes, distinct = pd.factorize(labels.ravel() if isinstance(labels, np.ndarray) else labels)
-        known = self._codes[ours]
-        texts = (str(label).strip().removesuffix(".0") for label in distinct)
-        own = [
-            known.setdefault(text, len(known)) if text not in ("", "nan") else -1 for text in texts
-        ]
+    def _coded(self, ours: str, column: Any) -> Array:
+        (codes, texts), known = cells.texts(column), self._codes[ours]
+        own = [known.setdefault(text, len(known)) for text in texts]
+        if role_of(ours) in LABELS:
+            own = [-1 if text == "nan" else code for text, code in zip(texts, own, strict=True)]
         return np.array([*own, -1], np.int32)[codes]
 
-    def _times(self, x: Any, source: Source, heading: str) -> Array:
-        """Numbers, or the seconds of dates and times. NaN where there is neither."""
+    def _times(self, ours: str, x: Any) -> Array:
+        """[rows], or [rows, 2] if they depend on whether the day or the month comes first."""
         import pandas as pd
 
-        x = pd.Series(x.ravel() if isinstance(x, np.ndarray) else x)
-        x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
-        if x.dtype.kind == "m":
-            return x.dt.total_seconds().to_numpy()
-        with contextlib.suppress(ValueError, TypeError):
-            if x.dtype.kind != "M":
-                numbers = x.astype(float).to_numpy()
-                # A fraction under such a name is as likely to be the length of a step.
-                counts = STEP in self.given or not (numbers % 1 > 0).any()
-                return numbers if counts else np.full(len(x), np.nan)
-        dates = pd.to_datetime(x, format="ISO8601", utc=True, errors="coerce")
-        if (odd := x[dates.isna() & x.notna()]).size:
-            found = f"expected a number, or a date like 2024-12-31 23:59, not {odd.iloc[0]!r:.40}"
-            if STEP in self.given:
-                source.refuse(found, None, heading)
-            self.unordered = f"Rows are taken in their order, since in {heading} it {found}."
-            return np.full(len(x), np.nan)
-        return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+        if x.dtype.kind in "OUT" and not cells.holds_text(pd.Series(np.ravel(x[:1000]))):
+            x = pd.to_numeric(pd.Series(np.ravel(x)), errors="coerce")
+        both = times.readings(x, self.named.date_format)
+        differ = (both[:, 0] != both[:, 1]) & ~np.isnan(both[:, 0])
+        if ours == STEP and (odd := np.isinf(both).all(1)).any():
+            self._odd_time = np.ravel(x)[odd.argmax()]
+        elif ours == STEP and differ.any() and self._odd_time is None:
+            self._odd_time = np.ravel(x)[differ.argmax()]
+        return both if differ.any() else both[:, 0]
 
-    def _joined(self, ours: str, pieces: list[Array]) -> Array:
-        if len(shapes := {x.shape[1:] for x in pieces if len(x)}) > 1:
+    def _joined_times(self, ours: str, pieces: list[Array]) -> Array:
+        width = max(x.ndim for x in pieces)
+        both = np.vstack([np.broadcast_to(x.reshape(len(x), -1), (len(x), width)) for x in pieces])
+        possible = [x for x in both.T if not np.isinf(x).any()]
+        if len(possible) > 1 and ours == CLOCK:  # Either will do, if the rows are in its order.
+            possible = [min(possible, key=lambda x: (np.diff(x) < 0).sum())]
+        if len(possible) > 1:
+            self.refuse(
+                f"{self._odd_time} may have its day or its month first, and no other date shows "
+                """which. Add "date_format": "%d/%m/%Y" or the like to --columns, or save dates """
+                "like 2024-12-31",
+                name=ours,
+            )
+        nothing = np.full(len(both), np.nan)
+        if not possible and ours == STEP:
+            found = (
+                f"expected a number, or a date like 2024-12-31 23:59, not {self._odd_time!r:.40}"
+            )
+            if STEP in self.given:
+                self.refuse(found, name=ours)
+            self.unordered = (
+                f"Rows are taken in their order, since in {self.heading(ours)} it {found}."
+            )
+        if not possible:
+            return nothing
+        # A small fraction under a name that was only guessed is as likely the length of a step.
+        fractions = (possible[0] % 1 > 0).any() and np.nanmax(possible[0]) < 1e8
+        return nothing if ours == STEP and STEP not in self.given and fractions else possible[0]
+
+    def _joined(self, ours: str, pieces: list[Any]) -> Array:
+        if any(isinstance(x, _Coded) for x in pieces):  # Another file may have only digits there.
+            each = [x.codes if isinstance(x, _Coded) else self._coded(ours, x) for x in pieces]
+            self.texts[ours], codes = list(self._codes[ours]), np.concatenate(each)
+            return np.where(codes < 0, np.nan, codes)
+        pieces = [x for x in pieces if len(x)]
+        if ours in (STEP, CLOCK):
+            return self._joined_times(ours, pieces)
+        if len(shapes := {x.shape[1:] for x in pieces}) > 1:
             self.refuse(f"its rows differ in shape: {sorted(shapes)}", name=ours)
-        return pieces[0] if len(pieces) == 1 else np.concatenate([x for x in pieces if len(x)])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def heading(self, name: str) -> str:
         return self._headings[0].get(name, name)
@@ -230,10 +196,10 @@ class Table:
     ) -> NoReturn:
         if row is None:
             raise error(f"{self.name}{name and ', column '}{self.heading(name)}: {problem}.")
-        i = int(np.searchsorted(self.starts, row, "right")) - 1
-        self.sources[i].refuse(
-            problem, row - self.starts[i], self._headings[i].get(name, ""), error
-        )
+        row = int(self._saved_rows[row]) if len(self._saved_rows) else row
+        i = int(np.searchsorted(self._saved_starts, row, "right")) - 1
+        heading = self._headings[i].get(name, "")
+        self.sources[i].refuse(problem, row - self._saved_starts[i], heading, error)
 
 
 def lacks(source: Source, name: str, taken: Any = (), error: type = UsageError) -> NoReturn:
@@ -251,12 +217,14 @@ def lacks(source: Source, name: str, taken: Any = (), error: type = UsageError) 
 
 def _headings(source: Source, columns: Columns, wanted: Callable[[str], bool]) -> dict[str, str]:
     found = {ours: x for ours, x in columns.find(source.headings).items() if wanted(ours)}
-    counts = collections.Counter(map(spelt, source.headings))
-    for heading in found.values():
+    for ours, heading in found.items():
         if heading not in source.headings:
             lacks(source, heading)
-        if counts[spelt(heading)] > 1:
-            raise UsageError(f"{source.name} has two columns named {heading}. Remove one.")
+        if ours != CLOCK and len(twins := columns.twins(heading, source.headings)) > 1:
+            fix = "Remove one" if len(set(twins)) == 1 else "Name one exactly in --columns"
+            raise UsageError(
+                f"{source.name} has two columns named {' and '.join(dict.fromkeys(twins))}. {fix}."
+            )
     for role in ("action", "observation"):
         if role not in map(role_of, columns.find(source.headings)):
             lacks(source, role, found.values(), Misfit)

@@ -7,6 +7,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.sources import FORMAT_VERSION, NPZ_KEY, PARQUET_KEY
+from tfagents_lite.core.version import FORMAT_VERSION
+from tfagents_lite.datasets.sources import NPZ_KEY, PARQUET_KEY
 
 
 def with_closing_rows(
@@ -23,6 +25,10 @@ def with_closing_rows(
     """The columns in a file's order, masked where a closing row has nothing."""
     rows = dict(rows)
     rows |= spaces.actions.by_entry(rows.pop("action")) if spaces.actions.parts else {}
+    labelled = {field.name: field.labels for field in spaces.fields} | {
+        "action": spaces.actions.labels
+    }
+    rows |= {name: np.array(labels)[rows[name]] for name, labels in labelled.items() if labels}
     names = (*spaces.actions.entries, "reward", "terminated", "truncated", "probabilities")
     moves = {name: np.ma.array(rows[name]) for name in names if name in rows}
     for column in moves.values():
@@ -31,7 +37,8 @@ def with_closing_rows(
 
 
 def filled(column: Array) -> Array:
-    return np.ma.filled(column, np.nan if column.dtype.kind == "f" else 0)
+    empty: dict[str, Any] = {"f": np.nan, "U": ""}
+    return np.ma.filled(column, empty.get(column.dtype.kind, 0))
 
 
 def check(suffix: str, spaces: Spaces) -> None:

@@ -57,10 +57,11 @@ class Replicas:
         return tf.ensure_shape(self.strategy.reduce("SUM", once, axis=None), x.shape)
 
     def largest(self, x: Tensor) -> Tensor:
-        """The maximum of the vector `x` over workers."""
+        """The maximum of each entry of `x` over workers."""
         if self.workers == 1:
             return x
-        return tf.reduce_max(self.total(tf.one_hot(self.worker, self.workers)[:, None] * x), 0)
+        rows = [x if worker == self.worker else tf.zeros_like(x) for worker in range(self.workers)]
+        return tf.reduce_max(self.total(tf.stack(rows)), 0)
 
     def chiefs(self, x: Tensor) -> Tensor:
         """The chief's `x`, on every worker."""

@@ -12,6 +12,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import parse_option
+from tfagents_lite.distribute import loopback
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.ops.placement import HOST, off_host
 
@@ -26,6 +27,7 @@ _MAY_DIFFER = (
     "device",
     "mlflow",
     "wandb",
+    "trust",
 )
 # A resumed chief has what these came to at the start, and a worker on another disk does not.
 _FROM_THE_CHIEF = (
@@ -84,11 +86,22 @@ def make_replicas(config: Config, device: str = "") -> Replicas:
         log.info("Waiting for %d workers to join.", workers)
     here = max(os.environ["TF_CONFIG"].count("127.0.0.1:"), 1)
     try:
-        return Replicas(tf.distribute.MultiWorkerMirroredStrategy(), rank, workers, here, device)
+        with _port_guard(config, workers):
+            strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        return Replicas(strategy, rank, workers, here, device)
     except RuntimeError as error:
         raise UsageError(
             f"--strategy=multi_worker must be the first use of TensorFlow in a process: {error}"
         ) from None
+
+
+def _port_guard(config: Config, workers: int) -> Any:
+    """Holds the port to this machine, unless the network is trusted. A lone worker has none."""
+    if config.trusted_network or workers == 1:
+        return contextlib.nullcontext()
+    described = json.loads(os.environ["TF_CONFIG"])
+    address = described["cluster"][described["task"]["type"]][int(described["task"]["index"])]
+    return loopback.confining(int(address.rpartition(":")[2]))
 
 
 def agreed(config: Config, replicas: Replicas) -> Config:

@@ -13,7 +13,7 @@ import numpy as np
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import Aborted, TrainingError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array, Env, Step, Variable
+from tfagents_lite.core.types import Array, Env, Variable
 from tfagents_lite.distribute.threads import EnvThread
 from tfagents_lite.engine.loop import Loop
 from tfagents_lite.engine.overlap import OverlappedUnroller
@@ -107,14 +107,12 @@ class Actor:
             self._run_compiled(np.int64(unrolls), np.int64(until))
             return
         try:
-            self._run_hosted(self.env.envs.step, unrolls, until, stop)
+            self._run_hosted(self.env.envs, unrolls, until, stop)
         finally:
             self.unroller.settle()
 
-    def _run_hosted(
-        self, step: Callable[[Array], Step], unrolls: int, until: int, stop: Callable[[], bool]
-    ) -> None:
-        unroller, parts = self.unroller, self.loop.parts
+    def _run_hosted(self, envs: Any, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
+        unroller, parts, step = self.unroller, self.loop.parts, envs.step
         learning, sure = bool(parts.clock.updates.numpy()), 0  # So many unrolls cannot be the last.
         if learning and unroller.programs.shared:
             size = parts.num_envs * parts.config.unroll_length
@@ -128,6 +126,8 @@ class Actor:
                 actions, start = unroller.decide(), time.perf_counter()
                 arrival = step(actions)
                 self.env_seconds += time.perf_counter() - start
+                if unroller.relabel:
+                    unroller.infos.add(envs.infos())
                 whole = unroller.arrive(arrival, hurry)
                 self.astray = False
             steps, updates = unroller.counts

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core.config import TRUST_HELP
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.masks import MASK
@@ -34,6 +35,7 @@ class EstimateOptions(Options):
     updates: int = option(10_000, "With --dataset, the updates of the Q networks.", low=1)
     seed: int = option(0, "Seeds the episodes, which are not those of training.", low=0)
     explore: bool = option(False, "Sample actions rather than act greedily.")
+    trust: bool = option(False, TRUST_HELP)
 # fmt: on
 
 

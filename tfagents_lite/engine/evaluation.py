@@ -16,8 +16,10 @@ from tfagents_lite.core.imports import install_hint
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.engine import opponents
+from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.envs.workers import EnvWorkers
 from tfagents_lite.monitoring import notebooks
 from tfagents_lite.monitoring.animation import as_rgb
 from tfagents_lite.networks.inputs import as_picture
@@ -109,7 +111,11 @@ def batch_size(source: EnvSource, episodes: int, widest: int | None = None) -> i
 
 
 class Evaluator:
-    """Each env plays exactly one episode a round, so that short episodes are not favoured."""
+    """Each env plays exactly one episode a round, so that short episodes are not favoured.
+
+    Attributes:
+        steps: How many its envs have taken in all.
+    """
 
     def __init__(
         self,
@@ -132,6 +138,9 @@ class Evaluator:
             self._env = source.batch(size, render, opponent=opponent)
         self.close = weakref.finalize(self, self._env.close)
         self._warned = self._cannot_render = False
+        # Whether an env whose episode is over can wait for the others.
+        self._waits = isinstance(getattr(self._env, "envs", None), EnvGroup | EnvWorkers)
+        self.steps = 0
         self._names = [field.name for field in source.spaces.fields]
         with placed(device):
             self._state = tf.Variable(tf.zeros([size, state_size]))
@@ -169,7 +178,7 @@ class Evaluator:
             own = derive_seed(seed, i)
             own = own // (2 * seats) * seats + start % seats if seats else own  # Seats go round.
             with self._env.surroundings:
-                played.append(self._round(own, watch, stop))
+                played.append(self._round(own, self.episodes - start, watch, stop))
         returns, lengths, cut, outcomes = np.concatenate(played, 1)[:, : self.episodes]
         if not np.isfinite(returns).all():
             raise TrainingError(
@@ -189,18 +198,6 @@ class Evaluator:
         if np.isnan(outcomes).all():
             return result
         return dataclasses.replace(result, success_rate=float(np.mean((outcomes > 0) & (cut == 0))))
-
-    def frames(self, seed: int, frames: int) -> list[Array]:
-        """The start of one episode; empty if the env has nothing to show."""
-        seen: list[Array] = []
-        self._start(seed)
-        ended = False
-        while len(seen) < frames and (frame := self._frame()) is not None:
-            seen.append(frame)
-            if ended:
-                break
-            ended = self._step()[2, 0] > 0
-        return seen
 
     def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
         """One episode: each observation with what followed it, and last that with a NaN reward."""
@@ -229,8 +226,8 @@ class Evaluator:
         self._state.assign(tf.zeros_like(self._state))
         self._seed.assign([seed, 0])
 
-    def _step(self) -> Array:
-        """The signals [4, B] that the next move brings."""
+    def _step(self, among: Array | None = None) -> Array:
+        """The signals [4, B] that the next move brings. Only the envs `among` need to make it."""
         made = self._move(self._signals, *(self._seen[name] for name in self._names))
         self._chosen = dict(zip(self._shown, made, strict=False))
         if not isinstance(self._env, HostEnv):
@@ -239,23 +236,27 @@ class Evaluator:
             return self._signals.numpy()
         try:
             with self._env.surroundings:
-                step = self._env.envs.step(made[0].numpy())
+                step = self._env.envs.step(made[0].numpy(), *([among] if self._waits else []))
         except TrainingError as failure:
             message = f"{self.source.config.env} failed in evaluation: {failure}"
             raise TrainingError(message) from failure.__cause__
         self._seen, self._signals = step.observation, np.array(step[1:5], np.float32)
         return self._signals
 
-    def _round(self, seed: int, watch: Watcher | None, stop: Callable[[], bool]) -> Array:
+    def _round(
+        self, seed: int, wanted: int, watch: Watcher | None, stop: Callable[[], bool]
+    ) -> Array:
         self._start(seed)
         # A game can end before our first turn.
         returns, _, over, _ = np.array(self._signals, float)
         lengths, playing, outcomes = np.zeros(self._size), over == 0, self._outcomes()
+        playing[wanted:] = False
         watching = watch is not None and self._show(watch)
         for _ in range(self._cap):
             if stop():
                 raise Aborted
-            reward, _, last, _ = self._step()
+            reward, _, last, _ = self._step(None if playing.all() else playing)
+            self.steps += int(playing.sum()) if self._waits else self._size
             watching = watching and playing[0] and self._show(watch)
             returns += np.where(playing, reward, 0)
             lengths += playing
@@ -283,6 +284,7 @@ class Evaluator:
         if not self._cannot_render:
             try:
                 frame = self._env.render()
+                frame = None if frame is None else as_rgb(frame)
             except Exception as error:  # A missing animation must not end a run.
                 self._cannot_render = True
                 lacking = f"it needs the render extra. {install_hint('render')}"
@@ -291,5 +293,5 @@ class Evaluator:
         if frame is None and (field := self.source.spaces.picture):
             picture = as_picture(field, self._seen[field.name][0]).numpy()[0]
             picture = picture if picture.shape[-1] == 3 else picture[..., -1:]
-            frame = picture.clip(0) / max(picture.max(), 1e-8)
-        return None if frame is None else as_rgb(frame)
+            frame = as_rgb(picture.clip(0) / max(picture.max(), 1e-8))
+        return frame

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,42 @@ from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.replay import Position, ReplayBuffer, hindsight
 
 FURTHEST = 1000  # Steps. A longer episode is relabelled in stretches, as it goes.
+_ARRAY = "__array__"
+
+
+class StepInfos:
+    """The `info` of each env's latest steps, by their rows in replay. Checkpoints hold them."""
+
+    def __init__(self) -> None:
+        self._waiting: list[list[Any]] = []  # Rows that are not yet in replay.
+        self._by_row: dict[int, list[Any]] = {}
+
+    def add(self, infos: list[Any]) -> None:
+        self._waiting.append(infos)
+
+    def place(self, rows: Array) -> None:
+        """Gives the oldest that wait these rows. Prefilled rows have none, and none wait then."""
+        placed, self._waiting = self._waiting[: len(rows)], self._waiting[len(rows) :]
+        self._by_row |= zip(rows[len(rows) - len(placed) :].tolist(), placed, strict=True)
+        while self._by_row and (oldest := next(iter(self._by_row))) < rows[0] - FURTHEST:
+            del self._by_row[oldest]
+
+    def of(self, rows: Array, env: int) -> list[Any]:
+        return [self._by_row[row][env] if row in self._by_row else {} for row in rows.tolist()]
+
+    def snapshot(self) -> Iterator[tuple[str, Array]]:
+        def encoded(x: Array) -> Any:
+            return {_ARRAY: [x.dtype.str, x.tolist()]} if x.ndim else x.item()
+
+        text = json.dumps([self._waiting, list(self._by_row.items())], default=encoded)
+        yield "json", np.frombuffer(text.encode(), np.uint8)
+
+    def restore(self, arrays: Mapping[str, Array]) -> None:
+        def decoded(entries: dict[str, Any]) -> Any:
+            return np.array(*entries[_ARRAY][::-1]) if _ARRAY in entries else entries
+
+        self._waiting, placed = json.loads(arrays["json"].tobytes(), object_hook=decoded)
+        self._by_row = dict(placed)
 
 
 class _GoalFunction:
@@ -29,24 +66,25 @@ class _GoalFunction:
         self._takes_batches: bool | None = None
 
     @calls_env
-    def __call__(self, achieved: Array, goal: Array) -> Array:
+    def __call__(self, achieved: Array, goal: Array, infos: list[Any]) -> Array:
         try:
             if self._takes_batches:
-                return self._at_once(achieved, goal)
-            pairs = zip(achieved.copy(), goal.copy(), strict=True)
-            each = np.array([self._function(*pair, {}) for pair in pairs], float).reshape(len(goal))
+                return self._at_once(achieved, goal, infos)
+            cases = zip(achieved.copy(), goal.copy(), infos, strict=True)
+            each = np.array([self._function(*case) for case in cases], float).reshape(len(goal))
         except Exception as error:
             raise TrainingError(
-                f"its {self._name} failed with {failure(error)} With --her, `info` is empty."
+                f"its {self._name} failed with {failure(error)}. With --her, `info` holds the "
+                "step's numbers, texts and arrays, and is empty for the steps of --prefill."
             ) from error
         if self._takes_batches is None and np.ptp(each):  # A constant would prove nothing.
             self._takes_batches = False
             with contextlib.suppress(Exception):
-                self._takes_batches = np.allclose(self._at_once(achieved, goal), each)
+                self._takes_batches = np.allclose(self._at_once(achieved, goal, infos), each)
         return each
 
-    def _at_once(self, achieved: Array, goal: Array) -> Array:
-        result = self._function(achieved.copy(), goal.copy(), np.array([{}] * len(goal)))
+    def _at_once(self, achieved: Array, goal: Array, infos: list[Any]) -> Array:
+        result = self._function(achieved.copy(), goal.copy(), np.array(infos))
         return np.asarray(result, float).reshape(len(goal))
 
 
@@ -54,9 +92,15 @@ class Relabeller:
     """Writes `hindsight`'s extra into a replay. Its draws follow from the row, so they resume."""
 
     def __init__(
-        self, replay: ReplayBuffer, source: EnvSource, seed: int, stack: contextlib.ExitStack
+        self,
+        replay: ReplayBuffer,
+        infos: StepInfos,
+        source: EnvSource,
+        seed: int,
+        stack: contextlib.ExitStack,
     ) -> None:
         self._replay, self._seed, self._warned = replay, seed, False
+        self._infos = infos
         self._compared = np.zeros(2, int)  # Steps, and those that paid another reward.
         self._surroundings, env = source.surroundings(), goal_env(source, stack)
         self._reward, self._terminated = _GoalFunction(env, "compute_reward"), None
@@ -66,6 +110,7 @@ class Relabeller:
     def __call__(self, last: Array) -> None:
         """Takes `last` [T, envs] of the rows that were just added."""
         rows = np.arange(-len(last), 0) + int(self._replay.written.numpy())
+        self._infos.place(rows)
         for t, env in np.argwhere((last > 0) | (rows % FURTHEST == 0)[:, None]).tolist():
             with self._surroundings:
                 self._relabel(int(rows[t]), env)
@@ -85,9 +130,11 @@ class Relabeller:
         goals = np.concatenate([desired[:-1, None], achieved[times + ahead]], 1)
         reached = np.broadcast_to(achieved[1:, None], goals.shape)
 
-        def computed(function: Callable[[Array, Array], Array]) -> Array:
-            flat = (x.reshape(-1, *achieved.shape[1:]) for x in (reached, goals))
-            return function(*flat).reshape(count, -1)
+        infos = [x for x in self._infos.of(rows[start + 1 :], env) for _ in range(goals.shape[1])]
+
+        def computed(function: _GoalFunction) -> Array:
+            own, aims = (x.reshape(-1, *achieved.shape[1:]) for x in (reached, goals))
+            return function(own, aims, infos).reshape(count, -1)
 
         rewards, ends = computed(self._reward), terminal[start + 1 :, None] > 0
         self._compare(rewards, reward[start + 1 :])
@@ -109,8 +156,7 @@ class Relabeller:
             return
         found = (
             f"The env paid {paid[wrong][0]:g} where its compute_reward gives "
-            f"{computed[wrong, 0][0]:g}. With --her the two must agree, with an empty `info` and "
-            "through any wrappers."
+            f"{computed[wrong, 0][0]:g}. With --her the two must agree, through any wrappers."
         )
         if self._compared[1] > max(10, self._compared[0] / 2):
             raise UsageError(found)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,8 @@ from tfagents_lite.engine.multi_agent import MultiAgent, by_player
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.envs.reading import reading
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.saving import checkpoint
+from tfagents_lite.networks.inputs import treatment
+from tfagents_lite.saving import checkpoint, files
 from tfagents_lite.saving.keras_objects import KerasObjects
 from tfagents_lite.serving import saved_model
 from tfagents_lite.serving.signatures import ServingPolicy
@@ -34,6 +36,7 @@ class Job:
     keras_objects: KerasObjects
     opponent: Any = None  # The object, if any, that the option stands for.
     supply: Supply | None = None  # Of an offline agent's dataset.
+    given: tuple[str, ...] = ()  # The options that the user has set, in this or an earlier launch.
 
     def dataset_parts(self) -> tuple[Dataset, Dataset]:
         """What it trains on, and what is held out."""
@@ -42,7 +45,7 @@ class Job:
 
     def reading(self, source: EnvSource) -> str:
         """Says how its dataset and its env are read."""
-        text = reading(source, self.config.normalize_observations)
+        text = reading(source, functools.partial(treatment, config=self.config))
         if not (self.supply and isinstance(self.config, DatasetConfig)):
             return text
         share = self.config.validation_split
@@ -84,6 +87,7 @@ class Job:
         self, saved: checkpoint.Contents, parent: Path, litert: bool = False, onnx: bool = False
     ) -> Path:
         """Writes a SavedModel of these weights into a new numbered folder, and returns that."""
+        files.check_folder(parent)
         policies = by_player(self.policy_from(saved.tensors))
         about = {"agent": self.agent, "env": self.config.env, "step": saved.state["step"]}
         served = {name: ServingPolicy(policy) for name, policy in policies.items()}

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfagents_lite.core import process
+from tfagents_lite.core.config import ReplayConfig
 from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, log
 from tfagents_lite.core.metrics import merged
 from tfagents_lite.core.types import Array, Resumable, Variable
@@ -73,6 +74,8 @@ class Learner:
                     self.policy_variables = parts.store.weights
                 if weights is not None:
                     _start_from(parts.store.weights, weights)
+                    for layer in parts.layers:
+                        getattr(layer, "forget_unvaried_inputs", lambda: None)()
                 algorithm.build_learner()
                 seed = derive_seed(job.config.seed, replicas.worker, i)
                 if job.supply:
@@ -126,6 +129,8 @@ class Learner:
         for i, actor in enumerate(self.actors):
             if actor.loop.parts.replay:
                 found[f"replay@{i}"] = actor.loop.parts.replay
+            if self._config.hindsight:
+                found[f"infos@{i}"] = actor.unroller.infos
             found[f"episodes@{i}"], found[f"unfinished_unroll@{i}"] = actor, actor.unroller
         return found
 
@@ -144,6 +149,18 @@ class Learner:
                     if name.startswith(ENV_VARIABLES) and int(owner or 0) == i
                 }
             )
+
+    def fit_warmup_into(self, total_steps: int) -> None:
+        """Ends warm-up halfway through a run that is too short for it. Once learning has begun, a
+        longer run does not bring it back."""
+        config, replays = self._config, [loop.parts.replay for loop in self.loops]
+        if not isinstance(config, ReplayConfig):
+            return
+        steps = min(config.warmup_steps, total_steps // (2 * self.parts.replicas.workers))
+        rows = math.ceil(steps / (self.parts.num_envs * len(self.actors)))
+        for replay in filter(None, replays):
+            stored = int(replay.written) if self.updates else 0
+            replay._warm_up_for(min(rows, stored or rows))
 
     def refresh(self) -> None:
         for loop in self.loops:
@@ -174,7 +191,9 @@ class Learner:
         unroller, replay = self.actors[0].unroller, self.parts.replay
         if self._config.hindsight and replay and not unroller.relabel:
             source.compiled = False
-            unroller.relabel = Relabeller(replay, source, self.loops[0].seed, self._closing)
+            unroller.relabel = Relabeller(
+                replay, unroller.infos, source, self.loops[0].seed, self._closing
+            )
 
     def connect(self, source: EnvSource) -> None:
         self.relabel_by(source)

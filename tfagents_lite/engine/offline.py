@@ -12,6 +12,7 @@ from tfagents_lite.core import process
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Env, Step, Tensor, Unroll
 from tfagents_lite.datasets.dataset import Dataset
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.actor import Actor
 from tfagents_lite.engine.loop import Loop
 from tfagents_lite.engine.parts import Parts
@@ -22,6 +23,7 @@ from tfagents_lite.ops.placement import placed
 from tfagents_lite.replay import ReplayBuffer
 
 _CHUNK_BYTES = 2**24
+_SAMPLES = 16, 128
 
 
 def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) -> ReplayBuffer:
@@ -33,6 +35,10 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
     inputs = parts.normalizers.inputs
     count = max(_CHUNK_BYTES // (spaces.observation_bytes + 64), 1)
     unfitted = not inputs.has_statistics
+    # Outliers are told by the statistics so far, so those start from two small samples.
+    for sample in _SAMPLES if unfitted and size > _SAMPLES[-1] else ():
+        rows = np.random.default_rng(sample).integers(size, size=min(sample, count))
+        inputs.update(take(steps.observation, rows), Replicas())
     for start in range(-history, replay.rows - history, count):
         rows = np.arange(start, min(start + count, replay.rows - history))
         inside = rows.clip(0, size - 1)
@@ -45,7 +51,7 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
         added = tree_map(tf.convert_to_tensor, (chunk, take(extras, inside)))
         replay.add(*take(added, (slice(None), None)))
         if unfitted and not padding.all():
-            inputs.update(take(chunk.observation, ~padding), lambda x: x)
+            inputs.update(take(chunk.observation, ~padding), Replicas())
     parts.normalizers.rewards.fit(steps)
     return replay
 

@@ -182,8 +182,8 @@ def build(opponent: Any, spaces: Spaces) -> Opponent:
     elif callable(found):
         return FunctionOpponent(found, spaces)
     else:
-        model, theirs, state_size = loading.load_acting(found)
-        serve = loading.never_alone(lambda **inputs: model.signatures["sample"](**inputs))
+        serve, theirs, state_size = loading.load_acting(found, explore=True)
+        serve = loading.never_alone(serve)
     if (theirs.fields, theirs.actions) != (spaces.fields, spaces.actions):
         raise UsageError("The opponent was trained on other observations or actions.")
     return PolicyOpponent([(serve, 1.0)], spaces, state_size)

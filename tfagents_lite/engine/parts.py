@@ -16,11 +16,13 @@ from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Tensor, Unroll, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.custom import TorsoSource
-from tfagents_lite.networks.inputs import ObservationEncoder
+from tfagents_lite.networks.inputs import ObservationEncoder, blank_inputs, treatment
 from tfagents_lite.networks.normalizers import Normalizers
-from tfagents_lite.networks.rewards import FirstRewardNormalizer, RewardNormalizer
+from tfagents_lite.networks.rewards import RewardNormalizer
+from tfagents_lite.ops.control import jit
 from tfagents_lite.ops.placement import off_host
 from tfagents_lite.optimizers.factory import OptimizerFactory
+from tfagents_lite.optimizers.input_penalty import InputPenalty
 from tfagents_lite.optimizers.optimizer import Optimizer
 from tfagents_lite.optimizers.schedules import Clock
 from tfagents_lite.replay import ReplayBuffer
@@ -85,10 +87,13 @@ class Parts:
     @functools.cached_property
     def normalizers(self) -> Normalizers:
         def build() -> tuple[ObservationEncoder, RewardNormalizer]:
-            config = self.config
-            rewards = RewardNormalizer if config.revision > 1 else FirstRewardNormalizer
+            config, declared = self.config, {}
             with self.replicas.scope():
-                return ObservationEncoder(self.spaces, config), rewards(config)
+                if self.torsos:
+                    fields = [field for field in self.spaces.fields if not field.in_info]
+                    usual = {field.name: treatment(field, config) for field in fields}
+                    declared = self.torsos.declared(fields, blank_inputs(fields, usual))
+                return ObservationEncoder(self.spaces, config, declared), RewardNormalizer(config)
 
         inputs, rewards = self.shared("normalizers", build)
         self.store.add("weights/inputs", inputs.variables)
@@ -96,12 +101,25 @@ class Parts:
         running = self.add_variable("discounted_return", tf.zeros([self.num_envs]))
         return Normalizers(inputs, rewards, running, self.replicas, not self.replicas.strategy)
 
+    @functools.cached_property
+    def input_penalty(self) -> InputPenalty | None:
+        """None if it would have nothing to act on. A user's model has its own regularizers."""
+        inputs, weight = self.normalizers.inputs, self.config.input_penalty
+        if not weight or self.torsos or all(field.kind != "vector" for field in inputs.fields):
+            return None
+        penalty = self.shared("input_penalty", lambda: InputPenalty(inputs, weight))
+        self.store.add("optimizer/input_penalty", {"sums": penalty.sums})
+        return penalty
+
     def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
         """Calls `learn`, and lets the normalizers follow `unroll`. A whole game has none."""
         if self.spaces.players:
             learn()
-        else:
-            self.normalizers.update_around(unroll, learn)
+            return
+        self.normalizers.update_around(unroll, learn)
+        if self.optimizers and (penalty := self.input_penalty):
+            seen, paired = unroll.steps.observation, unroll.valid & ~unroll.steps.terminal[1:]
+            jit(lambda: penalty.update(seen, paired, self.replicas), self.normalizers.compilable)
 
     @property
     def xla_gradients(self) -> bool:

@@ -35,7 +35,7 @@ def prefill(learner: Learner, path: str) -> None:
     spaces = learner.parts.spaces
     config: Any = learner.parts.config
     try:
-        logged = read(path, config.columns, spaces)
+        logged = read(path, config.columns, spaces, trust=config.trust)
     except Misfit as error:
         hint = f", which is the default: name yours with --env. {OFFLINE[:-1]}"
         hint *= config.env == type(config).env

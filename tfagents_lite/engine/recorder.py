@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.core.errors import TrainingError, UsageError
-from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.secrets import shareable
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.engine.multi_agent import by_player
@@ -19,19 +18,9 @@ from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.signatures import ServingPolicy
 
-
-@contextlib.contextmanager
-def _disk_errors(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, tf.errors.OpError) as error:
-        if not isinstance(error, OSError) and str(folder.path) not in str(error):
-            raise
-        cause = str(error).rpartition("; ")[2].partition(" [Op:")[0][-200:]
-        raise TrainingError(
-            f"Cannot write to {folder.path} ({cause}). Earlier checkpoints are intact: "
-            "make room, then run the same command to resume."
-        ) from None
+_AFTER_A_FULL_DISK = (
+    "Earlier checkpoints are intact: make room, then run the same command to resume."
+)
 
 
 class Recorder:
@@ -49,7 +38,7 @@ class Recorder:
         """Everything is written in here. In between, others may use the folder."""
         with (
             self.folder.claimed() if self._chief else contextlib.nullcontext(),
-            _disk_errors(self.folder),
+            files.disk_errors(self.folder.path, _AFTER_A_FULL_DISK),
         ):
             if self.saver.steps() != self._known:
                 raise UsageError(
@@ -69,7 +58,8 @@ class Recorder:
     def write_config(self, job: Job, wrappers: Sequence[str]) -> dict[str, Any]:
         """Returns the settings that it wrote."""
         settings = job.settings() | self._learner.parts.resolved
-        self.folder.write_config(settings, job.spaces, wrappers, job.keras_objects.to_json())
+        objects = job.keras_objects.to_json()
+        self.folder.write_config(settings | {"given": job.given}, job.spaces, wrappers, objects)
         return settings
 
     def open_logs(self, job: Job, wrappers: Sequence[str]) -> None:
@@ -82,7 +72,7 @@ class Recorder:
         settings = self.write_config(job, wrappers)
         if self.summaries is None:
             self.summaries = Summaries(self.folder)
-        self.summaries.settings(self._learner.steps, settings)
+        self.summaries.settings(self._learner.steps, shareable(settings))
         if first and not self._log_sizes:
             policy = next(iter(by_player(self._learner.algorithm).values()))
             self.summaries.graph(ServingPolicy(policy).concrete())
@@ -99,19 +89,28 @@ class Recorder:
                 f"{folder.path} holds a run with its logs. Save to another folder, or go on with "
                 f"that run by load(..., logdir={str(folder.path)!r})."
             )
-        if folder.config.exists():
+        if replacing := folder.config.exists():
             folder.read_config()  # Refuses someone else's.
-        else:
-            self.write_config(job, wrappers)
         folder.clear_partial_writes()
-        self.saver.save(state, only=True)
-        self.write_config(job, wrappers)
+        if replacing and self._learner.parts.replicas.workers == 1:
+            # Settings and weights must change together, so both appear by one rename.
+            with files.atomically(folder.next_save) as draft:
+                draft.mkdir()
+                whole = Recorder(RunFolder(draft), self._learner)
+                if folder.keras_objects.exists():
+                    whole.folder.keras_objects.touch()  # It is replaced, even by an empty one.
+                whole.write_config(job, wrappers)
+                whole.saver.save(state)
+            folder.adopt_next_save()
+        else:  # Workers that share a folder each write their own part of it.
+            self.write_config(job, wrappers)
+            self.saver.save(state, only=True)
         self.refresh_export(job)
 
     def refresh_export(self, job: Job) -> None:
-        """If the run has exports, the newest is then of its latest weights."""
+        """If the run has exports, the newest is then of the weights that it serves."""
         if any(self.folder.exports.rglob("saved_model.pb")) and not self.is_finished():
-            job.export(self.folder.weights("latest"), self.folder.exports)
+            job.export(self.folder.weights("auto"), self.folder.exports)
 
     def is_finished(self) -> bool:
         exported = any(self.folder.exports.rglob("saved_model.pb"))
@@ -121,12 +120,17 @@ class Recorder:
         """What `finish` exported, if the run has not gone on since."""
         if not self.is_finished():
             return None
-        return self.folder.path / json.loads(self.folder.summary.read_bytes())["export"]
+        return self.folder.path / self.folder.read_summary()["export"]
 
-    def finish(self, job: Job, which: str, summary: Mapping[str, Any]) -> None:
-        """Exports the `best` or `latest` weights, and writes the summary."""
-        path = job.export(self.folder.weights(which), self.folder.exports)
-        about = {"export": path.relative_to(self.folder.path).as_posix(), "exported_weights": which}
+    def finish(self, job: Job, summary: Mapping[str, Any]) -> None:
+        """Exports the weights that the run serves, and writes the summary."""
+        served = self.folder.weights("auto")
+        path = job.export(served, self.folder.exports)
+        about = {
+            "export": path.relative_to(self.folder.path).as_posix(),
+            "exported_weights": "best" if "mean_return" in served.state else "latest",
+            "exported_step": served.state["step"],
+        }
         files.write_json(self.folder.summary, {**summary, **about})
 
     def close(self) -> None:

@@ -28,8 +28,12 @@ class Saver:
 
     def __init__(self, folder: RunFolder, learner: Learner, read_only: bool = False) -> None:
         self._folder, self._learner, self._read_only = folder, learner, read_only
-        self._replicas = replicas = learner.parts.replicas
-        self._root = folder.checkpoints / ("" if replicas.chief else f"worker-{replicas.worker}")
+        self._replicas = learner.parts.replicas
+
+    @property
+    def _root(self) -> Path:
+        replicas = self._replicas
+        return self._folder.checkpoints / ("" if replicas.chief else f"worker-{replicas.worker}")
 
     def steps(self) -> list[int]:
         """Those of the checkpoints, newest first."""
@@ -109,7 +113,7 @@ class Saver:
 
     def _read(self, path: Path, damaged: list[Path]) -> checkpoint.Contents | None:
         try:
-            return checkpoint.read(path)
+            return self._folder.read_checkpoint(path)
         except checkpoint.Damaged as error:
             _note_damage(path, error, damaged)
             return None

@@ -11,8 +11,8 @@ from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.masks import MASK, in_info
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.engine.actor import Actor
-from tfagents_lite.envs.checks import StepCheck, as_reward
-from tfagents_lite.envs.infos import InfoTally
+from tfagents_lite.envs.checks import StepCheck, as_info, as_reward
+from tfagents_lite.envs.infos import InfoTally, plain_data
 
 
 class Stepper:
@@ -21,15 +21,16 @@ class Stepper:
     def __init__(self, actor: Actor) -> None:
         self._actor, self._unroller, self._spaces = actor, actor.unroller, actor.loop.parts.spaces
         self._check = StepCheck(self._spaces, None, 1)
+        self._finds_masks = actor.loop.parts.config.readings.finds_masks
         self._info, self._warned = InfoTally(), False
         self._observed: Step | None = None  # In an episode that goes on.
         self.engaged = False  # Whether it has acted since the agent's own envs last did.
 
     def _mask_key(self, info: Mapping[str, Any]) -> Any:
-        return in_info(info, self._spaces.actions, self._actor.loop.parts.config.broadly)[0]
+        return in_info(info, self._spaces.actions)[0] if self._finds_masks else None
 
     def _read(self, observation: Any, info: Any, last: bool) -> dict[str, Array]:
-        seen, info = {}, info or {}
+        seen, info = {}, as_info(info)
         if info and not self._spaces.masks and (key := self._mask_key(info)):
             raise UsageError(
                 f"info has an {key}, and this agent was made without one. Put it in the "
@@ -61,7 +62,7 @@ class Stepper:
                 "act() must be followed by observe(). To drop an episode, call reset()."
             )
         known = self._observed.observation if self._observed else {}
-        if MASK in known and not self._mask_key(info or {}):  # `observe` was given it.
+        if MASK in known and not self._mask_key(as_info(info)):  # `observe` was given it.
             info = {MASK: known[MASK][0]}
         seen = self._read(observation, info, False)
         if any(x.tobytes() != seen[name].tobytes() for name, x in known.items()):
@@ -92,14 +93,16 @@ class Stepper:
             raise UsageError(f"In observe(), {error}.") from None
         if not abs(reward) < np.finfo(np.float32).max:
             raise UsageError(f"In observe(), the reward is {reward}, and must be finite.")
-        self._info.add(info or {})
+        self._info.add(info := as_info(info))
         if last:
-            self._info.add_ending(info or {})
+            self._info.add_ending(info)
         step = _step(seen, reward, last=last, terminal=bool(terminated))
         self._observed = None if last else step
-        self._arrive(step)
+        self._arrive(step, info)
 
-    def _arrive(self, step: Step) -> None:
+    def _arrive(self, step: Step, info: Mapping[str, Any] | None = None) -> None:
+        if self._unroller.relabel:
+            self._unroller.infos.add([plain_data(info or {})])
         self._unroller.arrive(step)
         self._unroller.pause()
 

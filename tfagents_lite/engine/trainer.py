@@ -8,12 +8,13 @@ import signal
 import sys
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import Config, PrefillConfig
-from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.config import Config, DatasetConfig, PrefillConfig
+from tfagents_lite.core.errors import Aborted, TrainingError, UsageError, log
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.secrets import shareable
 from tfagents_lite.core.types import Array, Progress
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
@@ -29,7 +30,7 @@ from tfagents_lite.engine.learner import Learner
 from tfagents_lite.engine.prefill import prefill
 from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.saver import Saver
-from tfagents_lite.engine.validation import Validation
+from tfagents_lite.engine.validation import Validation, plan
 from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring import tracking
@@ -38,7 +39,6 @@ from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
 
 SECONDS_BETWEEN_PICTURES = 60
-ANIMATION_FRAMES = 150
 
 
 def prepare(job: Job) -> tuple[Job, Replicas]:
@@ -51,6 +51,15 @@ def prepare(job: Job) -> tuple[Job, Replicas]:
     config = dataclasses.replace(job.config, threads=threads)
     replicas = strategies.make_replicas(config, device)
     return dataclasses.replace(job, config=strategies.agreed(config, replicas)), replicas
+
+
+def opening_lines(job: Job, source: EnvSource) -> str:
+    """Says how the env is read, where the run trains, and what evaluation will cost."""
+    config, lines = job.config, [job.reading(source), str(devices.choose(job))]
+    spare = not source.lent or (isinstance(config, DatasetConfig) and config.env)
+    if config.eval_episodes and (config.eval_env or spare):
+        lines.append(plan(config, source))
+    return "\n".join(lines)
 
 
 def _learner(job: Job, replicas: Replicas, weights: Any, instance: Algorithm | None) -> Learner:
@@ -74,6 +83,7 @@ class Trainer:
         origin: A run that it carries on from, and leaves as it is.
 
     Attributes:
+        epochs: How many points it has logged.
         extra_state: Saved with each checkpoint for whoever drives the trainer.
     """
 
@@ -95,14 +105,14 @@ class Trainer:
         self.wrappers: Sequence[str] = []
         self._driver = Driver(learner)
         self._pace = self._driver.pace
-        self._validation = validation = Validation(learner)
         self._latest: dict[str, float] = {}
         self._next_due, self._tracking = 0, tracking.Tracking()
+        best: tuple[int, float | None] = 0, None
         restored = Saver(origin, learner, read_only=True).restore() if origin else None
         if self.recorder and not origin:
             with self.recorder.claimed():
                 restored = self.recorder.restore()
-                validation.best_step, validation.best = self.recorder.saver.best()
+                best = self.recorder.saver.best()
         if (
             restored is None
             and replicas.chief
@@ -111,12 +121,17 @@ class Trainer:
             raise UsageError(f"{(origin or folder).path} has no checkpoint. Start the run again.")  # type: ignore[union-attr]
         state = restored or {}
         self.extra_state: dict[str, Any] = state.get("extra", {})
+        self._validation = Validation(learner, state.get("evaluation"))
+        self._validation.best_step, self._validation.best = best
+        self.epochs: int = state.get("epochs", 0)
         self._health = Health(learner, state.get("health"))
         self._logged = state.get("logged", learner.steps)
         self._saved = -1 if restored is None or origin else learner.steps
         self._evaluated = int(chiefs_number(replicas, state.get("evaluated", -1)))
+        self._passed_over = int(chiefs_number(replicas, state.get("passed_over", -1)))
         self._seconds, self._since = state.get("seconds", 0.0), time.monotonic()
         self._pictured, self._resuming = time.monotonic(), self._saved > 0
+        self.replan(job.config)
         # A rate that a callback set holds until the options ask for another.
         option, by_hand = state.get("learning_rate", (None, None))
         if by_hand is not None and option == job.config.learning_rate:
@@ -132,6 +147,9 @@ class Trainer:
         rate = self.job.config.learning_rate, rules[0].rate_set_by_hand() if rules else None
         counts = {"evaluated": self._evaluated, "logged": self._logged, "seconds": self._elapsed()}
         return counts | {
+            "passed_over": self._passed_over,
+            "epochs": self.epochs,
+            "evaluation": self._validation.state,
             "learning_rate": rate,
             "extra": self.extra_state,
             "health": self._health.state,
@@ -142,10 +160,10 @@ class Trainer:
 
     def replan(self, config: Config) -> None:
         """Changes options that the compiled loop does not depend on."""
-        old, self.job = self.job.config, dataclasses.replace(self.job, config=config)
+        self.job = dataclasses.replace(self.job, config=config)
         self.learner.parts.clock.set_total_steps(config.total_steps)
-        if (old.eval_env, old.eval_env_kwargs) != (config.eval_env, config.eval_env_kwargs):
-            self._validation.best = None
+        if "warmup_steps" not in self.job.given:
+            self.learner.fit_warmup_into(config.total_steps)
 
     def write_to(self, folder: RunFolder) -> None:
         self.recorder, self._saved = Recorder(folder, self.learner), -1
@@ -184,6 +202,9 @@ class Trainer:
         learner, config, recorder = self.learner, self.job.config, self.recorder
         self.prefill()
         self._resumed_from = learner.steps
+        if config.stop_at_return is not None and self._replicas.chief:
+            with contextlib.suppress(Aborted):  # The loop notices the request too.
+                self._validation.update_best(self.job, recorder, self._stop.made)
         if not recorder:
             return
         complete = learner.steps >= config.total_steps or self._good_enough()
@@ -205,7 +226,7 @@ class Trainer:
         if self._replicas.chief and tracking.wanted(self.job.config):
             settings = self.job.settings() | self.learner.parts.resolved
             folder = self.recorder.folder if self.recorder else None
-            self._tracking.begin(self.job.config, settings, folder)
+            self._tracking.begin(self.job.config, shareable(settings), folder)
 
     def prefill(self) -> None:
         config, replay = self.job.config, self.learner.parts.replay
@@ -217,9 +238,9 @@ class Trainer:
         periods = [
             config.log_every,
             config.checkpoint_every,
-            self._validation.source and config.eval_every,
+            self._validation.source and config.eval_period,
         ]
-        if self._due(config.eval_every, self._evaluated) and (row := self._evaluate()):
+        if self._evaluation_is_due() and (row := self._evaluate()):
             self._log(row)  # A signal cut this evaluation short.
         leaving = False
         while learner.steps < total and not anyone(self._replicas, leaving or self._good_enough()):
@@ -228,9 +249,12 @@ class Trainer:
             steps = learner.steps
             until = min([total, *((steps // p + 1) * p for p in periods if p)])
             source, compiled = self._validation.training_source, steps > self._resumed_from
+            self._validation.note_training(evaluated=bool(self._validation.source))
             self._driver.advance(until, self._stop.made, self.job.config, source, compiled)
             ended, row = learner.steps >= total, {}
-            if self._due(config.eval_every, self._evaluated) or ended:
+            if ended:
+                self.finalize_weights()
+            if ended or self._evaluation_is_due():
                 row = self._evaluate(final=ended)
             saving = self._due(config.checkpoint_every, self._saved) and self.recorder
             if row or saving or ended or self._due(config.log_every, self._logged):
@@ -248,6 +272,7 @@ class Trainer:
 
     def keep_up(self, steps: int) -> None:
         """Logs and saves what is due, once steps that were taken by hand have come to `steps`."""
+        self._validation.note_training(evaluated=False)
         if steps < self._next_due:
             return
         config = self.job.config
@@ -274,13 +299,29 @@ class Trainer:
     def _due(self, period: int | None, last: int) -> bool:
         return self.learner.steps // period > max(last, 0) // period if period else False
 
+    def _evaluation_is_due(self) -> bool:
+        """One that the run cannot afford is passed over."""
+        config = self.job.config
+        if not self._due(config.eval_period, max(self._evaluated, self._passed_over)):
+            return False
+        if chiefs_number(self._replicas, self._validation.can_afford(config)):
+            return True
+        self._passed_over = self.learner.steps
+        return False
+
+    def finalize_weights(self) -> None:
+        for optimizer in self.learner.parts.optimizers:
+            optimizer.finalize()
+        self.learner.refresh()
+
     def _good_enough(self) -> bool:
         return self._validation.reached(self.job.config.stop_at_return)
 
     def _evaluate(self, final: bool = False) -> dict[str, float]:
         validation, result = self._validation, None
         if wanted := bool(self._replicas.chief and validation.source):
-            result = validation.evaluate(self.job, self.recorder, self._stop.made)
+            watch = bool(self.recorder) and (final or self._pictures_are_due())
+            result = validation.evaluate(self.job, self.recorder, self._stop.made, watch)
         if anyone(self._replicas, wanted and not result):
             self._interrupt()
         if final and result and validation.best is not None:
@@ -308,25 +349,29 @@ class Trainer:
         row |= {"updates": learner.updates, "seconds": self._elapsed()}
         if self._pace.recent:
             row["speed/steps_per_second"] = self._pace.recent
-        self._logged = learner.steps
+        self._logged, self.epochs = learner.steps, self.epochs + 1
+        self._validation.note_length(row.get("episode/length", 0.0))
         self._health.note(row, self.job.config)
         self._tracking.log(learner.steps, row)
         if self.recorder and self.recorder.summaries:
             self.recorder.summaries.scalars(learner.steps, row)
             drawing = "eval/return" in row or not self._validation.evaluator
-            if drawing and time.monotonic() > self._pictured + SECONDS_BETWEEN_PICTURES:
+            if drawing and self._pictures_are_due():
                 self._draw()
         return row
+
+    def _pictures_are_due(self) -> bool:
+        return time.monotonic() > self._pictured + SECONDS_BETWEEN_PICTURES
 
     def _draw(self) -> None:
         if not (self.recorder and (summaries := self.recorder.summaries)):
             return
-        steps, evaluator = self.learner.steps, self._validation.evaluator
+        steps, validation = self.learner.steps, self._validation
         try:
             summaries.pictures(steps, self.learner.summaries())
-            seed = self.job.config.seed % 2**31
-            if evaluator and (frames := evaluator.frames(seed, ANIMATION_FRAMES)):
-                summaries.animation(steps, frames, evaluator.source.fps)
+            frames, validation.frames = validation.frames, []
+            if frames and validation.source:
+                summaries.animation(steps, frames, validation.source.fps)
         except (TrainingError, ValueError, TypeError) as error:
             log.warning("No animation was drawn: %s", error)
         self._pictured = time.monotonic()
@@ -337,7 +382,7 @@ class Trainer:
             self.recorder.save(self.state())
             self._saved = self.learner.steps
 
-    def _interrupt(self) -> None:
+    def _interrupt(self) -> NoReturn:
         if self._saved != self.learner.steps or self.learner.pending_steps:
             self.save()
         message = f"Stopped at step {self.learner.steps:,}. Another fit() goes on from there."
@@ -353,13 +398,15 @@ class Trainer:
         trained = learner.steps > self._resumed_from
         if trained and not learner.updates and learner.parts.optimizers and self._replicas.chief:
             log.warning(
-                "Training ended during warm-up, so nothing was learned. Raise --total_steps."
+                "Training ended during warm-up, so nothing was learned. Lower --warmup_steps."
             )
+        if trained:
+            self.finalize_weights()
         if not recorder:
             return
         unevaluated = self._evaluated != learner.steps and learner.steps > 0
         row = self._evaluate(final=True) if unevaluated else {}
-        if self._logged != learner.steps:
+        if row or self._logged != learner.steps:
             self._log(row)
         if trained:
             self._draw()
@@ -367,16 +414,21 @@ class Trainer:
             self.save()
         if not self._replicas.chief or recorder.is_finished():
             return
-        which = "latest" if self._validation.best is None or not self._validation.source else "best"
+        try:  # Other workers have left the loop, and could not stop with the chief.
+            stop = self._stop.made if self._replicas.workers == 1 else lambda: False
+            score = self._validation.reported_score(self.job, recorder, stop)
+        except Aborted:
+            self._interrupt()
         summary = {
             "steps": learner.steps,
             "updates": learner.updates,
             "seconds": self._elapsed(),
             "steps_per_second": self._pace.overall,
-            "eval_mean_return": self._validation.best if which == "best" else None,
+            "eval_mean_return": score,
+            "evaluation_steps": self._validation.steps,
             "resumed_from_step": self._resumed_from,
         }
-        recorder.finish(self.job, which, summary)
+        recorder.finish(self.job, summary)
 
     def close(self) -> None:
         """Closes envs and files. All else stays, and they are opened again if need be."""

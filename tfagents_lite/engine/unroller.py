@@ -11,6 +11,7 @@ import numpy as np
 from tfagents_lite.core import affinity
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Step, Tensor
+from tfagents_lite.engine.hindsight import StepInfos
 from tfagents_lite.engine.loop import Arrival, Loop
 from tfagents_lite.engine.programs import LEARN, Programs, trace_programs
 from tfagents_lite.ops.placement import off_host
@@ -41,6 +42,7 @@ class Unroller:
         self._chosen: list[Array] | None = None  # The rest of the row that `arrive` completes.
         self.unrolls, self.counts = 0, (0, 0)
         self.relabel: Callable[[Array], None] | None = None  # Takes each unroll's `last`.
+        self.infos = StepInfos()  # Whoever steps the envs adds to them, if there is a `relabel`.
 
     @functools.cached_property
     def _times(self) -> list[Array]:

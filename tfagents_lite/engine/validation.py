@@ -1,58 +1,204 @@
-"""Evaluates a learner while it trains, and remembers its best score."""
+"""Evaluates a learner while it trains, and chooses the weights that are served.
+
+The rule is this. Every evaluation of a run plays the same episodes, and the weights that score
+highest on them are served. A score that was measured in an earlier call or process is measured
+again before it is compared. Once training has gone on without evaluation, the latest weights are
+served. `RunFolder.weights` reads the outcome for everything that opens a run.
+"""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
+from tfagents_lite.core.config import Config, DatasetConfig
 from tfagents_lite.core.errors import Aborted
+from tfagents_lite.core.types import Array
 from tfagents_lite.engine import opponents
 from tfagents_lite.engine.evaluation import Evaluation, Evaluator
 from tfagents_lite.engine.job import Job
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.engine.recorder import Recorder
+from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.saving import checkpoint
 from tfagents_lite.serving.signatures import ServingPolicy
+
+SHARE = 0.2  # Evaluation's steps over training's, at the most, unless the user asks for more.
+ANIMATION_FRAMES = 150
+# These give the seeds of the episodes that choose the weights, and of those that then score them.
+_CHOOSING, _REPORTING = 2**40, 2**40 + 1
+
+Stop = Callable[[], bool]
+
+
+def is_rationed(config: Config, source: EnvSource) -> bool:
+    """Whether evaluation keeps to `SHARE`. A compiled env costs next to nothing, an offline run has
+    no budget of env steps, and `stop_at_return` needs its evaluations."""
+    asked = config.eval_every is not None or config.stop_at_return is not None
+    return not (asked or source.compiled or isinstance(config, DatasetConfig))
+
+
+def plan(config: Config, source: EnvSource) -> str:
+    """Says how many steps evaluation will take, beside those of training."""
+    episodes = f"{config.eval_episodes:,} episode{'s' if config.eval_episodes > 1 else ''}"
+    if is_rationed(config, source):
+        most = int(SHARE * config.total_steps)
+        return (
+            f"Each evaluation plays {episodes}. Together they take at most {most:,} more steps, or "
+            "else there is only one, at the end."
+        )
+    times = -(-config.total_steps // config.eval_period) if config.eval_period else 1
+    times += times > 1  # The chosen weights are scored on fresh episodes.
+    steps = times * config.eval_episodes * (source.time_limit or 0)
+    at_most = f", which is at most {steps:,} more steps" if steps else ""
+    return f"Each evaluation plays {episodes}, and there are up to {max(times, 1):,}{at_most}."
+
+
+def _scores_are_comparable(job: Job) -> bool:
+    """In a game in which all move at once, the other players change too, and one's loss may be
+    another's gain. Against random moves nearly every policy wins, and the rest is luck."""
+    saturates = job.spaces.seats and job.config.opponent == opponents.RANDOM
+    return not (job.spaces.players or saturates)
 
 
 class Validation:
     """The chief's evaluations of one learner.
 
+    Args:
+        state: What an earlier one left in a checkpoint.
+
     Attributes:
         source: Of the envs that it plays. None turns it off.
         training_source: Of those that it has to close meanwhile, under `single_instance`.
+        frames: The start of the latest episode that was watched.
     """
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, state: Mapping[str, Any] | None = None) -> None:
         self._learner = learner
         self.source: EnvSource | None = None
         self.training_source: EnvSource | None = None
         self.evaluator: Evaluator | None = None
         self.best: float | None = None
-        self.best_step = 0
+        self.best_step, self.frames = 0, list[Array]()
+        self._test: Any = None  # That on which `best` was measured, if this object did so.
+        self._reported: tuple[int, float] | None = None  # A step, and its weights' fresh score.
+        self.state: dict[str, Any] = {
+            "serves": "latest",  # Or "best".
+            "count": 0,  # Of evaluations.
+            "steps": 0,  # That they took.
+            # Those of scoring weights again. They do not ration, or a resumed run would differ.
+            "other_steps": 0,
+            "longest": 0.0,  # Mean length of episodes.
+        } | dict(state or {})
+
+    @property
+    def steps(self) -> int:
+        """All that evaluation has taken in the env."""
+        return self.state["steps"] + self.state["other_steps"]
+
+    def note_training(self, evaluated: bool) -> None:
+        """Call it when the weights are about to change."""
+        self.state["serves"] = "best" if evaluated else "latest"
+
+    def note_length(self, mean_length: float) -> None:
+        self.state["longest"] = max(self.state["longest"], mean_length)
+
+    def can_afford(self, config: Config) -> bool:
+        """Whether one more evaluation leaves room for the last one and for the reported score. The
+        room is spread over the run."""
+        source = self.source
+        if source is None or not is_rationed(config, source):
+            return True
+        limit = None if source.atari else source.time_limit  # Atari's is hardly ever reached.
+        cost = config.eval_episodes * (limit or self.state["longest"] or config.eval_max_steps)
+        room, spent = SHARE * config.total_steps - 2 * cost, self.state["steps"]
+        done = self._learner.steps / config.total_steps
+        return spent + cost <= room and spent + cost / 2 <= room * done
 
     def reached(self, target: float | None) -> bool:
         """After a kill the best may be from past the checkpoint, and has to be reached again."""
-        if target is None or self.best is None:
+        if target is None or self.best is None or self.state["serves"] != "best":
             return False
         return self.best >= target and self.best_step <= self._learner.steps
 
+    def _current_test(self, job: Job) -> Any:
+        """It changes with the envs, and also when the user changes their own instance."""
+        assert self.source is not None
+        instance = self.source.instance
+        marks = None if instance is None else fingerprint(instance)
+        return self.source, job.config.eval_episodes, marks
+
+    def update_best(self, job: Job, recorder: Recorder | None, stop: Stop) -> None:
+        """Makes `best` a score on the present test, or forgets it. Raises `Aborted` if stopped."""
+        if self.best is None or self.source is None or self._test == self._current_test(job):
+            return
+        self._reported = None
+        if recorder and _scores_are_comparable(job):
+            self.best = self._score_best(job, recorder, _CHOOSING, stop)
+        else:
+            self.best = None
+
     def evaluate(
-        self, job: Job, recorder: Recorder | None, stop: Callable[[], bool]
+        self, job: Job, recorder: Recorder | None, stop: Stop, watch: bool
     ) -> Evaluation | None:
         """Saves the weights if none have done better. Returns None if it was stopped."""
-        config, steps, result = job.config, self._learner.steps, None
-        with self._only_env(config.single_instance), contextlib.suppress(Aborted):
-            evaluator = self._evaluator_for(job, render=bool(recorder))
-            result = evaluator(derive_seed(config.seed, steps), stop=stop)
-        # Nearly every policy beats random moves, so there a lower score is only bad luck.
-        saturates = job.spaces.seats and config.opponent == opponents.RANDOM
-        if result and (self.best is None or result.mean_return >= self.best or saturates):
+        try:
+            self.update_best(job, recorder, stop)
+            result, steps = self._play(job, recorder, _CHOOSING, stop, watch)
+        except Aborted:
+            return None
+        self.state["count"] += 1
+        self.state["steps"] += steps
+        self.note_training(evaluated=True)
+        self.note_length(result.mean_length)
+        if self.best is None or result.mean_return >= self.best or not _scores_are_comparable(job):
             if recorder:
                 recorder.saver.save_best(result.mean_return)
-            self.best_step, self.best = steps, result.mean_return
+            self.best_step, self.best = self._learner.steps, result.mean_return
         return result
+
+    def reported_score(self, job: Job, recorder: Recorder, stop: Stop) -> float | None:
+        """The served weights' mean return, on episodes that had no part in choosing them. Raises
+        `Aborted` if stopped."""
+        if self.best is None or self.source is None or self.state["serves"] != "best":
+            return None
+        if self.state["count"] == 1 or not _scores_are_comparable(job):  # Nothing was chosen.
+            return self.best
+        if not self._reported or self._reported[0] != self.best_step:
+            self._reported = self.best_step, self._score_best(job, recorder, _REPORTING, stop)
+        return self._reported[1]
+
+    def _score_best(self, job: Job, recorder: Recorder, episodes: int, stop: Stop) -> float:
+        variables = self._learner.policy_variables
+        self._learner.settle()
+        live = {name: variable.numpy() for name, variable in variables.items()}
+        try:
+            checkpoint.assign(variables, recorder.folder.weights("best").tensors)
+            result, steps = self._play(job, recorder, episodes, stop, watch=False)
+        finally:
+            checkpoint.assign(variables, live)
+        self.state["other_steps"] += steps
+        return result.mean_return
+
+    def _play(
+        self, job: Job, recorder: Recorder | None, episodes: int, stop: Stop, watch: bool
+    ) -> tuple[Evaluation, int]:
+        """Returns the steps that the envs took, too."""
+
+        def keep(frame: Array) -> bool:
+            self.frames.append(frame)
+            return len(self.frames) < ANIMATION_FRAMES
+
+        self.frames = [] if watch else self.frames
+        with self._only_env(job.config.single_instance):
+            evaluator = self._evaluator_for(job, render=bool(recorder))
+            before, seed = evaluator.steps, derive_seed(job.config.seed, episodes)
+            result = evaluator(seed, keep if watch else None, stop)
+        self._test = self._current_test(job)
+        return result, evaluator.steps - before
 
     def _evaluator_for(self, job: Job, render: bool) -> Evaluator:
         config, old = job.config, self.evaluator
@@ -76,7 +222,11 @@ class Validation:
             return
         assert self.training_source is not None
         self._learner.close()
-        yield
+        try:
+            yield
+        except Aborted:  # The run is about to be saved and left.
+            self.close()
+            raise
         self.close()
         self._learner.connect(self.training_source)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,13 +12,15 @@ import numpy as np
 
 from tfagents_lite.core import masks
 from tfagents_lite.core.errors import TrainingError, UsageError, log
-from tfagents_lite.core.spaces import Field, Spaces, leaves
+from tfagents_lite.core.spaces import Field, Spaces, leaves, narrowed
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.infos import MOST_INFO
 
 NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
 ENV_FAILURES = (Exception, SystemExit)  # Or an env's `sys.exit()` would look like a finished run.
 _NUMBERS = int, np.number
+_OLD_RESET = r"reset\(\) got an unexpected keyword argument '(seed|options)'"
+_LARGEST = np.finfo(np.float32).max
 
 
 def failure(error: BaseException) -> str:
@@ -36,14 +40,24 @@ def first_info(env: Any, name: str) -> dict[Any, Any]:
     try:
         start = env.reset(seed=0)
     except ENV_FAILURES as error:
-        if isinstance(error, TypeError) and "unexpected keyword" in str(error):
+        if isinstance(error, TypeError) and re.search(_OLD_RESET, str(error)):
             raise UsageError(f"{old}: {error}. {NEW_API}") from None
         raise TrainingError(f"{name} failed in its first reset with {failure(error)}") from cause(
             error
         )
-    if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
+    if not (isinstance(start, tuple | list) and len(start) == 2) or np.isscalar(start[1]):
         raise UsageError(f"{old}: reset() must return (observation, info). {NEW_API}")
-    return start[1]
+    try:
+        return as_info(start[1])
+    except ValueError as error:
+        raise UsageError(f"In {name}'s reset(), {error}.") from None
+
+
+def as_info(info: Any) -> dict[Any, Any]:
+    """A dict, from whatever has items, such as a row of a DataFrame. None stands for no items."""
+    if info is not None and not hasattr(info, "items"):
+        raise ValueError(f"info is {info!r:.60}, and must be a dict")
+    return {} if info is None else dict(info.items())
 
 
 def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:
@@ -52,7 +66,7 @@ def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:
     dtype = np.dtype(field.dtype)
     if dtype.kind == "b":
         return []
-    limits: Any = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    limits: Any = np.finfo(narrowed(dtype)) if dtype.kind == "f" else np.iinfo(dtype)
     if field.kind == "category":
         low = np.reshape(field.starts, field.shape)
         high = low + np.reshape(field.sizes, field.shape) - 1
@@ -71,14 +85,19 @@ class FieldCheck:
 
     def __init__(self, field: Field, space: gym.Space | None, size: int) -> None:
         self.field, self.shape = field, field.shape
-        self.whole = not field.path and not field.in_info  # The observation has no other part.
+        # Whether the env's observation is this field, as it is.
+        self.whole = not (field.path or field.in_info or field.full_size or field.labels)
         self.dtype = np.dtype(getattr(space, "dtype", field.dtype))  # Needs no conversion.
-        self._bounds = _bounds(field, space, size)
+        self._bounds = _bounds(field, None if field.full_size else space, size)
 
     def fit(self, value: Any) -> Array:
         field, given = self.field, np.asarray(value)
         if given.shape != field.shape:
-            raise ValueError(f"{field.name} has shape {given.shape}; its space says {field.shape}")
+            declared = field.env_shape
+            raise ValueError(f"{field.name} has shape {given.shape}; its space says {declared}")
+        if given.dtype == object and not any(isinstance(x, str | None) for x in given.flat):
+            with contextlib.suppress(TypeError, ValueError):  # A row of a mixed DataFrame.
+                given = np.array(given.tolist())
         if given.dtype.kind not in "biuf":
             raise ValueError(f"{field.name} is {value!r:.60}; its space says {self.dtype} numbers")
         if self.dtype.kind != "f":
@@ -95,7 +114,7 @@ class FieldCheck:
         inside = (self._bounds[0] <= batch) & (batch <= self._bounds[1])
         if np.count_nonzero(inside) == inside.size:
             return
-        if (broken := np.argwhere(~np.isfinite(batch))).size:
+        if (broken := np.argwhere(~(np.abs(batch) <= _LARGEST))).size:
             raise TrainingError(f"{where(broken[0, 0])} gave a NaN or infinite {field.name}.")
         place = tuple(np.argwhere(~inside)[0])
         value, low, high = (x[place] for x in (batch, *self._bounds))
@@ -113,17 +132,17 @@ class StepCheck:
 
     Args:
         declared: The observation space, for its bounds.
-        broadly: Whether a mask is known by any of its usual names.
+        finds_masks: Whether an action mask may be in `info`.
     """
 
     def __init__(
-        self, spaces: Spaces, declared: gym.Space | None, size: int, broadly: bool = True
+        self, spaces: Spaces, declared: gym.Space | None, size: int, finds_masks: bool = True
     ) -> None:
         own = dict(leaves(declared)) if declared is not None else {}
         self.fields = [
             FieldCheck(f, None if f.in_info else own.get(f.path), size) for f in spaces.fields
         ]
-        self._spaces, self._broadly, self._seen_keys = spaces, broadly, set[Any]()
+        self._spaces, self._finds_masks, self._seen_keys = spaces, finds_masks, set[Any]()
         self._masked = bool(spaces.masks)
 
     def __call__(self, step: Step, where: Callable[[int], str]) -> None:
@@ -140,9 +159,9 @@ class StepCheck:
 
     def refuse_late_mask(self, info: Mapping[Any, Any]) -> None:
         """One that no reset gave is not among the policy's inputs, and so could not be obeyed."""
-        if self._masked or self._seen_keys.issuperset(info):
+        if self._masked or not self._finds_masks or self._seen_keys.issuperset(info):
             return
-        key, _ = masks.in_info(info, self._spaces.actions, self._broadly)
+        key, _ = masks.in_info(info, self._spaces.actions)
         if key is not None:
             raise UsageError(
                 f"The env gives an action mask, {key}, that its first reset() did not. Give it "

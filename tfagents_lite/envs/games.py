@@ -13,8 +13,8 @@ import numpy as np
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.masks import ATTRIBUTES, MASK, WAY_OUT
-from tfagents_lite.core.spaces import Field, Player, Spaces, describe, leaves, texts
-from tfagents_lite.envs import wrappers
+from tfagents_lite.core.readings import Readings
+from tfagents_lite.core.spaces import Field, Player, Spaces, describe, leaves, paths, texts
 from tfagents_lite.envs.checks import StepCheck, first_info
 
 SIGNALS = "signals"  # A player's own reward, first, last and terminal.
@@ -47,26 +47,16 @@ def borrowed(game: Any) -> Any:
     return type("Borrowed", (base,), {"close": lambda _: None})(game)
 
 
-def shrunk(game: Any, broadly: bool) -> Any:
-    """The game with its large images at 84x84."""
-    from pettingzoo.utils import BaseParallelWrapper
-
-    shrink = {p: wrappers.Shrinker(game.observation_space(p), broadly) for p in players_of(game)}
-
-    class Resize(BaseParallelWrapper):
-        def observation_space(self, agent: Any) -> gym.Space:
-            return shrink[agent].space
-
-        def reset(self, seed: int | None = None, options: Any = None) -> Any:
-            return self._small(*super().reset(seed=seed, options=options))
-
-        def step(self, actions: Any) -> Any:
-            return self._small(*super().step(actions))
-
-        def _small(self, seen: Any, *rest: Any) -> Any:
-            return {p: shrink[p](x) for p, x in seen.items() if p in shrink}, *rest
-
-    return Resize(game) if any(s.needed for s in shrink.values()) else game
+def _refuse_large_actions(players: tuple[Player, ...]) -> None:
+    """All the players' actions travel in one row of float32."""
+    for player in players:
+        for leaf in player.spaces.actions.entries.values():
+            ends = [*leaf.starts, *(x or 0 for x in leaf.low + leaf.high)]
+            if not leaf.dtype.startswith("float") and max(map(abs, ends), default=0) > 2**23:
+                raise UsageError(
+                    f"{player.name}'s actions are whole numbers above {2**23:,}, which a game for "
+                    "several players cannot tell apart. Count them from 0."
+                )
 
 
 class ParallelEnvAdapter(gym.Env):
@@ -76,11 +66,10 @@ class ParallelEnvAdapter(gym.Env):
     A player who is out of the game stays on its last step, which no loss uses.
     """
 
-    def __init__(self, game: Any, broadly: bool) -> None:
+    def __init__(self, game: Any, readings: Readings) -> None:
         self.game, self._names = game, players_of(game)
         self.metadata = {"render_modes": [], **getattr(game, "metadata", {})}
         self.render_mode = getattr(game, "render_mode", None)
-        self.wrappers = ["Resize"] * (type(game).__name__ == "Resize")
         infos = first_info(game, "The game")
         self.left_out = sorted({x for p in self._names for x in texts(game.observation_space(p))})
         folders = [re.sub(r"[^\w-]", "_", str(name)) for name in self._names]
@@ -93,18 +82,22 @@ class ParallelEnvAdapter(gym.Env):
             Player(
                 folder,
                 describe(
-                    game.observation_space(p), game.action_space(p), infos.get(p, {}), broadly
+                    game.observation_space(p), game.action_space(p), infos.get(p, {}), readings
                 ),
             )
             for folder, p in zip(folders, self._names, strict=True)
         )
-        named = [name for name in ATTRIBUTES if broadly and hasattr(game, name)]
+        readings.refuse_unknown(x for p in self._names for x in paths(game.observation_space(p)))
+        _refuse_large_actions(self._players)
+        named = [name for name in ATTRIBUTES if readings.finds_masks and hasattr(game, name)]
         if named and not any(player.spaces.masks for player in self._players):
             raise UsageError(
                 f"The game has {named[0]}. Give each player's mask as {MASK} in its observation or "
                 f"its info. {WAY_OUT}"
             )
-        self._checks = [StepCheck(player.spaces, None, 1, broadly) for player in self._players]
+        self._checks = [
+            StepCheck(player.spaces, None, 1, readings.finds_masks) for player in self._players
+        ]
         fields, boxes = [], {}
         for i, (name, player) in enumerate(zip(self._names, self._players, strict=True)):
             declared = dict(leaves(game.observation_space(name)))

@@ -15,8 +15,8 @@ from tfagents_lite.core.lazy import silenced
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.envs.checks import ENV_FAILURES, StepCheck, as_reward, cause, failure
-from tfagents_lite.envs.infos import InfoTally
+from tfagents_lite.envs.checks import ENV_FAILURES, StepCheck, as_info, as_reward, cause, failure
+from tfagents_lite.envs.infos import InfoTally, plain_data
 from tfagents_lite.ops.keys import derive_seed
 
 LONGEST_REPLAYED_EPISODE = 200_000  # Steps. A longer one starts afresh when its run resumes.
@@ -40,7 +40,11 @@ class EnvGroup:
     """
 
     def __init__(
-        self, make: Callable[[int], gym.Env], spaces: Spaces, indices: range, broadly: bool = True
+        self,
+        make: Callable[[int], gym.Env],
+        spaces: Spaces,
+        indices: range,
+        finds_masks: bool = True,
     ) -> None:
         self._spaces, self._indices, self._envs = spaces, indices, list[gym.Env]()
         with contextlib.ExitStack() as stack:
@@ -50,7 +54,8 @@ class EnvGroup:
         self._episodes = [_Episode(-1) for _ in indices]
         self._seed = 0
         self._discrete = spaces.actions.kind == "Discrete"
-        self._check = StepCheck(spaces, self._envs[0].observation_space, len(indices), broadly)
+        self._infos: list[Any] = [{}] * len(indices)
+        self._check = StepCheck(spaces, self._envs[0].observation_space, len(indices), finds_masks)
         self._mask_in_info = any(field.in_info for field in spaces.masks)
         self._batches = [
             (f.name, (len(indices), *f.shape), np.dtype(f.dtype)) for f in spaces.fields
@@ -99,26 +104,29 @@ class EnvGroup:
         """Fills in `step`. With a quick env this is half of a run's time, so it calls little."""
         slots = [(check, step.observation[check.field.name]) for check in self._check.fields]
         rewards, space, discrete = step.reward, self._spaces.actions, self._discrete
+        converts, infos = bool(space.parts or space.labels), self._infos
         try:
             for i, action in moves:
                 episode = self._episodes[i]
                 if episode.over:
                     observation, info = self._restart(i)
+                    info = as_info(info)
                     step.first[i] = True
                 else:
                     episode.length += 1
                     if episode.length <= LONGEST_REPLAYED_EPISODE:
                         episode.actions.append(action)
                     action = action if discrete else np.array(action)  # The env may change it.
-                    result = self._envs[i].step(space.for_env(action) if space.parts else action)
+                    result = self._envs[i].step(space.for_env(action) if converts else action)
                     observation, reward, terminated, truncated, info = result
+                    infos[i] = info = info if type(info) is dict else as_info(info)
                     reward = reward if type(reward) is float else as_reward(reward)
                     if not -_LARGEST < reward < _LARGEST:
                         raise TrainingError(f"{self._where(i)} gave a NaN or infinite reward.")
                     rewards[i] = reward
                     if terminated or truncated:
                         step.terminal[i], step.last[i], episode.over = bool(terminated), True, True
-                        self._successes[i] = self._info.add_ending(info or {})
+                        self._successes[i] = self._info.add_ending(info)
                 if self._mask_in_info:
                     info = self._spaces.standard_info(info, step.last[i])
                 for check, batch in slots:
@@ -143,6 +151,10 @@ class EnvGroup:
     def _where(self, i: int) -> str:
         episode = self._episodes[i]
         return f"env {self._indices[i]}, at step {episode.length} of its episode {episode.number},"
+
+    def infos(self) -> list[Any]:
+        """What each env's latest `step` gave, as plain data that is safe to keep."""
+        return list(map(plain_data, self._infos))
 
     def successes(self) -> Array:
         """Of each env's latest whole episode."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import math
 import numbers
 from collections.abc import Mapping
@@ -19,6 +20,21 @@ def success(info: Mapping[str, Any]) -> float:
     """Whether an episode whose last `info` this is reached its goal. NaN if it does not say."""
     said = np.asarray(info.get("is_success", info.get("success", math.nan)))
     return float(said.item()) if said.size == 1 and said.dtype.kind in "biuf" else math.nan
+
+
+def plain_data(info: Mapping[Any, Any]) -> dict[str, Any]:
+    """A copy with the numbers, texts, arrays and dicts in an `info`, and no other objects."""
+    found: dict[str, Any] = {}
+    for name, value in info.items():
+        if isinstance(value, Mapping):
+            found[str(name)] = plain_data(value)
+        elif value is None or isinstance(value, str | int | float):
+            found[str(name)] = value
+        else:
+            with contextlib.suppress(ValueError):  # Its parts differ in length.
+                if (array := np.array(value)).dtype.kind in "biufU":
+                    found[str(name)] = array if array.ndim else array.item()
+    return found
 
 
 class InfoTally:

@@ -12,9 +12,10 @@ from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.masks import MASK
-from tfagents_lite.core.spaces import Spaces, describe, texts
+from tfagents_lite.core.spaces import Spaces, describe, paths, texts
 from tfagents_lite.envs import games, wrappers
 from tfagents_lite.envs.checks import first_info
+from tfagents_lite.envs.making import layers
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.vector import VectorEnvAdapter, mask_attribute, unbatched
 
@@ -127,18 +128,23 @@ class VectorSource(EnvSource):
         self.name, self.fps = _id(env), env.metadata.get("render_fps") or 30
         self.atari, self.compiled, self.wrappers = False, False, []
         self.time_limit = getattr(env.spec, "max_episode_steps", None)
+        around, readings = list[Any](), config.readings
         while isinstance(env, gym.vector.VectorWrapper):
-            self.wrappers, env = [type(env).__name__, *self.wrappers], env.env
+            around, env = [env, *around], env.env
+        self.wrappers = [type(layer).__name__ for layer in around]
+        inside = layers(env.envs[0]) if isinstance(env, gym.vector.SyncVectorEnv) else []
+        self.adapting = wrappers.adapting(around + inside)
         observations, actions = (
             self.instance.single_observation_space,
             self.instance.single_action_space,
         )
         with self.surroundings():
             info = unbatched(first_info(self.instance, config.env), 0)
-            self._take(describe(observations, actions, info, config.broadly), info)
-            if config.broadly and not self._mask_is_sure and (name := mask_attribute(env)):
+            self._take(describe(observations, actions, info, readings), info)
+            if readings.finds_masks and not self._mask_is_sure and (name := mask_attribute(env)):
                 self.mask_attribute = name
-                self.spaces = describe(observations, actions, {MASK: env.call(name)[0]})
+                self.spaces = describe(observations, actions, {MASK: env.call(name)[0]}, readings)
+        readings.refuse_unknown(paths(observations))
         self.left_out = texts(observations)
         self._group(self.size, False, 0, None)  # It refuses what it cannot step.
 
@@ -152,7 +158,7 @@ class VectorSource(EnvSource):
 
     def _group(self, size: Any, render: bool, seed: int, opponent: Any) -> Any:
         return VectorEnvAdapter(
-            self.instance, self.spaces, self.mask_attribute, self.config.broadly
+            self.instance, self.spaces, self.mask_attribute, self.config.readings.finds_masks
         )
 
 
@@ -164,8 +170,9 @@ class SpacesSource(EnvSource):
         if not all(isinstance(space, gym.Space) for space in pair):
             raise UsageError("Give both observation_space and action_space, as Gymnasium spaces.")
         self.config, self.name, self.atari, self.wrappers = config, "", False, []
+        config.readings.refuse_unknown(paths(pair.observation_space))
         self.spaces, self.left_out = (
-            describe(*pair, {}, config.broadly),
+            describe(*pair, {}, config.readings),
             texts(pair.observation_space),
         )
 

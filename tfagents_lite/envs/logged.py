@@ -13,6 +13,8 @@ from tfagents_lite.core.spaces import Field, Spaces, joined
 
 
 def _range(actions: Actions) -> tuple[Any, Any]:
+    if actions.labels:
+        return min(actions.labels), max(actions.labels)
     if actions.sizes:
         return np.array(actions.starts), np.add(actions.starts, actions.sizes) - 1
     return (0, 1) if actions.kind == "MultiBinary" else actions._ranges()[:2]
@@ -22,10 +24,12 @@ def can_act_in(logged: Spaces, env: Spaces) -> bool:
     """Whether it sees the same numbers, and every action that it can take is allowed."""
 
     def entries(spaces: Spaces) -> dict[Any, Any]:
-        return {f.path or f.name: (math.prod(f.shape), f.kind == "mask") for f in spaces.fields}
+        return {f.path or f.name: (math.prod(f.env_shape), f.kind == "mask") for f in spaces.fields}
 
     ours, theirs = logged.actions, env.actions
     if entries(logged) != entries(env) or env.players or env.seats or env.frame_stack > 1:
+        return False
+    if any(isinstance(label, str) for label in ours.labels):
         return False
     if ours == theirs:
         return True
@@ -33,7 +37,9 @@ def can_act_in(logged: Spaces, env: Spaces) -> bool:
         return False
     (low, high), (least, most) = _range(ours), _range(theirs)
     whole = "float" in theirs.dtype or "float" not in ours.dtype
-    return whole and bool(np.all((low >= np.float32(least)) & (high <= np.float32(most))))
+    return whole and bool(
+        np.all((np.float32(low) >= np.float32(least)) & (np.float32(high) <= np.float32(most)))
+    )
 
 
 def _space(field: Field) -> gym.Space:

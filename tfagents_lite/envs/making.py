@@ -73,7 +73,8 @@ def _made(config: EnvConfig, target: Any, render: bool) -> Any:
             message = f"cannot be loaded.{registry.newest(config.env)} It says: {error}"
         raise UsageError(f"--env={config.env} {message}") from None
     except TypeError as error:
-        fix = "Check --env_kwargs." if config.env_kwargs or "argument" in str(error) else NEW_API
+        old = "gymnasium.Env" in str(error)  # Gymnasium says so of a class from Gym.
+        fix = NEW_API if old else "Check its constructor and --env_kwargs."
         raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
     except SystemExit as error:
         raise TrainingError(f"{config.env} could not be made: {failure(error)}") from None
@@ -82,7 +83,7 @@ def _made(config: EnvConfig, target: Any, render: bool) -> Any:
 @searching_current_folder()
 @calls_env
 def make_single(config: EnvConfig, target: Any = None, render: bool = False) -> gym.Env:
-    """As the policy sees it. `target` is the env's spec or function, if that has been found."""
+    """Makes the env with its wrappers. `target` is its spec or function, if that is known."""
     target = target or registry.find(config.env)
     if atari.shows_frames(target, config):
         game = atari.SingleAtari(target, config, "rgb_array" if render else None)
@@ -93,8 +94,7 @@ def make_single(config: EnvConfig, target: Any = None, render: bool = False) -> 
     if games.takes_turns(env):
         env = turns.TurnAdapter(wrappers.apply(env, config.wrappers), limit)
     elif games.is_game(env):
-        game = games.shrunk(wrappers.apply(env, config.wrappers), config.broadly)
-        env = games.ParallelEnvAdapter(game, config.broadly)
+        env = games.ParallelEnvAdapter(wrappers.apply(env, config.wrappers), config.readings)
         return _limited(env, limit) if limit else env
     elif isinstance(env, gym.Env):
         env = _limited(env, limit) if limit and callable(target) else env
@@ -103,6 +103,4 @@ def make_single(config: EnvConfig, target: Any = None, render: bool = False) -> 
         env = wrappers.apply(env, config.wrappers)
     else:
         raise UsageError(f"--env={config.env} did not give a gymnasium.Env. {NEW_API}")
-    if wrappers.Shrinker(env.observation_space, config.broadly).needed:
-        env = wrappers.Resize(env, config.broadly)
     return wrappers.Flicker(env, config.flicker) if config.flicker else env

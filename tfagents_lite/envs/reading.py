@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.envs.source import EnvSource
 
 MOST_LINES = 12  # For one observation's entries.
 
 
-def _treatment(field: Field, standardized: bool) -> str:
-    if field.kind == "category":
+def _treatment(field: Field, how: str) -> str:
+    if how == "one_hot":
         return f"{sum(field.sizes)} one-hot codes"
     words = [{"vector": "numbers", "mask": "the mask"}.get(field.kind, field.kind)]
     if field.kind in ("image", "grid"):
-        words += ["channels first"] * field.channels_first + ["convolved"]
+        words += ["channels first"] * field.channels_first
+        words += ["shrunk to {}x{}".format(*field.size)] if field.full_size else []
+        words += ["convolved"]
     words += [f"divided by {field.scale:g}"] * (field.scale != 1)
-    if standardized and field.has_units:
-        words.append("standardized")
+    if how in ("standardized", "centred"):
+        words.append(how)
     elif field.scale == 1 and field.kind != "mask":
         words.append("unscaled")
     return ", ".join(words)
@@ -32,16 +36,16 @@ def _mask(source: EnvSource, spaces: Spaces) -> str:
     return f"info[{source.mask_key!r}]" if source.mask_key else "in info"
 
 
-def reading(source: EnvSource, standardized: bool = False) -> str:
-    """`standardized` is whether the run normalizes its observations. With no env, it is of logs."""
+def reading(source: EnvSource, treatment: Callable[[Field], str]) -> str:
+    """`treatment` says how a field is prepared for the network. With no env, it is of logs."""
     whole, rows = source.spaces, list[tuple[str, str]]()
     for spaces in dict.fromkeys(player.spaces for player in whole.players) or [whole]:
         if names := [player.name for player in whole.players if player.spaces == spaces]:
             rows.append(("players", f"{', '.join(names)}, who move at once"))
         fields = [field for field in spaces.fields if not field.in_info]
         for field in fields[:MOST_LINES]:
-            form = f"{field.dtype} {list(field.shape)}"
-            rows.append((field.name, f"{form}: {_treatment(field, standardized)}"))
+            form = f"{field.dtype} {list(field.env_shape)}"
+            rows.append((field.name, f"{form}: {_treatment(field, treatment(field))}"))
         rows += [("...", f"{len(fields) - MOST_LINES} more")] * (len(fields) > MOST_LINES)
         rows += [("actions", str(spaces.actions)), ("mask", _mask(source, spaces))]
     rows += [("players", f"{whole.seats}, who take turns")] * bool(whole.seats)

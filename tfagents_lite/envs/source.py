@@ -13,7 +13,7 @@ import gymnasium as gym
 from tfagents_lite.core import masks
 from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
-from tfagents_lite.core.spaces import Spaces, describe, texts
+from tfagents_lite.core.spaces import Spaces, describe, paths, texts
 from tfagents_lite.core.surroundings import Surroundings, seed_globally
 from tfagents_lite.core.types import Env
 from tfagents_lite.envs import atari, games, logged, registry, turns, wrappers
@@ -53,6 +53,7 @@ class EnvSource:
     spaces_are_logged = False  # Whether they are a run's, in place of the env's own.
     time_limit: int | None = None
     doom = False
+    adapting = ""  # The name of a wrapper that keeps running statistics of its own, if any.
     mask_attribute = ""  # The env's method or attribute that gives its mask.
     mask_key: Any = None  # In `info`.
     _folder: str | None = None  # Where envs are made, if importing their module moved there.
@@ -71,6 +72,8 @@ class EnvSource:
         if self.atari and not config.wrappers:
             with contextlib.closing(atari.Atari(target, config, 1)) as game:
                 self.spaces, self.time_limit = game.spaces, game.time_limit
+            if config.readings.of(()) not in ("", "image"):
+                raise UsageError("Atari's frames are always read as images. Drop --inputs.")
             return
         with self.surroundings(), contextlib.closing(self.single()) as env:
             self._look_at(env)
@@ -80,44 +83,50 @@ class EnvSource:
                 self.repeats = _innermost(again) is _innermost(env)
 
     def _look_at(self, env: gym.Env) -> None:
-        around, inner, broadly = layers(env), env.unwrapped, self.config.broadly
+        around, inner, readings = layers(env), env.unwrapped, self.config.readings
         limits = [w._max_episode_steps for w in around if isinstance(w, gym.wrappers.TimeLimit)]
         if isinstance(inner, atari.SingleAtari | turns.TurnAdapter) and inner.time_limit:
             limits.append(inner.time_limit)
         self.time_limit = min(limits, default=None)
         self.wrappers = [type(w).__name__ for w in around if not isinstance(w, _HARMLESS)]
         self.compiled = isinstance(inner, CompiledEnv) and not self.wrappers
+        self.adapting = wrappers.adapting(around)
         self.fps = env.metadata.get("render_fps") or 30
         if isinstance(inner, games.ParallelEnvAdapter):
-            self.spaces, self.wrappers, self.left_out = inner.spaces, inner.wrappers, inner.left_out
+            self.spaces, self.left_out = inner.spaces, inner.left_out
             return
         # Trying a compiled env would start TensorFlow before its threads are set.
         info = {} if isinstance(inner, CompiledEnv) else first_info(env, self.config.env)
-        spaces = describe(env.observation_space, env.action_space, info, broadly)
+        spaces = describe(env.observation_space, env.action_space, info, readings)
         seats = inner.seats if isinstance(inner, turns.TurnAdapter) else 0
         self._take(spaces, info)
         named = [name for name in masks.ATTRIBUTES if env.has_wrapper_attr(name)]
-        if named and broadly and not self._mask_is_sure:
-            self.spaces = self._with_mask_from(env, named[0])
+        chosen = readings.mask_outside(paths(env.observation_space))
+        found = chosen and (chosen in info or env.has_wrapper_attr(chosen))
+        readings.refuse_unknown(paths(env.observation_space), [chosen] if found else [])
+        if found or (named and readings.finds_masks and not self._mask_is_sure):
+            self.spaces = self._with_mask_from(env, chosen or named[0])
         self.spaces = dataclasses.replace(self.spaces, seats=seats)
+        self.compiled &= not any(field.full_size for field in self.spaces.fields)
         self.left_out = texts(env.observation_space)
 
     def _take(self, spaces: Spaces, info: Any) -> None:
         self.spaces = spaces
         if any(field.in_info for field in spaces.masks):
-            self.mask_key = masks.in_info(info, spaces.actions, self.config.broadly)[0]
+            self.mask_key = masks.in_info(info, spaces.actions)[0]
 
     @property
     def _mask_is_sure(self) -> bool:
         """False if it has none, or only something that is called a mask and happens to fit."""
-        paths = [(self.mask_key,), *(field.path for field in self.spaces.masks)]
-        return bool(self.mask_attribute) or any(map(masks.is_sure, paths))
+        keys = [(self.mask_key,), *(field.path for field in self.spaces.masks)]
+        chosen = any(field.reading for field in self.spaces.masks)
+        return bool(self.mask_attribute) or chosen or any(map(masks.is_sure, keys))
 
     def _with_mask_from(self, env: gym.Env, name: str) -> Spaces:
         self.mask_attribute, self.compiled = name, False
         try:
             info = wrappers.MaskInInfo(env, name).reset(seed=0)[1]
-            return describe(env.observation_space, env.action_space, info)
+            return describe(env.observation_space, env.action_space, info, self.config.readings)
         except Exception as error:
             raise UsageError(
                 f"The env's {name} cannot be used as its action mask ({error}). {masks.WAY_OUT}"
@@ -146,15 +155,6 @@ class EnvSource:
         """Warns of what the user may not expect."""
         if self.atari and self.config.wrappers:
             log.warning("With --wrappers, lost lives are not terminal and stacks are stored whole.")
-        for name, flag in (
-            ("NormalizeObservation", "observations"),
-            ("NormalizeReward", "returns"),
-        ):
-            if name in self.wrappers:
-                log.warning(
-                    "%s's statistics reach neither checkpoints, evaluation nor the export. Use "
-                    "--normalize_%s instead.", name, flag,
-                )  # fmt: skip
         if self.spaces.masks and not self._mask_is_sure:
             log.warning(
                 "%s is taken for the action mask, where 1 allows an action. %s",
@@ -162,6 +162,16 @@ class EnvSource:
             )  # fmt: skip
         if self.left_out:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
+
+    def refuse_adapting_wrapper(self) -> None:
+        """A policy that trained inside one would be exported without its statistics."""
+        if self.adapting:
+            flag = "observations" if "Observation" in self.adapting else "returns"
+            raise UsageError(
+                f"{self.config.env} is inside {self.adapting}, whose running statistics would "
+                "reach neither checkpoints, evaluation nor the export. Remove that wrapper: "
+                f"--normalize_{flag}, which is on by default, does the same inside the policy."
+            )
 
     def refuse_repeats(self) -> None:
         if self.repeats:
@@ -212,7 +222,7 @@ class EnvSource:
 
         def build(indices: range) -> EnvGroup:
             stepped = turns.with_turn(spaces) if spaces.seats else spaces
-            return EnvGroup(make, stepped, indices, config.broadly)
+            return EnvGroup(make, stepped, indices, config.readings.finds_masks)
 
         workers = config.env_workers
         group = EnvWorkers(build, size, workers, seed) if workers else build(range(size))

@@ -14,7 +14,7 @@ from tfagents_lite.core.masks import ATTRIBUTES, MASK, in_info
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.checks import ENV_FAILURES, StepCheck, cause, failure
-from tfagents_lite.envs.infos import InfoTally
+from tfagents_lite.envs.infos import InfoTally, plain_data
 from tfagents_lite.ops.keys import derive_seed
 
 _MODES = "Make it with autoreset_mode=AutoresetMode.NEXT_STEP."
@@ -47,7 +47,7 @@ class VectorEnvAdapter:
     takes one step that is thrown away, and is then reset through `reset_mask`.
     """
 
-    def __init__(self, env: Any, spaces: Spaces, mask_attribute: str, broadly: bool) -> None:
+    def __init__(self, env: Any, spaces: Spaces, mask_attribute: str, finds_masks: bool) -> None:
         self._mask_attribute = mask_attribute
         self._env, self._spaces, self._size = env, spaces, env.num_envs
         # A SyncVectorEnv writes its mode into metadata that all envs of one class share.
@@ -57,10 +57,11 @@ class VectorEnvAdapter:
                 'This VectorEnv does not say when it resets. Set metadata["autoreset_mode"].'
             )
         self._mode = AutoresetMode(mode)
-        self._check = StepCheck(spaces, env.single_observation_space, self._size, broadly)
+        self._check = StepCheck(spaces, env.single_observation_space, self._size, finds_masks)
         self._info, self._seed, self._steps = InfoTally(), 0, 0
         self._last, self._abandoned = np.ones(self._size, bool), True
         self._successes = np.full(self._size, np.nan)
+        self._infos_seen: list[Any] = [{}] * self._size
 
     def reset(self, seed: int) -> Step:
         self._seed, self._steps, self._abandoned = seed, 0, True
@@ -134,11 +135,13 @@ class VectorEnvAdapter:
                 final = info["final_obs"][i], self._spaces.standard_info(own, last=True)
                 for field in self._spaces.fields:
                     seen[field.name][i] = field.read(*final)
+        self._infos_seen = [{}] * self._size
         for i in np.flatnonzero(~first).tolist() if info else ():
             own = unbatched(info, i)
             own.pop("final_obs", None)
             self._check.refuse_late_mask(own)
             self._info.add(own := own.pop("final_info", own))
+            self._infos_seen[i] = own
             if last[i]:
                 self._successes[i] = self._info.add_ending(own)
         return Step(seen, np.where(first, 0, reward).astype(np.float32), first, last, terminal)
@@ -155,6 +158,9 @@ class VectorEnvAdapter:
                     f'options["reset_mask"], and this VectorEnv changed them. {_MODES}'
                 )
         self._now = fresh
+
+    def infos(self) -> list[Any]:
+        return list(map(plain_data, self._infos_seen))
 
     def successes(self) -> Array:
         return self._successes

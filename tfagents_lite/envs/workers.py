@@ -159,6 +159,9 @@ class EnvWorkers:
         each = [(wire.raw(actions[own]), None if among is None else among[own]) for own in rows]
         return wire.joined_step(self._call("step", each))
 
+    def infos(self) -> list[Any]:
+        return [info for part in self._all("infos") for info in part]
+
     def successes(self) -> Array:
         return np.concatenate(self._all("successes"))
 

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from PIL import Image
 
-from tfagents_lite.core import masks, spaces
+from tfagents_lite.core import masks, pictures, spaces
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.imports import import_object
-from tfagents_lite.core.types import Array
-
-SIDE = 84
+from tfagents_lite.core.readings import Readings
 
 
 def _map(function: Any, space: gym.Space, value: Any, path: tuple = ()) -> Any:
@@ -27,53 +24,14 @@ def _map(function: Any, space: gym.Space, value: Any, path: tuple = ()) -> Any:
     return function(path, space, value)
 
 
-def _large_axes(space: gym.Space, path: tuple, broadly: bool) -> tuple[int, int] | None:
-    """The height and width axes of an image that has a side above 84."""
-    if not isinstance(space, gym.spaces.Box):
-        return None
-    kind, channels_first = spaces.layout(space, path, broadly)
-    top = channels_first + (len(space.shape) == 4)
-    return (top, top + 1) if kind == "image" and max(space.shape[top : top + 2]) > SIDE else None
-
-
-class Shrinker:
-    """Takes observations of `original` to `space`, where every large image is averaged to 84x84."""
-
-    def __init__(self, original: gym.Space, broadly: bool) -> None:
-        self._original = original
-        self._axes = {
-            path: None if masks.is_sure(path) and broadly else _large_axes(inner, path, broadly)
-            for path, inner in spaces.leaves(original)
-        }
-        self.needed = any(self._axes.values())
-        self.space = self._shrink_space(original)
-
-    def _shrink_space(self, space: Any, *path: Any) -> gym.Space:
-        if isinstance(space, gym.spaces.Dict):
-            return gym.spaces.Dict([(k, self._shrink_space(s, *path, k)) for k, s in space.items()])
-        if isinstance(space, gym.spaces.Tuple):
-            return gym.spaces.Tuple([self._shrink_space(s, *path, i) for i, s in enumerate(space)])
-        if not (axes := self._axes[path]):
-            return space
-        shape = [SIDE if axis in axes else size for axis, size in enumerate(space.shape)]
-        return gym.spaces.Box(space.low.min(), space.high.max(), shape, space.dtype)
-
-    def _shrink(self, path: tuple, space: Any, image: Array) -> Array:
-        def resized(plane: Array) -> Array:
-            return np.asarray(Image.fromarray(plane).resize((SIDE, SIDE), Image.Resampling.BOX))
-
-        if not (axes := self._axes[path]):
-            return image
-        image = np.asarray(image, space.dtype)
-        if image.dtype == np.uint8 and axes == (0, 1) and image.shape[2:] in ((), (3,)):
-            return resized(image)
-        moved = np.moveaxis(image, axes, (-2, -1)).astype(np.float32)
-        small = np.stack([resized(plane) for plane in moved.reshape(-1, *moved.shape[-2:])])
-        small = np.moveaxis(small.reshape(*moved.shape[:-2], SIDE, SIDE), (-2, -1), axes)
-        return (small if image.dtype.kind == "f" else small.round()).astype(image.dtype)
-
-    def __call__(self, observation: Any) -> Any:
-        return _map(self._shrink, self._original, observation)
+def adapting(around: list[Any]) -> str:
+    """The name of one of Gymnasium's normalizing wrappers, unless its statistics are frozen."""
+    for layer in around:
+        names = {cls.__name__ for cls in type(layer).__mro__}  # The vector ones are named alike.
+        for name in names & {"NormalizeObservation", "NormalizeReward"}:
+            if getattr(layer, "update_running_mean", True):
+                return name
+    return ""
 
 
 class Borrowed(gym.Wrapper):
@@ -84,7 +42,7 @@ class Borrowed(gym.Wrapper):
 
 
 class MaskInInfo(gym.Wrapper):
-    """Puts the mask that is a method or an attribute of the env into `info`."""
+    """Puts the mask that is a method, an attribute or another key of `info` under the usual key."""
 
     def __init__(self, env: gym.Env, name: str) -> None:
         super().__init__(env)
@@ -99,19 +57,27 @@ class MaskInInfo(gym.Wrapper):
         return *result, info if result[2] else self._with_mask(info)
 
     def _with_mask(self, info: Any) -> Any:
-        mask = self.env.get_wrapper_attr(self._name)
+        mask = info[self._name] if self._name in info else self.env.get_wrapper_attr(self._name)
         mask = mask() if callable(mask) else mask
         return info if mask is None else {**info, masks.MASK: copy.copy(mask)}
 
 
 class Resize(gym.ObservationWrapper):
-    def __init__(self, env: gym.Env, broadly: bool = False) -> None:
+    """Shrinks every larger image to 84x84 in the env itself, so that an export takes that size."""
+
+    def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self._shrink = Shrinker(env.observation_space, broadly)
-        self.observation_space = self._shrink.space
+        readings = Readings(image_size=pictures.USUAL_SIDE)
+        fields = spaces.fields_of(env.observation_space, readings)
+        self._large = {field.path: field for field in fields if field.full_size}
+        self.observation_space = spaces.as_stored(env.observation_space, fields)
+
+    def _shrunk(self, path: tuple, space: Any, value: Any) -> Any:
+        field = self._large.get(path)
+        return field.shrunk(np.asarray(value, space.dtype)) if field else value
 
     def observation(self, observation: Any) -> Any:
-        return self._shrink(observation)
+        return _map(self._shrunk, self.env.observation_space, observation)
 
 
 class Screen(gym.ObservationWrapper):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import itertools
 import json
 import os
@@ -17,6 +18,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError, log, suggest
 from tfagents_lite.core.metrics import sign
 from tfagents_lite.core.options import Options, as_text, offered, option, options
+from tfagents_lite.core.secrets import shareable
 from tfagents_lite.core.types import Location
 from tfagents_lite.experiments import curves, pages, trials
 from tfagents_lite.saving import files
@@ -35,7 +37,7 @@ _TASK = (
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
     "seed", "logdir", "preset", "config", "threads", "profile",
-    "log_every", "checkpoint_every", "eval_every", "eval_episodes",
+    "log_every", "checkpoint_every", "eval_every", "eval_episodes", "mlflow", "wandb",
 )  # fmt: skip
 
 
@@ -95,9 +97,16 @@ def _load(paths: Sequence[Location]) -> Iterator[_Run]:
         if not (inside := list(_folders(Path(path).expanduser()))):
             raise UsageError(f"{os.fspath(path)} is no run folder, and holds none.")
         found |= {folder.resolve(): folder for folder in inside}
+    numbers: dict[str, int] = {}
+
+    def public(varied: set[str], text: str) -> str:
+        """Runs whose texts differ must stay apart, so each that is hidden gets a number."""
+        return text if text in varied else f"<text {numbers.setdefault(text, len(numbers) + 1)}>"
+
     for folder in (RunFolder(path, flag="") for path in found.values()):
         try:
-            values = _with_task(_settings(folder))
+            hide = functools.partial(public, trials.varied_around(folder.path))
+            values = shareable(_with_task(_settings(folder)), hide)
         except (UsageError, KeyError, TypeError) as error:
             log.warning("%s cannot be read, and is left out: %s", folder.path, error)
         else:

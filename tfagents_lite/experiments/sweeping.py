@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.api.runs import AgentLike, start
+from tfagents_lite.core import arguments
 from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
@@ -21,7 +22,7 @@ from tfagents_lite.distribute.child import Child, Lost, Reports, ready
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.envs import instances
 from tfagents_lite.experiments import curves, search
-from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name
+from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name, varied_texts
 from tfagents_lite.monitoring import tracking
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.settings import objects, registry
@@ -65,9 +66,13 @@ class Sweep:
         return str(self.logdir)
 
 
-def _training(agent: AgentLike, **given: Any) -> Reports:
+def _training(agent: AgentLike, pruning: bool, **given: Any) -> Reports:
     seed_globally(given["seed"])
-    return start(resolve_run(agent, given))
+    resolved = resolve_run(agent, given)
+    if pruning:  # Trials are compared evaluation by evaluation, so none may be passed over.
+        job = resolved.job.with_options(eval_every=resolved.job.config.eval_period)
+        resolved = resolved._replace(job=job)
+    return start(resolved)
 
 
 class _Sweeper:
@@ -78,7 +83,9 @@ class _Sweeper:
         self._root, self._cls = Path(asked.logdir), agent.Config
         self._agent = agent
         self._seeds = list(dict.fromkeys(asked.seeds))
-        self._record = Record(self._root, {"agent": asked.agent, "search": asked.search} | shared)
+        recorded = {name: x for name, x in shared.items() if not name.startswith("trust")}
+        self._record = Record(self._root, {"agent": asked.agent, "search": asked.search} | recorded)
+        self._earlier = sorted(self._root.glob("*/seed*/config.json"))
         self._search, self._handles = None, dict[Trial, Any]()
         self._running: dict[Child, tuple[Trial, int]] = {}
         self._cards, self._card_of = nvidia_cards(), dict[Child, str]()
@@ -87,12 +94,30 @@ class _Sweeper:
             seed = len(self._record.trials)
             self._search = search.Search(self._cls, asked.search, asked.prune, seed)
             self.trials = list(self._record.trials.values())
+            self._refuse_foreign_settings()
         else:
             grid = search.expand(self._cls, asked.grid or [])
-            self.trials = [self._record.add(folder_name(setting), setting) for setting in grid]
+            shown = varied_texts(grid)
+            self.trials = [self._record.add(folder_name(x, shown), x) for x in grid]
         count = max(asked.trials, len(self.trials)) if asked.search else len(self.trials)
         usual = 1 if shared.get("single_instance") else cores()
         self._jobs = min(asked.jobs or usual, count * len(self._seeds))
+
+    def _refuse_foreign_settings(self) -> None:
+        """A recorded trial is run again, so it may hold only what this call's search could draw."""
+        for trial in self.trials:
+            for name, value in trial.options.items():
+                axis = self._asked.search.get(name)
+                if isinstance(axis, list):
+                    drawn = (search.plain(self._cls, {name: x})[name] for x in axis)
+                    known = any(arguments.same(value, x) for x in drawn)
+                else:
+                    known = axis is not None and isinstance(value, int | float)
+                if not known:
+                    raise UsageError(
+                        f"{self._root / RECORD} has a trial with --{name}={value!r:.80}, which is "
+                        "not in this search. Restore the file, or use another --logdir."
+                    )
 
     def check(self) -> None:
         """A mistake that all runs share is told once, before anything is written."""
@@ -161,7 +186,12 @@ class _Sweeper:
         if issubclass(self._cls, DatasetConfig) and not given.keys() & {"env", "eval_env"}:
             given["estimate"] = True  # It has nothing else to be ranked by.
         begin = functools.partial(
-            _training, self._agent, logdir=self._logdir(trial, seed), seed=seed, **given
+            _training,
+            self._agent,
+            bool(self._search and self._asked.prune),
+            logdir=self._logdir(trial, seed),
+            seed=seed,
+            **given,
         )
         card = self._card_for(given)
         child = Child(
@@ -177,12 +207,11 @@ class _Sweeper:
         return min(self._cards, key=taken.count, default="")
 
     def _older_settings(self, trial: Trial, seed: int) -> dict[str, Any]:
-        """A trial that began under earlier presets gives its new seeds the same settings."""
-        others = sorted((self._root / trial.name).glob("seed*/config.json"))
+        """A trial of an earlier call gives its new seeds its settings, whatever today's presets."""
+        others = [path for path in self._earlier if path.parent.parent.name == trial.name]
         if not others or RunFolder(self._logdir(trial, seed)).config.exists():
             return {}
-        older = RunFolder(others[0].parent).read_config()["revision"] < self._cls.revision
-        return {"config": str(others[0])} if older else {}
+        return {"config": str(others[0])}
 
     def _hear(self, child: Child, stop: StopRequest) -> None:
         trial, seed = self._running[child]

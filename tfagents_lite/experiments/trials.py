@@ -9,7 +9,7 @@ import math
 import re
 import statistics
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from tfagents_lite.core.arguments import same
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import as_text
+from tfagents_lite.core.secrets import shareable, texts_in
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import FORMAT_VERSION, read_versioned
 
@@ -40,19 +41,39 @@ class Trial:
         return statistics.fmean(self.scores.values()) if whole else None
 
 
-def folder_name(setting: Mapping[str, Any]) -> str:
-    text = ",".join(f"{name}={as_text(value)}" for name, value in sorted(setting.items()))
-    safe = re.sub(r"[^\w.,=+-]", "_", text, flags=re.ASCII)[:120]
+def varied_texts(settings: Iterable[Mapping[str, Any]]) -> set[str]:
+    """The texts among an env's arguments that tell a sweep's settings apart."""
+    each = [texts for setting in settings if (texts := texts_in(setting))]
+    return set().union(*each) - set.intersection(*each) if each else set()
+
+
+def folder_name(setting: Mapping[str, Any], shown: Collection[str] = ()) -> str:
+    """It reaches TensorBoard and the trackers, so of an env's texts it has only those `shown`."""
+
+    def joined(values: Mapping[str, Any]) -> str:
+        return ",".join(f"{name}={as_text(value)}" for name, value in sorted(values.items()))
+
+    text, public = joined(setting), shareable(setting, lambda x: x if x in shown else "")
+    safe = re.sub(r"[^\w.,=+-]", "_", joined(public), flags=re.ASCII)[:120]
     return (safe or "default") if safe == text else f"{safe}-{zlib.crc32(text.encode()):08x}"
+
+
+def _trials_around(run: Path) -> list[Trial]:
+    """Those of the sweep that this run's folder is in, if it is in one."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        stored = json.loads((run.resolve().parent.parent / RECORD).read_bytes())["trials"]
+        return [Trial(t["name"], dict(t["options"]), pruned=t["pruned"]) for t in stored]
+    return []
 
 
 def was_pruned(run: Path) -> bool:
     """Whether the run in this folder belongs to a trial that its sweep gave up."""
-    trial = run.resolve().parent
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        trials = json.loads((trial.parent / RECORD).read_bytes())["trials"]
-        return any(t["pruned"] for t in trials if t["name"] == trial.name)
-    return False
+    return any(t.pruned for t in _trials_around(run) if t.name == run.resolve().parent.name)
+
+
+def varied_around(run: Path) -> set[str]:
+    """The `varied_texts` of the sweep that the run in this folder belongs to."""
+    return varied_texts(trial.options for trial in _trials_around(run))
 
 
 def _renamed(old: Any, new: Any) -> bool:
@@ -86,12 +107,18 @@ class Record:
                 )
         found = {}
         for t in stored["trials"]:
+            if not re.fullmatch(r"\w[\w.,=+-]*", str(t["name"])):  # It becomes part of a path.
+                raise UsageError(f"{self._path} has a trial {t['name']!r}, which no sweep wrote.")
             scores = {} if longer else {int(seed): x for seed, x in t["scores"].items()}
             found[t["name"]] = Trial(t["name"], t["options"], scores, pruned=t["pruned"])
         return found
 
     def add(self, name: str, setting: dict[str, Any]) -> Trial:
-        return self.trials.setdefault(name, Trial(name, setting))
+        """A setting that the record has keeps its name, whatever it would be called today."""
+        known = (trial for trial in self.trials.values() if same(trial.options, setting))
+        trial = next(known, None) or self.trials.setdefault(name, Trial(name, setting))
+        trial.options = setting  # The caller's, and never the file's.
+        return trial
 
     def write(self) -> None:
         trials = [dataclasses.asdict(trial) for trial in self.trials.values()]

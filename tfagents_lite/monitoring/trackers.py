@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 import time
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +23,7 @@ class Subject(NamedTuple):
     name: str
     settings: Mapping[str, Any]
     folder: Path | None
+    users_run: Any  # The record that the user has open, if any.
 
 
 class Tracker(Protocol):
@@ -37,8 +40,12 @@ class Tracker(Protocol):
     def __init__(self, project: str, subject: Subject, known: str | None) -> None: ...
 
     @staticmethod
-    def prepare(project: str) -> Any:
-        """Does what runs that start together would otherwise all do at once."""
+    def prepare(project: str) -> None:
+        """Does what runs that start together would otherwise all do at once, on this machine."""
+
+    @staticmethod
+    def users_run() -> Any:
+        """The record that the user has open on this thread, if any. It asks no server."""
 
     def log(self, rows: Sequence[Row]) -> None: ...
 
@@ -47,17 +54,43 @@ class Tracker(Protocol):
     def end(self, error: BaseException | None) -> None: ...
 
 
+def _metric_name(name: str) -> str:
+    """MLflow takes a name of at most 250 characters that is also a plain relative path."""
+    legal = re.sub(r"[^\w./ -]", "_", name)
+    path = "/".join(part for part in legal.split("/") if part.strip("."))
+    if path == legal and len(path) <= 250:
+        return path
+    return f"{path[:240]}-{zlib.crc32(name.encode(errors='replace')):08x}"  # So no two collide.
+
+
+def _experiment(client: Any, name: str) -> str:
+    """Its id. Another run may make it at the same moment."""
+    if not (found := client.get_experiment_by_name(name)):
+        try:
+            return client.create_experiment(name)
+        except Exception:
+            if not (found := client.get_experiment_by_name(name)):
+                raise
+    return found.experiment_id
+
+
 class MLflow:
     @staticmethod
-    def prepare(project: str) -> Any:
+    def prepare(project: str) -> None:
         mlflow = import_extra("mlflow", "mlflow", "--mlflow")
-        client = mlflow.MlflowClient()
-        found = client.get_experiment_by_name(project)
-        return mlflow, client, found.experiment_id if found else client.create_experiment(project)
+        if mlflow.get_tracking_uri().startswith(("sqlite", "file")):  # It makes its tables.
+            with contextlib.suppress(Exception):  # Each run reports it.
+                _experiment(mlflow.MlflowClient(), project)
+
+    @staticmethod
+    def users_run() -> Any:
+        return import_extra("mlflow", "mlflow", "--mlflow").active_run()
 
     def __init__(self, project: str, subject: Subject, known: str | None) -> None:
-        mlflow, self._client, experiment = self.prepare(project)
-        self._entities, client, run = mlflow.entities, self._client, mlflow.active_run()
+        import mlflow
+
+        self._client = client = mlflow.MlflowClient()
+        self._entities, run = mlflow.entities, subject.users_run
         self._ours = run is None
         if known and not run:
             try:
@@ -66,7 +99,7 @@ class MLflow:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
         if not run or run.info.lifecycle_stage != "active":
-            run = client.create_run(experiment, run_name=subject.name)
+            run = client.create_run(_experiment(client, project), run_name=subject.name)
         self.id: str = run.info.run_id
         history = client.get_metric_history(self.id, "updates") if self.id == known else []
         self.step: int = max((point.step for point in history), default=-1)
@@ -81,7 +114,7 @@ class MLflow:
     def log(self, rows: Sequence[Row]) -> None:
         now, metric = int(1000 * time.time()), self._entities.Metric
         points = [
-            metric(re.sub(r"[^\w./ -]", "_", name), value, now, int(row["step"]))
+            metric(_metric_name(name), value, now, int(row["step"]))
             for row in rows
             for name, value in row.items()
             if name != "step"
@@ -99,17 +132,27 @@ class MLflow:
 
 class WandB:
     @staticmethod
-    def prepare(project: str) -> Any:
-        return import_extra("wandb", "wandb", "--wandb")
+    def prepare(project: str) -> None:
+        WandB.users_run()
+
+    @staticmethod
+    def users_run() -> Any:
+        return import_extra("wandb", "wandb", "--wandb").run
 
     def __init__(self, project: str, subject: Subject, known: str | None) -> None:
-        wandb = self.prepare(project)
-        self._ours = wandb.run is None
-        self._run = wandb.run or wandb.init(
+        import wandb
+
+        self._ours = subject.users_run is None
+        # Its metadata would hold the command line, and so the text among an env's arguments.
+        self._run = subject.users_run or wandb.init(
             project=project, name=subject.name, dir=subject.folder, id=known, resume="allow",
-            reinit="create_new", settings=wandb.Settings(console="off"),
+            reinit="create_new", settings=wandb.Settings(console="off", x_disable_meta=True),
         )  # fmt: skip
-        self._run.config.update(dict(subject.settings), allow_val_change=True)
+        config, settings = self._run.config, json.loads(json.dumps(dict(subject.settings)))
+        if not self._ours:  # The user's own entries stay, and ours go beside those that differ.
+            taken = {name for name, x in settings.items() if config.get(name, x) != x}
+            settings = {f"tfagents_lite_{k}" if k in taken else k: x for k, x in settings.items()}
+        config.update(settings, allow_val_change=True)
         # Its own step may be the user's to count. Offline, each start has an empty summary.
         self._run.define_metric("*", step_metric="step")
         self.id: str = self._run.id

@@ -1,18 +1,28 @@
-"""Keeps a run's records in its trackers whole, through resuming and a tracker's outages."""
+"""Keeps a run's records in its trackers whole, through resuming and a tracker's outages.
+
+Each tracker is spoken to from a thread of its own, so training and saving never wait for one.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
-from collections.abc import Iterator, Mapping
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from tfagents_lite.core.config import RunConfig
-from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.errors import log
+from tfagents_lite.core.version import FORMAT_VERSION
 from tfagents_lite.monitoring.trackers import BY_OPTION, Row, Subject, Tracker
 from tfagents_lite.saving import files
-from tfagents_lite.saving.folder import FORMAT_VERSION, RunFolder, read_versioned
+from tfagents_lite.saving.folder import RunFolder, read_versioned
+
+RETRY_SECONDS = 60.0
+PATIENCE = 30.0  # Seconds that a finished run waits for one call to a tracker.
+_ROWS_AT_ONCE = 50
 
 
 def _asked(config: RunConfig) -> Iterator[tuple[str, type[Tracker], str]]:
@@ -25,79 +35,114 @@ def wanted(config: RunConfig) -> bool:
     return any(_asked(config))
 
 
-@contextlib.contextmanager
-def _starting(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:
-        raise UsageError(f"{flag} cannot start a record: {error}") from None
-
-
 def prepare(config: RunConfig) -> None:
-    for flag, kind, project in _asked(config):
-        with _starting(flag):
-            kind.prepare(project)
+    for _, kind, project in _asked(config):
+        kind.prepare(project)
+
+
+class _Sender:
+    """Sends one record the steps that it lacks. So those that a killed run takes again appear once,
+    and those of an outage, or from before the flag was given, arrive late.
+
+    Args:
+        start: Opens the record, and may wait for its server.
+        rows: All that the run has logged so far.
+    """
+
+    def __init__(self, flag: str, start: Callable[[], Tracker], rows: list[Any]) -> None:
+        self._flag, self._start, self._rows = flag, start, rows
+        self._tracker: Tracker | None = None
+        self._ending: tuple[BaseException | None, Path | None, str] | None = None
+        self._news, self._failure = threading.Event(), ""
+        self._thread = threading.Thread(target=self._work, name=flag, daemon=True)
+        self._heard = time.monotonic()  # When the tracker last answered.
+        self._thread.start()
+
+    def add(self, row: Row) -> None:
+        self._rows.append(row)
+        if not self._failure:
+            self._news.set()
+
+    def _send(self) -> Tracker:
+        self._tracker = tracker = self._tracker or self._start()
+        while new := [row for row in self._rows if row["step"] > tracker.step][:_ROWS_AT_ONCE]:
+            self._heard = time.monotonic()
+            tracker.log(new)
+            tracker.step = new[-1]["step"]
+        self._heard = time.monotonic()
+        return tracker
+
+    def _work(self) -> None:
+        ending = None
+        while not ending:
+            self._news.clear()
+            ending = self._ending
+            try:
+                tracker, self._failure = self._send(), ""
+                if ending:
+                    error, export, name = ending
+                    if export:
+                        tracker.attach(export, name)
+                    self._heard = time.monotonic()
+                    tracker.end(error)
+            except Exception as error:  # A tracker fails in every way.
+                if not self._failure:
+                    log.warning("%s failed: %s.", self._flag, str(error).rstrip("."))
+                self._failure = str(error) or type(error).__name__
+            if not (ending or self._ending):
+                self._news.wait(RETRY_SECONDS)
+
+    def end(self, error: BaseException | None, export: Path | None, name: str) -> bool:
+        """Waits for as long as the tracker keeps answering. Returns whether all has arrived."""
+        self._ending, self._heard = (error, export, name), time.monotonic()
+        self._news.set()
+        while self._thread.is_alive() and time.monotonic() < self._heard + PATIENCE:
+            self._thread.join(0.1)
+        return not (self._thread.is_alive() or self._failure)
 
 
 class Tracking:
-    """A record is sent only the steps that it lacks. So those that a killed run takes again appear
-    once, and those of an outage, or from before the flag was given, arrive late."""
+    """The records of one run."""
 
     def __init__(self) -> None:
         self._ids: dict[str, str] = {}
-        self._open: dict[str, Tracker] = {}
-        self._failed: dict[str, Tracker] = {}
+        self._senders: dict[str, _Sender] = {}
         self._folder: RunFolder | None = None
+        self._writing = threading.Lock()
 
     def begin(
         self, config: RunConfig, settings: Mapping[str, Any], folder: RunFolder | None
     ) -> None:
         self._folder = folder
         for flag, kind, project in _asked(config):
-            if flag in self._open | self._failed:
+            if flag in self._senders:
                 continue
             if folder and folder.trackers.exists():
                 self._ids = read_versioned(folder.trackers, "a run's trackers", ("ids",))["ids"]
             name = folder.path.as_posix() if folder else f"{settings['agent']} on {config.env}"
-            subject = Subject(name, settings, folder.path if folder else None)
-            with _starting(flag):
-                self._open[flag] = kind(project, subject, self._ids.get(flag))
-            self._ids[flag] = self._open[flag].id
-            if folder:
+            path = folder.path.absolute() if folder else None
+            subject = Subject(name, settings, path, kind.users_run())
+            start = functools.partial(self._start, flag, kind, project, subject)
+            self._senders[flag] = _Sender(flag, start, folder.read_metrics() if folder else [])
+
+    def _start(self, flag: str, kind: type[Tracker], project: str, subject: Subject) -> Tracker:
+        tracker = kind(project, subject, self._ids.get(flag))
+        with self._writing:
+            self._ids[flag] = tracker.id
+            if subject.folder:
                 stored = {"format_version": FORMAT_VERSION, "ids": self._ids}
-                files.write_json(folder.trackers, stored)
-            self._send(flag, folder.read_metrics() if folder else [])
+                files.write_json(RunFolder(subject.folder).trackers, stored)
+        return tracker
 
     def log(self, step: int, row: Row) -> None:
-        for flag in list(self._open):
-            self._send(flag, [{k: x for k, x in row.items() if math.isfinite(x)} | {"step": step}])
-
-    def _send(self, flag: str, rows: list[Any]) -> None:
-        tracker = self._open[flag]
-        with self._tolerating(flag):
-            if new := [row for row in rows if row["step"] > tracker.step]:
-                tracker.log(new)
-                tracker.step = new[-1]["step"]
-
-    @contextlib.contextmanager
-    def _tolerating(self, flag: str) -> Iterator[None]:
-        """Training goes on without a tracker that fails, since each try may take minutes."""
-        try:
-            yield
-        except Exception as error:
-            again = " The same command sends what it lacks." * bool(self._folder)
-            log.warning("%s failed: %s.%s", flag, str(error).rstrip("."), again)
-            if flag in self._open:
-                self._failed[flag] = self._open.pop(flag)
+        for sender in self._senders.values():
+            sender.add({k: x for k, x in row.items() if math.isfinite(x)} | {"step": step})
 
     def end(self, error: BaseException | None = None, export: Path | None = None) -> None:
-        self._open, self._failed = self._open | self._failed, {}
-        for flag, tracker in list(self._open.items()):
-            self._send(flag, self._folder.read_metrics() if self._folder else [])
-            with self._tolerating(flag):
-                if export and self._folder and flag in self._open:
-                    tracker.attach(export, export.relative_to(self._folder.path).as_posix())
-                tracker.end(error)
-        self._open, self._failed = {}, {}
+        """Call it once everything is saved."""
+        senders, self._senders, folder = self._senders, {}, self._folder
+        name = export.relative_to(folder.path).as_posix() if export and folder else ""
+        for flag, sender in senders.items():
+            if not sender.end(error, export.absolute() if export else None, name):
+                again = " The same command sends what it lacks." if folder else ""
+                log.warning("%s has not received the whole run.%s", flag, again)

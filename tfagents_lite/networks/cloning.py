@@ -61,7 +61,14 @@ def copy_weights(target: Any, source: Any) -> None:
     if {id(w) for w in target.weights} & {id(w) for w in source.weights}:
         raise _uncopyable(source, "a copy shares weights with it")
     target.set_weights(source.get_weights())
+    for copy, weight in zip(target.weights, source.weights, strict=True):
+        copy._copied_from = original_of(weight)
     set_trainable_flags(target, trainable_flags(source))
+
+
+def original_of(weight: Any) -> Any:
+    """The variable of the user's own model that this one is a copy of, or else itself."""
+    return getattr(weight, "_copied_from", weight)
 
 
 def _uncopyable(model: Any, why: str) -> UsageError:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import inspect
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tfagents_lite.core import pictures
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import Field, nested
 from tfagents_lite.core.types import Tensor
-from tfagents_lite.networks import cloning
+from tfagents_lite.networks import cloning, declared
 
 Shapes = dict[str, tuple[int, ...]]
 Feed = Callable[[dict[str, Tensor]], Any]  # From coded fields, by their names, to a model's inputs.
@@ -57,16 +58,35 @@ class TorsoSource:
         self._network, self.as_observed = network, as_observed
         self._trainable, self._borrowed = trainable, borrowed
         self.first: Any = None
-        self._width, self._unread = 0, list[str]()
+        self._width, self._unread, self._declared = 0, list[str](), dict[str, str]()
+        self._looked_at: list[tuple[Shapes, Any]] = []  # Built by the function, and not yet used.
 
-    def next(self, fields: Sequence[Field], shapes: Shapes) -> CustomTorso:
+    def declared(self, fields: Sequence[Field], blank: Mapping[str, Tensor]) -> dict[str, str]:
+        """The fields that the model reads as "ids" or "raw". `blank` is what it would else get."""
+        model, shapes = self._network, _shapes(blank)
+        if not isinstance(model, keras.layers.Layer):
+            self._looked_at.append((shapes, model := _built(model, shapes)))
+        names = _matched(model.input, fields, shapes) if isinstance(model, keras.Function) else None
+        found = declared.readings(model, fields, names)
+        self._declared |= {
+            f.name: found[f.name] for f in fields if f.name in found and not f.reading
+        }
+        return found
+
+    def _new_model(self, shapes: Shapes) -> Any:
+        if self._looked_at and (first := self._looked_at.pop(0))[0] == shapes:
+            return first[1]
+        return _built(self._network, shapes)
+
+    def next(self, fields: Sequence[Field], blank: Mapping[str, Tensor]) -> CustomTorso:
+        shapes = _shapes(blank)
         if not isinstance(self._network, keras.layers.Layer):
-            torso = self._tried(_built(self._network, shapes), fields, shapes)
+            torso = self._tried(self._new_model(shapes), fields, blank)
         else:
-            torso = self._tried(self._network, fields, shapes)
+            torso = self._tried(self._network, fields, blank)
             if self._trainable:
                 cloning.set_trainable_flags(torso.model, self._trainable)
-            copy = self._tried(cloning.clone(torso.model), fields, shapes)
+            copy = self._tried(cloning.clone(torso.model), fields, blank)
             cloning.copy_weights(copy.model, torso.model)  # Also for the first, to fail early.
             torso = copy if self._borrowed or self.first is not None else torso
         if self.first is None:
@@ -75,14 +95,18 @@ class TorsoSource:
                 self._unread = sorted(shapes.keys() - _matched(self.first.input, fields, shapes))
         return torso
 
-    def _tried(self, model: Any, fields: Sequence[Field], shapes: Shapes) -> CustomTorso:
+    def _tried(
+        self, model: Any, fields: Sequence[Field], blank: Mapping[str, Tensor]
+    ) -> CustomTorso:
+        shapes = _shapes(blank)
         torso = CustomTorso(model, _feed(model, fields, shapes, self.as_observed))
         try:
-            features = torso({name: tf.zeros([2, *shape]) for name, shape in shapes.items()})
+            features = torso(dict(blank))
         except (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError) as error:
             raise UsageError(
                 f"--network cannot read a batch of shape {_shown(shapes)}. It gets float32, with "
-                f"pictures channels last and categories one-hot. Keras says: {error}"
+                "pictures channels last and categories one-hot, unless --inputs says otherwise. "
+                f"Keras says: {error}"
             ) from None
         if not tf.is_tensor(features) or len(features.shape) < 2 or features.shape[0] != 2:
             found = keras.tree.map_structure(lambda x: getattr(x, "shape", x), features)
@@ -95,6 +119,8 @@ class TorsoSource:
 
     def announce(self, outputs: int) -> None:
         """Names what looks like a mistake, in the torso of a policy with so many outputs."""
+        for name, how in self._declared.items():
+            log.info("--network gets %s %s.", name, "as ids" if how == "ids" else "unstandardized")
         if self._unread:
             log.warning("--network has no input for %s, so it is ignored.", ", ".join(self._unread))
         if self._width == outputs:
@@ -102,6 +128,10 @@ class TorsoSource:
                 "--network ends in %d units, as many as the policy's outputs. It must give "
                 "features, to which the agent adds its heads: leave out the last layer.", outputs,
             )  # fmt: skip
+
+
+def _shapes(blank: Mapping[str, Tensor]) -> Shapes:
+    return {name: tuple(x.shape[1:]) for name, x in blank.items()}
 
 
 def _shown(shapes: Shapes) -> Any:
@@ -130,7 +160,10 @@ def _built(make: Callable[..., Any], shapes: Shapes) -> Any:
 def _feed(model: Any, fields: Sequence[Field], shapes: Shapes, as_observed: bool) -> Feed:
     if isinstance(model, keras.Function):
         names = _matched(model.input, fields, shapes)
-        return lambda coded: keras.tree.pack_sequence_as(model.input, [coded[n] for n in names])
+        inputs = list(zip(names, keras.tree.flatten(model.input), strict=True))
+        return lambda coded: keras.tree.pack_sequence_as(
+            model.input, [_fitted(coded[name], x.shape) for name, x in inputs]
+        )
     if as_observed and not isinstance(model, keras.Sequential):
         return lambda coded: nested({field.path: coded[field.name] for field in fields})
     if len(fields) > 1 and as_observed:
@@ -138,7 +171,18 @@ def _feed(model: Any, fields: Sequence[Field], shapes: Shapes, as_observed: bool
             f"The observation has the entries {shapes}, and a Sequential model takes one input. "
             "Use a functional model, with a keras.Input named after each entry."
         )
-    return lambda coded: coded if len(fields) > 1 else coded[fields[0].name]
+    shape = declared.input_shape(model)
+    return lambda coded: coded if len(fields) > 1 else _fitted(coded[fields[0].name], shape)
+
+
+def _fitted(x: Tensor, shape: tuple[int | None, ...] | None) -> Tensor:
+    """A batch in the shape that a model's input declares, if that is a lone number's or a picture's
+    of another size."""
+    if shape is None or None in shape[1:] or tuple(x.shape[1:]) == shape[1:]:
+        return x
+    if len(shape) == len(x.shape) == 4 and shape[-1] == x.shape[-1] and x.dtype.is_floating:
+        return pictures.shrunk_in_graph(x, -3, shape[1:3])  # type: ignore[arg-type]
+    return tf.reshape(x, [-1]) if (shape[1:], tuple(x.shape[1:])) == ((), (1,)) else x
 
 
 def _matched(inputs: Any, fields: Sequence[Field], shapes: Shapes) -> list[str]:

@@ -15,7 +15,7 @@ def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dic
     """Keyword arguments for a Keras layer. `fan_in` heeds only a gain that makes it smaller."""
     if config.initializer == "orthogonal":
         return {"kernel_initializer": keras.initializers.Orthogonal(gain)}
-    bound = (min(gain, 1.0) if config.revision > 1 else 1) / math.sqrt(fan_in)
+    bound = (min(gain, 1.0) if config.initializer == "fan_in" else 1) / math.sqrt(fan_in)
     names = ("kernel_initializer", "bias_initializer")
     return {name: keras.initializers.RandomUniform(-bound, bound) for name in names}
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tfagents_lite.core.actions import one_hots
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import ACHIEVED, DESIRED, Field, Spaces
-from tfagents_lite.core.types import Tensor
-from tfagents_lite.networks.moments import RunningMeanStd, moments_for
+from tfagents_lite.core.spaces import ACHIEVED, DESIRED, Field, Spaces, narrowed
+from tfagents_lite.core.types import Array, Tensor, Variable
+from tfagents_lite.networks.moments import RunningMeanStd, Workers
+from tfagents_lite.networks.statistics import ObservationStatistics
 from tfagents_lite.ops.control import jit
 
 _CENTERED_GAIN = 4.0
@@ -61,80 +62,144 @@ def decode(field: Field, x: Tensor) -> Tensor:
     x, dtype = tf.reshape(x, [-1, *field.shape]), tf.as_dtype(field.dtype)
     if dtype.is_integer:
         return tf.saturate_cast(tf.round(x), dtype)
-    return x > 0.5 if dtype.is_bool else tf.cast(x, dtype)
+    return x > 0.5 if dtype.is_bool else tf.cast(x, narrowed(field.dtype))
+
+
+def treatment(field: Field, config: Config, declared: str = "") -> str:
+    """How a field is prepared: one_hot, ids, standardized, centred, or plain as `code` gives it.
+
+    The user's `inputs` come first, then what their model declares, and then the field's space.
+
+    Args:
+        declared: "ids" or "raw", if the user's model reads it so.
+    """
+    if field.reading == "standardized":
+        return "standardized"
+    if field.reading == "raw" or (declared and not field.reading):
+        return "ids" if declared == "ids" and np.dtype(field.dtype).kind in "biu" else "plain"
+    if field.kind == "category":
+        return "one_hot"
+    padding = bool(config.network) and field.zero_to_one and not field.reading
+    if config.normalize_observations and field.has_units and not padding:
+        return "standardized"
+    return "centred" if field.kind == "image" and config.center_images else "plain"
+
+
+def _numbers(field: Field, x: Tensor) -> Tensor:
+    """The env's own numbers in their own dtype, with all leading axes merged."""
+    return tf.reshape(x, [-1, *(field.shape or (1,))])
+
+
+def _coded_as(how: str, field: Field, x: Tensor) -> Tensor:
+    """What is left to do after this is to standardize or centre it."""
+    if how == "ids":
+        return tf.cast(_numbers(field, x), tf.int64)
+    if how == "standardized" and field.kind in ("vector", "category") and field.scale == 1:
+        return _numbers(field, x)  # They are centred before they are narrowed to float32.
+    if how == "plain" and field.kind == "category":
+        return tf.cast(_numbers(field, x), tf.float32)
+    return code(field, x)
+
+
+def blank_inputs(fields: Sequence[Field], treatments: Mapping[str, str]) -> dict[str, Tensor]:
+    """Two rows of zeros for each field, in the shape and dtype that a torso gets."""
+    blank = {}
+    for field in fields:
+        how = treatments[field.name]
+        shape = _coded_as(how, field, np.zeros(field.shape, field.dtype)).shape[1:]
+        blank[field.name] = tf.zeros([2, *shape], tf.int64 if how == "ids" else tf.float32)
+    return blank
 
 
 class ObservationEncoder:
-    """Scales pictures and one-hot codes categories. If asked, it standardizes vectors by entry and
-    pictures by channel, and centres images of bytes."""
+    """Prepares each field as `treatment` says. Vectors are standardized by entry, and pictures by
+    channel.
 
-    def __init__(self, spaces: Spaces, config: Config) -> None:
+    Args:
+        declared: By field, how the user's model reads it.
+    """
+
+    def __init__(self, spaces: Spaces, config: Config, declared: Mapping[str, str]) -> None:
         self.fields = [field for field in spaces.fields if not field.in_info]
-        self._moments: dict[str, RunningMeanStd] = {}
-        self._centred: set[str] = set()
-        self._revision, self._hindsight = config.revision, config.hindsight
-        self._flickers = config.flicker > 0 and config.revision > 1
-        self._frame_axes = [1, 2] if spaces.frame_stack > 1 else [1, 2, 3]
-        for field in self.fields:
-            standardized = config.normalize_observations and field.has_units
-            standardized &= config.revision > 1 or field.kind != "image"
-            if not standardized and field.kind == "image" and config.center_images:
-                self._centred.add(field.name)
-            elif not standardized:
-                continue
-            shape = tuple(code(field, np.zeros(field.shape, field.dtype)).shape[1:])
-            by_channel = standardized and field.kind != "vector"
-            self._moments[field.name] = moments_for(config, shape[-1:] if by_channel else shape)
-        self.variables = {
-            f"{name}/{key}": variable
-            for name, moments in self._moments.items()
-            for key, variable in moments.variables.items()
+        self.treatments = {
+            f.name: treatment(f, config, declared.get(f.name, "")) for f in self.fields
         }
+        self._statistics: dict[str, ObservationStatistics] = {}
+        self._backgrounds: dict[str, RunningMeanStd] = {}
+        self._hindsight, self._flickers = config.hindsight, config.flicker > 0
+        self._frame_axes = [1, 2] if spaces.frame_stack > 1 else [1, 2, 3]
+        self.variables: dict[str, Variable] = {}
+        for field, blank in zip(self.fields, self.blank().values(), strict=True):
+            name, shape = field.name, tuple(blank.shape[1:])
+            if self.treatments[name] == "standardized":
+                shape = shape[-1:] if field.kind in ("image", "grid") else shape
+                own = self._statistics.setdefault(name, ObservationStatistics(shape)).variables
+            elif self.treatments[name] == "centred":
+                own = self._backgrounds.setdefault(name, RunningMeanStd(shape)).variables
+            else:
+                continue
+            self.variables |= {f"{name}/{key}": variable for key, variable in own.items()}
+
+    def blank(self) -> dict[str, Tensor]:
+        return blank_inputs(self.fields, self.treatments)
 
     def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """float32 tensors, with all leading axes merged into one."""
+        """float32 tensors, or int64 ids, with all leading axes merged into one."""
         return {field.name: self._code(field, observation[field.name]) for field in self.fields}
 
     def picture(self, field: Field, x: Tensor) -> Tensor:
         """[N, H, W, C] within a span of about 1, whatever the units."""
-        standardized = field.name in self._moments.keys() - self._centred
-        if standardized and self._revision > 1 and field.dtype not in ("uint8", "int8", "bool"):
+        if field.name in self._statistics and field.dtype not in ("uint8", "int8", "bool"):
             return self._code(field, x) / _CENTERED_GAIN
         return as_picture(field, x)
 
     def background(self, field: Field) -> Tensor:
         """A centred image's running mean, and otherwise 0."""
-        centred = field.name in self._centred
-        return tf.stop_gradient(self._moments[field.name].mean) if centred else 0.0
+        moments = self._backgrounds.get(field.name)
+        return tf.stop_gradient(moments.mean) if moments else 0.0
 
     def _code(self, field: Field, x: Tensor) -> Tensor:
-        if (moments := self._moments.get(field.name)) is None:
-            return code(field, x)
-        if field.name in self._centred:  # Most pixels never change, so their spread is no divisor.
+        if field.name in self._backgrounds:  # Most pixels never change, so no spread divides them.
             mean = self.background(field)
 
             def centred() -> Tensor:
                 picture = code(field, x)
-                return _CENTERED_GAIN * self._shown(field, picture) * (picture - mean)
+                return _CENTERED_GAIN * self._shown(picture) * (picture - mean)
 
             return jit(centred)
-        return moments.standardize(code(field, x))
+        coded = _coded_as(self.treatments[field.name], field, x)
+        statistics = self._statistics.get(field.name)
+        return statistics.standardize(coded) if statistics else coded
 
-    def _shown(self, field: Field, coded: Tensor) -> Tensor:
+    def _shown(self, picture: Tensor) -> Tensor:
         """0 for a frame that `flicker` blanked. Centred, it would drown all that moves."""
-        if not (self._flickers and field.name in self._centred):
+        if not self._flickers:
             return 1.0
-        return tf.sign(tf.reduce_max(tf.abs(coded), self._frame_axes, keepdims=True))
+        return tf.sign(tf.reduce_max(tf.abs(picture), self._frame_axes, keepdims=True))
 
-    def update(self, observation: Mapping[str, Tensor], total: Callable[[Tensor], Tensor]) -> None:
+    def update(self, observation: Mapping[str, Tensor], workers: Workers) -> None:
         for field in self.fields:
-            if field.name in self._moments:
-                coded = code(field, observation[field.name])
-                self._moments[field.name].update(coded, self._shown(field, coded), total)
-            if field.name == ACHIEVED and self._hindsight and DESIRED in self._moments:
+            x = observation[field.name]
+            if moments := self._backgrounds.get(field.name):
+                moments.update(picture := code(field, x), self._shown(picture), workers.total)
+            if statistics := self._statistics.get(field.name):
+                statistics.update(_coded_as("standardized", field, x), workers)
+            if field.name == ACHIEVED and self._hindsight and DESIRED in self._statistics:
                 # These become goals too, and the env's own may never vary.
-                self._moments[DESIRED].update(code(field, observation[ACHIEVED]), 1.0, total)
+                self._statistics[DESIRED].update(_coded_as("standardized", field, x), workers)
 
     @property
     def has_statistics(self) -> bool:
-        return any(moments.count > 0 for moments in self._moments.values())
+        return any(x.count > 0 for x in (self._statistics | self._backgrounds).values())
+
+    def too_fine_for_float32(self) -> list[str]:
+        """The float64 fields in which float32 would merge values that the policy tells apart."""
+        wide = (field.name for field in self.fields if field.dtype == "float64")
+        return [x for x in wide if x in self._statistics and self._statistics[x].needs_float64]
+
+    def never_varied(self) -> dict[str, Array]:
+        """By field, the standardized numbers that have always been the same, and so read as 0."""
+        return {
+            name: (statistics.variance.numpy() == 0) & (statistics.count.numpy() > 0)
+            for name, statistics in self._statistics.items()
+        }

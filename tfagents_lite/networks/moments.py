@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Protocol
 
-from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
 
@@ -14,6 +13,9 @@ CLIP = 10.0
 
 class Workers(Protocol):
     """Joins a tensor over the processes of a run."""
+
+    @property
+    def workers(self) -> int: ...
 
     def total(self, x: Tensor) -> Tensor: ...
 
@@ -36,11 +38,15 @@ class RunningMeanStd:
 
     def standardize(self, x: Tensor) -> Tensor:
         """The same in any units. An entry that has never varied gives 0."""
+        return self.scaled(x - self.mean)
+
+    def scaled(self, centred: Tensor) -> Tensor:
+        """Divides by the spread, and clips."""
         varied = self.variance > 0
         factor = tf.math.rsqrt(tf.where(varied, self.variance, 1.0))
         # LiteRT's converter would fold a factor of 0 into a constant, which has no batch axis.
         bound = tf.where(varied, CLIP, 0.0)
-        return tf.maximum(tf.minimum((x - self.mean) * factor, bound), -bound)
+        return tf.maximum(tf.minimum(centred * factor, bound), -bound)
 
     def update(self, x: Tensor, weight: Tensor, total: Callable[[Tensor], Tensor]) -> None:
         """Adds the values in `x` [..., *shape] whose `weight` is 1. `total` sums over workers."""
@@ -53,26 +59,6 @@ class RunningMeanStd:
         shift = tf.math.divide_no_nan(sums[1], count)
         squares = tf.where(self.count > 1, variance * self.count, 0) + sums[2]
         merged = tf.math.divide_no_nan(squares, count) - shift**2
-        # One value has no spread, so until the second the variance stays as it began.
-        self.variance.assign(tf.cast(tf.where(count > 1, tf.nn.relu(merged), variance), tf.float32))
+        self.variance.assign(tf.cast(tf.where(count > 1, tf.nn.relu(merged), 0), tf.float32))
         self.mean.assign(tf.cast(mean + shift, tf.float32))
         self.count.assign(count)
-
-
-class PaddedMeanStd(RunningMeanStd):
-    """Its spread starts at 1 and is never 0, at the price of an epsilon, which is a unit."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__(shape)
-        self.variance.assign(tf.ones(shape))
-
-    @property
-    def spread(self) -> Tensor:
-        return tf.sqrt(self.variance + 1e-8)
-
-    def standardize(self, x: Tensor) -> Tensor:
-        return tf.clip_by_value((x - self.mean) / self.spread, -CLIP, CLIP)
-
-
-def moments_for(config: Config, shape: tuple[int, ...]) -> RunningMeanStd:
-    return RunningMeanStd(shape) if config.revision > 1 else PaddedMeanStd(shape)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import Key, Step, Tensor, Variable
+from tfagents_lite.core.types import Array, Key, Step, Tensor, Variable
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.dense import Dense
 from tfagents_lite.networks.lstm import LSTM
@@ -53,13 +55,12 @@ class Network(keras.Model):
         if taken := heads.keys() & {"torso", "lstm", "features"}:
             raise UsageError(f"A network has its own {taken.pop()}. Give the head another name.")
         self._inputs, self._rewards, self._actions = *normalizers[:2], spaces.actions
-        shapes = {name: tuple(x.shape[1:]) for name, x in self._inputs(spaces.zeros(1)).items()}
         action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
         self._takes_action, units = takes_action, config.lstm_units
         self._lstm_first = bool(units) and (takes_action or config.lstm_first)
         extra = action_width * takes_action + units * self._lstm_first
         usual = {"image": image_torso, "grid": "board" if spaces.seats else "grid"}
-        self.torso = Torso(self._inputs.fields, shapes, config, usual, custom, extra)
+        self.torso = Torso(self._inputs.fields, self._inputs.blank(), config, usual, custom, extra)
         self.width, self.lstm, self.state_size = self.torso.width, None, 2 * units
         if self._lstm_first:
             self.lstm = LSTM(units, self.torso.encoded_width + action_width + 1)
@@ -84,6 +85,23 @@ class Network(keras.Model):
         """Names for checkpoints. Keras's own change from one process or version to the next."""
         parts: list[Any] = [self.torso, *([self.lstm] if self.lstm else []), *self.heads]
         return {f"{part.name}/{i}": v.value for part in parts for i, v in enumerate(part.variables)}
+
+    def rows_that_read(self, chosen: Mapping[str, Array]) -> list[tuple[Variable, Array]]:
+        """The kernels that read the observation directly. `chosen` marks some numbers of some
+        fields, and each kernel comes with the mark of each of its rows, or 0."""
+        columns, hidden = self.torso.columns_of(chosen), list(self.torso.hidden)
+        layers = hidden[:1] or ([] if self.lstm and not self._lstm_first else list(self.heads))
+        kernels = [x.kernel for layer in layers for x in (layer.linear, layer.sigma) if x]
+        if self.lstm and (self._lstm_first or not hidden):
+            kernels.append(self.lstm.kernel)
+        rows = (np.pad(columns, (0, kernel.shape[0] - len(columns))) for kernel in kernels)
+        return [(k.value, r) for k, r in zip(kernels, rows, strict=True) if columns.any()]
+
+    def forget_unvaried_inputs(self) -> None:
+        """Sets to 0 the weights of inputs that have never varied, which are still as they began.
+        No output changes now, and none will when those inputs start to vary."""
+        for kernel, rows in self.rows_that_read(self._inputs.never_varied()):
+            kernel.assign(np.where(rows[:, None] > 0, np.float32(0), kernel.numpy()))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         # Keras would search and convert the nested arguments at every trace, to no purpose.

@@ -28,4 +28,4 @@ class Normalizers(NamedTuple):
         self.rewards.update_input()  # Afterwards, since learning must see what the policy saw.
         if self.inputs.variables:
             seen = unroll.after.observation
-            jit(lambda: self.inputs.update(seen, self.workers.total), self.compilable)
+            jit(lambda: self.inputs.update(seen, self.workers), self.compilable)

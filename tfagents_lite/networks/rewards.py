@@ -8,7 +8,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
 from tfagents_lite.losses.returns import Transitions
-from tfagents_lite.networks.moments import CLIP, Workers, moments_for
+from tfagents_lite.networks.moments import RunningMeanStd, Workers
 from tfagents_lite.ops.control import scan
 
 LARGEST_RETURN = 5.0  # Once normalized (Lee et al. 2025). So no reward exceeds twice this.
@@ -23,13 +23,13 @@ class RewardNormalizer:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._moments = moments_for(config, ()) if config.normalize_returns else None
+        self._moments = RunningMeanStd(()) if config.normalize_returns else None
         # The largest return, negated return, reward and negated reward.
         self._extremes = tf.Variable(tf.zeros([4]), trainable=False)
         self.variables = dict(self._moments.variables) if self._moments else {}
         self.variables["extremes"] = self._extremes
         self._input_unit = None
-        if self._moments and config.lstm_units and config.revision > 1:
+        if self._moments and config.lstm_units:
             self._input_unit = self.variables["input_unit"] = tf.Variable(0.0, trainable=False)
 
     def _scaled(self, reward: Tensor) -> Tensor:
@@ -43,15 +43,12 @@ class RewardNormalizer:
         largest = tf.reduce_max(self._extremes[:2]) / LARGEST_RETURN
         return tf.where(largest > 0, tf.maximum(self._moments.spread, largest), 1.0)
 
-    def _normalized(self, reward: Tensor) -> Tensor:
-        return reward / self._divisor()
-
     def transitions(self, steps: Step) -> Transitions:
         """The T transitions between T + 1 steps."""
         reward = self._scaled(steps.reward[1:])
         discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)
         return Transitions(
-            self._normalized(reward) if self._moments else reward, discount, steps.last[1:]
+            reward / self._divisor() if self._moments else reward, discount, steps.last[1:]
         )
 
     def to_env(self, value: Tensor) -> Tensor:
@@ -74,10 +71,12 @@ class RewardNormalizer:
         high, low = tf.unstack(tf.reduce_max(tf.reshape(self._extremes, [2, 2]), 0))
         return -low / self._divisor(), high / self._divisor()
 
-    def _returns(self, unroll: Unroll, running: Variable, ended: Tensor) -> tuple[Tensor, Tensor]:
+    def _returns(self, unroll: Unroll, running: Variable) -> tuple[Tensor, Tensor]:
         """The rewards [T, B] and the discounted sums up to them, which `running` [B] carries."""
         reward = tf.where(unroll.valid, self._scaled(unroll.steps.reward[1:]), 0.0)
-        kept = tf.where(unroll.valid, self._config.gamma, tf.where(ended, 0.0, 1.0))
+        kept = tf.where(
+            unroll.valid, self._config.gamma, tf.where(unroll.steps.terminal[:-1], 0.0, 1.0)
+        )
 
         def add(before: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
             return (tf.gather(kept, t) * before + tf.gather(reward, t),) * 2
@@ -87,11 +86,27 @@ class RewardNormalizer:
         return reward, returns
 
     def update(self, unroll: Unroll, running: Variable, workers: Workers) -> None:
-        reward, returns = self._returns(unroll, running, unroll.steps.terminal[:-1])
+        reward, returns = self._returns(unroll, running)
         seen = tf.reduce_max(tf.stack([returns, -returns, reward, -reward]), [1, 2])
         self._extremes.assign(tf.maximum(self._extremes, workers.largest(seen)))
         if self._moments:
             self._moments.update(returns, unroll.valid, workers.total)
+
+    def cover(self, steps: Step, known: Tensor, workers: Workers) -> None:
+        """Widens `return_range` to the returns that follow each of these steps [T + 1, B].
+
+        `update` sums the rewards up to a step, and a value sums those after it. The two differ most
+        where a cost comes before its gain. Rewards that are not `known` [T, B] count as 0.
+        """
+        reward = tf.where(known, self._scaled(steps.reward[1:]), 0.0)[::-1]
+        discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)[::-1]
+
+        def add(later: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+            return (tf.gather(reward, t) + tf.gather(discount, t) * later,) * 2
+
+        _, returns = scan(add, tf.zeros_like(reward[0]), reward.shape[0])
+        seen = tf.stack([tf.reduce_max(returns), tf.reduce_max(-returns), 0.0, 0.0])
+        self._extremes.assign(tf.maximum(self._extremes, workers.largest(seen)))
 
     def fit(self, steps: Step) -> None:
         """As `update` would over one stream of arrays, unless it has statistics already."""
@@ -109,24 +124,3 @@ class RewardNormalizer:
         self._extremes.assign(np.maximum(seen, 0, dtype=np.float32))
         for some in np.array_split(returns, len(returns) // 2**20 + 1) if self._moments else ():
             self._moments.update(tf.constant(some), 1.0, lambda x: x)  # type: ignore[union-attr]
-
-
-class FirstRewardNormalizer(RewardNormalizer):
-    """That of `--revision=1`. It clips what it has normalized, and keeps no extremes."""
-
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        del self.variables["extremes"]
-
-    def _divisor(self) -> Tensor:
-        if not self._moments:
-            return 1.0
-        return tf.maximum(self._moments.spread, tf.abs(self._moments.mean) / LARGEST_RETURN)
-
-    def _normalized(self, reward: Tensor) -> Tensor:
-        return tf.clip_by_value(reward / self._divisor(), -CLIP, CLIP)
-
-    def update(self, unroll: Unroll, running: Variable, workers: Workers) -> None:
-        if self._moments:
-            _, returns = self._returns(unroll, running, unroll.steps.last[:-1])
-            self._moments.update(returns, unroll.valid, workers.total)

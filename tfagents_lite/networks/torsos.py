@@ -6,11 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.spaces import Field
-from tfagents_lite.core.types import Key, Tensor
+from tfagents_lite.core.types import Array, Key, Tensor
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.dense import Dense, initializers
 from tfagents_lite.ops import keys
@@ -78,7 +80,7 @@ class Torso(keras.Model):
     """Reads each field with the convolutions that suit it, joins them, and adds dense layers.
 
     Args:
-        shapes: Of the coded fields, without the batch.
+        blank: A batch of coded fields, for their shapes and dtypes.
         usual: The convolutions that `torso="auto"` gives to an image and to a grid.
         custom: Makes the user's own torso, which replaces all of that.
         extra_width: Of a vector, such as a critic's action, that joins before the dense layers.
@@ -87,7 +89,7 @@ class Torso(keras.Model):
     def __init__(
         self,
         fields: Sequence[Field],
-        shapes: dict[str, tuple[int, ...]],
+        blank: dict[str, Tensor],
         config: Config,
         usual: Mapping[str, str],
         custom: TorsoSource | None,
@@ -99,12 +101,17 @@ class Torso(keras.Model):
         if not custom and config.torso not in ("auto", "mlp") and set(names.values()) == {"mlp"}:
             needs = "[time, features] windows" if config.torso == "conv1d" else "images"
             raise UsageError(f"--torso={config.torso} needs {needs}, and this env has none.")
-        self._order = list(shapes)
+        self._order = list(blank)
+        shapes = {name: tuple(x.shape[1:]) for name, x in blank.items()}
         self._convolved = [field for field, name in names.items() if name != "mlp"]
         self.convolutions = [
             _convolutions(names[f], shapes[f], config, dtype) for f in self._convolved
         ]
-        self.custom, self._custom_call = None, custom and custom.next(fields, shapes)
+        outputs = (tuple(model.output.shape[1:]) for model in self.convolutions)
+        self._encoded_shapes = tuple(
+            (shapes | dict(zip(self._convolved, outputs, strict=True))).items()
+        )
+        self.custom, self._custom_call = None, custom and custom.next(fields, blank)
         if self._custom_call:
             self.custom = self._custom_call.model
 
@@ -116,7 +123,6 @@ class Torso(keras.Model):
         self.resolved = {"hidden_sizes": tuple(sizes), "activation": activation}
         if custom and not extra_width:
             sizes = ()
-        blank = {name: tf.zeros([1, *shape]) for name, shape in shapes.items()}
         self.encoded_width = self.encode(blank).shape[-1]
         widths = [self.encoded_width + extra_width, *sizes]
         self.hidden = [
@@ -129,6 +135,17 @@ class Torso(keras.Model):
     @property
     def losses(self) -> list[Tensor]:
         return self._custom_call.penalties() if self._custom_call else []
+
+    def columns_of(self, chosen: Mapping[str, Array]) -> Array:
+        """For each column of `encode`'s result, the mark in `chosen` of the observed number that it
+        holds, or 0. Convolutions and a user's model leave no number as it came."""
+        if self.custom is not None:
+            return np.zeros(self.encoded_width, int)
+        marks = []
+        for name, shape in self._encoded_shapes:
+            own = chosen.get(name, 0) if name not in self._convolved else 0
+            marks.append(np.broadcast_to(own, shape).ravel())
+        return np.concatenate(marks)
 
     def encode(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
         """The features from before the dense layers."""

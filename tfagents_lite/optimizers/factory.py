@@ -11,6 +11,8 @@ from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.metrics import Metrics
 from tfagents_lite.core.types import Variable
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.networks import cloning
+from tfagents_lite.optimizers.input_penalty import InputPenalty
 from tfagents_lite.optimizers.optimizer import Optimizer
 from tfagents_lite.optimizers.rules import KerasRule, PackedRule, UpdateRule
 from tfagents_lite.optimizers.schedules import Clock
@@ -27,6 +29,9 @@ class Owner(Protocol):
 
     @property
     def xla_gradients(self) -> bool: ...
+
+    @property
+    def input_penalty(self) -> InputPenalty | None: ...
 
     def shared(self, name: str, build: Callable[[], T]) -> T: ...
 
@@ -62,6 +67,7 @@ class OptimizerFactory:
     ) -> None:
         self._config, self._clock, self._replicas = config, clock, replicas
         self._optimizer, self._schedule = optimizer, schedule
+        self._undecayed = set(getattr(optimizer, "_exclude_from_weight_decay", ()))  # Of ids.
         self.followers: list[UpdateRule] = []
 
     def build(
@@ -82,7 +88,7 @@ class OptimizerFactory:
 
         def build_rule() -> UpdateRule:
             weights = [self._weight(*pair) for pair in zip(originals, variables, strict=True)]
-            rule = self._rule(weights, rate)
+            rule = self._rule(weights, originals, rate)
             self.followers += [rule] * (rate is None)
             self._clock.count_updates_by(rule.count)
             return rule
@@ -96,7 +102,9 @@ class OptimizerFactory:
         # A model that the user built is on one device, and XLA cannot read it from another.
         everywhere = all(len(self._replicas.copies(v)) == self._replicas.local for v in variables)
         xla = owner.xla_gradients and everywhere
-        return Optimizer(variables, models, rule, self._replicas, owner.metrics, label, xla)
+        return Optimizer(
+            variables, models, rule, self._replicas, owner.metrics, label, xla, owner.input_penalty
+        )
 
     def _weight(self, original: Any, variable: Variable) -> Any:
         """What the rule changes: the first device's copy, or one that all actors share."""
@@ -110,7 +118,9 @@ class OptimizerFactory:
         weight.constraint = original.constraint
         return weight
 
-    def _rule(self, weights: Sequence[Any], rate: float | None) -> UpdateRule:
+    def _rule(
+        self, weights: Sequence[Any], originals: Sequence[Any], rate: float | None
+    ) -> UpdateRule:
         config, optimizer = self._config, self._optimizer
         if optimizer is None:
             usual = self._schedule or config.learning_rate
@@ -125,4 +135,8 @@ class OptimizerFactory:
             )
         elif isinstance(optimizer.learning_rate, keras.Variable):
             optimizer.learning_rate = config.learning_rate  # A resumed run may have a new one.
+        # The user's exclusions name their own model's variables, of which these may be copies.
+        own = (id(cloning.original_of(weight)) for weight in originals)
+        if spared := {id(w) for w, i in zip(weights, own, strict=True) if i in self._undecayed}:
+            optimizer._exclude_from_weight_decay = self._undecayed | spared
         return KerasRule(weights, config.max_grad_norm, optimizer)

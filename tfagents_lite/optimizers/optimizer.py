@@ -12,6 +12,7 @@ from tfagents_lite.core.types import Tensor, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.losses import Loss
 from tfagents_lite.ops.control import jit
+from tfagents_lite.optimizers.input_penalty import InputPenalty
 from tfagents_lite.optimizers.rules import UpdateRule
 
 
@@ -22,6 +23,7 @@ class Optimizer:
         models: Their regularizers are added to every loss.
         label: Goes before the names of this optimizer's own metrics.
         xla_gradients: Whether XLA, if it is on, compiles the whole forward and backward pass.
+        input_penalty: Shrinks the rows of first layers after every update, if there is one.
     """
 
     def __init__(
@@ -33,11 +35,21 @@ class Optimizer:
         metrics: Metrics,
         label: str,
         xla_gradients: bool,
+        input_penalty: InputPenalty | None = None,
     ) -> None:
         self._variables, self._models, self.rule = list(variables), list(models), rule
         self._weights = [weight.value for weight in rule.weights]
         self._replicas, self._metrics, self._label = replicas, metrics, label
         self._xla_gradients = xla_gradients
+        changed = {id(v): weight for v, weight in zip(variables, self._weights, strict=True)}
+        ours = (model for model in models if hasattr(model, "rows_that_read"))
+        self._input_penalty = input_penalty
+        self._penalized = [
+            (changed[id(kernel)], places)
+            for model in (ours if input_penalty else ())
+            for kernel, places in model.rows_that_read(input_penalty.places)  # type: ignore[union-attr]
+            if id(kernel) in changed
+        ]
 
     def minimize(self, loss_function: Callable[[Any], Loss], batch: Any) -> Loss:
         """One update. A tensor in `batch` is a scalar or [T, B, ...], and B is split over devices.
@@ -62,6 +74,8 @@ class Optimizer:
         def apply() -> None:
             rate = self.rule.learning_rate()
             norm = self.rule.apply(packs)
+            if self._input_penalty and self._penalized:
+                self._input_penalty.shrink(self._penalized, rate)
             own = {
                 "loss/{}total": total,
                 "train/{}gradient_norm": norm,
@@ -97,6 +111,12 @@ class Optimizer:
             for copy in self._replicas.copies(variable):
                 if copy is not weight:
                     copy.assign(weight)
+
+    def finalize(self) -> None:
+        """Ends a stretch of training as Keras's `fit` does: an optimizer that averages its weights
+        puts the averages in their place."""
+        if self.rule.finalize():
+            self.refresh()
 
     def adopt(self) -> None:
         """Makes the rule's weights this actor's, which Python code may have changed."""

@@ -51,6 +51,10 @@ class UpdateRule(abc.ABC):
     @abc.abstractmethod
     def _apply(self, packs: Sequence[Tensor]) -> None: ...
 
+    def finalize(self) -> bool:
+        """Does what the rule does at the end of training. Returns whether the weights changed."""
+        return False
+
     def apply(self, packs: Sequence[Tensor]) -> Tensor:
         """Clips and applies packed gradients. Returns their norm from before clipping."""
         norm = tf.sqrt(tf.add_n([tf.reduce_sum(tf.square(pack)) for pack in packs]))
@@ -64,7 +68,7 @@ class KerasRule(UpdateRule):
 
     def __init__(self, weights: Sequence[Any], max_grad_norm: float, optimizer: Any) -> None:
         super().__init__(weights, max_grad_norm)
-        self.optimizer = optimizer
+        self.optimizer, self._finalized = optimizer, 0
         optimizer.build(self.weights)
         self._rate = next((v for v in optimizer.variables if v is optimizer.learning_rate), None)
         self._first_rate = float(self.learning_rate())
@@ -88,8 +92,16 @@ class KerasRule(UpdateRule):
 
     def _apply(self, packs: Sequence[Tensor]) -> None:
         gradients = [tf.reshape(x, w.shape) for x, w in zip(packs, self.weights, strict=True)]
-        self.optimizer.apply(gradients, self.weights)
+        # Keras's fit multiplies the loss by any `loss_scale_factor`, and `apply` divides by it.
+        self.optimizer.apply(list(map(self.optimizer.scale_loss, gradients)), self.weights)
         self.count.assign_add(1)
+
+    def finalize(self) -> bool:
+        averaged = bool(self.optimizer.use_ema and self.count > self._finalized)
+        if averaged:
+            self._finalized = int(self.count)
+            self.optimizer.finalize_variable_values(self.weights)
+        return averaged
 
 
 class PackedRule(UpdateRule):

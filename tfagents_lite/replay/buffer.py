@@ -71,7 +71,8 @@ class ReplayBuffer:
         warmup_rows: int = 0,
         sharers: int = 1,
     ) -> None:
-        self.extras, self._warmup_rows = dict(extras), warmup_rows
+        self.extras, self._fewest_rows = dict(extras), 0  # That a window can be drawn from.
+        self._warmup_rows = tf.Variable(warmup_rows, dtype=tf.int64, trainable=False)
         if taken := extras.keys() & {"action", "signals", *(f.name for f in spaces.fields)}:
             raise UsageError(f"Replay keeps {taken.pop()} itself. Give the extra another name.")
         self.rows, self.envs, self.size = rows, envs, rows * envs
@@ -115,8 +116,13 @@ class ReplayBuffer:
                 f"--replay_capacity={config.replay_capacity} is too small for {envs} envs and "
                 f"these sequence lengths. It must be at least {needed * envs}."
             )
-        warmup_rows = max(math.ceil(config.warmup_steps / envs), window + history)
-        return cls(spaces, rows, own, extras, warmup_rows, actors * here)
+        replay = cls(spaces, rows, own, extras, sharers=actors * here)
+        replay._fewest_rows = window + history
+        replay._warm_up_for(math.ceil(config.warmup_steps / envs))
+        return replay
+
+    def _warm_up_for(self, rows: int) -> None:
+        self._warmup_rows.assign(max(rows, self._fewest_rows))
 
     def ready(self) -> Tensor:
         """Whether warm-up is over. Workers write in step, so they agree."""

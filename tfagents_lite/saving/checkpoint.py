@@ -15,9 +15,11 @@ import numpy as np
 from tfagents_lite.core.errors import Diverged, UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Resumable, Variable
+from tfagents_lite.core.version import FORMAT_VERSION
 from tfagents_lite.saving import files
 
 _FILES = {"state.json", "arrays.npz", "variables.index", "variables.data-00000-of-00001"}
+_REPLACED = ".replaced"
 
 
 class Damaged(Exception):
@@ -39,8 +41,10 @@ def is_common(name: str) -> bool:
 
 
 def _numbered(root: Path, kind: str) -> dict[int, Path]:
-    paths = root.iterdir() if root.is_dir() else ()
-    return {int(m[1]): p for p in paths if (m := re.fullmatch(rf"{kind}-(\d+)", p.name))}
+    """A checkpoint that was being replaced counts only if the new one never took its name."""
+    paths = sorted(root.iterdir(), reverse=True) if root.is_dir() else ()
+    pattern = rf"{kind}-(\d+)({re.escape(_REPLACED)})?"
+    return {int(m[1]): p for p in paths if (m := re.fullmatch(pattern, p.name))}
 
 
 def _is_ours(path: Path) -> bool:
@@ -65,12 +69,14 @@ def foreign(root: Path) -> list[Path]:
 
 def remove(path: Path) -> None:
     """Deletes one of our checkpoints. What someone has put into it stays, in `kept-...`."""
+    if (replaced := path.with_name(path.name + _REPLACED)).exists():
+        remove(replaced)
     if not _is_ours(path):
         raise FileExistsError(f"{path} is not one of this run's checkpoints")
     if {entry.name for entry in path.iterdir()} <= _FILES:
         files.remove(path)
         return
-    kept = files.move(path, path.with_name(f"kept-{path.name}-{time.time_ns()}"))
+    kept = files.move(path, path.with_name(f"kept-{path.stem}-{time.time_ns()}"))
     for name in _FILES:
         (kept / name).unlink()
 
@@ -85,6 +91,7 @@ def write(
     for name, value in tensors.items():
         if is_common(name) and not np.isfinite(value).all():
             raise Diverged(f"Training diverged: {name} is not finite. Lower --learning_rate.")
+    replaced = path.with_name(path.name + _REPLACED)
     with files.atomically(path) as draft:
         draft.mkdir()
         tf.raw_ops.SaveV2(
@@ -98,9 +105,16 @@ def write(
                 for name, array in resumable.snapshot():
                     with archive.open(f"{owner}/{name}.npy", "w", force_zip64=True) as entry:
                         np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
-        (draft / "state.json").write_text(json.dumps({**state, "arrays": list(resumables)}))
-        if path.exists():
-            remove(path)
+        about = {"format_version": FORMAT_VERSION, "arrays": list(resumables)}
+        (draft / "state.json").write_text(json.dumps({**state, **about}))
+        if path.exists():  # It stays readable until the new one has its name.
+            if not _is_ours(path):
+                raise FileExistsError(f"{path} is not one of this run's checkpoints")
+            if replaced.exists():
+                remove(replaced)
+            files.move(path, replaced)
+    if replaced.exists():
+        remove(replaced)
 
 
 def read(path: Path) -> Contents:

@@ -7,13 +7,20 @@ import json
 import os
 import re
 import shutil
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tfagents_lite.core.errors import TrainingError, UsageError
+from tfagents_lite.core.lazy import tf
+
 PARTIAL = ".partial-"
-_DRAFTED = r"(step-|best-)?\d+|(config|summary|keras_objects|trackers)\.json"  # What a run drafts.
+# What a run drafts.
+_DRAFTED = (
+    r"(step-|best-)?\d+(\.replaced)?|(config|summary|keras_objects|trackers)\.json|\.next-save"
+)
 _WAITS = (0.01, 0.05, 0.2, 0.5, 1, 2, 4)  # Seconds.
 
 
@@ -53,22 +60,56 @@ def clear_drafts(parent: Path) -> None:
             remove(path)
 
 
+def check_folder(path: Path) -> None:
+    """Refuses a folder that cannot be made because a file is in its way."""
+    if blocking := next((p for p in (path, *path.parents) if os.path.isfile(p)), None):
+        raise UsageError(f"{blocking} is a file, where a folder is needed. Choose another name.")
+
+
+class CannotWrite(TrainingError):
+    """The disk is full, or refuses in another way."""
+
+    def __init__(self, path: Path, cause: str, advice: str = "") -> None:
+        advice = advice or "Nothing was replaced: make room, or choose another place."
+        super().__init__(f"Cannot write to {path} ({cause}). {advice}")
+        self.cause = cause
+
+
+@contextlib.contextmanager
+def disk_errors(path: Path, advice: str = "") -> Iterator[None]:
+    """Turns Python's and TensorFlow's errors in writing `path` into ours."""
+    try:
+        yield
+    except CannotWrite as error:
+        raise CannotWrite(path, error.cause, advice) from None
+    except OSError as error:
+        raise CannotWrite(path, error.strerror or str(error), advice) from None
+    except Exception as error:
+        theirs = "tensorflow" in sys.modules and isinstance(error, tf.errors.OpError)
+        if not (theirs and path.name in str(error)):
+            raise
+        cause = str(error).rpartition("; ")[2].partition(" [Op:")[0][-200:]
+        raise CannotWrite(path, cause, advice) from None
+
+
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Gives a place to write a file or folder, which then takes the name `path`.
 
     It replaces a file of that name, but never a folder that holds anything.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
+    check_folder(path.parent)
     draft = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
-        yield draft
-        for written in (*draft.rglob("*"), draft):
-            sync(written)
-        move(draft, path)
-        sync(path.parent)
+        with disk_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            for written in (*draft.rglob("*"), draft):
+                sync(written)
+            move(draft, path)
+            sync(path.parent)
     finally:
-        if draft.exists():
+        if os.path.exists(draft):
             remove(draft)
 
 

@@ -8,22 +8,24 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
+from tfagents_lite.core import trust
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.version import __version__
-from tfagents_lite.saving import checkpoint, files
+from tfagents_lite.core.version import FORMAT_VERSION, __version__
+from tfagents_lite.saving import checkpoint, files, migration
+from tfagents_lite.saving.named_code import named_code
 
-FORMAT_VERSION = 1
-# What a run did before there was an option for it, where that is not the option's default.
-BEFORE_THE_CHOICE = {"recognize": "narrowly", "revision": 1}
-BOOKKEEPING = {"format_version", "agent", "applied_wrappers", "spaces", "versions"}  # No options.
+# The entries of config.json that are no options.
+BOOKKEEPING = {"format_version", "agent", "given", "applied_wrappers", "spaces", "versions"}
+_NEVER_STORED = ("trust", "trusted_network")  # Only the user can say these, and no file.
 EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "ale-py", "numpy")
 
@@ -83,20 +85,62 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str], flag: str = "logdir") -> None:
         """With no `flag`, any path will do, but TensorFlow may be unable to read from it."""
         self.path, self._flag = checked_path(path, flag) if flag else Path(path), flag
-        self.config = self.path / "config.json"
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
-        self.checkpoints = self.path / "checkpoints"
         self.exports = self.path / "export"
-        self.keras_objects = self.path / "keras_objects.json"
         self.trackers = self.path / "trackers.json"
         self._lock, self._held = self.path / ".lock", False
+        # A whole new save waits here while it replaces an earlier one. Readers prefer its parts.
+        self.next_save = self.path / ".next-save"
+        self.config_name = "config.json"
+
+    def _part(self, name: str) -> Path:
+        return (self.next_save if os.path.exists(self.next_save / name) else self.path) / name
+
+    @property
+    def config(self) -> Path:
+        return self._part(self.config_name)
+
+    @property
+    def keras_objects(self) -> Path:
+        return self._part("keras_objects.json")
+
+    @property
+    def checkpoints(self) -> Path:
+        waiting = checkpoint.listed(self.next_save / "checkpoints", "step")
+        return (self.next_save if waiting else self.path) / "checkpoints"
+
+    def adopt_next_save(self) -> None:
+        """Moves a waiting save into place. After a kill it is readable, and this goes on."""
+        if not self.next_save.is_dir():
+            return
+        own = self.path / "checkpoints"
+        for waiting in checkpoint.listed(self.next_save / "checkpoints", "step").values():
+            for earlier in checkpoint.listed(own, "step").values():
+                checkpoint.remove(earlier)
+            own.mkdir(exist_ok=True)
+            files.move(waiting, own / waiting.name)
+        for path in (self.keras_objects, self.config):
+            if path.parent == self.next_save:
+                files.move(path, self.path / path.name)
+        files.sync(self.path)
+        files.remove(self.next_save)
 
     def read_config(self) -> dict[str, Any]:
         if not self.config.exists():
             raise UsageError(f"--{self._flag}={self.path} is no run folder: it has no config.json.")
         stored = read_versioned(self.config, "a run's config", ("agent",))
-        return stored | {k: v for k, v in BEFORE_THE_CHOICE.items() if k not in stored}
+        stored = {name: value for name, value in stored.items() if name not in _NEVER_STORED}
+        with contextlib.suppress(KeyError, TypeError, AttributeError):  # `read_spaces` says why.
+            return migration.settings(stored) if stored["format_version"] == 1 else stored
+        return stored
+
+    def require_trust(
+        self, settings: Mapping[str, Any], used: Collection[str], trusted: bool
+    ) -> None:
+        """Refuses code that one of the `used` settings names, unless the user approves it."""
+        code = named_code(settings, self.read_keras_objects())
+        trust.require(self.config, {name: code[name] for name in code if name in used}, trusted)
 
     def read_spaces(self) -> Spaces:
         stored = self.read_config()
@@ -124,11 +168,25 @@ class RunFolder:
                     log.warning("Line %d of %s is damaged, and left out.", number, self.metrics)
         return rows
 
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if the run has never finished. Its `export` always lies among the run's own."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            summary = json.loads(self.summary.read_bytes())
+            if re.fullmatch(r"export(/\d+)?", summary["export"]):
+                return summary | {"steps": int(summary["steps"])}
+        return {}
+
     def finished_at(self) -> int | None:
         """The step at which the run last ended with an export."""
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            return int(json.loads(self.summary.read_bytes())["steps"])
-        return None
+        return self.read_summary().get("steps")
+
+    def read_checkpoint(self, path: Path) -> checkpoint.Contents:
+        """One of its checkpoints, in today's format."""
+        state, tensors = contents = checkpoint.read(path)
+        if "format_version" in state or not self.config.exists():
+            return contents
+        state = migration.state(state, self.read_summary(), self.read_metrics())
+        return checkpoint.Contents(state, migration.tensors(tensors, self.read_config()))
 
     def read_keras_objects(self) -> dict[str, Any]:
         if not self.keras_objects.exists():
@@ -142,7 +200,10 @@ class RunFolder:
         wrappers: Sequence[str],
         keras_objects: Mapping[str, Any],
     ) -> None:
+        """Whatever code the settings name has been named or trusted by the user by now."""
         version = {"format_version": FORMAT_VERSION}
+        settings = {name: value for name, value in settings.items() if name not in _NEVER_STORED}
+        trust.record(named_code(settings, keras_objects))
         about = {"applied_wrappers": wrappers, "spaces": dataclasses.asdict(spaces)}
         files.write_json(self.config, {**version, **settings, **about, "versions": _versions()})
         if keras_objects or self.keras_objects.exists():
@@ -157,7 +218,7 @@ class RunFolder:
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
         lock = filelock.FileLock(self._lock, thread_local=False)
-        new = not self.path.exists()
+        new = not os.path.exists(self.path)
         self._refuse_foreign_files()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -170,6 +231,7 @@ class RunFolder:
             raise UsageError(f"--logdir={self.path} cannot be written: {error.strerror}.") from None
         try:
             self._held = True
+            self.adopt_next_save()
             yield
         finally:
             self._held = False
@@ -241,17 +303,24 @@ class RunFolder:
             )
         raise UsageError(f"{self.path} has no export. If it is an unfinished run, export it first.")
 
-    def weights(self, which: str) -> checkpoint.Contents:
-        """The `best` or `latest` checkpoint that can be read. `auto` prefers the best."""
-        kinds = {"best": ["best"], "latest": ["step"], "auto": ["best", "step"]}[which]
-        for path in (
-            p for kind in kinds for p in checkpoint.listed(self.checkpoints, kind).values()
-        ):
+    def _first_readable(self, kind: str) -> checkpoint.Contents | None:
+        for path in checkpoint.listed(self.checkpoints, kind).values():
             try:
-                return checkpoint.read(path)
+                return self.read_checkpoint(path)
             except checkpoint.Damaged as error:
                 log.warning("Skipping %s, which is damaged (%s).", path, error)
-        fix = " It was never evaluated: use --checkpoint=latest." if which == "best" else ""
-        raise UsageError(
-            f"{self.path} has no {'readable' if which == 'auto' else which} checkpoint.{fix}"
-        )
+        return None
+
+    def weights(self, which: str) -> checkpoint.Contents:
+        """The `best` or `latest` checkpoint that can be read; or with `auto`, the one that the run
+        serves, as `engine.validation` has decided."""
+        found = None if which == "best" else self._first_readable("step")
+        serves = found.state.get("evaluation", {}).get("serves") if found else "best"
+        if which == "best" or (which == "auto" and serves == "best"):
+            found = self._first_readable("best") or found
+        if found is None:
+            fix = " It was never evaluated: use --checkpoint=latest." if which == "best" else ""
+            raise UsageError(
+                f"{self.path} has no {'readable' if which == 'auto' else which} checkpoint.{fix}"
+            )
+        return found

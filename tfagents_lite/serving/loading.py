@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core import masks
+from tfagents_lite.core import masks, process
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.hardware import onednn_without_avx512
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Array, Step, Tensor
+from tfagents_lite.saving import migration
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.saved_model import ABOUT
+from tfagents_lite.serving.signatures import for_steps
 
 Signature = Callable[..., dict[str, Tensor]]
 
@@ -36,8 +38,11 @@ def never_alone(serve: Signature) -> Signature:
 
 def load(path: Path) -> tuple[Any, Spaces, int]:
     """The SavedModel, its spaces, and the width of its state."""
+    process.refuse_fork()
     try:
-        spaces = Spaces.from_json(json.loads((path / ABOUT).read_text())["spaces"])
+        about = json.loads((path / ABOUT).read_text())
+        old = about["format_version"] == 1
+        spaces = Spaces.from_json(migration.spaces(about["spaces"]) if old else about["spaces"])
         model = tf.saved_model.load(str(path))
     except (OSError, ValueError, KeyError, RuntimeError, tf.errors.OpError) as error:
         raise UsageError(f"{path} is not a whole export ({error}). Export the run again.") from None
@@ -45,18 +50,22 @@ def load(path: Path) -> tuple[Any, Spaces, int]:
     return model, spaces, 0 if state is None else state.shape[1]
 
 
-def load_acting(path: Path) -> tuple[Any, Spaces, int]:
-    loaded = load(path)
-    if "sample" not in loaded[0].signatures:
+def load_acting(path: Path, explore: bool) -> tuple[Signature, Spaces, int]:
+    """An exported policy as a function of steps' observations, its spaces and its state's width."""
+    model, spaces, state_size = load(path)
+    if "sample" not in model.signatures:
         raise UsageError(f"{path} is a model of an env, not a policy. Use tf.saved_model.load.")
-    return loaded
+    serve: Any = for_steps(model.signatures, "sample" if explore else "serving_default", spaces)
+    serve.model = model  # A signature does not keep its variables alive.
+    return serve, spaces, state_size
 
 
 class BehaviourPolicy:
     """A run's exploring policy, to be called inside another run's loop."""
 
     def __init__(self, run: str, spaces: Spaces) -> None:
-        self._model, theirs, self.state_size = load_acting(RunFolder(run, "policy").find_export())
+        export = RunFolder(run, "policy").find_export()
+        self._sample, theirs, self.state_size = load_acting(export, explore=True)
         if (theirs.fields, theirs.actions) != (spaces.fields, spaces.actions):
             raise UsageError(
                 f"--policy={run} was trained on other observations or actions. Give this run the "
@@ -65,7 +74,7 @@ class BehaviourPolicy:
 
     def __call__(self, step: Step, state: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         memory = {"reward": step.reward, "state": state} if self.state_size else {}
-        outputs = never_alone(self._model.signatures["sample"])(
+        outputs = never_alone(self._sample)(
             **step.observation, **memory, seed=tf.cast(seed, tf.int32)
         )
         action = tf.ensure_shape(outputs["action"], [state.shape[0], *outputs["action"].shape[1:]])
@@ -100,14 +109,19 @@ class Predictor:
 
         A recurrent policy also reads the last `reward`. An action mask may be in `info`.
         """
+        process.refuse_fork()
         inputs, single = {}, False
         for field in self._spaces.fields:
-            read = self._mask(info or {}) if field.in_info else field.read(observation, {})
+            read = (
+                self._mask({} if info is None else dict(info))
+                if field.in_info
+                else field.read(observation, {})
+            )
             value = _checked(field, read)
             single = value.shape == field.shape
             if not single and value.shape[1:] != field.shape:
                 raise UsageError(
-                    f"{field.name} has shape {value.shape}, and the policy takes {field.shape}. "
+                    f"{field.name} has shape {value.shape}, and must have {field.env_shape}. "
                     "tfagents_lite.make_env(run) gives the env with the run's wrappers."
                 )
             inputs[field.name] = value.reshape(-1, *field.shape)
@@ -127,6 +141,8 @@ class Predictor:
         self._state = outputs["state"].numpy() if self._state_size else None
         self.outputs = {k: x.numpy()[0] if single else x.numpy() for k, x in outputs.items()}
         actions = self._spaces.actions
+        if actions.labels:
+            self.outputs["action"] = actions.for_env(self.outputs["action"])
         return actions.nested(self.outputs) if actions.parts else self.outputs["action"]
 
     def _mask(self, info: Mapping[str, Any]) -> Array:
@@ -153,6 +169,7 @@ def _checked(field: Field, given: Any) -> Array:
     try:
         given = np.asarray(given)
         with np.errstate(invalid="ignore", over="ignore"):
+            given = np.array(given.tolist()) if given.dtype == object else given
             value = (given.astype(float) if given.dtype == object else given).astype(field.dtype)
     except (TypeError, ValueError):
         raise UsageError(
@@ -160,7 +177,7 @@ def _checked(field: Field, given: Any) -> Array:
             "only the first."
         ) from None
     if value.dtype.kind == "f":
-        _refuse_entry(field, given, ~np.isfinite(value), "must be finite")
+        _refuse_entry(field, given, ~(np.abs(value) <= np.finfo("f4").max), "must be finite")
     elif given.dtype != value.dtype:
         _refuse_entry(field, given, value != given, f"the policy takes {field.dtype}")
     return value
@@ -176,6 +193,5 @@ def _check_range(field: Field, batch: Array) -> None:
 
 class LoadedPolicy(Predictor):
     def __init__(self, path: Path, explore: bool = False, seed: int = 0) -> None:
-        self._model, spaces, state_size = load_acting(path)
-        signature = self._model.signatures["sample" if explore else "serving_default"]
+        signature, spaces, state_size = load_acting(path, explore)
         super().__init__(signature, spaces, state_size, seed if explore else None)

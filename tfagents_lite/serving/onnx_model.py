@@ -28,6 +28,10 @@ def convert(signature: Any, spaces: Spaces) -> bytes:
     with silenced():
         tf2onnx, runtime = (import_extra(x, "onnx", "--onnx") for x in ("tf2onnx", "onnxruntime"))
     specs = signature.structured_input_signature[1]
+    if any(x.dtype == tf.string for x in (*specs.values(), *signature.structured_outputs.values())):
+        raise UsageError(
+            f"This policy takes or gives text, which opset {OPSET} cannot compare. {_WAY_OUT}"
+        )
 
     @tf.function(autograph=False)
     def served(*inputs: Any) -> Any:
@@ -67,12 +71,15 @@ def _inputs(specs: dict[str, Any], spaces: Spaces, batch: int) -> dict[str, Arra
     random, fields = np.random.default_rng(batch), {field.name: field for field in spaces.fields}
     inputs = {}
     for name, spec in specs.items():
-        shape = batch, *(size or 16 for size in spec.shape[1:])
-        inputs[name] = _draw(random, fields.get(name), shape).astype(spec.dtype.as_numpy_dtype)
+        field = fields.get(name)
+        shape = batch, *(field.env_shape if field else (size or 16 for size in spec.shape[1:]))
+        inputs[name] = _draw(random, field, shape).astype(spec.dtype.as_numpy_dtype)
     return inputs
 
 
 def _draw(random: np.random.Generator, field: Field | None, shape: tuple[int, ...]) -> Array:
+    if field and field.labels:
+        return random.choice(np.array(field.labels), shape)
     if field and field.kind == "category":
         choices = random.integers(field.sizes, size=(shape[0], len(field.sizes)))
         return (choices + field.starts).reshape(shape)

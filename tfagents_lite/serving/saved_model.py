@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import silenced, tf
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import FORMAT_VERSION
 from tfagents_lite.serving import onnx_model
-from tfagents_lite.serving.signatures import ServingPolicy, for_json
+from tfagents_lite.serving.signatures import ServingPolicy
 
 ABOUT = "assets.extra/tfagents_lite.json"
 LITERT = "policy.tflite"
@@ -41,8 +41,17 @@ def write(
 def _save(
     served: ServingPolicy, about: Mapping[str, Any], path: Path, litert: bool, onnx: bool
 ) -> None:
-    signatures = {name: served.concrete(name) for name in served.signatures()}
-    signatures |= for_json(signatures)
+    signatures, too_fine = served.exported(), ", ".join(served.too_fine_for_float32())
+    if too_fine and litert:
+        raise UsageError(
+            f"LiteRT has no float64, and float32 cannot tell the values of {too_fine} apart. "
+            "Export without --litert, or have the env subtract their offset."
+        )
+    if too_fine:
+        log.warning(
+            "float32 cannot tell the values of %s apart, so clients must call the export's "
+            "signature float64. load_policy does.", too_fine,
+        )  # fmt: skip
     root = tf.Module()
     root.weights = _variables(signatures.values())
     with files.atomically(path) as draft:
@@ -54,7 +63,8 @@ def _save(
         if litert:
             (draft / LITERT).write_bytes(_to_litert(draft))
         if onnx:
-            model = onnx_model.convert(signatures["serving_default"], served.spaces)
+            greedy = signatures.get("float64") if too_fine else None
+            model = onnx_model.convert(greedy or signatures["serving_default"], served.spaces)
             (draft / ONNX).write_bytes(model)
 
 

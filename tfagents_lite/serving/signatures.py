@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.pictures import shrunk_in_graph, with_size
+from tfagents_lite.core.spaces import Field, Spaces, narrowed
 from tfagents_lite.core.types import Decision, Key, Step, Tensor
+from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.rewards import RewardNormalizer
 from tfagents_lite.ops import keys
 
@@ -23,6 +25,7 @@ class Policy(Protocol):
 
     spaces: Spaces
     state_size: int
+    inputs: ObservationEncoder
     rewards: RewardNormalizer
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision: ...
@@ -76,7 +79,81 @@ class ServingPolicy:
         return own if "serving_default" in own else usual | own
 
     def concrete(self, name: str = "serving_default") -> Any:
+        """One of `signatures`, which take observations as steps hold them."""
         return _concrete(*self.signatures()[name])
+
+    def for_clients(self, name: str, float64: bool) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """One of `signatures`, around the user's own values: whole pictures, and the names of
+        categories and actions. Unless `float64`, it takes float32 in place of that."""
+        function, specs = self.signatures()[name]
+        fields = {field.name: field for field in self.spaces.fields if field.name in specs}
+        labels = self._actions.labels
+
+        def serve(**inputs: Tensor) -> dict[str, Tensor]:
+            outputs = function(**inputs | {k: _as_stored(f, inputs[k]) for k, f in fields.items()})
+            return outputs | {"action": _named(labels, outputs["action"])} if labels else outputs
+
+        return serve, specs | {name: _client_spec(f, float64) for name, f in fields.items()}
+
+    def exported(self) -> dict[str, Any]:
+        """The concrete signatures of an export. With float64 observations, each has a twin."""
+        found, wide = {}, {field.name for field in self.spaces.fields if field.dtype == "float64"}
+        for name, (_, specs) in self.signatures().items():
+            found[name] = _concrete(*self.for_clients(name, float64=False))
+            if wide & specs.keys():
+                found[twin_name("float64", name)] = _concrete(*self.for_clients(name, float64=True))
+        return found | _for_json(found)
+
+    def too_fine_for_float32(self) -> list[str]:
+        return self._policy.inputs.too_fine_for_float32()
+
+
+def twin_name(kind: str, name: str) -> str:
+    return kind if name == "serving_default" else f"{kind}_{name}"
+
+
+def _constant(labels: tuple[Any, ...]) -> Tensor:
+    return tf.constant(labels, tf.string if isinstance(labels[0], str) else tf.int64)
+
+
+def _named(labels: tuple[Any, ...], places: Tensor) -> Tensor:
+    return tf.gather(_constant(labels), places)
+
+
+def _places(labels: tuple[Any, ...], values: Tensor) -> Tensor:
+    """-1 for a value that is none of the labels, whose one-hot code is then all zeros."""
+    equal = tf.cast(tf.equal(values[..., None], _constant(labels)), tf.int32)
+    return tf.cast(tf.reduce_sum(equal * tf.range(1, len(labels) + 1), -1) - 1, tf.int64)
+
+
+def _client_spec(field: Field, float64: bool) -> Any:
+    dtype = field.dtype if float64 else narrowed(field.dtype)
+    dtype = "string" if field.labels and isinstance(field.labels[0], str) else dtype
+    if not field.full_size:
+        return tf.TensorSpec([None, *field.shape], dtype)
+    return tf.TensorSpec([None, *with_size(field.shape, field.height_axis, (None, None))], dtype)
+
+
+def _as_stored(field: Field, x: Tensor) -> Tensor:
+    if field.labels:
+        return _places(field.labels, x)
+    return shrunk_in_graph(x, field.height_axis, field.size) if field.full_size else x
+
+
+def for_steps(signatures: Mapping[str, Any], name: str, spaces: Spaces) -> Callable[..., Any]:
+    """The inverse of `ServingPolicy.for_clients`, for a loaded export's signature."""
+    signature = signatures.get(twin_name("float64", name)) or signatures[name]
+    specs, labels = signature.structured_input_signature[1], spaces.actions.labels
+
+    def serve(**inputs: Tensor) -> dict[str, Tensor]:
+        for field in spaces.fields:
+            x = inputs[field.name]
+            x = _named(field.labels, x) if field.labels else tf.cast(x, specs[field.name].dtype)
+            inputs[field.name] = x
+        outputs = signature(**inputs)
+        return outputs | {"action": _places(labels, outputs["action"])} if labels else outputs
+
+    return serve
 
 
 def _concrete(function: Callable[..., Any], specs: Mapping[str, Any]) -> Any:
@@ -87,7 +164,7 @@ def _concrete(function: Callable[..., Any], specs: Mapping[str, Any]) -> Any:
     return tf.function(serve, autograph=False).get_concrete_function(**named)
 
 
-def for_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
+def _for_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
     """A twin in plain numbers, for each concrete signature that has a dtype in `_AS_NUMBERS`."""
 
     def plain(dtype: Any) -> Any:
@@ -107,5 +184,5 @@ def for_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
         specs = signature.structured_input_signature[1]
         ends = [*specs.values(), *signature.structured_outputs.values()]
         if any(x.dtype.name in _AS_NUMBERS for x in ends):
-            twins["json" if name == "serving_default" else f"json_{name}"] = twin(signature, specs)
+            twins[twin_name("json", name)] = twin(signature, specs)
     return twins

@@ -11,6 +11,7 @@ from tfagents_lite.core.hardware import cores, native_bfloat16
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.distribute import loopback
 from tfagents_lite.distribute.strategies import DEFAULT_WORKERS, needs_launcher
 from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
@@ -22,6 +23,11 @@ from tfagents_lite.settings.memory import check_memory
 def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
     """Spaces that were inferred from logs need only suit the env, which then takes them on."""
     same = (saved.fields, saved.actions) == (source.spaces.fields, source.spaces.actions)
+    if same:  # Steps keep the width of floats that the run's replay and exports have.
+        dtypes = {field.name: field.dtype for field in saved.all_fields}
+        source.spaces = source.spaces.changed(
+            lambda field: dataclasses.replace(field, dtype=dtypes.get(field.name, field.dtype))
+        )
     if same or source.adopt(saved):
         return
     fix = "Use the same env, or start a new run."
@@ -85,6 +91,17 @@ def _players(asked: str, spaces: Spaces) -> str:
     return asked if asked != "auto" or not kinds else "shared" if kinds == 1 else "independent"
 
 
+def _refuse_open_port(config: Config) -> None:
+    if needs_launcher(config) and loopback.can_confine():
+        return
+    why = "this system cannot hold it to one machine"
+    why = why if needs_launcher(config) else "TF_CONFIG opens it to the network"
+    raise UsageError(
+        f"TensorFlow's cluster port runs code for anyone who reaches it, and {why}. If only "
+        "machines that you trust can reach this one, add --trusted_network."
+    )
+
+
 def completed(config: Config, spaces: Spaces) -> Config:
     """Fills in what is left at auto, and refuses options that contradict each other."""
     if config.actor_count > 1 and config.strategy != "single":
@@ -110,6 +127,8 @@ def completed(config: Config, spaces: Spaces) -> Config:
         raise UsageError("--eager runs on one device. Drop --strategy.")
     if config.eager and config.precision != "float32":
         raise UsageError("--eager runs in float32. Drop --precision.")
+    if config.strategy == "multi_worker" and not config.trusted_network:
+        _refuse_open_port(config)
     if config.profile and not config.logdir:
         raise UsageError("--profile needs a logdir to write to.")
     if isinstance(config, MultiAgentConfig):

@@ -77,13 +77,12 @@ def implied(plain: Mapping[str, Any], objects: Mapping[str, Any]) -> dict[str, A
             raise UsageError(
                 f"{name} is for float16, which agents do not use. Pass the one inside it."
             )
-        if optimizer.use_ema and not optimizer.ema_overwrite_frequency:
-            raise UsageError(
-                f"{name}'s use_ema would have no effect. Set ema_overwrite_frequency too."
-            )
         found["learning_rate"] = _number(optimizer.learning_rate)
         if optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue:
             found["max_grad_norm"] = 0.0
+        known = keras.optimizers
+        if not isinstance(optimizer, known.Adam | known.Adamax | known.Nadam | known.RMSprop):
+            found["input_penalty"] = 0.0  # It is sized for steps of about the learning rate.
     if objects.keys() & {"optimizer", "learning_rate"}:
         found["anneal_learning_rate"] = False
     return found

@@ -45,12 +45,13 @@ def settled(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -
 
 
 def continues(
-    agent: str, cls: type[Algorithm], stored: Mapping[str, Any], origin: RunFolder
+    agent: str, cls: type[Algorithm], stored: Mapping[str, Any], origin: RunFolder, trust: bool
 ) -> bool:
     """Whether it goes on from another agent's offline run. One that cannot is refused."""
     theirs = stored["agent"]
     if theirs == agent or "dataset" not in stored:
         return False
+    origin.require_trust(stored, ["agent"], trust)
     able = registry.find(theirs).continued_by
     if able and not issubclass(cls, (registry.find(theirs), *map(registry.find, able))):
         commands = " or ".join(map(registry.command_for, able))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.types import Presets
 from tfagents_lite.engine.algorithm import Algorithm
@@ -28,6 +29,7 @@ _YIELDS_TO = {
     "doom_health": ("network", "wrappers", "prefill", "dataset"),
     "pixel_control_relative": ("pixel_control_weight",),
 }
+_TRAINED_WARMUP = 500  # Steps.
 
 
 def under(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, Any]) -> Any:
@@ -35,6 +37,21 @@ def under(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, A
     dropped = {name for name, parts in _YIELDS_TO.items() if any(map(given.get, parts))}
     dropped |= {"normalize_returns"} if cls.Config.in_reward_units(given) else set()
     return {name: value for name, value in values.items() if name not in dropped} | dict(given)
+
+
+def for_trained_policy(config: Config) -> dict[str, Any]:
+    """What changes, under any preset, for a run that starts from trained weights. It acts by its
+    policy from the first step, explores as little as a run does at its end, and learns soon."""
+    own, changes = vars(config), dict[str, Any]()
+    if "random_warmup" in own:
+        changes["random_warmup"] = False
+    if "warmup_steps" in own:
+        changes["warmup_steps"] = min(own["warmup_steps"], _TRAINED_WARMUP)
+    if "epsilon_start" in own:
+        changes["epsilon_start"] = min(own["epsilon_start"], max(own["epsilon_end"], 0.05))
+    if "temperature_start" in own:
+        changes["temperature_start"] = min(own["temperature_start"], own["temperature_end"])
+    return {name: value for name, value in changes.items() if name not in config.unused}
 
 
 def preset(

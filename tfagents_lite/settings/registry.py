@@ -28,11 +28,16 @@ def names() -> list[str]:
     return sorted(BUILT_IN)
 
 
+def class_name(agent: str) -> str:
+    """Of a user's agent, from what `config.json` calls it."""
+    return agent.rpartition(":")[2].strip("<>").rpartition(".")[2]
+
+
 def find(agent: Any, custom_objects: Mapping[str, Any] | None = None) -> type[Algorithm]:
     """The class for a built-in name, `module:Class`, a class, or a run's name for one."""
     found = agent
     if isinstance(agent, str):
-        bare = agent.rpartition(":")[2].strip("<>").rpartition(".")[2]
+        bare = class_name(agent)
         if agent in BUILT_IN:
             module, name = BUILT_IN[agent]
             found = getattr(importlib.import_module(module), name)

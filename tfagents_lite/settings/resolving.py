@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 import json
-import os
-import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfagents_lite.core import arguments
@@ -24,29 +20,19 @@ from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs import goals, instances
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.networks import declared
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.saving.keras_objects import KerasObjects
 from tfagents_lite.settings import objects, offline, registry
 from tfagents_lite.settings.checks import check_actions, check_spaces, completed
-from tfagents_lite.settings.presets import preset, under
+from tfagents_lite.settings.naming import PER_LAUNCH, default_logdir
+from tfagents_lite.settings.presets import for_trained_policy, preset, under
 
-# These describe one launch, so a resumed run does not inherit them.
-_PER_LAUNCH = (
-    "logdir",
-    "eager",
-    "profile",
-    "stop_at_return",
-    "strategy",
-    "num_workers",
-    "device",
-    "mlflow",
-    "wandb",
-)
 _KERAS = ("network", "optimizer", "learning_rate")
 _READING = (
-    "recognize",
-    "revision",
+    "inputs",
+    "image_size",
     "normalize_observations",
     "normalize_returns",
     "center_images",
@@ -92,6 +78,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     given = objects.implied(plain, things) | asked
     folder = origin or (RunFolder(given["logdir"]) if given.get("logdir") else None)
     stored_objects: dict[str, Any] = {}
+    named = set(asked)
 
     supply = offline.supply_for(cls, things)
 
@@ -112,6 +99,8 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if origin:
             saved = _for_loading(saved, given, things.get("env", given.get("env")))
         values, spaces = _resumed(folder, saved, given), folder.read_spaces()
+        _require_trust(folder, values, given, things)
+        named |= set(stored.get("given", ()))
         source = probe(values, spaces) if "env" in given or not (origin and saved.env) else None
         if source:
             check_spaces(spaces, source, f"the run in {folder.path}")
@@ -119,13 +108,16 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     else:
         if given.get("config"):
             copied, stored_objects = _copied(name, cls, given["config"])
+            _require_trust(_settings_folder(given["config"]), copied | given, given, things)
             given = copied | given
         switches, logged = [name for name in ("recurrent", "her") if given.get(name)], None
         if given.get("init_from"):
             start = RunFolder(given["init_from"], "init_from")
-            given = _inherited(name, cls, start) | given
+            given = _inherited(name, cls, start, given.get("trust", False)) | given
             if "dataset" in start.read_config():
                 switches, logged = [*switches, "pretrained"], start.read_spaces()
+        if given.get("network"):  # The user's own model gets pictures at the size that it declares.
+            given = {"image_size": declared.picture_side(things.get("network"))} | given
         source = probe(given, logged)
         values = preset(name, cls, given.get("preset", "auto"), source, switches)
         values = under(values, cls, given)
@@ -134,10 +126,18 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         if logged:  # Its weights mean nothing in other bounds.
             check_spaces(logged, source, f"the run in {given['init_from']}")
         spaces = source.spaces
+        if given.get("init_from"):
+            spaces = _read_alike(spaces, start.read_spaces())
+        if asked.get("init_from"):
+            values |= {
+                k: x for k, x in for_trained_policy(cls.Config(**values)).items() if k not in asked
+            }
     check_actions(name, cls, spaces)
     config = cls.Config(**values)
     if supply and not origin:
         config = offline.settled(config, cls, supply, spaces)
+    if source:
+        source.refuse_adapting_wrapper()
     if source and config.hindsight:
         goals.check(source)
     if source and source.size and not supply:
@@ -158,7 +158,9 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     if config.init_from and not (folder and checkpoint.listed(folder.checkpoints, "step")):
         config, weights = _initialized(config)
     config = completed(config, spaces)
-    job = Job(name, cls, config, spaces, users, things.get("opponent"), supply)
+    job = Job(
+        name, cls, config, spaces, users, things.get("opponent"), supply, tuple(sorted(named))
+    )
     return Resolved(job, source, things.get("eval_env"), asked, weights)
 
 
@@ -166,17 +168,10 @@ def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
     """For a command, which always has a run folder, and trains to `total_steps`."""
     if not keywords.get("logdir"):
         cls = registry.find(agent)
-        plain = objects.split({k: v for k, v in keywords.items() if k != "custom_objects"})[0]
+        plain, things = objects.split({k: v for k, v in keywords.items() if k != "custom_objects"})
         given, name = parsed(cls.Config, plain), registry.name_for(cls)
         copied = _copied(name, cls, given["config"])[0] if given.get("config") else {}
-        asked = cls.Config(**copied | given)
-        task = asked.task if asked.task == asked.env else Path(asked.task).stem
-        words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (name, task))
-        logdir = f"runs/{'-'.join(words)}-seed{asked.seed}"
-        nameless = "<" in name + asked.task + asked.network
-        if nameless or Arguments.of(asked.env_kwargs).holds_objects:  # They cannot be told apart.
-            folders = (f"{logdir}-{i}" for i in itertools.count(1))
-            logdir = next(path for path in folders if not os.path.exists(path))
+        logdir = default_logdir(name, cls.Config(**copied | given), given, things)
         keywords = {**keywords, "logdir": logdir}
     resolved = resolve(agent, keywords)
     return resolved._replace(
@@ -184,12 +179,26 @@ def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
     )
 
 
+def stored_agent(
+    folder: RunFolder, custom_objects: Mapping[str, Any] | None, trust: bool
+) -> type[Algorithm]:
+    """The class of a run's agent."""
+    stored = folder.read_config()
+    if registry.class_name(stored["agent"]) not in (custom_objects or {}):
+        folder.require_trust(stored, ["agent"], trust)
+    return registry.find(stored["agent"], custom_objects)
+
+
 def stored_job(
-    folder: RunFolder, network: Any = None, custom_objects: Mapping[str, Any] | None = None
+    folder: RunFolder,
+    network: Any = None,
+    custom_objects: Mapping[str, Any] | None = None,
+    trust: bool = False,
 ) -> Job:
     """The job of a run, from its folder alone."""
-    stored = folder.read_config()
-    cls = registry.find(stored["agent"], custom_objects)
+    stored, cls = folder.read_config(), stored_agent(folder, custom_objects, trust)
+    if network is None:
+        folder.require_trust(stored, ["network", "keras_objects"], trust)
     given = {} if network is None else {"network": network}
     users = KerasObjects(given, folder.read_keras_objects(), custom_objects)
     return Job(
@@ -201,37 +210,69 @@ def stored_job(
     )
 
 
-def stored_env(folder: RunFolder) -> tuple[RunConfig, Spaces]:
-    """What a run's env is made from, which takes neither its agent's class nor its network."""
-    return RunConfig.from_values(folder.read_config()), folder.read_spaces()
+def stored_env(folder: RunFolder, env: Any, trust: bool) -> RunConfig:
+    """What a run's env is made from, which takes neither its agent's class nor its network.
+
+    Args:
+        env: What the caller gives in place of the run's own, if anything.
+    """
+    stored, replaced = folder.read_config(), instances.is_made(env) or env
+    folder.require_trust(stored, ["wrappers"] if replaced else ["env", "wrappers"], trust)
+    return RunConfig.from_values(stored)
+
+
+def _require_trust(
+    folder: RunFolder,
+    values: Mapping[str, Any],
+    given: Mapping[str, Any],
+    things: Mapping[str, Any],
+) -> None:
+    """Of the settings that are about to be used, those that the call does not name are a file's."""
+    from_the_file = {name for name in values if given.get(name) != values[name]}
+    if folder.read_keras_objects().keys() - things.keys():
+        from_the_file.add("keras_objects")
+    stored = folder.read_config()  # What is approved is a name with the file's own arguments.
+    used = [name for name in from_the_file if values.get(name) != ""]
+    folder.require_trust(stored, used, given.get("trust", False))
+
+
+def _read_alike(spaces: Spaces, earlier: Spaces) -> Spaces:
+    """Weights that are carried over need each entry prepared as it was for them."""
+    readings = {field.name: field.reading for field in earlier.all_fields}
+    return spaces.changed(
+        lambda f: dataclasses.replace(f, reading=f.reading or readings.get(f.name, ""))
+    )
+
+
+def _settings_folder(path: str) -> RunFolder:
+    """The folder of what `--config` names, which is a run or a file."""
+    if (folder := RunFolder(path, "config")).path.is_file():
+        name, folder = folder.path.name, RunFolder(folder.path.parent, "config")
+        folder.config_name = name
+    return folder
 
 
 def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Another run's options, and its Keras optimizer or schedule. A model has weights, so that has
     to be given again."""
-    folder = RunFolder(path, "config")
-    if folder.path.is_file():
-        folder.config, folder.keras_objects = (
-            folder.path,
-            folder.path.with_name(folder.keras_objects.name),
-        )
+    folder = _settings_folder(path)
     stored, objects = folder.read_config(), folder.read_keras_objects()
     if (theirs := stored["agent"]) != agent:
         raise UsageError(f"--config={path} is for {theirs}. Use {registry.command_for(theirs)}.")
     if "spaces" in stored:  # A run wrote it, so what it lacks is newer, and no preset may set that.
         defaults = vars(cls.Config())
         stored = {field.name: defaults[field.name] for field in offered(cls.Config)} | stored
-    unused = {*cls.Config.unused, *_PER_LAUNCH} - {"stop_at_return"}
+    unused = {*cls.Config.unused, *PER_LAUNCH} - {"stop_at_return"}
     kept = {k: v for k, v in stored.items() if k not in unused | BOOKKEEPING}
     if "optimizer" in objects:
         kept["optimizer"] = Label(kept["optimizer"])
     return parsed(cls.Config, kept), {k: v for k, v in objects.items() if k != "network"}
 
 
-def _inherited(agent: str, cls: type[Algorithm], origin: RunFolder) -> dict[str, Any]:
+def _inherited(agent: str, cls: type[Algorithm], origin: RunFolder, trust: bool) -> dict[str, Any]:
     """The options that another run's weights depend on, whatever the presets say today."""
     stored = origin.read_config()
-    continued = offline.continues(agent, cls, stored, origin)
+    continued = offline.continues(agent, cls, stored, origin, trust)
     names = [*_READING, *(_SHAPING if stored["agent"] == agent or continued else ())]
     if continued:
         stored["shared_torso"] = False
@@ -244,6 +285,8 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
     changes = {} if env is None else instances.replaced(saved, env)
     free = ("network", *(() if env is None else EnvConfig.__dataclass_fields__))
     changes |= {name: given[name] for name in free if name in given}
+    if instances.is_made(env) and not saved.eval_env:  # They were for the env that is replaced.
+        changes["eval_env_kwargs"] = None
     if saved.eval_env.startswith("<"):
         changes |= {"eval_env": given.get("eval_env", ""), "eval_env_kwargs": None}
     if saved.opponent.startswith("<"):
@@ -253,7 +296,7 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
 
 def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     saved = vars(config)
-    values = {name: value for name, value in saved.items() if name not in _PER_LAUNCH}
+    values = {name: value for name, value in saved.items() if name not in PER_LAUNCH}
     for name in given.keys() & values.keys():
         if _stands_for(name, values[name], given[name]):
             values[name] = given[name]

@@ -40,7 +40,7 @@ class PixelA3CConfig(AsyncConfig):
         *NETWORK_OPTIONS, "env", "env_kwargs", "wrappers", "max_episode_steps", "flicker",
         "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
         "reward_scale", "normalize_returns", "normalize_observations", "center_images",
-        "precision", "eval_env", "eval_env_kwargs", "single_instance", "recognize",
+        "precision", "eval_env", "eval_env_kwargs", "single_instance", "inputs", "image_size",
         "fire_to_serve", *SELF_PLAY_OPTIONS,
     )
 

@@ -16,6 +16,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.types import Array, Location
 from tfagents_lite.saving.folder import RunFolder, checked_path
+from tfagents_lite.settings.presets import for_trained_policy
 from tfagents_lite.settings.resolving import resolve_run
 
 Converted = tuple[dict[str, Array], dict[str, Any]]  # Weights by our names; options they imply.
@@ -149,5 +150,7 @@ def import_tf1(
     resolved = resolve_run(
         agent, {"preset": "tf1", **implied, **options, "env": env, "logdir": logdir}
     )
-    collections.deque(runs.run_to(resolved._replace(weights=weights), until=0), maxlen=0)
+    trained = for_trained_policy(resolved.job.config)
+    job = resolved.job.with_options(**{k: x for k, x in trained.items() if k not in options})
+    collections.deque(runs.run_to(resolved._replace(job=job, weights=weights), until=0), maxlen=0)
     return runs.finished(logdir)

@@ -22,7 +22,7 @@ from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unrol
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks.distributions import Distribution, masked, parameter_count
 from tfagents_lite.networks.inputs import code, decode
-from tfagents_lite.networks.moments import PaddedMeanStd
+from tfagents_lite.networks.moments import RunningMeanStd
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import expand_like, jit, repeat, take
 from tfagents_lite.replay import samplers
@@ -132,7 +132,7 @@ class VAE(Agent):
             "reward": ()
         }
         self.moments = {
-            name: self.add_model(f"changes/{name}", functools.partial(PaddedMeanStd, shape))
+            name: self.add_model(f"changes/{name}", functools.partial(RunningMeanStd, shape))
             for name, shape in shapes.items()
         }
 

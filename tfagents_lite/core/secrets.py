@@ -1,0 +1,41 @@
+"""Keeps the text among an env's arguments, such as a token, out of whatever is shared."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+HIDDEN = "<text>"
+_ARGUMENTS = ("env_kwargs", "eval_env_kwargs")
+_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
+
+
+def _replaced(value: Any, replace: Callable[[str], str]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _replaced(inner, replace) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_replaced(inner, replace) for inner in value]
+    return replace(value) if isinstance(value, str) else value
+
+
+def shareable(
+    settings: Mapping[str, Any], replace: Callable[[str], str] = lambda text: HIDDEN
+) -> dict[str, Any]:
+    """The settings, with `replace` applied to each text that the env or a wrapper is given."""
+    found = {name: _replaced(settings[name], replace) for name in _ARGUMENTS if name in settings}
+    if isinstance(wrappers := settings.get("wrappers"), str):
+        found["wrappers"] = _QUOTED.sub(lambda text: f"'{replace(text[0][1:-1])}'", wrappers)
+    return {**settings, **found}
+
+
+def texts_in(settings: Mapping[str, Any]) -> set[str]:
+    """The texts that `shareable` would hide."""
+    found: set[str] = set()
+
+    def note(text: str) -> str:
+        found.add(text)
+        return text
+
+    shareable(settings, note)
+    return found

@@ -1,0 +1,47 @@
+"""Remembers which code this user has named, so that a file alone can never choose what runs.
+
+Each approval is an empty file in the user's state folder, named by the hash of the code's name and
+its arguments. So the record holds no secret, and runs at once never write to the same file.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from tfagents_lite.core.errors import UsageError
+
+
+def _approval(code: Any) -> Path:
+    digest = hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()
+    return platformdirs.user_state_path("tfagents_lite") / "trusted" / digest
+
+
+def record(code: Mapping[str, Any]) -> None:
+    """Approves these names and arguments. With no folder to write to, the user is asked again."""
+    with contextlib.suppress(OSError):
+        for path in map(_approval, code.values()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+
+
+def require(file: object, code: Mapping[str, Any], trust: bool) -> None:
+    """Refuses code that `file` names, unless this user has approved it before or does so now.
+
+    Args:
+        code: By the setting that names it, a list of its name and any arguments.
+    """
+    if trust:
+        record(code)
+    elif unknown := [name for name in code if not _approval(code[name]).exists()]:
+        named = " and ".join(f"{name} {json.dumps(code[name][0]):.200}" for name in unknown)
+        raise UsageError(
+            f"{file} names code that you have not run with these arguments: {named}. Read that "
+            "file, and if you trust it, add --trust (in Python, trust=True) this once."
+        )

@@ -1,0 +1,68 @@
+"""Reads a column of steps, dates or times as numbers that put its rows in order."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core.types import Array
+from tfagents_lite.datasets import cells
+
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})[./-] ?\d{1,2}[./-] ?\d{2}")
+_WITH_YEAR = re.compile(r"\d{4}|[a-z]{3}.*\d|\d+[./-]\d+[./-]\d", re.I)
+
+
+def _seconds(dates: Any) -> Array:
+    import pandas as pd
+
+    return np.array((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
+
+
+def _written(texts: Any, day_first: bool) -> Array:
+    """Infinity for a text that is no date in that order. pandas would then swap day and month."""
+    import pandas as pd
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        dated = texts.where(texts.str.contains(_WITH_YEAR), "")
+        leading = texts.str.extract(f"^{_DAY_AND_MONTH.pattern}")[0].astype(float)
+        # The zone is left out of this check, since it may move a time into another day.
+        local = dated.str.extract(r"^(\d+[./-] ?\d+[./-] ?\d+)")[0].where(leading.notna())
+        settings = dict(format="mixed", errors="coerce", utc=True)
+        local = pd.to_datetime(local, dayfirst=day_first, **settings)
+        dates = pd.to_datetime(dated.where(leading.isna()), **settings).fillna(
+            pd.to_datetime(dated.where(leading.notna()), dayfirst=day_first, **settings)
+        )
+    swapped = leading.notna() & (leading != (local.dt.day if day_first else local.dt.month))
+    return np.where(dates.isna() | swapped, np.inf, _seconds(dates))
+
+
+def readings(column: Any, date_format: str | None) -> Array:
+    """[rows, 2]: each cell as a number, with the day first and with the month first. It is NaN if
+    the cell is empty, and infinite if it cannot be read so. Dates and times become seconds."""
+    import pandas as pd
+
+    x = pd.Series(column.ravel() if isinstance(column, np.ndarray) else column)
+    x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
+    if x.dtype.kind in "biufmM":
+        if x.dtype.kind in "mM":
+            own = (
+                x.dt.total_seconds()
+                if x.dtype.kind == "m"
+                else _seconds(pd.to_datetime(x, utc=True))
+            )
+        else:
+            own = x.to_numpy(float, na_value=np.nan)
+        return np.broadcast_to(np.asarray(own)[:, None], (len(x), 2))
+    codes, names = cells.texts(x)
+    texts = pd.Series(names, dtype=object)
+    iso = pd.to_datetime(texts, format=date_format or "ISO8601", utc=True, errors="coerce")
+    both = np.repeat(np.where(iso.isna(), np.inf, _seconds(iso))[:, None], 2, 1)
+    if (others := iso.isna().to_numpy()).any():
+        if not date_format:
+            both[others] = np.stack([_written(texts[others], first) for first in (True, False)], 1)
+        both[others & texts.str.lower().isin(cells.MISSING).to_numpy()] = np.nan
+    return np.vstack([both, [np.nan, np.nan]])[codes]

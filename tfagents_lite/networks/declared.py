@@ -1,0 +1,112 @@
+"""Finds the entries of an observation that a user's Keras model reads as the env gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfagents_lite.core.layers import layers_of, producer
+from tfagents_lite.core.lazy import keras
+from tfagents_lite.core.spaces import Field
+
+
+def _asks_for(layer: Any) -> str:
+    """Gives "ids" for a layer that looks numbers up, and "raw" for one that compares them."""
+    layers = keras.layers
+    lookups = layers.Embedding, layers.IntegerLookup, layers.CategoryEncoding, layers.Hashing
+    if isinstance(layer, lookups):
+        return "ids"
+    if isinstance(layer, layers.Normalization):  # Unless it has statistics, it changes nothing.
+        return "raw" if layer.built and np.any(np.asarray(layer.variance) != 1) else ""
+    return "raw" if isinstance(layer, layers.Masking | layers.Discretization) else ""
+
+
+def _passes_on(operation: Any) -> bool:
+    """Whether it only rearranges its inputs, as far as having no weights tells."""
+    unbuilt = isinstance(operation, keras.layers.Layer) and not operation.built
+    if unbuilt:
+        return isinstance(operation, keras.layers.Flatten | keras.layers.Reshape)
+    decodes = type(operation).__name__ == "Argmax"  # Such a model expects one-hot codes.
+    return not (getattr(operation, "weights", None) or _asks_for(operation) or decodes)
+
+
+def _first_asks_for(operation: Any) -> str:
+    """What a layer asks of its own input. A Sequential model asks what its first layers do."""
+    if not isinstance(operation, keras.Sequential):
+        return _asks_for(operation)
+    first = next((layer for layer in operation.layers if not _passes_on(layer)), None)
+    return _first_asks_for(first) if first is not None else ""
+
+
+def _of_whole_layer(layer: Any, fields: Sequence[Field]) -> dict[str, str]:
+    """For a layer that is given these fields. Where its inner wiring cannot be seen, a lookup
+    inside it is taken to read the whole numbers among them, apart from flags and pictures."""
+    if asked := _first_asks_for(layer):
+        return {f.name: asked for f in fields if f.kind != "image" and _can_be(f, asked)}
+    opaque = isinstance(layer, keras.layers.Layer) and not isinstance(layer, keras.Sequential)
+    inside = {_asks_for(inner) for inner in layers_of(layer)} if opaque else set()
+    found = {f.name: "raw" for f in fields if "raw" in inside and f.kind == "vector"}
+    for field in fields if "ids" in inside else ():
+        whole = np.dtype(field.dtype).kind in "iu" and not field.zero_to_one
+        if whole and field.kind in ("vector", "category"):
+            found[field.name] = "ids"
+    return found
+
+
+def _can_be(field: Field, asked: str) -> bool:
+    return field.kind != "mask" and (asked == "ids" or field.kind != "category")
+
+
+def _sources(tensor: Any, inputs: dict[int, Field], seen: set[int]) -> Iterator[Field]:
+    """The fields that reach a functional model's tensor through no layer with weights."""
+    if id(tensor) in inputs:
+        yield inputs[id(tensor)]
+    elif id(tensor) not in seen:
+        seen.add(id(tensor))
+        operation, arguments = producer(tensor)
+        for argument in arguments if _passes_on(operation) else ():
+            yield from _sources(argument, inputs, seen)
+
+
+def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -> dict[str, str]:
+    """Gives "ids" or "raw" for each field that standardizing or one-hot coding would spoil.
+
+    Args:
+        names: The field of each input, if the model is functional.
+    """
+    by_name = {field.name: field for field in fields}
+    if names is None:
+        found = _of_whole_layer(model, fields)
+        lone = len(fields) == 1 and input_shape(model) is not None
+        tensors, names = (model.inputs, [fields[0].name]) if lone else ([], [])
+    else:
+        found, tensors = {}, keras.tree.flatten(model.input)
+        inputs = {id(x): by_name[name] for x, name in zip(tensors, names, strict=True)}
+        waiting, visited = list(model.outputs), set(inputs)
+        while waiting:
+            if id(tensor := waiting.pop()) not in visited:
+                visited.add(id(tensor))
+                operation, arguments = producer(tensor)
+                waiting += arguments
+                if isinstance(operation, keras.layers.Layer):
+                    read = [f for x in arguments for f in _sources(x, inputs, set())]
+                    found = _of_whole_layer(operation, read) | found
+    for x, name in zip(tensors, names, strict=True):
+        if not x.dtype.startswith(("float", "bfloat")) and by_name[name].kind != "mask":
+            found[name] = "ids"
+    return found
+
+
+def input_shape(model: Any) -> tuple[int | None, ...] | None:
+    """That of a model's one input, with the batch, if it declares one."""
+    inputs = list(getattr(model, "inputs", None) or ())
+    return tuple(inputs[0].shape) if len(inputs) == 1 else None
+
+
+def picture_side(model: Any) -> int:
+    """The side of the square pictures that a model's inputs declare, or 0 if there is none."""
+    shapes = [x.shape for x in getattr(model, "inputs", None) or () if len(x.shape) == 4]
+    sides = {side for shape in shapes for side in shape[1:3]}
+    return sides.pop() or 0 if len(sides) == 1 else 0

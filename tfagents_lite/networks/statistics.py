@@ -1,0 +1,146 @@
+"""The running statistics that standardize observations, which outliers cannot ruin."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor
+from tfagents_lite.networks.moments import CLIP, RunningMeanStd, Workers
+
+RARE = 0.01  # An extreme value may be an outlier while it is at most this share of the readings.
+LONGEST_FADE = 10_000  # Readings.
+_BEYOND = 1e39  # No observation is this large.
+
+
+class _Group(NamedTuple):
+    """Some of the readings of each entry, in float64."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    @property
+    def varies(self) -> Tensor:
+        """Whether its spread is more than the rounding of its mean."""
+        return self.variance > tf.square(1e-13 * self.mean)
+
+
+def _merged(groups: Sequence[_Group]) -> _Group:
+    count = tf.add_n([group.count for group in groups])
+    shares = [tf.math.divide_no_nan(group.count, count) for group in groups]
+    mean = tf.add_n([share * g.mean for share, g in zip(shares, groups, strict=True)])
+    spreads = (g.variance + tf.square(g.mean - mean) for g in groups)
+    return _Group(count, mean, tf.add_n([s * x for s, x in zip(shares, spreads, strict=True)]))
+
+
+def _winsorized(x: Tensor, mean: Tensor, variance: Tensor, varies: Tensor) -> Tensor:
+    reach = CLIP * tf.sqrt(variance)
+    return tf.where(varies, tf.minimum(tf.maximum(x, mean - reach), mean + reach), x)
+
+
+def from_moments(mean: Array, variance: Array, count: Array) -> dict[str, Array]:
+    """The other variables of `ObservationStatistics`, for readings of which only this is known."""
+    zeros = np.zeros(np.shape(mean))
+    constant_for = np.where(variance > 0, 0.0, count)
+    rows = [zeros + count, mean, variance, zeros - _BEYOND, zeros, zeros + _BEYOND, zeros]
+    return {
+        "mean_remainder": zeros.astype(np.float32),
+        "gain": zeros.astype(np.float32) + 1,
+        "tally": np.stack([*rows, constant_for]),
+    }
+
+
+class ObservationStatistics:
+    """The mean and variance of each entry, with three safeguards.
+
+    - A reading counts as at most `CLIP` deviations from the mean. One outlier then changes little,
+      and a real change of scale is still followed at an exponential rate.
+    - The highest and the lowest value so far are tallied apart from the rest, and judged anew at
+      each update. That covers an outlier which came before there was any spread to judge it by.
+    - An entry that starts to vary late fades in, since the weights that read it are untrained.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape, self._moments = shape, RunningMeanStd(shape)
+        self.variance, self.count = self._moments.variance, self._moments.count
+        start = from_moments(np.zeros(shape), np.zeros(shape), 0.0)
+        own = {name: tf.Variable(x, trainable=False) for name, x in start.items()}
+        # The mean is the sum of two float32s, which not every runtime could hold as one float64.
+        self._remainder, self._gain, self._tally = own.values()
+        self.variables = self._moments.variables | own
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether float32's steps around some entry's mean are over a hundredth of its spread."""
+        spread, step = self._moments.spread.numpy(), np.spacing(np.abs(self._moments.mean.numpy()))
+        return bool(((spread > 0) & (step > 0.01 * spread)).any())
+
+    def standardize(self, x: Tensor) -> Tensor:
+        """float32, and the same in any units. Wider numbers are centred before they are cast."""
+        mean = tf.convert_to_tensor(self._moments.mean)
+        if x.dtype == tf.float64:
+            centred = tf.cast(x - tf.cast(mean, tf.float64), tf.float32)
+        elif x.dtype.is_integer and x.dtype.size >= 4:
+            whole = tf.floor(mean)
+            centred = tf.cast(tf.cast(x, tf.int64) - tf.cast(whole, tf.int64), tf.float32)
+            centred -= mean - whole
+        else:
+            centred = tf.cast(x, tf.float32) - mean
+        return self._moments.scaled(centred - self._remainder) * self._gain
+
+    def update(self, x: Tensor, workers: Workers) -> None:
+        """Adds the readings in `x` [..., *shape], and those of the other workers."""
+        *inner, high, highs, low, lows, constant_for = tf.unstack(self._tally)
+        x = tf.reshape(tf.cast(x, tf.float64), [-1, *self._shape])
+        # The old extremes join the new readings. Every worker has them, so each adds its share.
+        shares = tf.stack([highs, lows]) / workers.workers
+        weight = tf.concat([tf.ones_like(x), shares], 0)
+        ends = workers.largest(tf.stack([tf.reduce_max(x, 0), -tf.reduce_min(x, 0)]))
+        x = tf.concat([x, tf.stack([high, low])], 0)
+        high, low = tf.maximum(high, ends[0]), tf.minimum(low, -ends[1])
+        at_high, at_low = tf.equal(x, high), tf.equal(x, low) & tf.not_equal(x, high)
+
+        def counted(where: Tensor) -> Tensor:
+            return weight * tf.cast(where, tf.float64)
+
+        mean = tf.cast(self._moments.mean, tf.float64) + tf.cast(self._remainder, tf.float64)
+        x = _winsorized(x, mean, tf.cast(self.variance, tf.float64), self.variance > 0)
+        between = counted(~(at_high | at_low))
+        sums = tf.stack([counted(at_high), counted(at_low), between, between * x])
+        highs, lows, count, total = tf.unstack(workers.total(tf.reduce_sum(sums, 1)))
+        mean = tf.math.divide_no_nan(total, count)
+        squares = workers.total(tf.reduce_sum(between * tf.square(x - mean), 0))
+        rest = _merged([_Group(*inner), _Group(count, mean, tf.math.divide_no_nan(squares, count))])
+
+        whole = self._with_extremes(rest, [(high, highs), (low, lows)])
+        constant_for = tf.where(whole.varies, constant_for, whole.count)
+        self._tally.assign(tf.stack([*rest, high, highs, low, lows, constant_for]))
+        self._publish(whole, constant_for)
+
+    def _with_extremes(self, rest: _Group, extremes: list[tuple[Tensor, Tensor]]) -> _Group:
+        """All the readings. A rare extreme is winsorized by the spread of the others."""
+        readings, none = rest.count + extremes[0][1] + extremes[1][1], tf.zeros_like(rest.count)
+        common = [
+            _Group(tf.where(count > tf.maximum(RARE * readings, 1.5), count, none), value, none)
+            for value, count in extremes
+        ]
+        usual = _merged([rest, *common])
+        judged = [
+            _Group(count, _winsorized(value, usual.mean, usual.variance, usual.varies), none)
+            for value, count in extremes
+        ]
+        return _merged([rest, *judged])
+
+    def _publish(self, whole: _Group, constant_for: Tensor) -> None:
+        mean = tf.cast(whole.mean, tf.float32)
+        variance = tf.minimum(whole.variance, float(np.finfo(np.float32).max))
+        fade = tf.clip_by_value(constant_for, 1.0, LONGEST_FADE)
+        self._moments.mean.assign(mean)
+        self._remainder.assign(tf.cast(whole.mean - tf.cast(mean, tf.float64), tf.float32))
+        self.variance.assign(tf.where(whole.varies, tf.cast(variance, tf.float32), 0.0))
+        self.count.assign(tf.reduce_max(whole.count))
+        self._gain.assign(tf.cast(tf.minimum((whole.count - constant_for) / fade, 1), tf.float32))

@@ -1,0 +1,68 @@
+"""Keeps a network from memorizing its replay through inputs that are only noise.
+
+A number that is drawn afresh at every step gives each transition a fingerprint, by which a network
+that sees it dozens of times can recall its luck. So the first layer's weights of such a number are
+under a group lasso, which only a steady gradient overcomes. A number that carries over from one
+step to the next, as a position does, is spared: there the same lasso also removed useful inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Array, Tensor, Variable
+from tfagents_lite.networks.inputs import ObservationEncoder
+from tfagents_lite.networks.moments import Workers
+
+SPARED = 0.2  # The size of the correlation between consecutive steps at which the penalty is 0.
+
+
+def shrunk_rows(kernel: Tensor, amounts: Tensor) -> Tensor:
+    """The proximal step of a group lasso: each row's root mean square falls by its amount, to 0."""
+    size = tf.sqrt(tf.reduce_mean(tf.square(kernel), 1))
+    return kernel * tf.nn.relu(1 - tf.math.divide_no_nan(amounts, size))[:, None]
+
+
+class InputPenalty:
+    """Follows how each number of the vector fields correlates with its value a step later.
+
+    Attributes:
+        places: By field, the place of each of its numbers among all of them, counted from 1.
+    """
+
+    def __init__(self, inputs: ObservationEncoder, weight: float) -> None:
+        self._inputs, self._weight, self.places = inputs, weight, dict[str, Array]()
+        blank, width = inputs.blank(), 0
+        for name in (field.name for field in inputs.fields if field.kind == "vector"):
+            shape = tuple(blank[name].shape[1:])
+            self.places[name] = 1 + width + np.arange(math.prod(shape)).reshape(shape)
+            width += math.prod(shape)
+        # Over pairs of steps: their count, and the sums of x, of x squared and of squared changes.
+        self.sums = tf.Variable(tf.zeros([4, width], tf.float64), trainable=False)
+
+    def update(self, observation: Mapping[str, Tensor], paired: Tensor, workers: Workers) -> None:
+        """Takes observations [T + 1, B]. `paired` [T, B] marks the changes within an episode."""
+        coded, (length, envs) = self._inputs(observation), paired.shape
+        each = [tf.reshape(coded[name], [length + 1, envs, -1]) for name in self.places]
+        x = tf.concat([tf.cast(numbers, tf.float64) for numbers in each], -1)
+        terms = tf.stack([tf.ones_like(x[1:]), x[1:], x[1:] ** 2, (x[1:] - x[:-1]) ** 2])
+        sums = tf.reduce_sum(terms * tf.cast(paired, tf.float64)[..., None], [1, 2])
+        self.sums.assign_add(workers.total(sums))
+
+    def weights(self) -> Tensor:
+        """The penalty on each number, after a 0 that stands for every other row of a kernel."""
+        _, mean, square, change = tf.unstack(tf.math.divide_no_nan(self.sums, self.sums[0]))
+        variance = square - mean**2
+        correlation = tf.where(variance > 0, 1 - tf.math.divide_no_nan(change, 2 * variance), 0)
+        share = tf.cast(tf.nn.relu(1 - (correlation / SPARED) ** 2), tf.float32)
+        return tf.pad(self._weight * share, [[1, 0]])
+
+    def shrink(self, kernels: list[tuple[Variable, Array]], rate: Tensor) -> None:
+        """Takes kernels, each with the place of the number that each of its rows reads."""
+        amounts = rate * self.weights()
+        for kernel, places in kernels:
+            kernel.assign(shrunk_rows(kernel, tf.gather(amounts, places)))

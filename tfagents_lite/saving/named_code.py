@@ -1,0 +1,55 @@
+"""Finds the code that a run's settings name, beyond our own names and registered envs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfagents_lite.envs import wrappers
+
+_WRITES_FILES = "RecordVideo"  # Of Gymnasium's wrappers.
+# The parts of Keras that only compute. Its other functions read, write and download files.
+_COMPUTING = re.compile(
+    r"keras(\.src)?\.(layers|models|ops|activations|initializers|regularizers|constraints|"
+    r"optimizers|dtype_policies)(\.\w+)+|keras\.(Sequential|Model|\w*DTypePolicy|Initializer)"
+)
+_LOADS_PROGRAMS = re.compile("TFSM|Torch|Jax|Flax|load")
+
+
+def _keras_names(config: Any) -> Iterator[str]:
+    """Everything of Keras's that a config asks for. Keras imports no other package for one."""
+    if isinstance(config, Mapping):
+        if str(module := config.get("module")).startswith("keras"):
+            function = config.get("class_name") == "function"
+            yield f"{module}.{config.get('config' if function else 'class_name')}"
+        elif _LOADS_PROGRAMS.match(name := str(config.get("class_name"))):
+            yield name
+        config = list(config.values())
+    for inner in config if isinstance(config, list) else ():
+        yield from _keras_names(inner)
+
+
+def _is_import(name: Any) -> bool:
+    """A label in angle brackets stands for an object, and is never imported."""
+    return ":" in str(name) and not str(name).startswith("<")
+
+
+def named_code(settings: Mapping[str, Any], keras_objects: Mapping[str, Any]) -> dict[str, Any]:
+    """By setting, a list of the name of the code and the arguments that it would be given."""
+    get, found = settings.get, dict[str, Any]()
+    found |= {name: [get(name)] for name in ("agent", "network") if _is_import(get(name))}
+    arguments = [get("env_kwargs") or {}, get("eval_env_kwargs")]
+    found |= {
+        name: [get(name), *arguments] for name in ("env", "eval_env") if _is_import(get(name))
+    }
+    calls = wrappers.parse(str(get("wrappers", "")))
+    if any(":" in call.name or call.name == _WRITES_FILES for call in calls):
+        found["wrappers"] = [get("wrappers")]
+    for name in ("opponent", "policy"):  # A function, or another run's SavedModel.
+        if get(name) not in (None, "", "random") and not re.fullmatch(r"<.*>", str(get(name))):
+            found[name] = [get(name)]
+    names = set(_keras_names(keras_objects))
+    if odd := sorted(x for x in names if not _COMPUTING.fullmatch(x) or _LOADS_PROGRAMS.search(x)):
+        found["keras_objects"] = [", ".join(odd), keras_objects]
+    return found

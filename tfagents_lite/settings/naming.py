@@ -1,0 +1,74 @@
+"""Chooses the folder of a run that is given none, so that only the same command resumes it."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfagents_lite.core import arguments
+from tfagents_lite.core.arguments import Arguments
+from tfagents_lite.core.config import Config
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.saving.keras_objects import serialized
+
+# These describe one launch, so a resumed run does not inherit them.
+PER_LAUNCH = (
+    "logdir", "eager", "profile", "stop_at_return", "strategy", "num_workers", "device", "mlflow",
+    "wandb", "trust", "trusted_network",
+)  # fmt: skip
+# A command that differs from another only in these is meant to continue it.
+_SAME_RUN = {
+    *PER_LAUNCH, "total_steps", "log_every", "checkpoint_every", "eval_every", "threads",
+    "env_workers", "compile", "deterministic", "checkpoint_replay", "env", "seed",
+}  # fmt: skip
+
+
+def _unnamed(config: Any) -> Any:
+    """Keras numbers the names of its objects in the order in which a program makes them."""
+    return json.loads(json.dumps(config), object_hook=lambda x: x | {"name": ""})
+
+
+def _is_same_command(
+    folder: RunFolder, given: Mapping[str, Any], objects: Mapping[str, Any]
+) -> bool:
+    try:
+        stored, theirs = folder.read_config(), folder.read_keras_objects()
+    except UsageError:
+        return False
+    if {*stored.get("given", ())} - {*given} - _SAME_RUN:
+        return False
+    for name in objects.keys() & {"optimizer", "learning_rate"}:
+        if _unnamed(serialized(objects[name])) != _unnamed(theirs.get(name, {}).get("config")):
+            return False
+    compared = (name for name in given.keys() - _SAME_RUN if given[name] not in (None, "auto"))
+    return all(arguments.same(stored.get(name), given[name]) for name in compared)
+
+
+def default_logdir(
+    agent: str, config: Config, given: Mapping[str, Any], objects: Mapping[str, Any]
+) -> str:
+    """`runs/AGENT-ENV-seedN`, with a number after it if another command has that folder.
+
+    Args:
+        given: The options that the user set.
+        objects: The Python objects that some of those stand for.
+    """
+    task = config.task if config.task == config.env else Path(config.task).stem
+    words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (agent, task))
+    usual = f"runs/{'-'.join(words)}-seed{config.seed}"
+    numbered = (f"{usual}-{i}" for i in itertools.count(1))
+    nameless = "<" in agent + config.task + config.network
+    if not (nameless or Arguments.of(config.env_kwargs).holds_objects):  # Else none can be told.
+        for path in (usual, *sorted(glob.glob(f"{usual}-[0-9]*"))):
+            if _is_same_command(RunFolder(path), given, objects):
+                return Path(path).as_posix()
+        if not RunFolder(usual).config.exists():
+            return usual
+    return next(path for path in numbered if not os.path.exists(path))

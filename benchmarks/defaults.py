@@ -33,7 +33,8 @@ def measure(run: Run) -> dict[str, Any]:
     agent = registry.find(name)("benchmarks.anonymous:task", env_kwargs=task, **options)
     history = agent.fit(verbose=0).history
     seconds, pay = round(time.monotonic() - start), task.get("pay", 1)
-    played = agent.evaluate(episodes=suites.episodes(task["name"]), seed=1000 + run.seed)
+    quiet = {"env_kwargs": task | {"reward_noise": 0}} if "reward_noise" in task else {}
+    played = agent.evaluate(episodes=suites.episodes(task["name"]), seed=1000 + run.seed, **quiet)
     return run._asdict() | {
         "return": round(played.mean_return / pay, 2),
         "evaluations": [round(x / pay) for x in history["eval/return"] if x == x],

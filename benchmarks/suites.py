@@ -40,6 +40,13 @@ OTHERS = {
     ],
     "minatar": [(agent, 1000, (BREAKOUT, INVADERS)) for agent in ("dqn", "ppo", "pqn")],
 }
+# They have no published score. Thousands of steps.
+DISTRIBUTIONAL = {agent: {CART: 50, ACROBOT: 100} for agent in ("c51", "rainbow")}
+# Thousands of steps on `tasks.Cue`, for the agents with a replay; and its noisy inputs and rewards.
+NOISE = dict.fromkeys(
+    ("dqn", "c51", "qrdqn", "rainbow", "drqn", "acer", "ddpg", "td3", "sac", "tqc"), 30
+) | {"unreal": 300}
+NOISES = ((4, 0.0), (30, 1.0))
 MEMORY = {"sac --recurrent": 20, "sac": 20}
 # Thousands of steps, on CartPole or Pendulum and on the inventory example.
 UNITS = {
@@ -85,6 +92,11 @@ def _in_units(agent: str, name: str, thousands: int, pay: float) -> list[Run]:
     return [run._replace(task=json.dumps(task)) for run, task in zip(plain, tasks, strict=True)]
 
 
+def _in_noise(agent: str, inputs: int, reward: float) -> list[Run]:
+    task = dict(name="Cue", noisy_inputs=inputs, reward_noise=reward, box=agent in CONTINUOUS)
+    return _seeds("noise", agent, NOISE[agent], **task)
+
+
 def _unit_tasks(agent: str) -> Iterator[tuple[str, int]]:
     names = (PENDULUM, "shop-box") if agent in CONTINUOUS else (CART, "shop")
     return zip(names, UNITS[agent], strict=True)
@@ -98,6 +110,12 @@ def runs() -> Iterator[Run]:
         for agent, steps, names in rows:
             for name in names:
                 yield from _seeds(suite, agent, steps, name=name)
+    for agent, budgets in DISTRIBUTIONAL.items():
+        for name, steps in budgets.items():
+            yield from _seeds("classic", agent, steps, name=name)
+    for agent in NOISE:
+        for noise in NOISES:
+            yield from _in_noise(agent, *noise)
     for agent, steps in MEMORY.items():
         yield from _seeds("memory", agent, steps, name=PENDULUM, keep=2)
     for agent in UNITS:
@@ -133,6 +151,14 @@ def print_tables(results: dict[Run, dict[str, Any]]) -> None:
         table.append([f"`{agent}`", *cells.values()])
     print_table("Agent | CartPole | Acrobot | MountainCar | LunarLander | Pendulum", table)
     print(f"\n{matched} of {sum(map(len, CLASSIC.values()))} published scores are matched.\n")
+
+    table = [
+        [f"`{agent}`", *(by_seed(_seeds("classic", agent, n, name=x)) for x, n in tasks.items())]
+        for agent, tasks in DISTRIBUTIONAL.items()
+    ]
+    print_table("Agent | CartPole at 50k | Acrobot at 100k", table)
+    table = [[f"`{agent}`", *(by_seed(_in_noise(agent, *x)) for x in NOISES)] for agent in NOISE]
+    print_table("Agent | 4 noisy inputs | 30, and noisy rewards", table)
 
     for suite, rows in OTHERS.items():
         table = [

@@ -70,7 +70,8 @@ def key(seed=0):
 
 
 def train(agent, env=None, logdir=None, **options):
-    return tfagents_lite.train(agent, env, logdir=logdir, progress=False, **options)
+    options |= {} if logdir is None else {"logdir": logdir}
+    return tfagents_lite.train(agent, env, progress=False, **options)
 
 
 def small(agent, env="tests.toys:Counter", **options):

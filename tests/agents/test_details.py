@@ -332,7 +332,7 @@ def test_ou_noise_persists_within_an_episode_and_resets_with_it():
         "ddpg",
         "tests.toys:Counter",
         env_kwargs={"box": True},
-        **PLAIN | {"num_envs": 2000, "unroll_length": 5},
+        **PLAIN | {"num_envs": 2000, "unroll_length": 5, "random_warmup": False},
     )
     fix(parts, "actor/action", [0.0])
     noise = parts.collect().steps.action.numpy()[1:, :, 0]

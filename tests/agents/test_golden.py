@@ -32,6 +32,7 @@ def first_updates(name):
     learner = Learner(job, Replicas())
     with contextlib.closing(learner), learner.connected(source):
         weights = {k: v for k, v in sorted(learner.variables.items()) if k.startswith("weights/")}
+        weights = {k: v for k, v in weights.items() if not k.endswith(("/tally", "/gain"))}
         before = {k: v.numpy() for k, v in weights.items()}
         while learner.updates < 4:
             learner.advance(1, 10**6, lambda: False)

@@ -56,11 +56,6 @@ def test_schedules_run_to_total_steps_or_to_the_end_of_the_call(given, rates):
     assert found == pytest.approx(rates)
 
 
-def test_training_past_an_annealed_rate_is_announced(caplog):
-    small("A2C", anneal_learning_rate=True, total_steps=6).fit(12, verbose=0)
-    assert "falls to 0 at total_steps=6" in caplog.text
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "env"),

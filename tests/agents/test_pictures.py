@@ -10,6 +10,7 @@ from tests.helpers import build, resolve
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import keras
 from tfagents_lite.core.spaces import describe
+from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.inputs import ObservationEncoder
 
 SPOT = "tests.toys:Spot"
@@ -56,13 +57,12 @@ def test_a_users_own_model_gets_pictures_as_they_are_unless_they_ask():
     ("options", "expected"),
     [
         (dict(flicker=0.5), [-0.4, 0, 0.4]),
-        (dict(flicker=0.5, revision=1), [0, -0.8, 0.8]),
         ({}, [0, -0.8, 0.8]),  # A picture may be black in earnest.
     ],
 )
 def test_a_frame_that_flicker_blanked_is_not_centred_nor_part_of_the_mean(options, expected):
     spaces = describe(gym.spaces.Box(0, 255, (36, 36, 1), np.uint8), gym.spaces.Discrete(2), {})
-    inputs = ObservationEncoder(spaces, Config(center_images=True, **options))
+    inputs = ObservationEncoder(spaces, Config(center_images=True, **options), {})
     seen = {"observation": np.uint8([51, 0, 102]).repeat(36 * 36).reshape(3, 36, 36, 1)}
-    inputs.update(seen, lambda sums: sums)
+    inputs.update(seen, Replicas())
     assert_allclose(inputs(seen)["observation"][:, 0, 0, 0], expected, atol=1e-6)

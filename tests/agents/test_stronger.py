@@ -41,13 +41,13 @@ def test_tqc_must_keep_a_quantile():
         build("tqc", quantiles=2)
 
 
-@pytest.mark.parametrize(("revision", "power"), [(1, 2), (2, 1)])
-def test_a_scalar_critics_priority_is_its_error_and_was_its_loss(revision, power):
-    parts, batch = continuous("ddpg", revision=revision)
+@pytest.mark.parametrize("preset", ["none", "tf1"])
+def test_a_scalar_critics_priority_is_its_error(preset):
+    parts, batch = continuous("ddpg", preset=preset)
     fix(parts, "critic_0/q", [10.0])
     fix(parts, "target_critic_0/q", [5.0])
     errors = 10 - (np.array([2, 3]) + 0.9 * 5)
-    assert_allclose(parts.agent.critic_loss(batch).per_sample, errors**power, rtol=1e-5)
+    assert_allclose(parts.agent.critic_loss(batch).per_sample, errors, rtol=1e-5)
 
 
 def test_c51s_priority_is_the_kl_divergence():
@@ -134,7 +134,9 @@ def test_recurrent_critics_learn_from_what_they_remembered_while_acting(name):
     assert reached(parts, lambda: agent.critic_loss(batch).total) == trained
 
 
-@pytest.mark.parametrize(("options", "bound"), [({}, 0.01 / 4), ({"revision": 1}, 1 / 4)])
+@pytest.mark.parametrize(
+    ("options", "bound"), [({}, 0.01 / 4), ({"initializer": "uniform"}, 1 / 4)]
+)
 def test_fan_in_starts_a_policy_small(options, bound):
     given = PLAIN | dict(initializer="fan_in", hidden_sizes=(16,)) | options
     weights = build("a2c", "CartPole-v1", **given).weights()

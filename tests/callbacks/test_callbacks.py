@@ -105,3 +105,9 @@ def test_one_that_cannot_work_is_refused_by_name(make, message):
     with pytest.raises(tl.UsageError, match=message):
         fit(agent, make())
     assert agent.steps == 0
+
+
+def test_a_checkpoint_of_every_epoch_may_name_a_monitor(tmp_path):
+    saving = keras.callbacks.ModelCheckpoint(tmp_path / "{epoch}.keras", monitor="eval/return")
+    small("A2C", log_every=6).fit(12, callbacks=[saving], eval_episodes=1, verbose=0)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["1.keras", "2.keras"]

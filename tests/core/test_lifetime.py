@@ -12,9 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import tqdm
 
 import tfagents_lite as tl
 from tests.helpers import assert_same, run_script, small, state
+from tfagents_lite.core import process
 from tfagents_lite.core.surroundings import Surroundings
 
 
@@ -63,6 +65,10 @@ os.wait()
     assert run_script(script, tmp_path).stdout.count('get_context("spawn")') == 6
 
 
+def own_threads():
+    return {thread for thread in threading.enumerate() if not isinstance(thread, tqdm.TMonitor)}
+
+
 @pytest.mark.parametrize(
     ("name", "env", "options"),
     [
@@ -75,7 +81,7 @@ os.wait()
 )
 @pytest.mark.parametrize("closed", [True, False])
 def test_an_agent_that_is_dropped_is_freed_with_its_replay_and_threads(name, env, options, closed):
-    threads, agent = set(threading.enumerate()), small(name, env, eager=False, **options)
+    threads, agent = own_threads(), small(name, env, eager=False, **options)
     agent.fit(16, verbose=0)
     agent.evaluate(episodes=1)
     alive = [weakref.ref(x) for x in (agent, agent.replay, agent.replay.written)]
@@ -83,10 +89,22 @@ def test_an_agent_that_is_dropped_is_freed_with_its_replay_and_threads(name, env
         agent.close()
     del agent
     deadline = time.monotonic() + 20
-    while any(ref() is not None for ref in alive) or set(threading.enumerate()) - threads:
+    while any(ref() is not None for ref in alive) or own_threads() - threads:
         assert time.monotonic() < deadline, ([ref() for ref in alive], threading.enumerate())
         gc.collect()
         time.sleep(0.05)
+
+
+def test_building_an_agent_frees_those_that_were_dropped(monkeypatch):
+    gc.disable()
+    try:
+        dropped = weakref.ref(small("DQN").replay)
+        monkeypatch.setattr(process._state, "next_collection", 0.0)
+        assert dropped() is not None
+        small("DQN")
+        assert dropped() is None
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, copy.copy, pickle.dumps])

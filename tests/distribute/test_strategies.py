@@ -95,6 +95,7 @@ def test_a_cluster_survives_a_killed_worker_a_signal_and_a_new_size(tmp_path):
 def test_workers_on_separate_disks_resume_and_name_a_differing_flag(tmp_path):
     def run(*flags):
         words = ["train_a2c", "--env=CartPole-v1", "--strategy=multi_worker", "--eval_episodes=0"]
+        words += ["--trusted_network"]
         environments = [os.environ | {"TF_CONFIG": c} for c in launcher.local_cluster(2)]
         pair = [
             launch(*words, f"--logdir={tmp_path / str(i)}", flag, env=environments[i])
@@ -135,7 +136,7 @@ def test_workers_on_separate_disks_resume_and_name_a_differing_flag(tmp_path):
 )
 def test_tf_config(described, place, monkeypatch):
     monkeypatch.setenv("TF_CONFIG", json.dumps(described))
-    config = resolve("ppo", "CartPole-v1", strategy="multi_worker")[0].config
+    config = resolve("ppo", "CartPole-v1", strategy="multi_worker", trusted_network=True)[0].config
     if place:
         assert strategies.place(config) == place
     else:

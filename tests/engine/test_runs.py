@@ -48,7 +48,7 @@ def contents(folder):
 
 def test_the_run_folder(original):
     config = json.loads((original.logdir / "config.json").read_text())
-    assert (config["format_version"], config["agent"], config["n_step"]) == (1, "dqn", 3)
+    assert (config["format_version"], config["agent"], config["n_step"]) == (2, "dqn", 3)
     assert "tensorflow" in config["versions"]
     assert original.summary.keys() >= {"steps", "updates", "seconds", "steps_per_second"}
     assert (original.summary["eval_mean_return"], original.summary["resumed_from_step"]) == (6, 0)
@@ -120,7 +120,7 @@ def test_only_what_a_run_wrote_is_deleted(copy, tmp_path):
     train("dqn", None, copy, total_steps=400)
     assert not (copy / "checkpoints" / "step-204").exists()
     assert list(contents(copy).values()).count(b"mine") == len(theirs)
-    with pytest.raises(OSError):
+    with pytest.raises(TrainingError, match="Cannot write"):
         files.write_bytes(copy / "checkpoints", b"a file where a folder is")
     assert checkpoint.listed(copy / "checkpoints", "step")
     (tmp_path / "empty").mkdir()

@@ -1,7 +1,5 @@
 """A mask in any usual place is obeyed or refused."""
 
-import json
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -194,14 +192,10 @@ class Unobeyed(toys.Shaped):
         return [True, False]
 
 
-def test_a_run_from_before_these_rules_resumes_as_it_began(tmp_path):
-    run = train("a2c", Unobeyed, tmp_path, recognize="narrowly", **TINY)
-    config = json.loads((tmp_path / "config.json").read_text())
-    del config["recognize"]
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    job, source = resolve("a2c", logdir=run)
+def test_inputs_can_turn_the_guesses_off_and_later_runs_keep_that(tmp_path):
+    inputs = {"observation": "raw", "action_mask": "ignored"}
+    run = train("a2c", Unobeyed, tmp_path, inputs=inputs, **TINY)
+    source = resolve("a2c", logdir=run)[1]
     assert [(f.kind, f.shape) for f in source.spaces.fields] == [("vector", (40, 90))]
-    assert job.config.recognize == "narrowly"
     for origin in ("init_from", "config"):
         assert resolve("a2c", Unobeyed, **{origin: run})[1].spaces == source.spaces
-    assert [f.kind for f in resolve("a2c", Unobeyed)[1].spaces.fields] == ["image", "mask"]

@@ -26,14 +26,15 @@ class Camera(toys.Toy):
 def test_a_depth_picture_is_scaled_and_the_run_says_so():
     source = resolve("ppo", Camera, max_episode_steps=1000)[1]
     depth = source.spaces.fields[0]
-    coded = code(depth, source.single().reset(seed=0)[0]["depth"]).numpy()
+    coded = code(depth, depth.read(source.single().reset(seed=0)[0], {})).numpy()
     assert coded.shape == (1, 84, 84, 1) and coded.mean() == pytest.approx(0.5, abs=0.02)
-    assert reading(source).splitlines()[1:] == [
-        "  observation_depth  uint16 [84, 84]: image, convolved, divided by 65535",
-        "  observation_rgb    uint8 [84, 84, 3]: image, convolved, divided by 255",
+    assert reading(source, lambda field: "plain").splitlines()[1:] == [
+        "  observation_depth  uint16 [96, 128]: image, shrunk to 84x84, convolved, "
+        "divided by 65535",
+        "  observation_rgb    uint8 [96, 128, 3]: image, shrunk to 84x84, convolved, "
+        "divided by 255",
         "  actions            Discrete [2]",
         "  mask               none",
-        "  wrappers           Resize",
         "  time limit         1,000 steps",
     ]
 

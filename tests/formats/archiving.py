@@ -36,18 +36,16 @@ def outputs(run, **trust):
 
 
 def _own_model():
-    inputs = {
-        "far": keras.Input((2,)),
-        "pair_inner_0": keras.Input((3,)),
-        "pair_inner_1": keras.Input((2,)),
-    }
+    sizes = {"far": 2, "pair_inner_0": 3, "pair_inner_1": 2}
+    inputs = {name: keras.Input((size,), name=name) for name, size in sizes.items()}
     joined = keras.layers.Concatenate()(list(inputs.values()))
     return keras.Model(inputs, keras.layers.Dense(5, "tanh")(joined))
 
 
 def write_runs():
-    evaluated = dict(eval_episodes=2, eval_every=12)
-    rows = {"ppo": (EVERYTHING, evaluated), "sac": (EVERYTHING, {}), "c51": (COUNTER, {})}
+    small = dict(torso="unreal")
+    evaluated = small | dict(eval_episodes=2, eval_every=12)
+    rows = {"ppo": (EVERYTHING, evaluated), "sac": (EVERYTHING, small), "c51": (COUNTER, {})}
     for name, (env, more) in rows.items():
         train(name, logdir=name, **test_contract.options(name, env) | SHORT | more)
     train("dqn", "tests.toys:Camera", "camera", **REPLAY | dict(replay_capacity=16))

@@ -184,7 +184,9 @@ def test_a_picture_is_shrunk_alike_for_training_and_in_the_export(height, width,
         np.random.default_rng(0).integers(256, size=shape).astype("f4" if form == "float" else "u1")
     )
     axis = -3 if form == "hwc" else -2
-    ours = pictures.shrunk_in_graph(tf.constant(picture[None]), axis, (84, 84))[0].numpy()
+    ours = pictures.shrunk_in_graph(tf.constant(picture[None]), axis, (84, 84), (height, width))[
+        0
+    ].numpy()
     np.testing.assert_allclose(
         np.float32(ours), pictures.shrunk(picture, axis, (84, 84)), atol=1.001
     )
@@ -216,7 +218,7 @@ def test_predict_and_every_export_take_the_cameras_own_frames(tmp_path):
         ][0],
     ]
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    with pytest.raises(UsageError, match=r"must have \(100, 120, 3\)"):
+    with pytest.raises(UsageError, match=r"takes \(100, 120, 3\)"):
         agent.predict(frame.transpose(1, 0, 2))
 
 

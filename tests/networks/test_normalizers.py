@@ -39,8 +39,8 @@ def test_an_entry_that_has_never_varied_is_ignored():
 def test_an_image_is_standardized_unless_it_is_of_bytes(dtype, spread):
     space = gym.spaces.Box(0, 255 if dtype == np.uint8 else 1e6, (40, 40, 3), dtype, seed=0)
     spaces = describe(space, gym.spaces.Discrete(2), {})
-    inputs = ObservationEncoder(spaces, Config(normalize_observations=True))
-    inputs.update(seen := {"observation": space.sample()[None]}, lambda sums: sums)
+    inputs = ObservationEncoder(spaces, Config(normalize_observations=True), {})
+    inputs.update(seen := {"observation": space.sample()[None]}, Replicas())
     assert np.std(inputs(seen)["observation"]) == pytest.approx(spread, abs=0.01)
 
 

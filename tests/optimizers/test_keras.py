@@ -146,7 +146,6 @@ def used():
         (lambda: dict(optimizer=used()), "already trains other weights"),
         (lambda: dict(optimizer=optimizers.Adam(), learning_rate=0.1), "Give learning_rate to it"),
         (lambda: dict(optimizer=optimizers.Adam(), anneal_learning_rate=True), "PolynomialDecay"),
-        (lambda: dict(optimizer=optimizers.Adam(use_ema=True)), "ema_overwrite_frequency"),
         (lambda: dict(optimizer=optimizers.LossScaleOptimizer(optimizers.Adam())), "float16"),
     ],
 )
@@ -159,3 +158,40 @@ def test_a_plain_variable_is_lent_to_keras_and_not_copied():
     variable = tf.Variable(1.0)
     as_keras(variable).assign(2.0)
     assert variable.numpy() == 2
+
+
+def test_a_loss_scale_factor_changes_no_update():
+    agents = [
+        small("A2C", optimizer=optimizers.SGD(0.1, loss_scale_factor=x)) for x in (None, 1024)
+    ]
+    for agent in agents:
+        agent.fit(12, verbose=0)
+    for plain, scaled in zip(*(agent.model.get_weights() for agent in agents), strict=True):
+        np.testing.assert_allclose(plain, scaled, atol=1e-7)
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_averaged_weights_take_over_at_the_end_of_fit(stopped):
+    agent, seen = small("A2C", optimizer=optimizers.SGD(0.1, use_ema=True), log_every=6), []
+
+    def note(epoch, logs):
+        seen.append(agent.network.heads[0].bias.numpy())
+        agent.model.stop_training = stopped and epoch == 2
+
+    agent.fit(24, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=note)], verbose=0)
+    bias, rule = agent.network.heads[0].bias, agent.optimizer.rule
+    place = [weight is bias for weight in rule.weights].index(True)
+    np.testing.assert_array_equal(bias, rule.optimizer._model_variables_moving_average[place])
+    assert (bias.numpy() != seen[1]).all()
+
+
+def test_exclusions_from_weight_decay_hold_in_clones_of_the_model():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(3, bias_initializer="ones")])
+    optimizer = optimizers.SGD(1e-6, weight_decay=1e5)
+    optimizer.exclude_from_weight_decay([model.layers[0].bias])
+    agent = small("TD3", env_kwargs={"box": True}, network=model, optimizer=optimizer)
+    before = np.abs(model.layers[0].kernel.numpy())
+    agent.fit(24, verbose=0)
+    for network in (agent.actor, *agent.critics):
+        kernel, bias = network.torso.custom.get_weights()
+        assert (np.abs(kernel) < 0.95 * before).all() and bias == pytest.approx(1, abs=1e-3)

@@ -144,13 +144,11 @@ class Bumping(Stamped):
         return float(achieved_goal[1] - desired_goal[1] - 100 * info.get("bumped", [0])[0])
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"overlap": True}, pytest.param({"env_workers": 2}, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("options", [{}, pytest.param({"env_workers": 2}, marks=pytest.mark.slow)])
 def test_compute_reward_gets_the_steps_own_info_also_after_loading(options, tmp_path):
     agent = small("DQN", Bumping, her=True, num_envs=2, batch_size=32, her_share=1, **options)
     agent.fit(13, verbose=0)
     agent = tl.load(agent.save(tmp_path), eager=True)
-    _, goal, reached, _, reward, _ = batches(agent, 60)
+    (_, goal, reached, _, reward, _), _ = batches(agent, 60)
     assert (goal[:, 0] >= 0).mean() > 0.5
     np.testing.assert_array_equal(reward, reached[:, 1] - goal[:, 1] - 100 * (reached[:, 1] % 2))

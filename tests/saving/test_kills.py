@@ -1,35 +1,20 @@
 """A save that is killed, or that meets a full disk, loses nothing."""
 
 import errno
+import multiprocessing
 import os
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import pytest
 
 import tfagents_lite as tl
-from tests.helpers import assert_same, run_script, small, state
+from tests.helpers import assert_same, small, state
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.core.lazy import tf
 
-# A child that saves, and gets a SIGKILL just before one of its renames.
-SAVER = """
-import os, signal, sys
-import tfagents_lite as tl
-from tests.saving.test_kills import new_agent
-
-agent, renames = new_agent({case!r}), []
-
-def before_renaming(event, arguments):
-    if event == "os.rename" and "folder" in str(arguments[0]):
-        if len(renames) == {kill_at}:
-            os.kill(os.getpid(), signal.SIGKILL)
-        renames.append(arguments)
-
-sys.addaudithook(before_renaming)
-agent.save("folder")
-"""
 CASES = ["same step", "earlier step", "other network", "own logdir"]
 
 
@@ -52,6 +37,21 @@ def new_agent(case):
     return small("DQN", network=own) if case == "other network" else small("A2C", seed=1)
 
 
+def save_until_killed(case, kill_at, folder):
+    """In a child, which gets a SIGKILL just before one of its renames."""
+    os.chdir(folder)
+    agent, renames = new_agent(case), []
+
+    def before_renaming(event, arguments):
+        if event == "os.rename":
+            if len(renames) == kill_at:
+                os.kill(os.getpid(), signal.SIGKILL)
+            renames.append(arguments)
+
+    sys.addaudithook(before_renaming)
+    agent.save("folder")
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="It has no SIGKILL.")
 @pytest.mark.parametrize("case", CASES)
@@ -60,11 +60,14 @@ def test_a_kill_at_any_rename_leaves_the_old_save_or_the_new(case, tmp_path, mon
     old = state(old_agent(case, "folder"))
     shutil.copytree("folder", "before")
     new, found = state(new_agent(case)), []
+    context = multiprocessing.get_context("forkserver")  # It imports TensorFlow once for them all.
+    context.set_forkserver_preload(["tensorflow", "keras"])
     for kill_at in range(99):
         shutil.rmtree("folder")
         shutil.copytree("before", "folder")
-        done = run_script(SAVER.format(case=case, kill_at=kill_at), tmp_path)
-        assert done.returncode in (0, -signal.SIGKILL), done.stderr
+        (child := context.Process(target=save_until_killed, args=(case, kill_at, tmp_path))).start()
+        child.join()
+        assert child.exitcode in (0, -signal.SIGKILL)
         loaded = state(agent := tl.load("folder"))
         is_new = all(name in loaded and (loaded[name] == x).all() for name, x in new.items())
         assert_same(loaded, new if is_new else old)
@@ -72,7 +75,7 @@ def test_a_kill_at_any_rename_leaves_the_old_save_or_the_new(case, tmp_path, mon
         if case != "own logdir":
             assert_same(state(tl.load(agent.save("folder"))), loaded)
             assert not [path for path in Path("folder").rglob(".*") if path.name != ".lock"]
-        if not done.returncode:
+        if not child.exitcode:
             break
     assert found == sorted(found) and not found[0] and found[-1] and len(found) > 3
 

@@ -56,9 +56,8 @@ def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_pat
     loaded = tfagents_lite.load(run, trust=True)
     copy = loaded.save(tmp_path / "copy")
     assert_same(saved(copy), saved(run))
-    assert_same(
-        *(dict(np.load(next(x.glob(f"*/step-{loaded.steps}/arrays.npz")))) for x in (copy, run))
-    )
+    new, old = (dict(np.load(next(x.glob(f"*/step-{loaded.steps}/*.npz")))) for x in (copy, run))
+    assert_same({name: new[name] for name in old}, old)
     observation, _ = tfagents_lite.make_env(run).reset(seed=0)
     actions = [loaded.predict(observation, reward=1.0) for _ in range(2)]
     expected = json.loads((run / "outputs.json").read_text())["action"]

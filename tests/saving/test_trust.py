@@ -149,7 +149,7 @@ def test_a_sweeps_record_chooses_neither_code_nor_folders(name, options, message
 
 
 def test_a_datasets_metadata_makes_no_env_unasked(monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     path = (
         tl.record(lambda x: 0, "minari:log-v0", env="CartPole-v1", episodes=1)
         / "data/metadata.json"
@@ -182,7 +182,7 @@ def files_with(text, folder="."):
 def test_a_token_stays_in_the_runs_own_settings(monkeypatch):
     import gymnasium
 
-    monkeypatch.setenv("MINARI_DATASETS_PATH", "minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     spec = gymnasium.envs.registration.EnvSpec("Remote-v0", f"{__name__}:Remote")
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     for name, token in (("a", TOKEN), ("b", "other")):

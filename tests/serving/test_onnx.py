@@ -58,7 +58,8 @@ def test_onnx_runtime_gives_the_saved_models_outputs(name, tmp_path):
         env = tl.make_env(agent.save(tmp_path / "saved"))
         seen = [env.reset(seed=seed)[0] for seed in range(7)]
         inputs |= {
-            f.name: np.array([f.read(x, {}) for x in seen], f.dtype) for f in agent.spaces.fields
+            f.name: np.array([f.read(x, {}) for x in seen], specs[f.name].dtype.name)
+            for f in agent.spaces.fields
         }
     np.savez(tmp_path / "inputs.npz", **inputs)
     subprocess.run([sys.executable, "-c", CLIENT, path / "policy.onnx"], cwd=tmp_path, check=True)

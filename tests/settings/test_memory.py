@@ -40,7 +40,8 @@ def test_every_size_is_refused_under_a_cap_on_memory_and_time(tmp_path):
         for agent in registry.names()
         for field in offered(registry.find(agent).Config)
         if "int" in str(field.type)
-        and field.name not in (*UNLIMITED, "replay_capacity")  # Replay refuses that itself.
+        and field.name
+        not in (*UNLIMITED, "image_size", "replay_capacity")  # Replay refuses that itself.
     ]
     assert len(cases) > 100
     cases += [

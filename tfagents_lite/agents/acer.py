@@ -11,7 +11,6 @@ from typing import Any
 from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import total_loss
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.agents.off_policy import INPUT_PENALTY
 from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import AsyncConfig, OverlapConfig, PrefillConfig, RecurrentConfig
 from tfagents_lite.core.errors import UsageError
@@ -60,7 +59,7 @@ class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig, OverlapConfig):
 
 PRESETS: Presets = {
     "vector": dict(lstm_size=64, learning_rate=1e-3, anneal_learning_rate=True, gamma=0.995,
-                   entropy_weight=0.001, input_penalty=INPUT_PENALTY),
+                   entropy_weight=0.001),
     "grid": dict(total_steps=500_000),
     "image": dict(IMAGE, learning_rate=2.5e-4, total_steps=2_000_000),
     "atari": dict(ATARI, recurrent=False, optimizer="rmsprop", optimizer_epsilon=1e-5,

@@ -17,6 +17,8 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Presets
 from tfagents_lite.losses import Loss, weighted_sums
 
+LEAST_SPREAD = 0.05  # In temperatures. On logs that are fitted exactly the TD errors vanish.
+
 
 # fmt: off
 @options
@@ -63,7 +65,9 @@ class CQL(OfflineAgent, DQN):
         self.recent_td_loss = self.add_variable("recent_td_loss", 0.0)
 
     def _minimize(self, batch: dict[str, Any]) -> Loss:
-        loss = super()._minimize(batch | {"td_spread": tf.sqrt(2 * self.recent_td_loss)})
+        least = LEAST_SPREAD * self.config.conservative_temperature
+        spread = tf.maximum(tf.sqrt(2 * self.recent_td_loss), least)
+        loss = super()._minimize(batch | {"td_spread": spread})
         self.recent_td_loss.assign_add(0.01 * (loss.metrics["loss/q"] - self.recent_td_loss))
         return loss
 

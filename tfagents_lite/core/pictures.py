@@ -16,6 +16,8 @@ from tfagents_lite.core.actions import Path
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
 
+Size = tuple[int, ...]  # A height and a width.
+
 SMALLEST_IMAGE = 36  # The Nature CNN needs this many pixels a side. Anything smaller is a grid.
 USUAL_SIDE = 84
 _NAMES = re.compile("depth|image|img|camera|pixel|screen|segment|thermal|heat|height", re.I)
@@ -61,7 +63,7 @@ def with_size(shape: tuple, axis: int, size: tuple) -> tuple:
     return (*shape[:axis], *size, *shape[len(shape) + axis + 2 :])
 
 
-def shrunk(picture: Array, axis: int, size: tuple[int, ...]) -> Array:
+def shrunk(picture: Array, axis: int, size: Size) -> Array:
     """Averages pictures down to `size`. `axis` is that of their height, counted from the end."""
 
     def resized(plane: Array) -> Array:
@@ -76,24 +78,31 @@ def shrunk(picture: Array, axis: int, size: tuple[int, ...]) -> Array:
     return (small if picture.dtype.kind == "f" else small.round()).astype(picture.dtype)
 
 
-def _box_filter(old: Tensor, new: int) -> Tensor:
-    """[old, new]: 1 where an old pixel's centre lies in a new pixel, as Pillow has it."""
+def _box_filter(old: Tensor, new: int, usual: int) -> Tensor:
+    """[old, new]: 1 where an old pixel's centre lies in a new pixel.
+
+    Pillow settles a centre on a border by its rounding, so for the `usual` size it is asked.
+    """
     distance = new * (2 * tf.range(old)[:, None] + 1) - old * (2 * tf.range(new) + 1)
     reach = tf.maximum(old, new)
-    return tf.cast((-reach < distance) & (distance <= reach), tf.float32)
+    inside = tf.cast((-reach < distance) & (distance <= reach), tf.float32)
+    pillows = np.sign(shrunk(np.eye(usual, dtype=np.float32), -2, (usual, new)))
+    pillows = tf.gather(pillows, tf.minimum(tf.range(old), usual - 1))
+    return inside + tf.cast(old == usual, tf.float32) * (pillows - inside)
 
 
-def shrunk_in_graph(picture: Tensor, axis: int, size: tuple[int, ...]) -> Tensor:
-    """`shrunk`, for a tensor whose height and width need not be known until it is run."""
+def shrunk_in_graph(picture: Tensor, axis: int, size: Size, usual: Size) -> Tensor:
+    """`shrunk`, for a tensor of any height and width, which are expected to be the `usual` ones."""
     x, rank = tf.cast(picture, tf.float32), len(picture.shape)
-    for own, side in ((rank + axis + 1, size[1]), (rank + axis, size[0])):
+    for i in (1, 0):
+        own, side = rank + axis + i, size[i]
         order = [*range(own), *range(own + 1, rank), own]
         x = tf.transpose(x, order)
         shape = tf.shape(x)
-        inside = _box_filter(shape[-1], side)
+        inside = _box_filter(shape[-1], side, usual[i])
         x = tf.matmul(tf.reshape(x, [-1, shape[-1]]), inside) / tf.reduce_sum(inside, 0)
         x = tf.transpose(tf.reshape(x, tf.concat([shape[:-1], [side]], 0)), np.argsort(order))
         if picture.dtype == tf.uint8:  # Pillow rounds bytes after each of its two passes.
             x = tf.floor(x + 0.5)
     x = tf.cast(x if picture.dtype.is_floating else tf.round(x), picture.dtype)
-    return tf.ensure_shape(x, with_size(tuple(picture.shape), axis, size))
+    return tf.reshape(x, with_size((-1, *picture.shape[1:]), axis, size))

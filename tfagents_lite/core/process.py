@@ -11,6 +11,8 @@ import dataclasses
 import gc
 import os
 import sys
+import time
+import weakref
 from collections.abc import Iterator
 
 from tfagents_lite.core import hardware, lazy, surroundings
@@ -24,6 +26,8 @@ class _State:
     dedicated: bool = False
     threads: int | None = None  # As given to `configure`.
     runs_in: int = 0  # The id of the process in which we first used TensorFlow.
+    agents: weakref.WeakSet = dataclasses.field(default_factory=weakref.WeakSet)
+    next_collection: float = 0.0
     said: set[str] = dataclasses.field(default_factory=set)
 
 
@@ -135,6 +139,16 @@ def building(seed: int) -> Iterator[None]:
             gc.freeze()
             stack.callback(gc.unfreeze)
         yield
+
+
+def free_dropped_agents(new: object) -> None:
+    """Call it before building `new`. An agent is full of cycles, and Python's collector, which
+    counts objects and not megabytes, may leave a dropped one alive with its replay and threads. So
+    it is run here if there are earlier ones, though for at most a tenth of the time."""
+    if _state.agents and (start := time.monotonic()) >= _state.next_collection:
+        gc.collect()
+        _state.next_collection = start + 10 * (time.monotonic() - start)
+    _state.agents.add(new)
 
 
 def _check_keras() -> None:

@@ -13,15 +13,17 @@ HEAD = 200  # Lines, among which the header is.
 def likeness(rows: Iterator[list[str]], place: int, columns: Columns) -> tuple[int, ...]:
     """How much the first of these rows, at this `place` in its file, looks like the header.
 
-    The header is the first row that has the main roles and has numbers under it. If none has
-    them, the row with the most words is the one to name in a message.
+    The header is the first row that has the main roles, the columns that the user names, and
+    numbers under it. If none has them, the row with the most words is named in a message.
     """
     row = [cell.strip() for cell in next(rows, [])]
-    roles = {role_of(name) for name, heading in columns.find(row).items() if heading in row}
+    found = columns.find(row)
+    roles = {role_of(name) for name, heading in found.items() if heading in row}
     count = len(roles & {"observation", "action", "reward"}) * (len(row) > 1)
     words = [cell for cell in row if cell and not cells.NUMBER.fullmatch(cell.lower())]
     if not count:
-        return 0, 0, 0, len(words)
+        return 0, 0, 0, 0, len(words)
     under = next((later for later in rows if any(map(str.strip, later))), [])
     has_numbers = any(cells.NUMBER.fullmatch(cells.plain(cell)) for cell in under)
-    return count, has_numbers and 2 * len(under) > len(row), -place, len(words)
+    lacking = sum(heading not in row for heading in found.values())
+    return count, -lacking, has_numbers and 2 * len(under) > len(row), -place, len(words)

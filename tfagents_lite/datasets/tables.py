@@ -227,5 +227,5 @@ def _headings(source: Source, columns: Columns, wanted: Callable[[str], bool]) -
             )
     for role in ("action", "observation"):
         if role not in map(role_of, columns.find(source.headings)):
-            lacks(source, role, found.values(), Misfit)
+            lacks(source, role, [x for ours, x in found.items() if ours != CLOCK], Misfit)
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -81,8 +82,10 @@ class Actor:
 
     def _connect(self, source: EnvSource, closing: contextlib.ExitStack) -> bool:
         parts = self.loop.parts
+        # The envs are closed once the agent is freed, so they must not keep it alive.
+        opponent = self._opponent and weakref.proxy(self._opponent)
         with placed(parts.replicas.device if source.compiled else ""):
-            env = source.batch(parts.num_envs, seed=self.loop.seed, opponent=self._opponent)
+            env = source.batch(parts.num_envs, seed=self.loop.seed, opponent=opponent)
         closing.callback(env.close)
         if not env.compiled:
             self.unroller.prepare()  # While any workers start.

@@ -61,6 +61,7 @@ class Learner:
         weights: Mapping[str, Array] | None = None,
         instance: Algorithm | None = None,
     ) -> None:
+        process.free_dropped_agents(self)
         self._config, self.actors = job.config, list[Actor]()
         self._closing = contextlib.ExitStack()
         weakref.finalize(self, self._closing.close)

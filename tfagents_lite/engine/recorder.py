@@ -114,7 +114,8 @@ class Recorder:
 
     def is_finished(self) -> bool:
         exported = any(self.folder.exports.rglob("saved_model.pb"))
-        return exported and self.folder.finished_at() == self._learner.steps
+        summary = self.folder.read_summary()
+        return exported and "export" in summary and summary["steps"] == self._learner.steps
 
     def final_export(self) -> Path | None:
         """What `finish` exported, if the run has not gone on since."""

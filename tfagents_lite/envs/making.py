@@ -74,7 +74,7 @@ def _made(config: EnvConfig, target: Any, render: bool) -> Any:
         raise UsageError(f"--env={config.env} {message}") from None
     except TypeError as error:
         old = "gymnasium.Env" in str(error)  # Gymnasium says so of a class from Gym.
-        fix = NEW_API if old else "Check its constructor and --env_kwargs."
+        fix = NEW_API if old else "Check --env_kwargs and its constructor."
         raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
     except SystemExit as error:
         raise TrainingError(f"{config.env} could not be made: {failure(error)}") from None

@@ -181,7 +181,7 @@ def _fitted(x: Tensor, shape: tuple[int | None, ...] | None) -> Tensor:
     if shape is None or None in shape[1:] or tuple(x.shape[1:]) == shape[1:]:
         return x
     if len(shape) == len(x.shape) == 4 and shape[-1] == x.shape[-1] and x.dtype.is_floating:
-        return pictures.shrunk_in_graph(x, -3, shape[1:3])  # type: ignore[arg-type]
+        return pictures.shrunk_in_graph(x, -3, shape[1:3], x.shape[1:3])  # type: ignore[arg-type]
     return tf.reshape(x, [-1]) if (shape[1:], tuple(x.shape[1:])) == ((), (1,)) else x
 
 

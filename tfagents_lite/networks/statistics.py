@@ -13,6 +13,7 @@ from tfagents_lite.networks.moments import CLIP, RunningMeanStd, Workers
 
 RARE = 0.01  # An extreme value may be an outlier while it is at most this share of the readings.
 LONGEST_FADE = 10_000  # Readings.
+_LARGEST = float(np.finfo(np.float32).max)
 _BEYOND = 1e39  # No observation is this large.
 
 
@@ -108,7 +109,8 @@ class ObservationStatistics:
             return weight * tf.cast(where, tf.float64)
 
         mean = tf.cast(self._moments.mean, tf.float64) + tf.cast(self._remainder, tf.float64)
-        x = _winsorized(x, mean, tf.cast(self.variance, tf.float64), self.variance > 0)
+        known = (self.variance > 0) & (self.variance < _LARGEST)
+        x = _winsorized(x, mean, tf.cast(self.variance, tf.float64), known)
         between = counted(~(at_high | at_low))
         sums = tf.stack([counted(at_high), counted(at_low), between, between * x])
         highs, lows, count, total = tf.unstack(workers.total(tf.reduce_sum(sums, 1)))
@@ -137,7 +139,7 @@ class ObservationStatistics:
 
     def _publish(self, whole: _Group, constant_for: Tensor) -> None:
         mean = tf.cast(whole.mean, tf.float32)
-        variance = tf.minimum(whole.variance, float(np.finfo(np.float32).max))
+        variance = tf.minimum(whole.variance, _LARGEST)
         fade = tf.clip_by_value(constant_for, 1.0, LONGEST_FADE)
         self._moments.mean.assign(mean)
         self._remainder.assign(tf.cast(whole.mean - tf.cast(mean, tf.float64), tf.float32))

@@ -67,7 +67,7 @@ class OptimizerFactory:
     ) -> None:
         self._config, self._clock, self._replicas = config, clock, replicas
         self._optimizer, self._schedule = optimizer, schedule
-        self._undecayed = set(getattr(optimizer, "_exclude_from_weight_decay", ()))  # Of ids.
+        self._undecayed = set(getattr(optimizer, "_exclude_from_weight_decay", ()))
         self.followers: list[UpdateRule] = []
 
     def build(
@@ -136,7 +136,8 @@ class OptimizerFactory:
         elif isinstance(optimizer.learning_rate, keras.Variable):
             optimizer.learning_rate = config.learning_rate  # A resumed run may have a new one.
         # The user's exclusions name their own model's variables, of which these may be copies.
-        own = (id(cloning.original_of(weight)) for weight in originals)
-        if spared := {id(w) for w, i in zip(weights, own, strict=True) if i in self._undecayed}:
+        key = optimizer._var_key
+        own = (key(cloning.original_of(weight)) for weight in originals)
+        if spared := {key(w) for w, k in zip(weights, own, strict=True) if k in self._undecayed}:
             optimizer._exclude_from_weight_decay = self._undecayed | spared
         return KerasRule(weights, config.max_grad_norm, optimizer)

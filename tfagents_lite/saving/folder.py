@@ -169,11 +169,12 @@ class RunFolder:
         return rows
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty if the run has never finished. Its `export` always lies among the run's own."""
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        """Empty if the run has never finished. An `export` in it lies among the run's own."""
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             summary = json.loads(self.summary.read_bytes())
-            if re.fullmatch(r"export(/\d+)?", summary["export"]):
-                return summary | {"steps": int(summary["steps"])}
+            if not re.fullmatch(r"export(/\d+)?", str(summary.get("export"))):
+                summary.pop("export", None)
+            return summary | {"steps": int(summary["steps"])}
         return {}
 
     def finished_at(self) -> int | None:

@@ -121,7 +121,7 @@ class Predictor:
             single = value.shape == field.shape
             if not single and value.shape[1:] != field.shape:
                 raise UsageError(
-                    f"{field.name} has shape {value.shape}, and must have {field.env_shape}. "
+                    f"The policy takes {field.env_shape} as {field.name}, not {value.shape}. "
                     "tfagents_lite.make_env(run) gives the env with the run's wrappers."
                 )
             inputs[field.name] = value.reshape(-1, *field.shape)

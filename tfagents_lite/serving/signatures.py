@@ -137,7 +137,9 @@ def _client_spec(field: Field, float64: bool) -> Any:
 def _as_stored(field: Field, x: Tensor) -> Tensor:
     if field.labels:
         return _places(field.labels, x)
-    return shrunk_in_graph(x, field.height_axis, field.size) if field.full_size else x
+    if field.full_size:
+        return shrunk_in_graph(x, field.height_axis, field.size, field.full_size)
+    return x
 
 
 def for_steps(signatures: Mapping[str, Any], name: str, spaces: Spaces) -> Callable[..., Any]:

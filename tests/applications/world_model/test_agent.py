@@ -14,6 +14,7 @@ def test_the_loss_by_hand_and_no_gradient_reaches_the_statistics():
     policy, steps = parts.agent, take(parts.collect().steps, slice(2))
     policy.moments["observation"].mean.assign([0.25])
     policy.moments["observation"].variance.assign([0.25])
+    policy.moments["reward"].variance.assign(1.0)
     noise = np.float32([[[1, -2]]])
     with tf.GradientTape() as tape:
         loss = parts.agent.loss(
@@ -36,7 +37,7 @@ def test_decoding_undoes_coding():
     seen = take(parts.collect().steps, 1).observation
     for field in parts.agent.fields:
         np.testing.assert_array_equal(
-            decode(field, code(field, seen[field.name])), seen[field.name]
+            decode(field, code(field, seen[field.name])), np.float32(seen[field.name])
         )
 
 

@@ -150,6 +150,7 @@ def import_tf1(
     resolved = resolve_run(
         agent, {"preset": "tf1", **implied, **options, "env": env, "logdir": logdir}
     )
+    weights["weights/rewards/extremes"] = np.zeros(4, np.float32)  # No reward has been seen yet.
     trained = for_trained_policy(resolved.job.config)
     job = resolved.job.with_options(**{k: x for k, x in trained.items() if k not in options})
     collections.deque(runs.run_to(resolved._replace(job=job, weights=weights), until=0), maxlen=0)

@@ -27,12 +27,12 @@ def measure(run: Run) -> dict[str, Any]:
     heard = logging.handlers.BufferingHandler(1000)
     heard.setLevel(logging.WARNING)
     logging.getLogger("tfagents_lite").addHandler(heard)
-    start, task = time.monotonic(), json.loads(run.task)
+    start, task = time.process_time(), json.loads(run.task)
     name, *switches = run.agent.split(" --")
     options = dict.fromkeys(switches, True) | dict(seed=run.seed, total_steps=run.steps)
     agent = registry.find(name)("benchmarks.anonymous:task", env_kwargs=task, **options)
     history = agent.fit(verbose=0).history
-    seconds, pay = round(time.monotonic() - start), task.get("pay", 1)
+    seconds, pay = round(time.process_time() - start), task.get("pay", 1)
     quiet = {"env_kwargs": task | {"reward_noise": 0}} if "reward_noise" in task else {}
     played = agent.evaluate(episodes=suites.episodes(task["name"]), seed=1000 + run.seed, **quiet)
     return run._asdict() | {

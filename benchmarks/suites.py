@@ -196,4 +196,4 @@ def print_tables(results: dict[Run, dict[str, Any]]) -> None:
         seconds[run.suite] += results[run]["seconds"]
         for warning in results[run]["warnings"]:
             print(f"{run.label}, return {results[run]['return']}: {warning}")
-    print("Minutes of training:", {suite: round(x / 60) for suite, x in seconds.items()})
+    print("Minutes of processor time:", {suite: round(x / 60) for suite, x in seconds.items()})

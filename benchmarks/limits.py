@@ -20,7 +20,7 @@ from benchmarks.workloads import WORKLOADS
 from tfagents_lite import CompiledEnv, configure
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.engine.learner import Learner
-from tfagents_lite.engine.trainer import prepare
+from tfagents_lite.engine.preparing import prepare
 from tfagents_lite.envs.compiled import CompiledBatch
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.control import repeat

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 import tfagents_lite as tl
 from tests.helpers import build, resolve
 from tfagents_lite.core.config import Config
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.lazy import keras
-from tfagents_lite.core.spaces import describe
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.inputs import ObservationEncoder
 

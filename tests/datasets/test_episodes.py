@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import tfagents_lite
 from tests.helpers import build, resolve, saved, train
 from tfagents_lite import UsageError
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import describe
 from tfagents_lite.datasets import dataset
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine import prefill

@@ -44,7 +44,7 @@ def trained(replicas=None):
 
 
 if __name__ == "__main__":
-    config = resolve("a2c", ENV, strategy=sys.argv[1])[0].config
+    config = resolve("a2c", ENV, strategy=sys.argv[1], trusted_network=True)[0].config
     replicas = strategies.make_replicas(config)
     np.savez(sys.argv[2], **trained(replicas)[0])
     strategies.anyone(replicas, False)

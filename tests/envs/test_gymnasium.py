@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests import toys
 from tests.helpers import build, key, resolve, stepped
 from tfagents_lite import TrainingError, UsageError
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import describe
 from tfagents_lite.envs import wrappers
 
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 import tfagents_lite as tl
 from tests import games, toys
 from tests.helpers import TINY, resolve, small, stepped, train
-from tfagents_lite.core.spaces import describe
+from tfagents_lite.core.describing import describe
 
 BITS = spaces.MultiBinary(4)
 

@@ -8,7 +8,7 @@ from PIL import Image
 import tfagents_lite as tl
 from tests import toys
 from tests.helpers import resolve, small
-from tfagents_lite.core.spaces import describe
+from tfagents_lite.core.describing import describe
 from tfagents_lite.envs.reading import reading
 from tfagents_lite.networks.inputs import code
 

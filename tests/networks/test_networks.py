@@ -8,8 +8,8 @@ from scipy import stats
 
 from tests.helpers import build, key
 from tfagents_lite import UsageError
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.lazy import keras, tf
-from tfagents_lite.core.spaces import describe
 from tfagents_lite.networks.distributions import Distribution, squashed_normal
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.networks.lstm import LSTM

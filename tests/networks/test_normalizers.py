@@ -9,8 +9,8 @@ import tfagents_lite as tl
 from tests.helpers import small
 from tests.toys import Toy
 from tfagents_lite.core.config import Config
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import describe
 from tfagents_lite.core.types import Step, Unroll
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.inputs import ObservationEncoder

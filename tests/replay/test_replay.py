@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.helpers import build, key
 from tfagents_lite import UsageError
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import describe
 from tfagents_lite.core.types import Step
 from tfagents_lite.replay import samplers
 from tfagents_lite.replay.buffer import Position, ReplayBuffer

@@ -14,6 +14,7 @@ from tests import toys
 from tests.helpers import assert_same, build, launch, saved, small, train
 from tfagents_lite import UsageError
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.spaces import narrowed
 from tfagents_lite.ops.control import take
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
@@ -97,7 +98,7 @@ def test_litert_takes_every_kind_of_observation(agent, box, tmp_path):
         stored_job(RunFolder(run)).spaces.fields,
     )
     policy(observation)
-    inputs = {f.name: np.asarray(f.read(observation, {}), f.dtype)[None] for f in fields}
+    inputs = {f.name: np.asarray(f.read(observation, {}), narrowed(f.dtype))[None] for f in fields}
     if "state" in policy.outputs:
         inputs |= {
             "reward": np.zeros(1, "f4"),

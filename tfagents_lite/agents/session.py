@@ -21,8 +21,9 @@ from tfagents_lite.engine.estimates import Estimate
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.multi_agent import by_player
 from tfagents_lite.engine.playing import PlayOptions, play
+from tfagents_lite.engine.preparing import opening_lines, prepare
 from tfagents_lite.engine.recorder import Recorder
-from tfagents_lite.engine.trainer import Trainer, opening_lines, prepare
+from tfagents_lite.engine.trainer import Trainer
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring.progress import display

@@ -18,7 +18,8 @@ from tfagents_lite.core.options import parse_option
 from tfagents_lite.core.types import Location, Progress
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest
-from tfagents_lite.engine.trainer import Trainer, opening_lines, prepare
+from tfagents_lite.engine.preparing import opening_lines, prepare
+from tfagents_lite.engine.trainer import Trainer
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.making import make_single
 from tfagents_lite.envs.source import EnvSource

@@ -16,9 +16,10 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.readings import Readings
-from tfagents_lite.core.spaces import Spaces, describe, narrowed, paths
+from tfagents_lite.core.spaces import Spaces, narrowed, paths
 from tfagents_lite.core.types import Array, Location, Step
 from tfagents_lite.datasets import episodes, inference, opening, tables, writing
 from tfagents_lite.datasets.columns import CLOCK, Columns, role_of, spelt

@@ -15,11 +15,12 @@ import numpy as np
 
 from tfagents_lite.core import trust
 from tfagents_lite.core.actions import Path as Keys
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.secrets import texts_in
-from tfagents_lite.core.spaces import Spaces, as_stored, describe, joined, leaves
+from tfagents_lite.core.spaces import Spaces, as_stored, joined, leaves
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.sources import Source, Stretch, Wanted
 

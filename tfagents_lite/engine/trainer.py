@@ -10,69 +10,30 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
-from tfagents_lite.core import process
-from tfagents_lite.core.config import Config, DatasetConfig, PrefillConfig
+from tfagents_lite.core.config import Config, PrefillConfig
 from tfagents_lite.core.errors import Aborted, TrainingError, UsageError, log
-from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.secrets import shareable
 from tfagents_lite.core.types import Array, Progress
-from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.distribute.signals import Hung, Interrupted, StopRequest
 from tfagents_lite.distribute.strategies import anyone, chiefs_number
-from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.driver import Driver
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.health import Health
 from tfagents_lite.engine.job import Job
-from tfagents_lite.engine.learner import Learner
 from tfagents_lite.engine.prefill import prefill
+from tfagents_lite.engine.preparing import build_learner
 from tfagents_lite.engine.recorder import Recorder
 from tfagents_lite.engine.saver import Saver
-from tfagents_lite.engine.validation import Validation, plan
+from tfagents_lite.engine.validation import Validation
 from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring import tracking
 from tfagents_lite.networks import parameter_count
-from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
 
 SECONDS_BETWEEN_PICTURES = 60
-
-
-def prepare(job: Job) -> tuple[Job, Replicas]:
-    """Sets up threads, device and strategy. The job that it returns has the settings in force."""
-    device = devices.choose(job).device
-    chains = max(strategies.local_devices(job.config, device), job.config.actor_count)
-    threads = process.use_threads(job.config.threads, chains)
-    if job.config.deterministic:
-        tf.config.experimental.enable_op_determinism()
-    config = dataclasses.replace(job.config, threads=threads)
-    replicas = strategies.make_replicas(config, device)
-    return dataclasses.replace(job, config=strategies.agreed(config, replicas)), replicas
-
-
-def opening_lines(job: Job, source: EnvSource) -> str:
-    """Says how the env is read, where the run trains, and what evaluation will cost."""
-    config, lines = job.config, [job.reading(source), str(devices.choose(job))]
-    spare = not source.lent or (isinstance(config, DatasetConfig) and config.env)
-    if config.eval_episodes and (config.eval_env or spare):
-        lines.append(plan(config, source))
-    return "\n".join(lines)
-
-
-def _learner(job: Job, replicas: Replicas, weights: Any, instance: Algorithm | None) -> Learner:
-    try:
-        return Learner(job, replicas, weights, instance)
-    except checkpoint.OtherNetwork as error:
-        origin = job.config.init_from
-        if origin and (agent := RunFolder(origin).read_config()["agent"]) != job.agent:
-            raise UsageError(
-                f"--init_from={origin} is a run of {agent}, whose networks are not those of "
-                f"{job.agent}. Start from a run of {job.agent}."
-            ) from error
-        raise
 
 
 class Trainer:
@@ -97,7 +58,7 @@ class Trainer:
         origin: RunFolder | None = None,
     ) -> None:
         self.job, self._replicas, self._stop = job, replicas, StopRequest()
-        self.learner = learner = _learner(job, replicas, weights, instance)
+        self.learner = learner = build_learner(job, replicas, weights, instance)
         if learner.parts.torsos and replicas.chief:
             actions = job.spaces.actions
             learner.parts.torsos.announce(0 if job.spaces.players else parameter_count(actions))
@@ -113,12 +74,9 @@ class Trainer:
             with self.recorder.claimed():
                 restored = self.recorder.restore()
                 best = self.recorder.saver.best()
-        if (
-            restored is None
-            and replicas.chief
-            and (origin or "network" in job.keras_objects.stored)
-        ):
-            raise UsageError(f"{(origin or folder).path} has no checkpoint. Start the run again.")  # type: ignore[union-attr]
+        needed = origin or ("network" in job.keras_objects.stored and folder)
+        if needed and restored is None and replicas.chief:
+            raise UsageError(f"{needed.path} has no checkpoint. Start the run again.")
         state = restored or {}
         self.extra_state: dict[str, Any] = state.get("extra", {})
         self._validation = Validation(learner, state.get("evaluation"))

@@ -11,10 +11,11 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.masks import ATTRIBUTES, MASK, WAY_OUT
 from tfagents_lite.core.readings import Readings
-from tfagents_lite.core.spaces import Field, Player, Spaces, describe, leaves, paths, texts
+from tfagents_lite.core.spaces import Field, Player, Spaces, leaves, paths, texts
 from tfagents_lite.envs.checks import StepCheck, first_info
 
 SIGNALS = "signals"  # A player's own reward, first, last and terminal.

@@ -12,8 +12,9 @@ import gymnasium as gym
 
 from tfagents_lite.core import masks
 from tfagents_lite.core.config import EnvConfig
+from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import TrainingError, UsageError, log
-from tfagents_lite.core.spaces import Spaces, describe, paths, texts
+from tfagents_lite.core.spaces import Spaces, paths, texts
 from tfagents_lite.core.surroundings import Surroundings, seed_globally
 from tfagents_lite.core.types import Env
 from tfagents_lite.envs import atari, games, logged, registry, turns, wrappers

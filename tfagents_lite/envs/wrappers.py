@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core import masks, pictures, spaces
+from tfagents_lite.core.describing import fields_of
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.readings import Readings
@@ -68,7 +69,7 @@ class Resize(gym.ObservationWrapper):
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         readings = Readings(image_size=pictures.USUAL_SIDE)
-        fields = spaces.fields_of(env.observation_space, readings)
+        fields = fields_of(env.observation_space, readings)
         self._large = {field.path: field for field in fields if field.full_size}
         self.observation_space = spaces.as_stored(env.observation_space, fields)
 

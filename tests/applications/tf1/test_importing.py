@@ -122,6 +122,7 @@ def test_the_originals_outputs_losses_gradients_and_updates(imported):
     g = {
         name.removeprefix("weights/"): x.numpy()
         for name, x in tape.gradient(total, weights).items()
+        if weights[name].trainable
     }
     in_original_order = [
         *(g[f"network/torso/{i}"] for i in range(6)),

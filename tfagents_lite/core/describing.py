@@ -1,0 +1,153 @@
+"""Decides how a policy reads each entry of an observation, from its space and from `inputs`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfagents_lite.core import masks, pictures
+from tfagents_lite.core.actions import Actions, Path, choices, integers, tensor_name
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.masks import MASK
+from tfagents_lite.core.readings import Readings
+from tfagents_lite.core.spaces import MOST_NUMBERS, Field, Spaces, is_text, leaves, narrowed
+
+MOST_ENTRIES = 1000  # Of an observation's Dicts and Tuples.
+
+
+def _as_box(name: str, space: gym.Space) -> gym.spaces.Box:
+    if isinstance(space, gym.spaces.MultiBinary):
+        return gym.spaces.Box(0, 1, space.shape, np.int8)
+    if not isinstance(space, gym.spaces.Box):
+        raise UsageError(
+            f"{name} is a {type(space).__name__} space, which no network here can read. Use "
+            "--wrappers to turn it into a Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple."
+        )
+    return space
+
+
+def _as_choices(name: str, box: gym.spaces.Box) -> dict[str, Any]:
+    """The categories of a Box that the user says holds them."""
+    if box.dtype.kind not in "biu" or not box.is_bounded():
+        raise UsageError(
+            f"--inputs: {name} can be a category only if its space is of whole numbers with "
+            f"bounds, and it is {box}. Declare it as Discrete or MultiDiscrete."
+        )
+    low, high = integers(box.low), integers(box.high)
+    return {"sizes": tuple(b - a + 1 for a, b in zip(low, high, strict=True)), "starts": low}
+
+
+def _field(path: Path, space: gym.Space, readings: Readings) -> Field:
+    name, reading = tensor_name("observation", *path), readings.of(path)
+    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        kind, own = "category", choices(space)
+    elif reading == "category":
+        kind, own = "category", _as_choices(name, space := _as_box(name, space))
+    else:
+        kind, first = pictures.layout(space := _as_box(name, space), path, reading)
+        top = float(space.high.max(initial=0))
+        of_bytes = space.dtype == np.uint8 and space.high.min(initial=255) == 255
+        scaled = reading != "raw" and (kind != "vector" or (of_bytes and not reading))
+        own = {
+            "scale": top if scaled and 0 < top <= 65535 else 1.0,
+            "channels_first": first,
+            "zero_to_one": bool(space.low.min(initial=0) >= 0 and top == 1),
+        }
+    if reading == "image" and kind not in ("image", "grid"):
+        raise UsageError(
+            f"--inputs: {name} cannot be an image, since its space is {space}. An image is a Box "
+            "of rank 2 to 4, with at least 3 rows and columns."
+        )
+    dtype = np.dtype(space.dtype).name
+    field = Field(name, path, integers(space.shape), dtype, kind, reading=reading, **own)
+    if kind == "image" and 0 < readings.image_size < max(field.size) and not masks.is_sure(path):
+        shape = pictures.with_size(field.shape, field.height_axis, (readings.image_size,) * 2)
+        return dataclasses.replace(field, shape=shape, full_size=field.size)
+    return field
+
+
+def fields_of(observations: gym.Space, readings: Readings) -> list[Field]:
+    """The entries that a policy reads, before any of them is taken for the action mask."""
+    return [
+        _field(path, space, readings)
+        for path, space in leaves(observations)
+        if not is_text(space) and readings.of(path) != "ignored"
+    ]
+
+
+def _observed_masks(fields: list[Field], observations: gym.Space, actions: Actions) -> list[Field]:
+    """Those of the fields that make up the mask, in the order of the choices that they mask."""
+    declared = dict(leaves(observations))
+    named: dict[Path, list[Field]] = {}
+    chosen = [field for field in fields if field.reading == "mask"]
+    for field in () if chosen else (field for field in fields if not field.reading):
+        for end in [i for i, key in enumerate(field.path, 1) if masks.meaning(key)][:1]:
+            named.setdefault(field.path[:end], []).append(field)
+    if chosen:
+        size = sum(math.prod(field.shape) for field in chosen)
+        if size != sum(actions.sizes) or not all(field.shape for field in chosen):
+            raise masks.misfit(chosen[0].name, (size,), actions)
+        return chosen
+    order = [path for path, _ in actions.leaves()]
+    for root in sorted(
+        named, key=lambda path: (path[-1] != MASK, masks.meaning(path[-1]) != "mask")
+    ):
+        found, sure = named[root], masks.meaning(root[-1]) != "maybe"
+        size = sum(math.prod(field.shape) for field in found)
+        binary = all(
+            np.max(getattr(declared[f.path], "high", max(f.sizes or [2]) - 1)) <= 1 for f in found
+        )
+        fits = size == sum(actions.sizes) and all(field.shape for field in found)
+        if fits and (binary or masks.meaning(root[-1]) == "mask"):
+
+            def place(field: Field, depth: int = len(root)) -> int:
+                own = (i for i, p in enumerate(order) if field.path[depth : depth + len(p)] == p)
+                return next(own, 0)
+
+            return sorted(found, key=place)
+        if sure:
+            shape = found[0].shape if len(found) == 1 else (size,)
+            raise masks.misfit(tensor_name("observation", *root), shape, actions)
+    return []
+
+
+def describe(
+    observations: gym.Space,
+    action_space: gym.Space,
+    info: Mapping[str, Any],
+    readings: Readings = Readings(),  # noqa: B008
+) -> Spaces:
+    """Reads an env's spaces. `info` is from a reset, and may hold an action mask."""
+    actions = Actions.of(action_space)
+    fields = fields_of(observations, readings)
+    info = info if readings.finds_masks else {}
+    if not fields:
+        raise UsageError("The observation holds no numbers. Encode its text with --wrappers.")
+    if len(fields) > MOST_ENTRIES:
+        raise UsageError(f"The observation has over {MOST_ENTRIES:,} entries. Join them in a Box.")
+    parts: dict[str, Any] = {"The action": actions} | {field.name: field for field in fields}
+    for name, part in parts.items():
+        numbers = sum(part.sizes) or math.prod(part.shape)
+        if not 0 < numbers <= MOST_NUMBERS:
+            raise UsageError(
+                f"{name} comes to {numbers:,} numbers, and must be 1 to {MOST_NUMBERS:,}. Change "
+                "the space, or reshape it with --wrappers."
+            )
+    names = [field.name.lower() for field in fields]  # As TensorFlow compares them.
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise UsageError(f"Two observation entries would both be {twice.pop()}. Rename one.")
+    observed = _observed_masks(fields, observations, actions)
+    if observed and not (observed[0].reading or masks.is_sure(observed[0].path)):
+        key = masks.in_info(info, actions)[0]
+        observed = [] if masks.is_sure((key,)) else observed
+    places = [i for i, field in enumerate(fields) if field in observed]
+    for i, field in zip(places, observed, strict=True):
+        fields[i] = dataclasses.replace(field, kind="mask", scale=1.0, dtype=narrowed(field.dtype))
+    if not observed and (mask := masks.in_info(info, actions)[1]) is not None:
+        fields.append(Field(MASK, (), mask.shape, narrowed(mask.dtype), "mask"))
+    return Spaces(tuple(fields), actions)

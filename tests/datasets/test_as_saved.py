@@ -46,7 +46,7 @@ def test_what_may_be_an_ending_is_asked_about(heading):
 
 
 @pytest.mark.parametrize(
-    "times", [lambda x: x, lambda x: x.dt.strftime("%d.%m.%Y"), lambda x: x.dt.dayofyear]
+    "times", [lambda x: x, lambda x: x.dt.strftime("%d.%m.%Y"), lambda x: x.dt.day_of_year]
 )
 def test_rows_with_the_newest_first_are_asked_about(times):
     frame = shops().assign(timestamp=lambda x: times(x.date)).drop(columns="date")
@@ -280,3 +280,32 @@ def test_a_policy_with_action_codes_plays_the_env_that_has_them():
 def test_text_that_is_no_category_is_refused(values, message):
     with pytest.raises(UsageError, match=message):
         load(offers([0, 1, 2]).assign(segment=values), OFFERS)
+
+
+@pytest.mark.parametrize(
+    ("separator", "written"),
+    [(",", '"-1,121.5"'), (";", "-1.121,5"), (";", "-1\xa0121,5"), ("\t", "-1'121.5")],
+)
+def test_thousands_separators_that_leave_no_doubt_are_read(separator, written, tmp_path):
+    rows = ["observation|action|reward|terminated", "0|0|1|0", f"1|1|{written}|1"]
+    text = "\n".join(rows).replace("|", separator)
+    assert load(saved(tmp_path, text)).returns.tolist() == [-1120.5]
+
+
+def test_a_number_with_two_groups_shows_that_a_point_is_no_decimal_mark(tmp_path):
+    text = "observation,action,reward,terminated\n0,0,1.234,0\n1,1,1.234.567,1"
+    with pytest.raises(UsageError, match="line 2, column reward"):
+        load(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize("twin", ["cafe\N{COMBINING ACUTE ACCENT}", "café.", "CAFÉ", "\uff43afé"])
+def test_two_spellings_of_one_category_are_refused(twin):
+    frame = races().assign(action=["café", twin, "tea", "tea"] * 20, terminated=0)
+    with pytest.raises(UsageError, match="Spell each category in one way"):
+        load(frame)
+
+
+def test_an_episodes_label_is_the_same_with_another_kind_of_space():
+    frame = races().assign(episode=lambda x: "shop " + x.episode, terminated=lambda x: x.reward > 0)
+    frame.loc[0, "episode"] = "shop\xa0a"
+    assert load(frame).returns.tolist() == [81] * 4

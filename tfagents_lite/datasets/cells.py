@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,40 @@ NO_MARK = "\x01"  # With it, pandas leaves whatever has a point or a comma as te
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or one.
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_SEPARATED = re.compile(r"[-+]?\d{1,3}([ .,'\xa0\u202f]\d{3})+([.,]\d+)?|[-+]?inf(inity)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}([ .,'])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")
+_SEPARATED = re.compile(r"[-+]?\d{1,3}([ .,']\d{3})+([.,]\d+)?|[-+]?inf(inity)?")
 
 
 def plain(cell: Any) -> str:
-    return str(cell).strip().lower().replace("\N{MINUS SIGN}", "-")
+    return tidy(str(cell)).lower().replace("\N{MINUS SIGN}", "-")
+
+
+def tidy(text: str) -> str:
+    """Evens out what a reader cannot see: kinds of spaces, and how an accent is encoded."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def folded(text: str) -> str:
+    """The same for two texts that are probably two spellings of one word."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold().rstrip(".")
+
+
+def mark_shown_by(text: str) -> str | None:
+    """The decimal mark of the file that a `plain` cell is from, if the cell leaves no doubt."""
+    if GROUPED.fullmatch(text):
+        return None
+    if grouped := _THOUSANDS.fullmatch(text):
+        return grouped[2] or {".": ",", ",": "."}.get(grouped[1])
+    return next((mark for mark in ".," if mark in text), None) if NUMBER.fullmatch(text) else None
 
 
 def number(text: str, mark: str) -> float | None:
     """The value of a `plain` cell, which is NaN if it is empty. None if it is no number."""
     if text in MISSING or text in _FLAGS:
         return _FLAGS.get(text, math.nan)
+    grouped = _THOUSANDS.fullmatch(text)
+    if grouped and grouped[1] != mark and not GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
     if NUMBER.fullmatch(text) and not ({*text} & {*".,"}) - {mark}:
         return float(text.replace(",", "."))
     return None

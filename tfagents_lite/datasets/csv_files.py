@@ -123,12 +123,8 @@ class Csv(Source):
         for stretch in self._stretches(cells.NO_MARK, ()):
             texts = (stretch[i].dropna() for i in places if stretch[i].dtype.kind not in "biuf")
             for text in (cells.plain(x) for column in texts for x in column.unique()):
-                if (
-                    {*text} & {*".,"}
-                    and cells.NUMBER.fullmatch(text)
-                    and not cells.GROUPED.fullmatch(text)
-                ):
-                    return "," if "," in text else "."
+                if mark := cells.mark_shown_by(text):
+                    return mark
         return "." if self._delimiter == "," else cells.NO_MARK
 
     def _of_words(self, headings: Sequence[str]) -> list[str]:

@@ -22,6 +22,7 @@ from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.readings import Readings
 from tfagents_lite.core.spaces import Field, joined
 from tfagents_lite.core.types import Array
+from tfagents_lite.datasets import cells
 from tfagents_lite.datasets.columns import closest, natural, role_of
 from tfagents_lite.datasets.tables import Table, lacks
 
@@ -127,8 +128,8 @@ def _refuse_odd_text(table: Table, name: str, labels: list[str]) -> None:
     if role_of(name) == "observation":
         inputs = json.dumps({table.heading(name): "category"}, ensure_ascii=False)
         way_out = f". If it does hold categories, add --inputs={shlex.quote(inputs)}"
-    cases = collections.Counter(map(str.lower, labels))
-    alike = [label for label in labels if cases[label.lower()] > 1]
+    cases = collections.Counter(map(cells.folded, labels))
+    alike = [label for label in labels if cases[cells.folded(label)] > 1]
     many, problem = len(labels) > MOST_CODES, ""
     if sum(bool(_DATE.match(label)) for label in labels) > len(labels) / 2:
         problem = f"it holds dates or times, such as {labels[0]!r:.40}. Turn them into numbers"
@@ -137,8 +138,10 @@ def _refuse_odd_text(table: Table, name: str, labels: list[str]) -> None:
     elif len(labels) > max(MOST_CHOICES, table.rows / 2):
         problem = "its text seldom repeats, so nothing could be learned from it. Leave it out"
     elif alike:
-        twin = next(x for x in alike[1:] if x.lower() == alike[0].lower())
-        problem = f"it has both {alike[0]!r:.40} and {twin!r:.40}. Spell each category in one way"
+        twin = next(x for x in alike[1:] if cells.folded(x) == cells.folded(alike[0]))
+        shown = ascii if cells.tidy(twin) == cells.tidy(alike[0]) else repr
+        both = f"{shown(alike[0]):.40} and {shown(twin):.40}"
+        problem = f"it has both {both}. Spell each category in one way"
     if problem:
         table.refuse(problem + way_out, name=name)
 

@@ -128,6 +128,7 @@ class Table:
 
     def _coded(self, ours: str, column: Any) -> Array:
         (codes, texts), known = cells.texts(column), self._codes[ours]
+        texts = list(map(cells.tidy, texts)) if role_of(ours) in LABELS else texts
         own = [known.setdefault(text, len(known)) for text in texts]
         if role_of(ours) in LABELS:
             own = [-1 if text == "nan" else code for text, code in zip(texts, own, strict=True)]

@@ -309,3 +309,10 @@ def test_an_episodes_label_is_the_same_with_another_kind_of_space():
     frame = races().assign(episode=lambda x: "shop " + x.episode, terminated=lambda x: x.reward > 0)
     frame.loc[0, "episode"] = "shop\xa0a"
     assert load(frame).returns.tolist() == [81] * 4
+
+
+@pytest.mark.parametrize("line", ["[1, 2]", '{"reward": 1'])
+def test_a_line_that_is_no_json_object_is_named(line, tmp_path):
+    (tmp_path / "log.jsonl").write_text(f'{{"reward": 0}}\n\n{line}\n')
+    with pytest.raises(UsageError, match="line 3: expected a JSON object"):
+        load(tmp_path / "log.jsonl")

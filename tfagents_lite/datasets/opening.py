@@ -6,6 +6,7 @@ import contextlib
 import csv
 import gzip
 import io
+import json
 import os
 import sys
 import zipfile
@@ -69,14 +70,21 @@ def _sheets(path: Path, columns: Columns) -> list[Source]:
     return [sheet for roles, sheet in found if roles == most][: None if most else 1]
 
 
+def _json_object(line: str, place: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(record := json.loads(line), dict):
+            return record
+    raise UsageError(f"{place}: expected a JSON object on each line, not {line.strip()!r:.40}.")
+
+
 def _json_lines(name: str, contents: bytes) -> Source:
     import pandas as pd
 
-    exact = dict(precise_float=True, dtype=False, convert_dates=False)
-    frame = pd.read_json(io.StringIO(decoded(contents)), lines=True, **exact)
+    lines = {i: x for i, x in enumerate(io.StringIO(decoded(contents)), 1) if x.strip()}
+    records = [_json_object(line, f"{name}, line {number}") for number, line in lines.items()]
     # A nested object has a column for each of its keys, as a Dict observation does.
-    frame = pd.json_normalize(frame.to_dict("records"), sep="_")
-    return Frame(frame, name, frame.index + 1)
+    frame = pd.json_normalize(records, sep="_")
+    return Frame(frame, name, pd.Index(lines))
 
 
 def _file(path: Path, columns: Columns) -> list[Source]:

@@ -37,6 +37,10 @@ def resume(run, **options):
     return resumed
 
 
+def without_input_penalty(tensors):
+    return {name: x for name, x in tensors.items() if "/input_penalty/" not in name}
+
+
 def test_the_current_format_has_an_archive():
     assert (HERE / f"version-{FORMAT_VERSION}.zip").exists()
 
@@ -51,7 +55,7 @@ def test_an_old_run_serves_exports_and_resumes(archive, name, tmp_path, monkeypa
     assert tl.export(run).name == "2"
     assert_same(outputs(run), expected, atol=1e-5)
     resume(run)
-    assert saved(run).keys() == before.keys()
+    assert without_input_penalty(saved(run)).keys() == without_input_penalty(before).keys()
     assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
 
 
@@ -74,6 +78,12 @@ def test_an_old_run_serves_the_weights_that_it_exported(unpacked):
     folder = RunFolder("others/two-fits")
     assert folder.weights("best").state["step"] < 12
     assert folder.weights("auto").state["step"] >= 32
+
+
+def test_an_old_run_goes_on_with_the_input_penalty_of_its_preset(unpacked):
+    assert resume("her").summary["steps"] > 30
+    assert saved("her")["optimizer/input_penalty/sums"][0].min() > 0
+    assert tl.load("tf1", trust=True).config.input_penalty == 0
 
 
 def test_an_old_game_resumes_with_its_pool_and_an_old_sweep_is_not_run_again(unpacked):

@@ -147,7 +147,7 @@ class Config(RunConfig):
     max_grad_norm: float = option(0.5, "Global gradient clip; 0 turns it off.", low=0)
     input_penalty: float = option(
         0.0, "A group lasso on observed numbers that are drawn afresh at each step, so that those "
-        "which are only noise drop out. It is a share of the learning rate.", low=0, fixed=True)
+        "which are only noise drop out. It is a share of the learning rate.", low=0)
 
     torso: str = option(
         "auto", "Network for images and grids; conv1d reads [time, features] windows.",

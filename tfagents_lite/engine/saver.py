@@ -11,6 +11,7 @@ from typing import Any
 from tfagents_lite.core.config import ReplayConfig
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Variable
 from tfagents_lite.distribute.strategies import chiefs_number, everyone
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.saving import checkpoint, files
@@ -135,7 +136,7 @@ class Saver:
         if learner.parts.replay and "replay@0" not in contents.state["arrays"]:
             log.warning("Replay was left out of the checkpoint, so it fills up again.")
             variables = _without_replay(variables)
-        checkpoint.assign(variables, contents.tensors)
+        _assign(variables, contents)
         learner.refresh()
         learner.restore_env_variables(contents.tensors)
 
@@ -143,7 +144,7 @@ class Saver:
         if self._replicas.chief:
             assert contents is not None
             common = {k: v for k, v in self._learner.variables.items() if checkpoint.is_common(k)}
-            checkpoint.assign(common, contents.tensors)
+            _assign(common, contents)
             self._learner.refresh()
             log.warning(
                 "%s Weights, optimizer and schedules carry on; episodes, replay and random streams "
@@ -169,6 +170,12 @@ class Saver:
                 files.move(path, path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
             elif later > step:
                 checkpoint.remove(path)
+
+
+def _assign(variables: Mapping[str, Variable], contents: checkpoint.Contents) -> None:
+    """A run that turns the input penalty on as it resumes starts that penalty's sums from 0."""
+    absent = {k for k in variables if "/input_penalty/" in k and k not in contents.tensors}
+    checkpoint.assign({k: v for k, v in variables.items() if k not in absent}, contents.tensors)
 
 
 def _workers(contents: checkpoint.Contents | None) -> int:

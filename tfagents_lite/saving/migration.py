@@ -65,6 +65,16 @@ def _narrow_guesses(own: Mapping[str, Any], standardized: bool) -> dict[str, str
     return inputs
 
 
+def _would_have_input_penalty(run: Mapping[str, Any], fields: list[dict[str, Any]]) -> bool:
+    """Whether version 2's presets give it to such a run, which is to go on as a new one would."""
+    agents = ("dqn", "c51", "qrdqn", "rainbow", "drqn", "ddpg", "td3", "sac", "tqc")
+    on_vectors = not any(field["kind"] in ("image", "grid") for field in fields)
+    preset, optimizer = run.get("preset", ""), run.get("optimizer", "")
+    automatic = preset in ("auto", "vector") or re.fullmatch(r"\w+-v\d", preset)
+    adaptive = re.search("adam|rmsprop", optimizer.lower())
+    return bool(run["agent"] in agents and on_vectors and automatic and adaptive)
+
+
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The contents of `config.json`. A file that a user wrote for `--config` has no spaces."""
     new = copy.deepcopy(dict(stored))
@@ -88,6 +98,8 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     for name, end in (("min_return", -10.0), ("max_return", 10.0)):
         if revision == 1 and new.get(name, end) is None:
             new[name] = end
+    if _would_have_input_penalty(new, fields):
+        new["input_penalty"] = 0.1
     if new.get("eval_every") == usual_eval_period(new.get("total_steps", 0)):
         new["eval_every"] = None
     return new

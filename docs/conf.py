@@ -6,7 +6,7 @@ from tfagents_lite.agents.describing import KEYWORDS
 
 project = html_title = "tfagents_lite"
 root_doc = "docs/index"
-include_patterns = ["README.md", "BUILD_NOTES.md", "docs/*.md", "docs/*.rst"]
+include_patterns = ["README.md", "CHANGELOG.md", "BUILD_NOTES.md", "docs/*.md", "docs/*.rst"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False

@@ -1,5 +1,6 @@
 """A run goes on alike by a command, `load`, a second `fit` and `init_from`."""
 
+import json
 from pathlib import Path
 
 import keras
@@ -29,6 +30,28 @@ def test_keras_optimizers_tell_commands_apart_too(tmp_path, monkeypatch):
     optimizers = (keras.optimizers.AdamW(weight_decay=decay) for decay in (0.1, 0.2, 0.1))
     first, second, again = (train("a2c", COUNTER, optimizer=x, **TINY).logdir for x in optimizers)
     assert first == again != second
+
+
+def test_a_schedule_is_another_command_than_the_rate_at_which_it_starts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    schedule = keras.optimizers.schedules.ExponentialDecay(1e-3, 1, 0.5)
+    runs = [train("a2c", COUNTER, learning_rate=x, **TINY) for x in (schedule, 1e-3)]
+    assert runs[0].logdir != runs[1].logdir
+    copies = [train("a2c", config=runs[0].logdir, eager=True).logdir for _ in range(2)]
+    assert copies[0] == copies[1] not in [run.logdir for run in runs]
+
+
+def test_an_edited_config_file_is_another_command(tmp_path, monkeypatch):
+    def trained(rate, **options):
+        settings = dict(format_version=2, agent="a2c", learning_rate=rate)
+        (tmp_path / "own.json").write_text(json.dumps(settings))
+        return train("a2c", COUNTER, config="own.json", **TINY, **options).logdir
+
+    monkeypatch.chdir(tmp_path)
+    first, second, again = map(trained, (0.1, 0.2, 0.1))
+    assert first == again != second
+    with pytest.raises(tl.UsageError, match=r"own\.json has another learning_rate"):
+        trained(0.3, logdir=first)
 
 
 def rates(history):

@@ -2,6 +2,7 @@
 
 import json
 
+import keras
 import numpy as np
 import pytest
 
@@ -157,3 +158,16 @@ def test_an_env_whose_episode_is_over_takes_no_more_steps():
 
     agent, Paid.steps = small("A2C", Uneven, env_kwargs={"limit": 50}), 0
     assert sum(agent.evaluate(episodes=33).lengths) == Paid.steps
+
+
+def test_the_latest_weights_stay_served_until_training_is_evaluated_again(tmp_path):
+    def fail(*_):
+        raise ZeroDivisionError
+
+    agent = small("A2C", logdir=tmp_path, checkpoint_every=8, eval_episodes=1, eval_every=200)
+    agent.fit(8, verbose=0)
+    agent.fit(24, eval_episodes=0, verbose=0)
+    before, failing = agent.steps, keras.callbacks.LambdaCallback(on_epoch_end=fail)
+    with pytest.raises(ZeroDivisionError):
+        agent.fit(3200, eval_episodes=1, callbacks=[failing], verbose=0)
+    assert RunFolder(tmp_path).weights("auto").state["step"] > before

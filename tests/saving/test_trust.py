@@ -201,3 +201,12 @@ def test_a_sweep_shows_only_the_texts_that_it_varies():
     tl.report("sweep")
     assert {Path(path).name for path in files_with(TOKEN)} == {"config.json", "sweep.json"}
     assert "quick" in Path("report/report.csv").read_text()
+
+
+def test_naming_an_env_does_not_approve_the_arguments_that_a_file_gives_it(tmp_path):
+    train("a2c", "tests.toys:Counter", tmp_path, total_steps=0, eager=True)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["env_kwargs"] = {"terminates": "as only this file says"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(tl.UsageError, match="add --trust"):
+        train("a2c", "tests.toys:Counter", tmp_path, total_steps=8, eager=True)

@@ -29,7 +29,7 @@ class Field:
     """One array of an observation, as steps and replay hold it.
 
     Two fields are equal if one policy can act on both. The width of their floats may differ, and so
-    may the last three attributes.
+    may the last four attributes.
     """
 
     name: str  # Its input name in the export.
@@ -45,6 +45,7 @@ class Field:
     full_size: tuple[int, ...] = ()  # The env's own height and width, if the picture is shrunk.
     reading: str = ""  # What `inputs` says of it.
     zero_to_one: bool = False  # Whether its space lies within [0, 1], as a padding mask's does.
+    columns: tuple[str, ...] = ()  # The headings of the log's columns that it was made from.
 
     def _compared(self) -> tuple[Any, ...]:
         layout = self.shape, narrowed(self.dtype), self.kind, self.scale, self.channels_first
@@ -103,12 +104,26 @@ class Field:
         try:
             if self.in_info:
                 return info[self.name]
+            if self.columns and (found := self._in_columns(observation)) is not None:
+                return found
             for key in self.path:
                 by_place = isinstance(key, int) and hasattr(observation, "iloc")  # From pandas.
                 observation = observation.T.iloc[key] if by_place else observation[key]
         except (LookupError, TypeError):
             raise UsageError(f"{self.name} is missing from what the env gave") from None
         return observation
+
+    def _in_columns(self, rows: Any) -> Any:
+        """Its value in rows like the log's: by heading if they have headings, and else by place."""
+        headings = set(rows.keys()) if hasattr(rows, "keys") else set()
+        if headings & set(self.columns):
+            for missing in sorted(set(self.columns) - headings):
+                raise UsageError(f"The observation has no column {missing}.")
+            each = [np.asarray(rows[heading], object) for heading in self.columns]
+            return np.stack(each, -1) if self.shape else each[0]
+        if self.path and not self.shape and isinstance(rows, list | np.ndarray):
+            return np.asarray(rows, object)[..., int(self.path[0])]
+        return None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -127,14 +127,19 @@ class Csv(Source):
                     return mark
         return "." if self._delimiter == "," else cells.NO_MARK
 
-    def _of_words(self, headings: Sequence[str]) -> list[str]:
+    def _of_words(self, wanted: Wanted) -> list[str]:
         """Those that hold text, by the first stretch. They are then never read as numbers."""
         with contextlib.closing(self._stretches(".", range(self._width))) as stretches:
             first = next(stretches, None)
         if first is None:
             return []
         rows = first[~self._is_header(first, 0)].iloc[:10_000]
-        return [x for x in headings if cells.holds_text(rows[self.headings.index(x)])]
+        return [
+            x
+            for x in wanted.values
+            if x not in wanted.numbers
+            and (x in wanted.texts or cells.holds_text(rows[self.headings.index(x)]))
+        ]
 
     def read(self, wanted: Wanted) -> Iterator[Stretch]:
         with self._held():
@@ -147,7 +152,7 @@ class Csv(Source):
         with self._open() as file:
             counts = map(operator.methodcaller("count", self._delimiter), file)
             self._width = max(1 + max(counts), len(self.headings))
-        words = self._of_words([x for x in wanted.values if x not in wanted.numbers])
+        words = self._of_words(wanted)
         numeric = [x for x in dict.fromkeys([*wanted.numbers, *wanted.values]) if x not in words]
         mark = self._decimal_mark(list(map(place, numeric)))
         for stretch in self._stretches(mark, list(map(place, [*words, *wanted.as_saved]))):

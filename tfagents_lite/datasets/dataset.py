@@ -233,7 +233,8 @@ def read(
     if spaces is observations is actions is None:
         spaces = stored and _as_read(stored, readings)
     name = os.fspath(source) if isinstance(source, str | Path) else opened[0].name
-    table = tables.Table(name, opened, named, functools.partial(_wanted, spaces, actions))
+    wanted = functools.partial(_wanted, spaces, actions)
+    table = tables.Table(name, opened, named, wanted, functools.partial(_is_text, spaces, readings))
     if not needs_reward and "reward" not in table.columns:
         log.warning("%s has no column reward, so its rewards are all 0.", name)
     roles = {table.heading(ours): role_of(ours) for ours in table.columns if ours != CLOCK}
@@ -300,6 +301,16 @@ def _as_read(spaces: Spaces, readings: Readings) -> Spaces:
             )
     read = (dataclasses.replace(f, reading=readings.of(f.path) or f.reading) for f in kept)
     return dataclasses.replace(spaces, fields=tuple(read))
+
+
+def _is_text(spaces: Spaces | None, readings: Readings, name: str, heading: str) -> bool:
+    """Whether a column holds categories, whose spelling counts: 01234 is then not 1234."""
+    own = name.removeprefix("next_")
+    if spaces is None:
+        said = inference.said_of(heading, readings) or readings.of((own.partition("_")[2],))
+        return role_of(own) == "observation" and said == "category"
+    labels = {spelt(field.name): field.labels for field in spaces.fields}
+    return bool((labels | {"action": spaces.actions.labels}).get(own))
 
 
 def _wanted(spaces: Spaces | None, actions: gym.Space | None, name: str) -> bool:

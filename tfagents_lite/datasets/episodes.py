@@ -238,6 +238,9 @@ def _check_allowed(
             action.reshape(table.rows, -1) - actions.starts + np.cumsum([0, *actions.sizes[:-1]])
         )
         allowed = np.take_along_axis(spaces.allowed(seen), chosen, 1).all(1)
+        if actions.labels and (barred := acted & ~allowed).any():
+            row = int(barred.argmax())
+            table.refuse(f"the row's mask forbids {actions.for_env(action[row])}", row, "action")
         _require(table, allowed | ~acted, "action", action, "one that the row's mask allows")
 
 

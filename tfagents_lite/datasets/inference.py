@@ -23,6 +23,7 @@ from tfagents_lite.core.readings import Readings
 from tfagents_lite.core.spaces import Field, joined
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets import cells
+from tfagents_lite.datasets.action_order import columns_by_action, in_column_order
 from tfagents_lite.datasets.columns import closest, natural, role_of
 from tfagents_lite.datasets.tables import Table, lacks
 
@@ -30,6 +31,7 @@ MOST_CHOICES = 256
 MOST_CODES = 32  # Actions that are far apart are codes if they are this few, and else amounts.
 _DATE = re.compile(r"\d+[./-]\d+[./-]\d+|\d+:\d\d")
 _AMOUNT = re.compile(r"\W{0,2}\s?[-+]?\d[\d.,\s]*(\W|\s\w{1,3})?")  # Such as $5, 12% or 3 kg.
+_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")  # Only these keep their spelling as an int64.
 _SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 
 
@@ -40,10 +42,12 @@ class Described:
     labels: dict[Path, list[Any]] = dataclasses.field(default_factory=dict)
     flags: set[Path] = dataclasses.field(default_factory=set)  # Arrays of only 0 and 1.
     readings: dict[str, str] = dataclasses.field(default_factory=dict)  # By the export's names.
+    columns: dict[Path, list[str]] = dataclasses.field(default_factory=dict)  # Their headings.
 
     def apply(self, field: Field) -> Field:
         labels, flags = tuple(self.labels.get(field.path, ())), field.path in self.flags
-        return dataclasses.replace(field, labels=labels, zero_to_one=field.zero_to_one or flags)
+        flags, columns = flags or field.zero_to_one, tuple(self.columns.get(field.path, ()))
+        return dataclasses.replace(field, labels=labels, zero_to_one=flags, columns=columns)
 
 
 def parse_space(text: Any, flag: str) -> gym.Space | None:
@@ -114,8 +118,8 @@ def _labels(table: Table, name: str, rows: Array | None = None, sure: bool = Fal
             found |= {table.texts[part][int(code)] for code in values}
         else:
             found |= {int(v) if v == round(v) else str(v) for v in values.tolist()}
-    if all(isinstance(label, int) for label in found):
-        return sorted(found)
+    if all(_WHOLE.fullmatch(str(label)) for label in found):
+        return sorted(set(map(int, found)))
     labels = sorted(set(map(str, found)))
     if not sure:
         _refuse_odd_text(table, name, labels)
@@ -175,6 +179,8 @@ def observation_space(table: Table, readings: Readings) -> tuple[gym.Space, Desc
     def add(path: Path, parts: list[str], shape: tuple[int, ...], reading: str) -> None:
         columns = [table.columns[part] for part in parts]
         described.readings[tensor_name("observation", *path)] = reading
+        if all(x.ndim == 1 for x in columns) and all(isinstance(key, int) for key in path):
+            described.columns[path] = list(map(table.heading, parts))
         if len(parts) == 1 and not shape and (parts[0] in table.texts or reading == "category"):
             described.labels[path] = _labels(table, parts[0], sure=reading == "category")
             found[path] = gym.spaces.Discrete(max(len(described.labels[path]), 1))
@@ -193,7 +199,7 @@ def observation_space(table: Table, readings: Readings) -> tuple[gym.Space, Desc
         path: Path = (keys.get(name, key),) if key else ()
         parts = [x for x in table.columns if x == name or re.fullmatch(rf"{name}_\d+", x)]
         parts = [name] if name in parts else sorted(set(parts) - set(keys), key=natural)
-        said = [_said(table, part, readings) for part in parts]
+        said = [said_of(table.heading(part), readings) for part in parts]
         if name in table.columns or not (any(said) or table.texts.keys() & set(parts)):
             add(path, parts, shape, said[0] or readings.of(path))
             continue
@@ -211,11 +217,9 @@ def observation_space(table: Table, readings: Readings) -> tuple[gym.Space, Desc
     return joined(found), described
 
 
-def _said(table: Table, name: str, readings: Readings) -> str:
+def said_of(heading: str, readings: Readings) -> str:
     """What `inputs` says of a column, under its heading."""
-    return next(
-        (how for x, how in readings.inputs.items() if closest(x, [table.heading(name)])), ""
-    )
+    return next((how for x, how in readings.inputs.items() if closest(x, [heading])), "")
 
 
 def mask_info(table: Table) -> dict[str, Array]:
@@ -230,14 +234,15 @@ def action_labels(table: Table, acted: Array, kinds: Collection[str]) -> tuple[A
     if len(names) != 1 or table.columns[names[0]].size != table.rows:
         return ()
     if names[0] in table.texts:
-        return tuple(_labels(table, names[0], acted))
+        return in_column_order(table, names[0], _labels(table, names[0], acted), acted)
     x = table.columns[names[0]].reshape(-1)[acted]
-    counted: Any = _entries(table, MASK) or _entries(table, "probabilities")
-    counted = counted or [name for name in _entries(table, "observation") if name.endswith(MASK)]
-    if counted or "Discrete" not in kinds or len(np.unique(x[:1000])) > MOST_CODES:
+    if "Discrete" not in kinds or len(np.unique(x[:1000])) > MOST_CODES:
         return ()
     if not len(codes := np.unique(x)) or not np.isfinite(codes).all() or (codes % 1).any():
         return ()
+    if count := len(columns_by_action(table)):
+        are_places = codes[-1] < min(codes[0], 0) + count
+        return () if are_places else in_column_order(table, names[0], list(map(int, codes)), acted)
     sparse = len(codes) <= MOST_CODES and 2 * len(codes) < float(codes[-1]) - float(codes[0])
     return tuple(map(int, codes)) if sparse else ()
 

@@ -27,6 +27,7 @@ class Wanted(NamedTuple):
     numbers: Sequence[str]
     values: Sequence[str]  # Numbers, unless the column holds text or times.
     as_saved: Sequence[str]  # Such as labels, which must not pass through a float.
+    texts: Sequence[str] = ()  # Those of the values that stay text even if they look like numbers.
 
 
 class Stretch(NamedTuple):
@@ -60,13 +61,14 @@ class Source:
     def read(self, wanted: Wanted) -> Iterator[Stretch]:
         """Stretches of rows."""
         headings = dict.fromkeys([*wanted.numbers, *wanted.values])
-        values = {x: self._typed(x, self.column(x), x not in wanted.numbers) for x in headings}
+        values = {x: self._typed(x, self.column(x), wanted) for x in headings}
         yield Stretch(values, {heading: self.column(heading) for heading in wanted.as_saved})
 
-    def _typed(self, heading: str, column: Any, may_be_text: bool, start: int = 0) -> Any:
+    def _typed(self, heading: str, column: Any, wanted: Wanted, start: int = 0) -> Any:
         """An array of numbers in their own dtype, or a pandas Series of text or of times."""
         import pandas as pd
 
+        may_be_text = heading not in wanted.numbers
         if getattr(column.dtype, "na_value", None) is not None and column.dtype.kind in "biuf":
             whole = column.dtype.kind in "iu" and not column.isna().any()  # A nullable type.
             column = column.to_numpy(np.int64) if whole else column.to_numpy(float, na_value=np.nan)
@@ -81,7 +83,7 @@ class Source:
         if x.ndim > 1 or (shape := next((np.shape(cell) for cell in x if np.ndim(cell)), ())):
             return self._stacked(heading, x, x.shape[1:] or shape, start)
         series = pd.Series(x.astype(str) if x.dtype.kind == "S" else x, dtype=object)
-        if may_be_text and cells.holds_text(series):
+        if may_be_text and (heading in wanted.texts or cells.holds_text(series)):
             return series
         return self.numbers_in(series, heading, ".", lambda row: self.place(start + row))
 
@@ -233,8 +235,7 @@ class Parquet(Source):
         with self._file:
             for batch in self._file.iter_batches(each, columns=headings, use_threads=False):
                 values = {  # Copied, since Arrow would not give its memory back.
-                    x: self._typed(x, _unnested(batch[x]), x not in wanted.numbers, start).copy()
-                    for x in typed
+                    x: self._typed(x, _unnested(batch[x]), wanted, start).copy() for x in typed
                 }
                 yield Stretch(values, {x: batch[x].to_pandas() for x in wanted.as_saved})
                 start += batch.num_rows

@@ -37,6 +37,7 @@ class Table:
 
     Args:
         wanted: Says of each of our names whether its column is read.
+        is_text: Says of our name and a heading whether that column is known to hold categories.
 
     Attributes:
         texts: For each column of text but the labels, the text of each code.
@@ -44,8 +45,14 @@ class Table:
     """
 
     def __init__(
-        self, name: str, opened: Sequence[Source], columns: Columns, wanted: Callable[[str], bool]
+        self,
+        name: str,
+        opened: Sequence[Source],
+        columns: Columns,
+        wanted: Callable[[str], bool],
+        is_text: Callable[[str, str], bool],
     ) -> None:
+        self._is_text = is_text
         self.name, self.sources, self.named, self.given = name, opened, columns, columns.given
         self._headings = [_headings(source, columns, wanted) for source in opened]
         if not all(CLOCK in headings for headings in self._headings):
@@ -101,8 +108,9 @@ class Table:
         as_saved += [STEP] if STEP in headings and not source.has_gaps else []
         values = [x for x in headings if role_of(x) in _MAY_BE_TEXT and x not in as_saved]
         numbers = [ours for ours in headings if ours not in (*as_saved, *values)]
+        texts = [ours for ours in values if self._is_text(ours, headings[ours])]
         wanted = Wanted(
-            *([headings[ours] for ours in some] for some in (numbers, values, as_saved))
+            *([headings[ours] for ours in some] for some in (numbers, values, as_saved, texts))
         )
         first = next(headings[x] for x in values if role_of(x) == "observation")
         for read in source.read(wanted):
@@ -175,7 +183,9 @@ class Table:
             return nothing
         # A small fraction under a name that was only guessed is as likely the length of a step.
         fractions = (possible[0] % 1 > 0).any() and np.nanmax(possible[0]) < 1e8
-        return nothing if ours == STEP and STEP not in self.given and fractions else possible[0]
+        if ours == STEP and STEP not in self.given and fractions:
+            return nothing
+        return times.without_calendar_gaps(possible[0])
 
     def _joined(self, ours: str, pieces: list[Any]) -> Array:
         if any(isinstance(x, _Coded) for x in pieces):  # Another file may have only digits there.

@@ -66,3 +66,16 @@ def readings(column: Any, date_format: str | None) -> Array:
             both[others] = np.stack([_written(texts[others], first) for first in (True, False)], 1)
         both[others & texts.str.lower().isin(cells.MISSING).to_numpy()] = np.nan
     return np.vstack([both, [np.nan, np.nan]])[codes]
+
+
+def without_calendar_gaps(steps: Array) -> Array:
+    """Counts days or months, if every step is a whole number such as 20260331 or 202603."""
+    import pandas as pd
+
+    for form, unit, scale in (("%Y%m%d", "D", 10**4), ("%Y%m", "M", 10**2)):
+        if ((steps > 1900 * scale) & (steps < 2200 * scale) & (steps % 1 == 0)).all():
+            distinct, places = np.unique(steps.astype(np.int64), return_inverse=True)
+            dates = pd.to_datetime(distinct.astype(str), format=form, errors="coerce")
+            if not dates.isna().any():
+                return dates.to_numpy().astype(f"datetime64[{unit}]").astype(float)[places]
+    return steps

@@ -207,7 +207,8 @@ class Trainer:
             steps = learner.steps
             until = min([total, *((steps // p + 1) * p for p in periods if p)])
             source, compiled = self._validation.training_source, steps > self._resumed_from
-            self._validation.note_training(evaluated=bool(self._validation.source))
+            if not self._validation.source:
+                self._validation.note_unevaluated_training()
             self._driver.advance(until, self._stop.made, self.job.config, source, compiled)
             ended, row = learner.steps >= total, {}
             if ended:
@@ -230,7 +231,7 @@ class Trainer:
 
     def keep_up(self, steps: int) -> None:
         """Logs and saves what is due, once steps that were taken by hand have come to `steps`."""
-        self._validation.note_training(evaluated=False)
+        self._validation.note_unevaluated_training()
         if steps < self._next_due:
             return
         config = self.job.config

@@ -99,9 +99,9 @@ class Validation:
         """All that evaluation has taken in the env."""
         return self.state["steps"] + self.state["other_steps"]
 
-    def note_training(self, evaluated: bool) -> None:
-        """Call it when the weights are about to change."""
-        self.state["serves"] = "best" if evaluated else "latest"
+    def note_unevaluated_training(self) -> None:
+        """The latest weights are served from now until the next evaluation."""
+        self.state["serves"] = "latest"
 
     def note_length(self, mean_length: float) -> None:
         self.state["longest"] = max(self.state["longest"], mean_length)
@@ -152,7 +152,7 @@ class Validation:
             return None
         self.state["count"] += 1
         self.state["steps"] += steps
-        self.note_training(evaluated=True)
+        self.state["serves"] = "best"
         self.note_length(result.mean_length)
         if self.best is None or result.mean_return >= self.best or not _scores_are_comparable(job):
             if recorder:

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfagents_lite.core import pictures
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import keras, tf
@@ -101,7 +103,7 @@ class TorsoSource:
         shapes = _shapes(blank)
         torso = CustomTorso(model, _feed(model, fields, shapes, self.as_observed))
         try:
-            features = torso(dict(blank))
+            features = torso(dict(blank) | _highest_ids(fields, blank))
         except (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError) as error:
             raise UsageError(
                 f"--network cannot read a batch of shape {_shown(shapes)}. It gets float32, with "
@@ -128,6 +130,17 @@ class TorsoSource:
                 "--network ends in %d units, as many as the policy's outputs. It must give "
                 "features, to which the agent adds its heads: leave out the last layer.", outputs,
             )  # fmt: skip
+
+
+def _highest_ids(fields: Sequence[Field], blank: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """An Embedding that is too small fails on these. Compiled, it would clip them in silence."""
+    found = {}
+    for field in fields:
+        if field.kind == "category" and (zeros := blank[field.name]).dtype == tf.int64:
+            highest = np.add(field.starts, field.sizes).reshape(zeros.shape[1:]) - 1
+            numbered = field.labels and isinstance(field.labels[0], int)
+            found[field.name] = zeros + (max(field.labels) if numbered else highest)
+    return found
 
 
 def _shapes(blank: Mapping[str, Tensor]) -> Shapes:

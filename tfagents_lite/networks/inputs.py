@@ -75,6 +75,8 @@ def treatment(field: Field, config: Config, declared: str = "") -> str:
     """
     if field.reading == "standardized":
         return "standardized"
+    if field.labels and declared == "ids":
+        return "ids"
     if field.reading == "raw" or (declared and not field.reading):
         return "ids" if declared == "ids" and np.dtype(field.dtype).kind in "biu" else "plain"
     if field.kind == "category":
@@ -93,7 +95,9 @@ def _numbers(field: Field, x: Tensor) -> Tensor:
 def _coded_as(how: str, field: Field, x: Tensor) -> Tensor:
     """What is left to do after this is to standardize or centre it."""
     if how == "ids":
-        return tf.cast(_numbers(field, x), tf.int64)
+        ids = tf.cast(_numbers(field, x), tf.int64)
+        numbered = field.labels and isinstance(field.labels[0], int)  # Steps hold their places.
+        return tf.gather(tf.constant(field.labels, tf.int64), ids) if numbered else ids
     if how == "standardized" and field.kind in ("vector", "category") and field.scale == 1:
         return _numbers(field, x)  # They are centred before they are narrowed to float32.
     if how == "plain" and field.kind == "category":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -137,7 +138,15 @@ class Predictor:
             inputs |= {"state": self._state, "reward": np.full(batch, reward, np.float32)}
         if self._random:
             inputs["seed"] = self._random.integers(2**31, size=2, dtype=np.int32)
-        outputs = self._signature(**{name: tf.constant(x) for name, x in inputs.items()})
+        try:
+            outputs = self._signature(**{name: tf.constant(x) for name, x in inputs.items()})
+        except tf.errors.InvalidArgumentError as error:
+            if not (found := re.search(r"= (-?\d+) is not in \[0, (\d+)\)", error.message)):
+                raise
+            raise UsageError(
+                f"The observation has the id {found[1]}, and the network's Embedding has only "
+                f"{found[2]} rows."
+            ) from None
         self._state = outputs["state"].numpy() if self._state_size else None
         self.outputs = {k: x.numpy()[0] if single else x.numpy() for k, x in outputs.items()}
         actions = self._spaces.actions
@@ -172,10 +181,10 @@ def _checked(field: Field, given: Any) -> Array:
             given = np.array(given.tolist()) if given.dtype == object else given
             value = (given.astype(float) if given.dtype == object else given).astype(field.dtype)
     except (TypeError, ValueError):
-        raise UsageError(
-            f"{field.name} is no array of numbers. reset() gives an observation and an info: pass "
-            "only the first."
-        ) from None
+        fix = "reset() gives an observation and an info: pass only the first."
+        if isinstance(given, np.ndarray) and given.dtype.kind == "U":
+            fix = "Give yes and no as 1 and 0, as they were read from logs."
+        raise UsageError(f"{field.name} is no array of numbers. {fix}") from None
     if value.dtype.kind == "f":
         _refuse_entry(field, given, ~(np.abs(value) <= np.finfo("f4").max), "must be finite")
     elif given.dtype != value.dtype:

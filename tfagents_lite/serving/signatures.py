@@ -121,9 +121,10 @@ def _named(labels: tuple[Any, ...], places: Tensor) -> Tensor:
 
 
 def _places(labels: tuple[Any, ...], values: Tensor) -> Tensor:
-    """-1 for a value that is none of the labels, whose one-hot code is then all zeros."""
-    equal = tf.cast(tf.equal(values[..., None], _constant(labels)), tf.int32)
-    return tf.cast(tf.reduce_sum(equal * tf.range(1, len(labels) + 1), -1) - 1, tf.int64)
+    """A value that is none of the labels gets the place after the last. Its one-hot code is then
+    all zeros, and an Embedding cannot take it for a known one."""
+    equal, count = tf.cast(tf.equal(values[..., None], _constant(labels)), tf.int32), len(labels)
+    return tf.cast(count - tf.reduce_sum(equal * tf.range(count, 0, -1), -1), tf.int64)
 
 
 def _client_spec(field: Field, float64: bool) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from tfagents_lite.core import process
 from tfagents_lite.core.config import Config, DatasetConfig, MultiAgentConfig
@@ -30,6 +31,13 @@ def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
         )
     if same or source.adopt(saved):
         return
+    parts: list[Any] = [*saved.fields, saved.actions]
+    for labels in (x.labels for x in parts if x.labels and isinstance(x.labels[0], str)):
+        raise UsageError(
+            f"{run} learned from logs with text such as {labels[0]!r}, and nothing says which of "
+            f"{source.config.env}'s numbers that is. Save those columns as the env's own numbers, "
+            "and train on them with this --env."
+        )
     fix = "Use the same env, or start a new run."
     fix = "Its spaces were inferred from logs. Train it with this --env." if saved.inferred else fix
     for part, old, new in (

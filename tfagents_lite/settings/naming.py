@@ -16,7 +16,6 @@ from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.saving.keras_objects import serialized
 
 # These describe one launch, so a resumed run does not inherit them.
 PER_LAUNCH = (
@@ -35,6 +34,12 @@ def _unnamed(config: Any) -> Any:
     return json.loads(json.dumps(config), object_hook=lambda x: x | {"name": ""})
 
 
+def differing(stored: Mapping[str, Any], options: Mapping[str, Any]) -> list[str]:
+    """Those of the options that would make another run than the one with the `stored` settings."""
+    compared = (name for name in options.keys() - _SAME_RUN if options[name] not in (None, "auto"))
+    return sorted(name for name in compared if not arguments.same(stored.get(name), options[name]))
+
+
 def _is_same_command(
     folder: RunFolder, given: Mapping[str, Any], objects: Mapping[str, Any]
 ) -> bool:
@@ -44,11 +49,10 @@ def _is_same_command(
         return False
     if {*stored.get("given", ())} - {*given} - _SAME_RUN:
         return False
-    for name in objects.keys() & {"optimizer", "learning_rate"}:
-        if _unnamed(serialized(objects[name])) != _unnamed(theirs.get(name, {}).get("config")):
+    for name in ("optimizer", "learning_rate"):
+        if _unnamed(objects.get(name)) != _unnamed(theirs.get(name, {}).get("config")):
             return False
-    compared = (name for name in given.keys() - _SAME_RUN if given[name] not in (None, "auto"))
-    return all(arguments.same(stored.get(name), given[name]) for name in compared)
+    return not differing(stored, given)
 
 
 def default_logdir(
@@ -57,8 +61,8 @@ def default_logdir(
     """`runs/AGENT-ENV-seedN`, with a number after it if another command has that folder.
 
     Args:
-        given: The options that the user set.
-        objects: The Python objects that some of those stand for.
+        given: The options that the user set, directly or in the file of `--config`.
+        objects: The Keras configs of its optimizer and its schedule, if it has those.
     """
     task = config.task if config.task == config.env else Path(config.task).stem
     words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (agent, task))

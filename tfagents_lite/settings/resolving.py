@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfagents_lite.core import arguments
@@ -23,10 +24,10 @@ from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.networks import declared
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
-from tfagents_lite.saving.keras_objects import KerasObjects
+from tfagents_lite.saving.keras_objects import KerasObjects, serialized
 from tfagents_lite.settings import objects, offline, registry
 from tfagents_lite.settings.checks import check_actions, check_spaces, completed
-from tfagents_lite.settings.naming import PER_LAUNCH, default_logdir
+from tfagents_lite.settings.naming import PER_LAUNCH, default_logdir, differing
 from tfagents_lite.settings.presets import for_trained_policy, preset, under
 
 _KERAS = ("network", "optimizer", "learning_rate")
@@ -101,6 +102,13 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         values, spaces = _resumed(folder, saved, given), folder.read_spaces()
         _require_trust(folder, values, given, things)
         named |= set(stored.get("given", ()))
+        if not origin and Path(given.get("config", "")).is_file():
+            copied = _copied(name, cls, given["config"])[0]
+            for edited in differing(stored, {k: x for k, x in copied.items() if k not in named}):
+                raise UsageError(
+                    f"{given['config']} has another {edited} than the run in {folder.path}. Give "
+                    f"--{edited} to change that run, or another --logdir to start a new one."
+                )
         source = probe(values, spaces) if "env" in given or not (origin and saved.env) else None
         if source:
             check_spaces(spaces, source, f"the run in {folder.path}")
@@ -170,8 +178,10 @@ def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
         cls = registry.find(agent)
         plain, things = objects.split({k: v for k, v in keywords.items() if k != "custom_objects"})
         given, name = parsed(cls.Config, plain), registry.name_for(cls)
-        copied = _copied(name, cls, given["config"])[0] if given.get("config") else {}
-        logdir = default_logdir(name, cls.Config(**copied | given), given, things)
+        copied, theirs = _copied(name, cls, given["config"]) if given.get("config") else ({}, {})
+        own = {k: x["config"] for k, x in theirs.items() if k not in given}
+        own |= {k: serialized(things[k]) for k in things.keys() & {"optimizer", "learning_rate"}}
+        logdir = default_logdir(name, cls.Config(**copied | given), copied | given, own)
         keywords = {**keywords, "logdir": logdir}
     resolved = resolve(agent, keywords)
     return resolved._replace(
@@ -229,6 +239,8 @@ def _require_trust(
 ) -> None:
     """Of the settings that are about to be used, those that the call does not name are a file's."""
     from_the_file = {name for name in values if given.get(name) != values[name]}
+    if any(values.get(name) for name in from_the_file & {"env_kwargs", "eval_env_kwargs"}):
+        from_the_file |= {"env", "eval_env"}  # Naming an env does not approve a file's arguments.
     if folder.read_keras_objects().keys() - things.keys():
         from_the_file.add("keras_objects")
     stored = folder.read_config()  # What is approved is a name with the file's own arguments.

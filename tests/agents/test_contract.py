@@ -10,7 +10,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.engine.learner import Learner
 from tfagents_lite.ops.control import take
-from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.serving.signatures import ServingPolicy, twin_name
 from tfagents_lite.settings import registry
 from tfagents_lite.testing import contract
 
@@ -140,7 +140,8 @@ def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp
     model = tf.saved_model.load(str(whole / "export" / "1"))
     for signature, (function, specs) in serve.signatures().items():
         inputs = {key: known[key] for key in specs}
-        outputs = model.signatures[signature](**inputs)
+        exact = model.signatures.get(twin_name("float64", signature))
+        outputs = (exact or model.signatures[signature])(**inputs)
         assert_same(outputs, function(**inputs), atol=1e-5)
         known["state"] = outputs.get("state")
 

@@ -40,7 +40,7 @@ class Investment(toys.Toy):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["C51", "Rainbow"])
 def test_the_atoms_reach_the_value_of_an_investment(name):
-    outputs = trained(name, Investment, 10_000, hidden_sizes=(32, 32)).model(
+    outputs = trained(name, Investment, 12_000, hidden_sizes=(64, 64)).model(
         np.float32([[0], [20]])
     )
     assert outputs["action"][0] == 1

@@ -98,7 +98,7 @@ class RewardNormalizer:
         `update` sums the rewards up to a step, and a value sums those after it. The two differ most
         where a cost comes before its gain. Rewards that are not `known` [T, B] count as 0.
         """
-        reward = tf.where(known, self._scaled(steps.reward[1:]), 0.0)[::-1]
+        reward = tf.where(known & ~steps.last[:-1], self._scaled(steps.reward[1:]), 0.0)[::-1]
         discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)[::-1]
 
         def add(later: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:

@@ -173,5 +173,6 @@ def check(env: Any = None, **options: Any) -> Report:
         except (TrainingError, UsageError, gym.error.Error) as error:
             fault = f"A run would stop: {error}"
     suspect += [] if fault else [*_suspect(survey, source), *_gymnasiums_findings(source)]
-    read_as = reading(source, functools.partial(treatment, config=Config()))
+    as_by_default = Config(normalize_observations=not source.atari)
+    read_as = reading(source, functools.partial(treatment, config=as_by_default))
     return Report(read_as, _measured(survey), fitting_agents(source.spaces), suspect, fault)

@@ -66,3 +66,7 @@ def test_random_actions_obey_masks_and_take_every_seat(env):
 def test_a_fault_is_reported_with_an_exit_code(capsys):
     assert commands.run("check", ["--env=tests.toys:Faulty", '--env_kwargs={"fault": "nan"}']) == 1
     assert "A run would stop: env 0, at step 50" in capsys.readouterr().out
+
+
+def test_the_check_reads_numbers_as_a_run_with_default_settings_does():
+    assert "float32 [4]: numbers, standardized" in str(tl.check("CartPole-v1", episodes=1))

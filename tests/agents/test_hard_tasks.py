@@ -156,3 +156,33 @@ def test_cql_holds_unlogged_actions_down_on_logs_that_it_fits_exactly():
     agent.fit(verbose=0)
     q = agent.model(np.arange(4.0))["q_values"].numpy()
     assert agent.recent_td_loss < 1e-6 and (q[:, 1:] < q[:, :1] - 0.1).all()
+
+
+class Barren(toys.Toy):
+    """It costs 1 a step and never terminates, until `changed` names something that then differs."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(4)
+
+    def __init__(self):
+        self.changed, self.taken = "", []
+
+    def observe(self):
+        return np.float32([0])
+
+    def pay(self, action):
+        self.taken.append(action)
+        return -1.0 - (self.changed == "reward" and self.t == 2)
+
+    def ended(self):
+        return self.changed == "ending" and self.t == 3
+
+
+@pytest.mark.parametrize("changed", ["reward", "ending"])
+def test_exploration_does_not_decay_until_a_reward_tells_actions_apart(changed):
+    options = dict(total_steps=200, exploration_fraction=0.05, epsilon_end=0, epsilon_repeat=0)
+    agent = small("DQN", env := Barren(), learning_rate=1e-12, **options)
+    agent.fit(80, verbose=0)
+    assert len(set(env.taken[-30:])) == 4
+    env.changed = changed
+    agent.fit(80, verbose=0)
+    assert len(set(env.taken[-30:])) == 1

@@ -37,8 +37,9 @@ def resume(run, **options):
     return resumed
 
 
-def without_input_penalty(tensors):
-    return {name: x for name, x in tensors.items() if "/input_penalty/" not in name}
+def of_every_version(tensors):
+    added = "/input_penalty/", "/reward_has_varied"
+    return {name: x for name, x in tensors.items() if not any(part in name for part in added)}
 
 
 def test_the_current_format_has_an_archive():
@@ -55,7 +56,7 @@ def test_an_old_run_serves_exports_and_resumes(archive, name, tmp_path, monkeypa
     assert tl.export(run).name == "2"
     assert_same(outputs(run), expected, atol=1e-5)
     resume(run)
-    assert without_input_penalty(saved(run)).keys() == without_input_penalty(before).keys()
+    assert of_every_version(saved(run)).keys() == of_every_version(before).keys()
     assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
 
 

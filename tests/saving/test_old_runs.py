@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 
 import tfagents_lite
-from tests.formats.test_formats import HERE, RUNS, without_input_penalty
+from tests.formats.test_formats import HERE, RUNS, of_every_version
 from tests.helpers import assert_same, saved
 from tfagents_lite.saving.folder import RunFolder
 
 
 def resume_to_new_updates(run):
     """Its options are the old run's own, so its warm-up may be long."""
-    before = without_input_penalty(saved(run))
+    before = of_every_version(saved(run))
     counts = [name for name in before if name.startswith("optimizer/") and name.endswith("/count")]
     agent, options = RunFolder(run).read_config()["agent"], dict(eager=True, total_steps=10**4)
     for progress in tfagents_lite.training(agent, logdir=run, trust=True, **options):
         if progress.updates > max(before[name] for name in counts) + 1:
             break
-    after = without_input_penalty(saved(run))
+    after = of_every_version(saved(run))
     assert (
         json.loads((Path(run) / "summary.json").read_text())["resumed_from_step"] == before["steps"]
     )
@@ -55,7 +55,7 @@ def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_pat
     run = tmp_path / agent
     loaded = tfagents_lite.load(run, trust=True)
     copy = loaded.save(tmp_path / "copy")
-    assert_same(*(without_input_penalty(saved(x)) for x in (copy, run)))
+    assert_same(*(of_every_version(saved(x)) for x in (copy, run)))
     new, old = (dict(np.load(next(x.glob(f"*/step-{loaded.steps}/*.npz")))) for x in (copy, run))
     assert_same({name: new[name] for name in old}, old)
     observation, _ = tfagents_lite.make_env(run).reset(seed=0)

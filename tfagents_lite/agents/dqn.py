@@ -12,6 +12,7 @@ from tfagents_lite import losses
 from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.agents.pictures import ATARI, IMAGE
+from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
@@ -107,6 +108,7 @@ class DQN(OffPolicyAgent):
     config: Any
     presets = PRESETS
     action_kinds = ("Discrete",)
+    _reward_has_varied: Any = None
 
     @property
     def return_size(self) -> int:
@@ -127,6 +129,10 @@ class DQN(OffPolicyAgent):
         update_target(self.target_network, self.network)
         self.optimizer = self.add_optimizer([self.network])
         self.build_replay()
+        config = self.config
+        learns_otherwise = config.hindsight or getattr(config, "prefill", "") or config.init_from
+        if not (learns_otherwise or isinstance(config, DatasetConfig)):
+            self._reward_has_varied = self._parts.follow_rewards()
 
     def forward(
         self,
@@ -167,6 +173,15 @@ class DQN(OffPolicyAgent):
             start, end = config.temperature_start, config.temperature_end
         return falling(config, start, end, progress)
 
+    def _exploration_progress(self) -> Tensor:
+        """The run's progress, or 0 if half of the decay has passed and no reward has yet told one
+        action from another. There is then nothing to exploit, and only exploring can find it."""
+        progress = self.clock.progress()
+        if self._reward_has_varied is None:
+            return progress
+        overdue = progress > self.config.exploration_fraction / 2
+        return tf.where(overdue & (self._reward_has_varied == 0), tf.zeros_like(progress), progress)
+
     def _explored(
         self, q: Tensor, step: Step, key: Key, rate: Tensor, random: Any = False, repeat: Any = None
     ) -> Tensor:
@@ -190,7 +205,7 @@ class DQN(OffPolicyAgent):
         # The network runs on random steps too, so that its state follows the episode.
         noise = keys.fold_in(key, 2) if self.config.noisy else None
         prediction, state = self.forward(self.network, take(step, None), state, key=noise)
-        rate, warming_up = self.exploration_rate(self.clock.progress()), self.warming_up()
+        rate, warming_up = self.exploration_rate(self._exploration_progress()), self.warming_up()
         q, repeat = self.q_values(prediction[0], step), self.config.epsilon_repeat
         return Decision(self._explored(q, step, key, rate, warming_up, repeat), {}, state)
 

@@ -52,6 +52,7 @@ class Parts:
     optimizers: list[Optimizer] = dataclasses.field(default_factory=list)
     replay: ReplayBuffer | None = None
     logged: ReplayBuffer | None = None  # An offline agent's dataset, which no checkpoint holds.
+    _reward_has_varied: Variable | None = dataclasses.field(default=None, init=False)
 
     @classmethod
     def new(cls, config: Config, spaces: Spaces, users: KerasObjects, replicas: Replicas) -> Parts:
@@ -111,12 +112,27 @@ class Parts:
         self.store.add("optimizer/input_penalty", {"sums": penalty.sums})
         return penalty
 
+    def follow_rewards(self) -> Variable:
+        """Adds a flag that is set once an episode has terminated or its rewards have differed."""
+        if self._reward_has_varied is None:
+            self._reward_has_varied = self.add_variable("reward_has_varied", tf.constant(0.0))
+        return self._reward_has_varied
+
+    def _note_rewards(self, flag: Variable, unroll: Unroll) -> None:
+        steps = unroll.steps
+        # An episode of one step has no two rewards to compare, and needs no search for one.
+        differs = tf.where(steps.first[:-1], steps.last[1:], steps.reward[1:] != steps.reward[:-1])
+        varied = tf.reduce_any(unroll.valid & (differs | steps.terminal[1:]))
+        flag.assign(tf.maximum(flag, tf.cast(varied, tf.float32)))
+
     def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
         """Calls `learn`, and lets the normalizers follow `unroll`. A whole game has none."""
         if self.spaces.players:
             learn()
             return
         self.normalizers.update_around(unroll, learn)
+        if (flag := self._reward_has_varied) is not None:
+            jit(lambda: self._note_rewards(flag, unroll), self.normalizers.compilable)
         if self.optimizers and (penalty := self.input_penalty):
             seen, paired = unroll.steps.observation, unroll.valid & ~unroll.steps.terminal[1:]
             jit(lambda: penalty.update(seen, paired, self.replicas), self.normalizers.compilable)

@@ -60,13 +60,5 @@ tl.configure()
 assert tl.agents.A2C("CartPole-v1").config.threads == 1
 import tensorflow as tf
 assert tf.config.threading.get_inter_op_parallelism_threads() == 1
-
-import sys
-assert not {"scipy.signal", "matplotlib"} & sys.modules.keys()
-import keras, numpy as np
-keras.visualization.plot_image_gallery(np.zeros((1, 4, 4, 3)), rows=1, cols=1, path="drawn.png")
-import scipy.signal
-assert scipy.signal.convolve([1, 2], [3]).tolist() == [3, 6]
 """
     assert run(script, tmp_path) == ""
-    assert (tmp_path / "drawn.png").exists()

@@ -13,15 +13,12 @@ import importlib.util
 import os
 import random
 import sys
-import types
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 freeze_imports = False  # Whether the garbage collector passes over them for good; see `process`.
 frozen = False  # Whether it now does. `gc.get_freeze_count` takes 50 ms to say so.
-# Keras imports these if it can, for audio files and plots. They take a quarter of its time to load.
-_SELDOM_USED = "scipy.signal", "matplotlib", "matplotlib.patches", "matplotlib.pyplot"
 
 
 @contextlib.contextmanager
@@ -38,32 +35,6 @@ def silenced() -> Iterator[None]:
         sys.stderr.flush()
         os.dup2(original, 2)
         os.close(original)
-
-
-class _StandIn(types.ModuleType):
-    """Imports the module when it is first used."""
-
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("__") and attribute != "__version__":
-            raise AttributeError(attribute)
-        _drop_stand_ins()
-        return getattr(importlib.import_module(self.__name__), attribute)
-
-
-def _drop_stand_ins() -> None:
-    for name in _SELDOM_USED:
-        if isinstance(sys.modules.get(name), _StandIn):
-            del sys.modules[name]
-
-
-def _put_off_imports() -> None:
-    for name in _SELDOM_USED:
-        package, _, own = name.partition(".")
-        parent = sys.modules.get(package)
-        if isinstance(parent, _StandIn):
-            setattr(parent, own, sys.modules.setdefault(name, _StandIn(name)))
-        elif not parent and importlib.util.find_spec(package):
-            sys.modules[name] = _StandIn(name)
 
 
 def _load(name: str) -> Any:
@@ -83,8 +54,6 @@ def _load(name: str) -> Any:
         if freeze_imports:
             stack.callback(gc.freeze)
             frozen = True
-            stack.callback(_drop_stand_ins)
-            _put_off_imports()
         return importlib.import_module(name)
 
 

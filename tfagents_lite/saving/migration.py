@@ -23,6 +23,10 @@ from tfagents_lite.networks.statistics import from_moments
 _EPSILON = np.float32(1e-8)  # Revision 1 added it to every variance, and the VAE always did.
 _SINCE_VERSION_2 = ("mean_remainder", "gain", "tally")
 _SINCE_REVISION_2 = ("extremes", "input_unit")
+_NAMES_FOR_AUTO = (
+    *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
+    *("LunarLander-v3", "Pendulum-v1", "Recall-v0", "VizdoomBasic-v1"),
+)
 
 
 def _fields(spaces: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -70,7 +74,7 @@ def _would_have_input_penalty(run: Mapping[str, Any], fields: list[dict[str, Any
     agents = ("dqn", "c51", "qrdqn", "rainbow", "drqn", "ddpg", "td3", "sac", "tqc")
     on_vectors = not any(field["kind"] in ("image", "grid") for field in fields)
     preset, optimizer = run.get("preset", ""), run.get("optimizer", "")
-    automatic = preset in ("auto", "vector") or re.fullmatch(r"\w+-v\d", preset)
+    automatic = preset in ("auto", "vector")
     adaptive = re.search("adam|rmsprop", optimizer.lower())
     return bool(run["agent"] in agents and on_vectors and automatic and adaptive)
 
@@ -79,6 +83,8 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
     """The contents of `config.json`. A file that a user wrote for `--config` has no spaces."""
     new = copy.deepcopy(dict(stored))
     revision, recognize = new.pop("revision", 1), new.pop("recognize", "narrowly")
+    if new.get("preset") in _NAMES_FOR_AUTO:
+        new["preset"] = "auto"
     if "spaces" not in new:
         return new
     if "Resize" in new.get("applied_wrappers", ()):

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Presets
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.envs.source import EnvSource
@@ -18,11 +19,6 @@ _COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
     "doom": dict(doom_health=True),
     "paper": dict(fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True),
 }
-# Tasks that need no preset of their own. Commands that name one get `auto`.
-_SAME_AS_AUTO = (
-    *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "MountainCarContinuous-v0"),
-    *("LunarLander-v3", "Pendulum-v1", "Recall-v0", "VizdoomBasic-v1"),
-)
 # A preset's value gives way to the user's own parts, which were made for things as they are.
 _YIELDS_TO = {
     "center_images": ("network",),
@@ -57,20 +53,26 @@ def for_trained_policy(config: Config) -> dict[str, Any]:
 def preset(
     agent: str, cls: type[Algorithm], name: str, source: EnvSource, switches: Sequence[str]
 ) -> dict[str, Any]:
-    """`auto` stacks the presets for the kind of observation, the kind of action, taking turns,
-    the `switches` that the user asks for, and the env."""
-    if name == "auto" or (name in _SAME_AS_AUTO and name not in cls.presets):
-        seen = source.spaces.players[0].spaces if source.spaces.players else source.spaces
-        actions = "continuous" if seen.actions.kind == "Box" else ""
-        kind, turns = "atari" if source.atari else source.spaces.kind, source.spaces.seats
-        layers = [kind, actions, "turns" * bool(turns), "board" * (turns > 0 and kind == "grid")]
-        layers += [*switches, source.name]
-        own = {k: v for layer in layers for k, v in cls.presets.get(layer, {}).items()}
-        return _common(cls, kind) | _common(cls, "doom" * source.doom) | own
+    """The values of a preset. `auto` stacks several, and a later one overrides an earlier one."""
+    if name == "auto":
+        kind = "atari" if source.atari else source.spaces.kind
+        values = _common(cls, kind) | (_common(cls, "doom") if source.doom else {})
+        for layer in (kind, *_traits(source.spaces), *switches, source.name):
+            values |= cls.presets.get(layer, {})
+        return values
     if name != "none" and name not in cls.presets:
         choices = ", ".join(["auto", "none", *cls.presets])
         raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")
     return _common(cls, name) | cls.presets.get(name, {})
+
+
+def _traits(spaces: Spaces) -> list[str]:
+    """The names of the presets for Box actions, for turn-based games and for board games."""
+    actions = spaces.players[0].spaces.actions if spaces.players else spaces.actions
+    traits = ["continuous"] if actions.kind == "Box" else []
+    if spaces.seats:
+        traits += ["turns", "board"] if spaces.kind == "grid" else ["turns"]
+    return traits
 
 
 def _common(cls: type[Algorithm], kind: str) -> dict[str, Any]:

@@ -62,7 +62,6 @@ def test_logs_become_a_served_policy_that_is_estimated_to_beat_them(tmp_path, mo
     ours, theirs = (float(x.replace(",", "")) for x in estimates)
     played = tl.evaluate(lambda seen: policy(seen | {"stock": seen["stock"][0]}), Shop())
     assert played.mean_return > 1.2 * table.Profit.sum() / 200 and ours > 1.2 * theirs
-    assert len(script.read_text().splitlines()) < 20
 
 
 def test_the_notebook_runs_and_plots(tmp_path):

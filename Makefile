@@ -27,7 +27,7 @@ docs: $(VENV)/installed-docs
 	@echo Open build/docs/docs/index.html
 
 generated: $(VENV)/installed
-	$(BIN)/python -m tfagents_lite.cli.reference > docs/flags.md
+	$(BIN)/python -m tfagents_lite.cli.reference docs
 	$(BIN)/python -m tfagents_lite.cli.stubs > tfagents_lite/agents/__init__.pyi
 
 lint: $(VENV)/installed-dev

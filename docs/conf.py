@@ -6,7 +6,7 @@ from tfagents_lite.agents.describing import KEYWORDS
 
 project = html_title = "tfagents_lite"
 root_doc = "docs/index"
-include_patterns = ["README.md", "CHANGELOG.md", "BUILD_NOTES.md", "docs/*.md", "docs/*.rst"]
+include_patterns = ["README.md", "CHANGELOG.md", "BUILD_NOTES.md", "docs/**.md", "docs/*.rst"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
 html_show_copyright = False
@@ -21,7 +21,7 @@ napoleon_use_ivar = True
 
 
 def _without_keywords(app: Any, what: str, name: str, thing: Any, options: Any, lines: Any) -> None:
-    """Each agent has about sixty, which the page of flags lists once."""
+    """Each agent has about sixty, which its page of flags lists."""
     if KEYWORDS in lines:
         del lines[lines.index(KEYWORDS) :]
 

@@ -1,5 +1,6 @@
 import doctest
 import inspect
+import pkgutil
 import re
 import shlex
 
@@ -9,9 +10,9 @@ import pytest
 
 import tfagents_lite
 from tests.helpers import ROOT
-from tfagents_lite.cli import commands, reference, stubs
+from tfagents_lite.cli import commands, flags, reference, stubs
 from tfagents_lite.core.lazy import keras, tf
-from tfagents_lite.core.options import parsed
+from tfagents_lite.core.options import offered, parsed
 from tfagents_lite.settings import registry
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -26,8 +27,9 @@ EXAMPLES = {
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_pages_examples_run_and_leave_an_export(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    scope = {"__name__": "__main__"}
     for code in EXAMPLES[name]:
-        exec(code, {"__name__": "__main__"})
+        exec(code, scope if name == "tutorial" else dict(scope))  # Its blocks make one program.
     assert list(tmp_path.glob("**/1/saved_model.pb"))
 
 
@@ -56,10 +58,8 @@ def test_every_docstrings_example_runs(tmp_path, monkeypatch):
     assert runner.failures == 0 < runner.tries
 
 
-def test_every_public_name_has_its_docstring_and_its_place_in_the_reference():
-    listed = re.findall(r":: (?:\w+\.)*(\w+)$", (ROOT / "docs" / "api.rst").read_text(), re.M)
+def test_every_public_name_has_a_docstring_with_an_example():
     for name, thing in public():
-        assert name in listed
         assert "Example:" in thing.__doc__, name
         if inspect.isfunction(thing):
             assert "Args:" in thing.__doc__, name
@@ -88,13 +88,33 @@ def test_links_lead_somewhere_and_commands_parse(page):
 
 
 def test_the_flag_reference_is_current():
-    assert (ROOT / "docs" / "flags.md").read_text() == reference.page()
+    written = [ROOT / "docs" / "flags.md", *ROOT.glob("docs/flags/*")]
+    assert {path: path.read_text() for path in written} == reference.pages(ROOT / "docs")
+
+
+@pytest.mark.parametrize("agent", registry.names())
+def test_an_agents_help_starts_with_about_a_dozen_main_flags(agent):
+    text = flags.help_text(registry.find(agent).Config, "train")
+    main, others = (set(re.findall(r"^  --(\w+)", x, re.M)) for x in text.split("Other flags:"))
+    assert {"logdir", "total_steps"} <= main and 6 <= len(main) <= 14
+    assert main | others == {field.name for field in offered(registry.find(agent).Config)}
 
 
 def test_the_stubs_for_editors_are_current():
     assert (ROOT / "tfagents_lite" / "agents" / "__init__.pyi").read_text() == stubs.stubs()
 
 
-def test_every_public_name_is_listed():
-    listed = set(re.findall(r"[`.](\w+)", "".join(page.read_text() for page in PAGES)))
-    assert set(tfagents_lite.__all__) <= listed
+def test_every_public_name_has_an_entry_in_the_reference_and_every_entry_exists():
+    text = (ROOT / "docs" / "api.rst").read_text()
+    directives, module, documented = (
+        "currentmodule|automodule|autoclass|autofunction|autoexception",
+        "",
+        [],
+    )
+    for directive, name in re.findall(rf"^\.\. ({directives}):: ([\w.]+)$", text, re.M):
+        if directive.endswith("module"):
+            module = name
+        else:
+            whole = name if name.startswith("tfagents_lite.") else f"{module}.{name}"
+            documented.append(pkgutil.resolve_name(whole))
+    assert [name for name, thing in public() if thing not in documented] == []

@@ -40,11 +40,13 @@ class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig, OverlapConfig):
 
     replay_ratio: float = option(
         4.0, "Mean of the Poisson number of replay updates per unroll.", low=0, high=100)
-    on_policy_only: bool = option(False, "Keep no replay.", fixed=True)
+    on_policy_only: bool = option(
+        False, "Learn only from fresh unrolls, and keep no replay buffer.", fixed=True)
     batch_size: int | None = option(
         None, "Sequences in a replay update. auto: as many as there are envs.", low=1,
         high=2**31 - 1)
-    truncation: float = option(10.0, "c, the largest importance weight.", above=0)
+    truncation: float = option(
+        10.0, "The value c at which importance weights are truncated.", above=0)
     trust_region: bool = option(True, "Stay near the average policy.", fixed=True)
     trust_region_delta: float = option(1.0, "The bound on the linearized KL.", low=0)
     average_decay: float = option(0.99, "Decay of the average policy's weights.", low=0, high=1)

@@ -20,10 +20,11 @@ class ActorCriticConfig(RecurrentConfig):
     gae_lambda: float = option(1.0, "Lambda of GAE; 1 gives n-step returns.", low=0, high=1)
     value_weight: float = option(0.5, "Weight of the squared value error.", low=0)
     entropy_weight: float = option(0.01, "Weight of the entropy bonus.", low=0)
-    anneal_entropy: bool = option(False, "Lower that weight linearly to 0 over the run.")
+    anneal_entropy: bool = option(False, "Lower the entropy weight linearly to 0 over the run.")
     shared_torso: bool | None = option(
         None, "One network for policy and value. auto: for images and grids.", fixed=True)
-    initial_log_deviation: float = option(0.0, "Of the Gaussian over Box actions, at the start.")
+    initial_log_deviation: float = option(
+        0.0, "Initial log standard deviation of the Gaussian over Box actions.")
 # fmt: on
 
 

@@ -27,11 +27,14 @@ _SURVEY_PERIOD, _SURVEY_STRETCHES = 100, 32  # Updates between surveys of return
 class C51Config(QConfig):
     """C51: DQN with a categorical distribution of returns."""
 
-    atoms: int = option(51, "Returns that get a probability.", low=2, fixed=True, high=4096)
+    atoms: int = option(
+        51, "Number of atoms in the distribution of returns.", low=2, fixed=True, high=4096)
     min_return: float | None = option(
-        None, "The lowest, after any scaling of rewards. auto follows the returns seen.",
-        fixed=True)
-    max_return: float | None = option(None, "The highest. auto does the same.", fixed=True)
+        None, "Return of the lowest atom, after any scaling of rewards. auto follows the returns "
+        "seen.", fixed=True)
+    max_return: float | None = option(
+        None, "Return of the highest atom, after any scaling of rewards. auto follows the returns "
+        "seen.", fixed=True)
 
     @classmethod
     def in_reward_units(cls, given: Mapping[str, Any]) -> bool:

@@ -33,10 +33,10 @@ class ContinuousConfig(OffPolicyConfig, SequenceConfig):
     replay_capacity: int = 1_000_000
     max_grad_norm: float = 0.0
     lstm_size: int = 64
-    learning_rate: float = option(1e-3, "Step size of the critics.", low=0)
+    learning_rate: float = option(1e-3, "Learning rate of the critics.", low=0)
 
     actor_learning_rate: float | None = option(
-        None, "Step size of the actor. auto: the critics'.", low=0)
+        None, "Learning rate of the actor. auto: that of the critics.", low=0)
     target_rate: float = option(
         0.005, "How far the targets move at each update.", above=0, high=1)
 

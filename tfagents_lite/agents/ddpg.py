@@ -27,7 +27,8 @@ class DDPGConfig(ContinuousConfig):
     noise: str = option(
         "ou", "Ornstein-Uhlenbeck noise, reset each episode, or independent Gaussian noise.",
         choices=("ou", "gaussian"))
-    noise_sigma: float = option(0.2, "Its scale, where actions span [-1, 1].", low=0)
+    noise_sigma: float = option(
+        0.2, "Scale of the exploration noise, where actions span [-1, 1].", low=0)
     noise_theta: float = option(0.15, "How fast OU noise returns to 0, per step.", low=0, high=1)
     saturation_weight: float = option(
         0.0, "Weight of a penalty that keeps the actor out of the flat ends of its tanh.", low=0)

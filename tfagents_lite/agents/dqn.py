@@ -32,14 +32,16 @@ class QConfig(OffPolicyConfig, EpsilonConfig):
     dueling: bool = option(False, "Predict a state value and advantages.", fixed=True)
     target_period: int = option(1_000, "Updates between changes of the target network.", low=1)
     target_rate: float = option(
-        1.0, "How far the target then moves: 1 is a hard copy, less is soft.", above=0, high=1)
+        1.0, "How far the target network moves at each change. 1 is a hard copy, and less is a "
+        "soft update.", above=0, high=1)
     exploration: str = option(
         "epsilon", "Epsilon-greedy, or a softmax over Q.", choices=("epsilon", "boltzmann"))
     temperature_start: float = option(1.0, "First Boltzmann temperature.", above=0)
     temperature_end: float = option(0.05, "Last Boltzmann temperature.", above=0)
     noisy: bool = option(False, "Explore by learned noise on dense layers' weights.", fixed=True)
     noisy_sigma: float = option(
-        0.5, "Its first size, over the root of a layer's inputs.", above=0, fixed=True)
+        0.5, "Initial scale of the weight noise, which is divided by the square root of a layer's "
+        "fan-in.", above=0, fixed=True)
 
     @classmethod
     def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
@@ -54,7 +56,7 @@ class QConfig(OffPolicyConfig, EpsilonConfig):
 class DQNConfig(QConfig):
     """DQN: deep Q-learning, with double, dueling, n-step and prioritized switches."""
 
-    loss: str = option("huber", "On the TD error.", choices=("huber", "squared"))
+    loss: str = option("huber", "The loss on the TD error.", choices=("huber", "squared"))
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3)

@@ -16,10 +16,14 @@ from tfagents_lite.ops import keys
 @options
 class EpsilonConfig(Config):
     exploration_decay: str = option(
-        "linear", "How exploration falls.", choices=("linear", "exponential"))
-    exploration_fraction: float = option(0.1, "Share of the run in which it falls.", low=0, high=1)
-    epsilon_start: float = option(1.0, "First chance of a random action.", low=0, high=1)
-    epsilon_end: float = option(0.05, "Last chance of one.", low=0, high=1)
+        "linear", "Shape of the decay of epsilon or of the temperature.",
+        choices=("linear", "exponential"))
+    exploration_fraction: float = option(
+        0.1, "Share of the run over which exploration decays.", low=0, high=1)
+    epsilon_start: float = option(
+        1.0, "Probability of a random action at the start.", low=0, high=1)
+    epsilon_end: float = option(
+        0.05, "Probability of a random action once exploration has decayed.", low=0, high=1)
     epsilon_repeat: float = option(
         0.0, "Chance that a random action in training is the last one again.", low=0, high=1)
 # fmt: on

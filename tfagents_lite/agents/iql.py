@@ -26,11 +26,11 @@ class IQLConfig(OfflineConfig):
     """IQL: implicit Q-learning, from logs alone."""
 
     expectile: float = option(
-        0.7, "Of Q over the logged actions, that V learns. Near 1 it is the best's.", low=0.5,
-        high=0.999)
+        0.7, "The expectile of Q over the logged actions that V learns. Near 1, V approaches the "
+        "best logged action's value.", low=0.5, high=0.999)
     beta: float = option(
-        2.0, "How much better actions are preferred, per spread of the advantages. 0 is cloning.",
-        low=0)
+        2.0, "Inverse temperature of the advantage weights, per standard deviation of the "
+        "advantages. 0 clones the logs.", low=0)
     max_weight: float = option(
         5.0, "Bound on an action's weight in cloning. At the paper's 100, a few lucky steps "
         "outweigh the rest of a batch.", low=1)

@@ -29,7 +29,9 @@ class OffPolicyConfig(PrefillConfig, OverlapConfig):
     batch_size: int = option(64, "Transitions, or sequences, in an update.", low=1, high=2**31 - 1)
     updates_per_unroll: int = option(1, "Updates after each unroll.", low=1, high=10**6)
     n_step: int = option(1, "Rewards summed before bootstrapping.", low=1, high=100, fixed=True)
-    prioritized: bool = option(False, "Draw transitions by their last error.", fixed=True)
+    prioritized: bool = option(
+        False, "Use prioritized replay, which draws transitions by their last TD error.",
+        fixed=True)
     priority: str = option(
         "proportional", "Whether priority is the error or one over its rank.",
         choices=("proportional", "rank"), fixed=True)
@@ -40,7 +42,7 @@ class OffPolicyConfig(PrefillConfig, OverlapConfig):
     her: bool = option(
         False, "In a goal env, also replay steps with goals that their episode achieved later.",
         fixed=True)
-    her_share: float = option(0.8, "Share of a batch that has such a goal.", low=0, high=1)
+    her_share: float = option(0.8, "Share of each batch that has a hindsight goal.", low=0, high=1)
 
     @property
     def hindsight(self) -> bool:
@@ -60,7 +62,8 @@ class SequenceConfig(RecurrentConfig):
     sequence_length: int = option(
         16, "Steps of a sequence to learn from.", low=1, fixed=True, high=10**7)
     burn_in: int = option(
-        4, "Steps before those, which only set the state.", low=0, fixed=True, high=10**6)
+        4, "Steps before each replayed sequence that only warm up the LSTM's state.", low=0,
+        fixed=True, high=10**6)
     stored_state: bool = option(
         True, "Start a sequence from the state it was acted with; else from zero.", fixed=True)
 # fmt: on

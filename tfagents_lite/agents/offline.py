@@ -29,7 +29,7 @@ UNUSED: tuple[str, ...] = (
 class OfflineConfig(DatasetConfig, OffPolicyConfig):
     unused = UNUSED
 
-    total_steps: int = option(20_000, "Updates.", low=0)
+    total_steps: int = option(20_000, "Number of gradient updates.", low=0)
     num_envs: int = 1
     unroll_length: int = 1
     batch_size: int = 256

@@ -44,9 +44,9 @@ class PPOConfig(ActorCriticConfig, MultiAgentConfig, OverlapConfig):
         None, "Steps that a recurrent network learns from in a row. auto: the unroll.", low=1,
         high=10**7)
     epochs: int = option(4, "Passes over each unroll.", low=1, high=10_000)
-    clip: float = option(0.2, "How far from 1 the probability ratio is rewarded.", above=0)
-    anneal_clip: bool = option(False, "Lower that linearly to 0 over the run.")
-    value_clip: float = option(0.0, "The same for the value's change; 0 turns it off.", low=0)
+    clip: float = option(0.2, "Clip range of the probability ratio, on each side of 1.", above=0)
+    anneal_clip: bool = option(False, "Lower the clip range linearly to 0 over the run.")
+    value_clip: float = option(0.0, "Clip range of the change in the value; 0 turns it off.", low=0)
     kl_stop: float = option(
         0.0, "End an unroll's epochs once a minibatch's KL exceeds this; 0 never does.", low=0)
     normalize_advantages: bool = option(True, "Standardize advantages over each unroll.")

@@ -27,8 +27,11 @@ class SACConfig(ContinuousConfig):
     learning_rate: float = 3e-4
 
     temperature: float = option(1.0, "Weight of entropy, at the start.", above=0, fixed=True)
-    learn_temperature: bool = option(True, "Tune it to reach the target entropy.", fixed=True)
-    target_entropy: float | None = option(None, "In nats. auto: minus the number of actions.")
+    learn_temperature: bool = option(
+        True, "Tune the temperature to reach the target entropy.", fixed=True)
+    target_entropy: float | None = option(
+        None, "The entropy that the temperature is tuned for, in nats. auto: minus the action's "
+        "dimension.")
 
     @classmethod
     def in_reward_units(cls, given: Mapping[str, Any]) -> bool:

@@ -23,7 +23,7 @@ class TD3Config(ddpg.DDPGConfig):
         2, "Critic updates per update of the actor and targets.", low=1, high=10**6
     )
     target_noise: float = option(0.2, "Deviation of the noise on the target action.", low=0)
-    target_noise_clip: float = option(0.5, "Bound on that noise.", low=0)
+    target_noise_clip: float = option(0.5, "Bound on the noise on the target action.", low=0)
 
 
 class TD3(ddpg.DDPG):

@@ -26,7 +26,8 @@ class TD3BCConfig(OfflineConfig, TD3Config):
 
     target_rate: float = 0.02
     alpha: float = option(
-        2.5, "Weight of Q, over its mean size, against cloning. Less stays nearer the logs.", low=0)
+        2.5, "Weight of the normalized Q term against the cloning term. A lower one keeps the "
+        "policy nearer the logs.", low=0)
 # fmt: on
 
 

@@ -25,7 +25,8 @@ class TQCConfig(sac.SACConfig):
     """TQC: soft actor-critic with truncated quantile critics."""
 
     quantiles: int = option(25, "Quantiles per critic.", low=1, fixed=True, high=4096)
-    dropped_quantiles: int = option(2, "The highest that targets leave out, per critic.", low=0)
+    dropped_quantiles: int = option(
+        2, "Number of the highest quantiles that the target leaves out, per critic.", low=0)
     kappa: float = option(1.0, "Huber threshold; 0 is the plain quantile loss.", low=0)
 
     def __post_init__(self) -> None:

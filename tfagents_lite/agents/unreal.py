@@ -47,16 +47,17 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
 
     pixel_control: bool = option(True, "Learn to change each region of the picture.", fixed=True)
     pixel_control_weight: float = option(
-        0.005, "Weight of its squared error, summed over 400 cells.", low=0)
+        0.005, "Weight of the pixel control loss, which is summed over 400 cells.", low=0)
     pixel_control_relative: bool = option(
         False, "Divide that error by its own size, so that it counts however little changes.")
-    pixel_control_gamma: float = option(0.9, "Its discount.", low=0, high=1)
-    pixel_control_relu: bool = option(True, "Put a ReLU on its maps.", fixed=True)
+    pixel_control_gamma: float = option(0.9, "Discount of the pixel control task.", low=0, high=1)
+    pixel_control_relu: bool = option(
+        True, "Put a ReLU on the pixel control task's value and advantage maps.", fixed=True)
     value_replay: bool = option(True, "Also fit the value to replayed sequences.", fixed=True)
-    value_replay_weight: float = option(0.5, "Weight of its squared error.", low=0)
+    value_replay_weight: float = option(0.5, "Weight of the value replay loss.", low=0)
     reward_prediction: bool = option(
         True, "Predict the sign of the next reward from three frames.", fixed=True)
-    reward_prediction_weight: float = option(0.05, "Weight of its cross-entropy.", low=0)
+    reward_prediction_weight: float = option(0.05, "Weight of the reward prediction loss.", low=0)
     reward_prediction_relative: bool = option(
         False, "Take that sign against the reward that most steps pay, such as a cost of living.")
     stored_state: bool = option(

@@ -34,7 +34,7 @@ from tfagents_lite.settings import registry
 class TrainOptions(Options):
     """Trains an agent of your own. With --agent, --help lists that agent's flags."""
 
-    agent: str = option("", "Its class, as module:Class; or a built-in agent's name.")
+    agent: str = option("", "The agent's class, as module:Class, or a built-in agent's name.")
 
 
 class Command(NamedTuple):

@@ -13,8 +13,16 @@ from typing import Any
 from absl import flags
 
 from tfagents_lite.cli.flag_files import expanded
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError, suggest_option
 from tfagents_lite.core.options import Options, as_text, offered, option_types
+
+# The options that most users set. An agent's help and its page list first those that it has.
+MAIN_FLAGS = (
+    *("env", "env_kwargs", "dataset", "columns", "logdir", "total_steps", "seed", "init_from"),
+    *("gamma", "learning_rate", "hidden_sizes", "num_envs", "recurrent"),
+    *("entropy_weight", "replay_capacity", "conservative_weight", "expectile", "alpha"),
+)
 
 
 def parse(classes: Sequence[type[Options]], argv: Sequence[str], rest: str = "") -> dict[str, Any]:
@@ -74,15 +82,28 @@ def declared_in(cls: type[Options], field: dataclasses.Field) -> type:
     return next(c for c in reversed(cls.__mro__) if field.name in inspect.get_annotations(c))
 
 
-def help_text(cls: type[Options], command: str, closing: str = "") -> str:
-    """The command's own options come first, and those that all agents have last."""
-    width = min(shutil.get_terminal_size().columns, 100)
-    lines = [inspect.getdoc(cls) or "", "", f"Usage: {command} [--flag=value ...]", ""]
+def grouped(cls: type[Options]) -> dict[str, list[dataclasses.Field]]:
+    """A command's options, under their headings. Only an agent has enough to need two groups.
 
-    for field in sorted(offered(cls), key=lambda f: cls.__mro__.index(declared_in(cls, f))):
-        choices = f"  ({'|'.join(field.metadata['choices'])})" if field.metadata["choices"] else ""
-        lines.append(f"  --{field.name}={default_text(field)}{choices}")
-        lines += textwrap.wrap(
-            field.metadata["help"], width, initial_indent=" " * 6, subsequent_indent=" " * 6
-        )
+    Among the others, an agent's own options come before those that it inherits.
+    """
+    fields = sorted(offered(cls), key=lambda field: cls.__mro__.index(declared_in(cls, field)))
+    if not issubclass(cls, Config):
+        return {"Flags": fields}
+    named = {field.name: field for field in fields}
+    main = [named.pop(name) for name in MAIN_FLAGS if name in named]
+    return {"Main flags": main, "Other flags": list(named.values())}
+
+
+def help_text(cls: type[Options], command: str, closing: str = "") -> str:
+    width, indent = min(shutil.get_terminal_size().columns, 100), " " * 6
+    lines = [inspect.getdoc(cls) or "", "", f"Usage: {command} [--flag=value ...]"]
+    for heading, fields in grouped(cls).items():
+        lines += ["", f"{heading}:"]
+        for field in fields:
+            choices = field.metadata["choices"]
+            listed = f"  ({'|'.join(choices)})" if choices else ""
+            lines.append(f"  --{field.name}={default_text(field)}{listed}")
+            meaning = field.metadata["help"]
+            lines += textwrap.wrap(meaning, width, initial_indent=indent, subsequent_indent=indent)
     return "\n".join([*lines, "", *textwrap.wrap(closing, width)]).rstrip()

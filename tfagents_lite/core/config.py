@@ -67,7 +67,8 @@ class RunConfig(EnvConfig):
     """How long a run lasts, where it is kept and how it executes."""
 
     logdir: str = option(
-        "", "The run folder; the same command resumes it. Default: runs/AGENT-ENV-seedN.")
+        "", "The run folder. The same command resumes it. By default it is a folder under runs/ "
+        "that is named after the agent, the env and the seed.")
     seed: int = option(0, "Seeds the weights, the envs and exploration.", low=0, fixed=True)
     total_steps: int = option(100_000, "Agent steps, summed over all envs and workers.", low=0)
     preset: str = option(
@@ -105,7 +106,7 @@ class RunConfig(EnvConfig):
         "auto", "auto uses XLA except for convolution gradients on a CPU; graph uses none.",
         choices=("auto", "xla", "graph"))
     precision: str = option(
-        "float32", "Arithmetic of the torso. Weights and exports stay float32.",
+        "float32", "The dtype in which the torso computes. Weights and exports stay float32.",
         choices=("float32", "bfloat16"))
     eager: bool = option(False, "Run op by op, for a debugger.")
     threads: int | None = option(
@@ -126,7 +127,7 @@ class Config(RunConfig):
 
     num_envs: int = option(8, "Envs per process.", low=1, fixed=True, high=2**20)
     unroll_length: int = option(5, "Steps per env between calls of learn.", low=1)
-    gamma: float = option(0.99, "Discount per step.", low=0, high=1)
+    gamma: float = option(0.99, "The discount factor per step.", low=0, high=1)
     clip_rewards: bool = option(False, "Learn from rewards clipped to [-1, 1].")
     reward_scale: float = option(1.0, "Learn from rewards times this.", above=0, fixed=True)
     normalize_returns: bool = option(
@@ -139,10 +140,12 @@ class Config(RunConfig):
         fixed=True)
 
     optimizer: str = option("adam", "The update rule.", choices=("adam", "rmsprop"), fixed=True)
-    learning_rate: float = option(3e-4, "Step size.", low=0)
-    anneal_learning_rate: bool = option(False, "Lower the rate linearly to 0 over the run.")
+    learning_rate: float = option(3e-4, "The optimizer's learning rate.", low=0)
+    anneal_learning_rate: bool = option(
+        False, "Lower the learning rate linearly to 0 over the run.")
     optimizer_epsilon: float = option(
-        1e-8, "Added to the root (adam) or inside it (rmsprop).", above=0)
+        1e-8, "The optimizer's epsilon. Adam adds it to the square root, and RMSProp adds it "
+        "inside.", above=0)
     rmsprop_decay: float = option(0.99, "Decay of RMSProp's mean square.", low=0, high=1)
     max_grad_norm: float = option(0.5, "Global gradient clip; 0 turns it off.", low=0)
     input_penalty: float = option(
@@ -155,12 +158,13 @@ class Config(RunConfig):
                  "conv1d"), fixed=True)
     network: str = option("", "module:function that returns your own Keras torso.", fixed=True)
     hidden_sizes: tuple[int, ...] | None = option(
-        None, "Dense layers, after any convolutions. auto suits the torso.", low=1, fixed=True,
-        high=2**20)
+        None, "Sizes of the dense layers, after any convolutions. auto suits the torso.", low=1,
+        fixed=True, high=2**20)
     activation: str = option(
-        "auto", "Of the dense layers. auto: relu after convolutions, else tanh.",
-        choices=("auto", "relu", "tanh", "elu"), fixed=True)
-    layer_norm: bool = option(False, "Normalize each dense layer's output.", fixed=True)
+        "auto", "Activation of the dense layers. auto: relu after convolutions, and otherwise "
+        "tanh.", choices=("auto", "relu", "tanh", "elu"), fixed=True)
+    layer_norm: bool = option(
+        False, "Apply layer normalization to each dense layer's output.", fixed=True)
     initializer: str = option(
         "orthogonal", "uniform draws weights and biases in +-1/sqrt(fan-in). fan_in does too, but "
         "starts a policy's last layer smaller.", choices=("orthogonal", "fan_in", "uniform"),
@@ -169,10 +173,10 @@ class Config(RunConfig):
     pool_size: int = option(
         10, "In a turn-based game, the earlier policies that are kept as opponents.", low=0,
         high=1000, fixed=True)
-    pool_every: int = option(25_000, "Steps between additions to that pool.", low=1)
+    pool_every: int = option(25_000, "Steps between additions to the pool of opponents.", low=1)
     pool_share: float = option(
-        0.5, "Share of the games against that pool; the rest are against the current policy.",
-        low=0, high=1)
+        0.5, "Share of the games against the pool of opponents. The rest are against the current "
+        "policy.", low=0, high=1)
     opponent_epsilon: float = option(
         0.1, "Chance that an opponent in self-play makes a random move.", low=0, high=1)
 
@@ -270,7 +274,8 @@ class ReplayConfig(Config):
         ...     replay_capacity: int = 50_000
     """
 
-    replay_capacity: int = option(100_000, "Steps kept, per process.", low=1, fixed=True)
+    replay_capacity: int = option(
+        100_000, "Steps that the replay buffer holds, per process.", low=1, fixed=True)
     warmup_steps: int = option(
         1_000, "Steps stored before replay is used, per process. Unless it is given, it is at most "
         "half of the run.", low=0)
@@ -302,12 +307,13 @@ class DatasetConfig(PrefillConfig):
         "", "Such as 'Box(0, 200, [2])'. Default: the env's, the dataset's own, or inferred.",
         fixed=True)
     action_space: str = option(
-        "", "Such as 'Discrete(7)'. Default: the env's, the dataset's own, or inferred.",
-        fixed=True)
+        "", "The action space, such as 'Discrete(7)'. By default it is the env's or the dataset's "
+        "own, or else it is inferred.", fixed=True)
     validation_split: float = option(
         0.2, "Share of the episodes that is held out for evaluate --dataset.", low=0, high=0.9,
         fixed=True)
-    estimate: bool = option(False, "End with that evaluation, and log eval/estimated_return.")
+    estimate: bool = option(
+        False, "End the run with fitted Q evaluation, and log eval/estimated_return.")
     fingerprint: str = option("", "Of the steps that the run began with.", fixed=True)
 
     @property

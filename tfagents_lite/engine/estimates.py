@@ -30,7 +30,8 @@ class EstimateOptions(Options):
     dataset: str = option(
         "", "Estimate the return from these logs, and play no env. Of a run's own dataset, only "
         "the episodes that it held out are used.")
-    columns: dict[str, Any] | None = option(None, "The dataset's, as in training. auto: the run's.")
+    columns: dict[str, Any] | None = option(
+        None, "The dataset's columns, written as for training. auto: those of the run.")
     gamma: float = option(0.99, "With --dataset, the discount of the returns.", low=0, high=0.9999)
     updates: int = option(10_000, "With --dataset, the updates of the Q networks.", low=1)
     seed: int = option(0, "Seeds the episodes, which are not those of training.", low=0)

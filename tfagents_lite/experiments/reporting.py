@@ -52,7 +52,7 @@ class ReportOptions(Options):
     output: str = option("report", "The folder for report.html, report.png and report.csv.")
     metric: str = option(
         "auto", "A name in metrics.jsonl. auto: eval/return, else episode/return; a VAE's error.")
-    title: str = option("Learning curves", "Of the page.")
+    title: str = option("Learning curves", "Title of the report's page.")
 # fmt: on
 
 

@@ -39,9 +39,9 @@ class SweepOptions(Options):
     Every other flag goes to the agent's train command.
     """
 
-    agent: str = option("", "Such as ppo, or module:Class.")
+    agent: str = option("", "The agent, such as ppo or module:Class.")
     logdir: str = option("", "The folder for all the runs. The same command resumes the sweep.")
-    seeds: tuple[int, ...] = option((0,), "Each setting runs on each of these.", low=0)
+    seeds: tuple[int, ...] = option((0,), "The seeds on which every setting runs.", low=0)
     grid: list[dict[str, Any]] | None = option(
         None, "Values to combine, as JSON: '{\"gamma\": [0.9, 0.99], \"recurrent\": [true, false]}'"
         ", or a list of such grids.")

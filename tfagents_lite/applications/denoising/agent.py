@@ -57,12 +57,13 @@ class PixelA3CConfig(AsyncConfig):
 
     images: str = option(
         "", "A folder of clean photographs. Default: those in scikit-image.", fixed=True)
-    noise: str = option("gaussian", "What to remove.", choices=tuple(NOISES), fixed=True)
+    noise: str = option(
+        "gaussian", "The kind of noise to remove.", choices=tuple(NOISES), fixed=True)
     noise_level: float | None = option(
         None, "Gaussian: sigma out of 255 (auto: 25). Poisson: photons at white (30). Salt and "
         "pepper: the share of pixels (0.1).", above=0, fixed=True)
     crop: int = option(36, "Side of the training crops.", low=8, high=84, fixed=True)
-    channels: int = option(16, "Of each convolution.", low=1, fixed=True, high=4096)
+    channels: int = option(16, "Channels of each convolution.", low=1, fixed=True, high=4096)
     show_filters: bool = option(
         True, "Show the network what each filter would do to each pixel, and what has been done.",
         fixed=True)
@@ -72,16 +73,18 @@ class PixelA3CConfig(AsyncConfig):
     guide: float = option(
         0.0, "Let the policy guess each pixel's error too, and add to each action's logit this "
         "times the reward that the guess promises.", low=0, fixed=True)
-    guess_weight: float = option(1.0, "Weight of those guesses' squared error.", low=0)
+    guess_weight: float = option(
+        1.0, "Weight of the squared error of the critic's guess at each pixel's error.", low=0)
     reward_map_size: int = option(
         0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True,
         high=1023)
     policy_weight: float = option(1.0, "Weight of the policy's loss.", low=0)
     value_weight: float = option(0.25, "Weight of the squared value error.", low=0)
     entropy_weight: float = option(0.03, "Weight of the entropy bonus.", low=0)
-    anneal_entropy: bool = option(True, "Lower that weight linearly to 0 over the run.")
+    anneal_entropy: bool = option(True, "Lower the entropy weight linearly to 0 over the run.")
     average_reward: bool = option(False, "Subtract a running mean reward from every reward.")
-    average_reward_rate: float = option(0.01, "How fast that mean moves.", above=0, high=1)
+    average_reward_rate: float = option(
+        0.01, "Step size of the running mean reward.", above=0, high=1)
     rescale_short_unrolls: bool = option(
         False, "Scale up the loss of an unroll that lost steps to a reset.")
     divide_by_unroll_length: bool = option(False, "Average losses over time rather than sum.")

@@ -36,7 +36,7 @@ class DenoiseOptions(Options):
     output: str = option("", "The folder for the results. It may not hold the input.")
     action_maps: bool = option(False, "Also draw each step's actions, as NAME.actions-STEP.png.")
     explore: bool = option(False, "Sample actions rather than act greedily.")
-    seed: int = option(0, "Seeds those samples.", low=0, high=2**31 - 1)
+    seed: int = option(0, "Seeds the sampled actions.", low=0, high=2**31 - 1)
 # fmt: on
 
 

@@ -27,7 +27,8 @@ Converted = tuple[dict[str, Array], dict[str, Any]]  # Weights by our names; opt
 class ImportOptions(Options):
     """Turns a TF1 checkpoint into a run folder with an export, to evaluate or train further."""
 
-    agent: str = option("unreal", "Which original wrote it.", choices=("unreal", "dqn"))
+    agent: str = option(
+        "unreal", "The TF1 agent that wrote the checkpoint.", choices=("unreal", "dqn"))
     checkpoint: str = option("", "The TF1 checkpoint's folder, or its prefix.")
     env: str = option("", "The env that it was trained on.")
     env_kwargs: dict[str, Any] = option({}, "Arguments for the env, as JSON.")

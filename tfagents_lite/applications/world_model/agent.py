@@ -67,7 +67,7 @@ class VAEConfig(ReplayConfig):
         128, "Units in the decoder's first layer.", low=1, fixed=True, high=2**15)
     kl_weight: float = option(0.5, "Weight of the KL divergence from a standard normal.", low=0)
     kl_warmup: float = option(
-        0.25, "Share of the run in which that weight rises from 0.", low=0, high=1)
+        0.25, "Share of the run over which the KL weight rises from 0.", low=0, high=1)
     error_weight: float = option(
         1.0, "Weight of the errors, which are summed over entries. Few entries need more.", low=0)
     batch_size: int = option(32, "Transitions in an update.", low=1, high=2**31 - 1)

@@ -39,22 +39,25 @@ def _monitored(callback: Any) -> str | None:
 
 
 def _direct(callback: Any, rising: bool) -> None:
-    """Settles what `mode="auto"` means."""
+    """Resolves a callback's `mode="auto"` to "max" if `rising`, and otherwise to "min"."""
     mode = getattr(callback, "mode", None)
     if mode == "auto":
         callback.mode = "max" if rising else "min"
     elif mode is None and rising and isinstance(callback, keras.callbacks.ModelCheckpoint):
-        # An older Keras's keeps no mode, and has already taken "auto" as "min".
+        # In older Keras, ModelCheckpoint keeps no mode, and has already read "auto" as "min".
         callback.monitor_op = np.greater
         callback.best = -math.inf if callback.best == math.inf else callback.best
 
 
 class Driver:
-    """Every epoch's logs have every name, with NaN for what was not measured then. A callback that
-    monitors a name sees only the epochs that have it, so its patience counts evaluations.
+    """Calls Keras callbacks during `fit`.
+
+    Every epoch's logs have every metric, with NaN for those not measured in that epoch. A callback
+    that monitors a metric sees only the epochs that measured it, so its patience counts
+    evaluations.
 
     Args:
-        first_epoch: How many the run has had, in earlier calls and processes.
+        first_epoch: The number of epochs that the run has had in earlier calls and processes.
         finalize: Gives the weights their final values, before the callbacks see the end.
     """
 
@@ -144,7 +147,7 @@ class Driver:
         }:
             self._call("on_test_begin", {})
             self._call("on_test_end", evaluated)
-        for name in logs.keys() - self.history.history.keys():  # Such as what an env gives rarely.
+        for name in logs.keys() - self.history.history.keys():  # Such as a rare `info` entry.
             self.history.history[name] = [math.nan] * (epoch - self._first_epoch)
         for callback in self._callbacks:
             if isinstance(callback, keras.callbacks.CSVLogger) and callback.keys is None:

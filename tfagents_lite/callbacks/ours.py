@@ -1,4 +1,4 @@
-"""Callbacks that know of agents."""
+"""Keras callbacks that have access to the agent."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class StopAfter(Callback):
     """Ends `fit` at the first logged point after some time.
 
     Args:
-        seconds: From the start of training.
+        seconds: The time limit, counted from the start of training.
 
     Example:
         >>> callbacks = [tl.callbacks.StopAfter(seconds=3600)]
@@ -46,7 +46,7 @@ class StopAfter(Callback):
 
 
 class Tracked(Callback):
-    """Stands for a tracker's option, during one call of `fit`."""
+    """Sets an experiment tracker's option for one call of `fit`."""
 
     option: str
     project: str
@@ -56,7 +56,7 @@ class MLflow(Tracked):
     """Records settings, metrics and any export in MLflow, as `--mlflow` does.
 
     Args:
-        experiment: Its name. If you have started a run in MLflow, that is used.
+        experiment: The experiment's name. If you have started an MLflow run, that run is used.
 
     Example:
         >>> callbacks = [tl.callbacks.MLflow("inventory")]
@@ -71,7 +71,7 @@ class WandB(Tracked):
     """Records settings, metrics and any export in Weights & Biases, as `--wandb` does.
 
     Args:
-        project: Its name. If you have started a run by `wandb.init`, that is used.
+        project: The project's name. If you have started a run by `wandb.init`, that run is used.
 
     Example:
         >>> callbacks = [tl.callbacks.WandB("inventory")]

@@ -29,18 +29,18 @@ ENV_VARIABLES = "local/env/"
 
 
 class Actor:
-    """Until it has envs it keeps what a checkpoint held of theirs, and writes that out again."""
+    """Runs one loop on its envs. Until they connect, it holds and re-saves their restored state."""
 
     def __init__(self, loop: Loop, opponent: Opponent | None = None) -> None:
         self.loop, self._opponent = loop, opponent
         self.unroller = (OverlappedUnroller if loop.parts.config.overlapped else Unroller)(loop)
-        self._thread: EnvThread | None = None  # Of an asynchronous actor.
+        self._thread: EnvThread | None = None  # Only an asynchronous actor has one.
         self._info: dict[str, float] = {}  # From envs that have since been closed.
         self.env: Env | None = None
         self._arrays: dict[str, Array] = {}
         self._variables: dict[str, Variable] = {}
         self._instance, self._as_left = None, list[Any]()
-        self.env_seconds = 0.0  # That it has waited for Python envs.
+        self.env_seconds = 0.0  # Time spent waiting for Python envs.
         self.astray = False  # Whether the envs are no longer at the loop's current step.
 
     @property
@@ -63,7 +63,7 @@ class Actor:
         return info | (self.env.drain_info() if self.env else {})
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
-        """Calls it on the thread that made the envs."""
+        """Calls `function` on the thread that made the envs."""
         if self._thread:
             return self._thread.submit(function, *arguments)
         done: Future = Future()
@@ -105,7 +105,8 @@ class Actor:
             self.unroller.drop()
 
     def run(self, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
-        """As `Loop.run`. Around Python envs it raises `Aborted` once `stop()`, and can go on."""
+        """Trains as `Loop.run` does. With Python envs, raises `Aborted` once `stop()` is true, and
+        a later call can continue."""
         if not isinstance(self.env, HostEnv):
             self._run_compiled(np.int64(unrolls), np.int64(until))
             return
@@ -116,7 +117,8 @@ class Actor:
 
     def _run_hosted(self, envs: Any, unrolls: int, until: int, stop: Callable[[], bool]) -> None:
         unroller, parts, step = self.unroller, self.loop.parts, envs.step
-        learning, sure = bool(parts.clock.updates.numpy()), 0  # So many unrolls cannot be the last.
+        # The first `sure` unrolls cannot reach `until`.
+        learning, sure = bool(parts.clock.updates.numpy()), 0
         if learning and unroller.programs.shared:
             size = parts.num_envs * parts.config.unroll_length
             sure = (until - int(parts.clock.steps.numpy()) - 1) // size
@@ -125,7 +127,7 @@ class Actor:
             while not whole:
                 if stop():
                     raise Aborted
-                self.astray = True  # Unless the step is taken and recorded.
+                self.astray = True  # Cleared once the step is taken and recorded.
                 actions, start = unroller.decide(), time.perf_counter()
                 arrival = step(actions)
                 self.env_seconds += time.perf_counter() - start
@@ -155,12 +157,12 @@ class Actor:
         return exact
 
     def pause(self) -> None:
-        """Its user may do anything with an instance until `resume`."""
+        """Fingerprints the user's env instance, so that `resume` can tell whether it was used."""
         if self._instance is not None:
             self._as_left = fingerprint(self._instance)
 
     def resume(self) -> bool:
-        """Returns whether the episodes could go on."""
+        """Rejoins the envs after a pause. Returns whether their episodes could go on."""
         assert self.env is not None
         self._leave_unroller()
         borrowed = self._instance is not None and isinstance(self.env, HostEnv)
@@ -170,5 +172,5 @@ class Actor:
         return self.submit(self._rejoin, self.env.snapshot()).result()
 
     def forget_instance(self) -> None:
-        """We have used it for something else."""
+        """Marks the env instance as used elsewhere, so that `resume` treats it as changed."""
         self._as_left = []

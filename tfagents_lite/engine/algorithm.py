@@ -1,4 +1,4 @@
-"""What the engine asks of an algorithm, and what it gives one to build with."""
+"""The interface that an algorithm implements, and the helpers that it builds with."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Algorithm(abc.ABC):
-    """The half of `Agent` that an algorithm's author sees."""
+    """The part of `Agent` that an algorithm's author implements and calls."""
 
     Config: ClassVar[type[common.Config]] = common.Config
     """The class of its options, which are its keywords and its flags."""
@@ -95,10 +95,10 @@ class Algorithm(abc.ABC):
         """
 
     def summaries(self, step: Step, state: Tensor) -> dict[str, Any]:
-        """Pictures for TensorBoard. It is called eagerly, at most once a minute.
+        """Returns pictures for TensorBoard. The method is called eagerly, at most once a minute.
 
         Args:
-            step: [B], where the envs are now.
+            step: [B], the envs' current step.
             state: [B, state_size]
 
         Returns:
@@ -107,7 +107,7 @@ class Algorithm(abc.ABC):
         return {}
 
     def signatures(self) -> dict[str, tuple[Callable[..., Any], dict[str, Any]]]:
-        """More functions for the export.
+        """Returns extra functions for the export.
 
         Returns:
             By name, a function of named tensors and the `tf.TensorSpec` of each.
@@ -115,7 +115,7 @@ class Algorithm(abc.ABC):
         return {}
 
     def _final_metrics(self, job: Any) -> dict[str, float]:
-        """What is logged once, at the end of training."""
+        """Returns the metrics that are logged once, at the end of training."""
         return {}
 
     def add_network(
@@ -129,10 +129,10 @@ class Algorithm(abc.ABC):
         """Makes a network: the user's torso or the one that suits the env, any LSTM, and heads.
 
         Args:
-            name: In checkpoints.
-            heads: For each linear output, its size and the gain of its first weights.
-            takes_action: Whether it also reads an action, as a Q network for Box actions does.
-            image_torso: What `torso="auto"` gives to images.
+            name: The network's name in checkpoints.
+            heads: For each linear output, its size and the gain of its initial weights.
+            takes_action: Whether an action is also an input, as in a Q network for Box actions.
+            image_torso: The torso that `torso="auto"` chooses for images.
 
         Returns:
             A `tfagents_lite.networks.Network`.
@@ -152,15 +152,15 @@ class Algorithm(abc.ABC):
         """Makes any other Keras layer or model.
 
         Args:
-            name: In checkpoints.
-            build: Returns it, with its weights made.
+            name: The model's name in checkpoints.
+            build: A function that returns the model, with its weights built.
 
         Returns:
             What `build` returned.
         """
         with self.replicas.scope():
             model: Any = build()
-        variables = model.variables  # Our running statistics have theirs by name.
+        variables = model.variables  # For our running statistics, this is a dict by name.
         if isinstance(model, keras.layers.Layer):
             if not model.built:
                 raise UsageError(f"The model {name} has no weights yet. Give it a keras.Input.")
@@ -173,8 +173,8 @@ class Algorithm(abc.ABC):
         """Makes a trainable variable outside any network.
 
         Args:
-            name: In checkpoints.
-            initial: Its first value.
+            name: The variable's name in checkpoints.
+            initial: The initial value.
 
         Returns:
             A `tf.Variable`.
@@ -188,8 +188,8 @@ class Algorithm(abc.ABC):
         """Makes state that is saved but neither trained nor exported, such as exploration noise.
 
         Args:
-            name: In checkpoints.
-            initial: Its first value.
+            name: The variable's name in checkpoints.
+            initial: The initial value.
 
         Returns:
             A `tf.Variable`. Each actor and worker has its own.
@@ -203,12 +203,12 @@ class Algorithm(abc.ABC):
 
         Args:
             trained: Networks, models and weights that were made by the other `add_` methods.
-            name: In checkpoints and metrics. A second optimizer needs one.
-            learning_rate: In place of the option.
+            name: The optimizer's name in checkpoints and metrics. A second optimizer needs one.
+            learning_rate: Overrides the `learning_rate` option.
 
         Returns:
-            An object whose `minimize(loss, batch)` takes one step down `loss(batch)`, which returns
-            a `Loss`. Each tensor in `batch` is a scalar or [T, B, ...].
+            An object whose `minimize(loss, batch)` takes one gradient step on `loss(batch)`, which
+            returns a `Loss`. Each tensor in `batch` is a scalar or [T, B, ...].
         """
         parts = self._parts
         optimizer = parts.optimizer_factory.build(trained, name, learning_rate, parts)
@@ -245,8 +245,8 @@ class Algorithm(abc.ABC):
         """Makes something once for all asynchronous actors, which otherwise each build their own.
 
         Args:
-            name: Tells it from other shared things.
-            build: Makes it, for the first actor.
+            name: A key that is unique among the shared objects.
+            build: A function that makes the object. Only the first actor calls it.
 
         Returns:
             What `build` returned.
@@ -254,11 +254,11 @@ class Algorithm(abc.ABC):
         return self._parts.shared(f"own/{name}", build)
 
     def resolve_option(self, name: str, value: Any) -> None:
-        """Records in `config.json` what an option that was left at auto came to.
+        """Records in `config.json` the value chosen for an option that was left at auto.
 
         Args:
-            name: The option's.
-            value: What a resumed run will have.
+            name: The option's name.
+            value: The chosen value, which a resumed run will use.
         """
         self._parts.resolved[name] = value
 
@@ -269,6 +269,6 @@ class Algorithm(abc.ABC):
             valid: Booleans, such as `unroll.valid`.
 
         Returns:
-            Floats of the same shape. Call it outside the loss function, and pass them in the batch.
+            Floats of the same shape. Compute them outside the loss, and pass them in the batch.
         """
         return self.replicas.mean_weights(valid)

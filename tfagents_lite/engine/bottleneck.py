@@ -8,8 +8,8 @@ from tfagents_lite.core.options import offered
 from tfagents_lite.envs.source import EnvSource
 
 WATCHED_SECONDS = 10.0
-LARGE_SHARE = 0.4  # Of the time, for the env to be named.
-SMALL_SHARE = 0.15  # Of the time, for learning to be worth hiding.
+LARGE_SHARE = 0.4  # The env is reported if it takes at least this share of the time.
+SMALL_SHARE = 0.15  # Overlap is suggested if the rest takes at least this share of the time.
 # Handing work to another process or thread costs about a tenth of this.
 WORTH_HANDING_OVER = 1e-3
 
@@ -23,7 +23,7 @@ class Bottleneck:
     def note(
         self, steps: int, seconds: float, in_env: float, config: Config, source: EnvSource
     ) -> None:
-        """Takes one actor's steps and seconds in a call of the loop."""
+        """Records one actor's steps and seconds for one call of the loop."""
         self._steps += steps
         self._seconds += seconds
         self._in_env += in_env

@@ -18,7 +18,7 @@ _NO_XLA = "XLA cannot use this kind of GPU"  # Such as Apple's, which is a plugi
 
 
 class Choice(NamedTuple):
-    device: str  # Empty if the host is all that there is.
+    device: str  # Empty if there is no GPU.
     why: str
 
     def __str__(self) -> str:
@@ -35,7 +35,7 @@ def is_tiny(config: Config, spaces: Spaces) -> bool:
 
 
 def parsed(asked: str) -> str:
-    """As TensorFlow names it, from such as gpu, cuda:1 or /device:GPU:1. Empty for auto."""
+    """Turns gpu, cuda:1 or /device:GPU:1 into TensorFlow's device name. Returns "" for auto."""
     found = re.fullmatch(r"auto|/?(?:device:)?(cpu|gpu|cuda)(?::(\d+))?", asked.strip().lower())
     if not found:
         raise UsageError(f"--device={asked}: expected auto, cpu, gpu or one such as gpu:1.")
@@ -54,7 +54,7 @@ def _no_gpu() -> str:
 
 
 def choose(job: Job) -> Choice:
-    """It does not start TensorFlow's runtime."""
+    """Returns the training device and the reason for it, without starting TensorFlow's runtime."""
     config, gpus = job.config, len(tf.config.get_visible_devices("GPU"))
     asked, host = parsed(config.device), HOST * bool(gpus)
     theirs = job.keras_objects.devices if config.strategy == "single" else {}
@@ -88,6 +88,6 @@ def choose(job: Job) -> Choice:
 
 
 def _logical_gpus() -> int:
-    """A program may have split its cards."""
+    """Counts the logical GPUs, since a program may have split a card into several."""
     splits = map(tf.config.get_logical_device_configuration, tf.config.get_visible_devices("GPU"))
     return sum(len(split or [0]) for split in splits)

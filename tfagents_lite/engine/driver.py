@@ -1,4 +1,4 @@
-"""Makes one call of the loop after another, and times or profiles it."""
+"""Calls the training loop repeatedly, and times or profiles each call."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What evaluation on logs is asked, what it answers, and the policy's part in it."""
+"""Off-policy evaluation: its options, its result, and the policy's actions on logged steps."""
 
 from __future__ import annotations
 
@@ -44,20 +44,20 @@ class EstimateOptions(Options):
 class Estimate:
     """A policy's discounted return, estimated from logs by fitted Q evaluation.
 
-    Both returns are from the logged episodes' first steps, and run on where a log is cut off.
+    Both returns start at the logged episodes' first steps, and extend past a truncated episode.
 
     Args:
-        mean_return: The policy's.
-        interval: Its 95% interval. It covers the luck of the logs, and not the estimator's bias.
-        logged_return: That of whatever made the logs.
-        logged_interval: Its 95% interval.
-        gamma: The discount of both.
-        deviation: For Discrete actions, the share of steps in which the policy's is not the logged
-            one. For others, the mean distance between the two, as a share of the actions' range.
+        mean_return: The policy's estimated return.
+        interval: The 95% interval of `mean_return`. It covers sampling error, not estimator bias.
+        logged_return: The return of the behaviour policy, which made the logs.
+        logged_interval: The 95% interval of `logged_return`.
+        gamma: The discount of both returns.
+        deviation: For Discrete actions, the share of steps in which the policy's action is not the
+            logged one. For others, the mean distance between the two, as a share of their range.
         unusual: The share of steps in which the logs hardly ever have the policy's action. The
             estimate is a guess there.
-        episodes: How many it rests on.
-        steps: Their transitions.
+        episodes: The number of episodes that the estimate uses.
+        steps: The number of transitions in those episodes.
         discrete: Whether the actions are Discrete.
 
     Example:
@@ -81,7 +81,7 @@ class Estimate:
     def of(
         cls, starts: Array, logged: Evaluation, data: Dataset, gamma: float, *strays: float
     ) -> Estimate:
-        """`starts` [episodes, members] has the Q values of the first steps."""
+        """Builds an estimate from `starts` [episodes, members], the first steps' Q values."""
         from scipy.special import stdtrit
 
         episodes, members = starts.shape
@@ -115,7 +115,7 @@ class Estimate:
         return "\n".join(lines + [doubt] * (self.unusual > TRUSTED))
 
     def metrics(self) -> dict[str, float]:
-        """As a run logs them."""
+        """Returns the results under the metric names that a run logs."""
         return {
             ESTIMATED: self.mean_return,
             "eval/logged_return": self.logged_return,
@@ -125,12 +125,12 @@ class Estimate:
 
 
 def rows_at_once(data: Dataset) -> int:
-    """How many of its steps a network is given in one call."""
+    """Returns how many of the dataset's steps a network is given in one call."""
     return max(2**22 // (512 + data.spaces.observation_bytes), 1)
 
 
 def served_actions(serve: Signature, state_size: int, data: Dataset, asked: Any) -> Array:
-    """What a policy would do at each step. A recurrent one remembers what the logs did."""
+    """Returns a policy's action at each logged step. A recurrent one is fed the logged actions."""
     steps, actions = data.stream, data.spaces.actions
     chosen, random = np.empty_like(steps.action), np.random.default_rng(asked.seed)
     firsts, lasts = np.flatnonzero(steps.first), np.flatnonzero(steps.last)
@@ -159,7 +159,7 @@ def served_actions(serve: Signature, state_size: int, data: Dataset, asked: Any)
 
 
 def function_actions(function: Callable[..., Any], data: Dataset) -> Array:
-    """As `FunctionPlayer` calls it."""
+    """Returns a function's action at each logged step, calling it as `FunctionPlayer` does."""
     steps, spaces = data.stream, data.spaces
     extras = {"reward", "info"} & inspect.signature(function).parameters.keys()
     chosen, actions = np.empty_like(steps.action), spaces.actions
@@ -182,7 +182,7 @@ def function_actions(function: Callable[..., Any], data: Dataset) -> Array:
 
 
 def check_known(chosen: Array, data: Dataset) -> None:
-    """A Q network has no output for a choice that the dataset's space lacks."""
+    """Refuses actions outside the dataset's space, for which a Q network has no output."""
     actions = data.spaces.actions
     if actions.sizes and not actions.parts:
         counted = chosen.reshape(len(chosen), -1) - actions.starts

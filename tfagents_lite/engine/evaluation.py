@@ -28,7 +28,7 @@ from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.ops.placement import placed
 from tfagents_lite.serving.loading import Signature, never_alone
 
-Watcher = Callable[[Array], bool]  # Takes a frame, and says whether it wants more.
+Watcher = Callable[[Array], bool]  # Takes a frame, and returns whether it wants more.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Evaluation:
     """Raw returns and lengths of episodes. `cut` of them were stopped at the cap.
 
     Args:
-        returns: Of each episode, in the env's units.
-        lengths: In steps.
-        cut: How many reached `eval_max_steps`.
-        wins: In a turn-based game, how many it ended with a higher return than every other player.
-        draws: How many with the same as the best of them.
-        losses: How many with less.
-        success_rate: In a goal env, the share whose last `info` had a true `is_success`.
+        returns: The return of each episode, in the env's units.
+        lengths: The length of each episode, in steps.
+        cut: How many episodes reached `eval_max_steps`.
+        wins: In a turn-based game, the games with a higher return than every other player's.
+        draws: The games with the same return as the best other player's.
+        losses: The games with a lower return than the best other player's.
+        success_rate: In a goal env, the share of episodes that ended with `info["is_success"]`.
         gif: The animation's file, if one was asked for. A notebook shows it.
 
     Example:
@@ -97,7 +97,7 @@ class Evaluation:
         )
 
     def metrics(self) -> dict[str, float]:
-        """As a run logs them."""
+        """Returns the results under the metric names that a run logs."""
         counts = {"eval/wins": self.wins, "eval/draws": self.draws, "eval/losses": self.losses}
         shares = {k: n / len(self.returns) for k, n in counts.items() if any(counts.values())}
         shares |= {} if self.success_rate is None else {"eval/success_rate": self.success_rate}
@@ -105,16 +105,16 @@ class Evaluation:
 
 
 def batch_size(source: EnvSource, episodes: int, widest: int | None = None) -> int:
-    """How many episodes a round has. Their seeds go by round, and by their place in it."""
+    """Returns the episodes per round. An episode's seed depends on its round and index in it."""
     rounds = math.ceil(episodes / (widest or (128 if source.compiled else 32)))
     return source.size or int(source.repeats) or math.ceil(episodes / rounds)
 
 
 class Evaluator:
-    """Each env plays exactly one episode a round, so that short episodes are not favoured.
+    """Evaluates a policy in rounds of one episode per env, so short episodes are not favoured.
 
     Attributes:
-        steps: How many its envs have taken in all.
+        steps: The total number of steps that the evaluation envs have taken.
     """
 
     def __init__(
@@ -148,7 +148,7 @@ class Evaluator:
         self._shown: list[str] = []
 
         def move(signals: Tensor, *seen: Tensor) -> list[Tensor]:
-            """The action, any probabilities and, from a compiled env, the next arguments."""
+            """Returns the action, any probabilities and, for a compiled env, the next inputs."""
             inputs = dict(zip(self._names, seen, strict=True))
             inputs |= {"reward": signals[0], "state": self._state.value()} if state_size else {}
             outputs = never_alone(serve)(
@@ -172,11 +172,11 @@ class Evaluator:
     def __call__(
         self, seed: int, watch: Watcher | None = None, stop: Callable[[], bool] = lambda: False
     ) -> Evaluation:
-        """`watch` sees the first env. Raises `Aborted` once `stop()`."""
+        """Plays the episodes. `watch` gets the first env's frames. Raises `Aborted` on `stop()`."""
         starts, seats, played = range(0, self.episodes, self._size), self.source.spaces.seats, []
         for i, start in enumerate(starts):
             own = derive_seed(seed, i)
-            own = own // (2 * seats) * seats + start % seats if seats else own  # Seats go round.
+            own = own // (2 * seats) * seats + start % seats if seats else own  # Rotates the seats.
             with self._env.surroundings:
                 played.append(self._round(own, self.episodes - start, watch, stop))
         returns, lengths, cut, outcomes = np.concatenate(played, 1)[:, : self.episodes]
@@ -200,7 +200,10 @@ class Evaluator:
         return dataclasses.replace(result, success_rate=float(np.mean((outcomes > 0) & (cut == 0))))
 
     def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
-        """One episode: each observation with what followed it, and last that with a NaN reward."""
+        """Plays one episode, and yields each observation with its action, reward and end flags.
+
+        The last row holds the final observation and a NaN reward.
+        """
 
         def seen() -> dict[str, Array]:
             return {f.name: np.asarray(self._seen[f.name])[0] for f in self.source.spaces.fields}
@@ -227,7 +230,7 @@ class Evaluator:
         self._seed.assign([seed, 0])
 
     def _step(self, among: Array | None = None) -> Array:
-        """The signals [4, B] that the next move brings. Only the envs `among` need to make it."""
+        """Takes one step and returns its signals [4, B]. Only the envs in `among` need to step."""
         made = self._move(self._signals, *(self._seen[name] for name in self._names))
         self._chosen = dict(zip(self._shown, made, strict=False))
         if not isinstance(self._env, HostEnv):
@@ -267,7 +270,7 @@ class Evaluator:
         return np.stack([returns, lengths, playing, outcomes])
 
     def _outcomes(self) -> Array:
-        """Of each env's latest episode: 1 for a win or a success, and NaN if there is neither."""
+        """Returns each env's latest outcome: 1 for a win or a success, NaN if neither applies."""
         if isinstance(self._env, HostEnv) and self.source.spaces.seats:
             return self._env.envs.outcomes
         if isinstance(self._env, HostEnv) and self.source.spaces.has_goals:

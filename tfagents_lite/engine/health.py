@@ -1,6 +1,6 @@
 """Notices the usual ways in which learning goes wrong, and names each once, with its likely fix.
 
-It only reads, between calls of the loop, so a run is the same with it as without.
+The checks only read state, between calls of the loop, so they do not change a run's results.
 """
 
 from __future__ import annotations
@@ -20,15 +20,15 @@ from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, tree_map
 from tfagents_lite.replay import samplers
 
-CHECKS = 10  # In a run. A symptom counts once it has shown in two running.
-FEWEST_STEPS = 1_000  # Between them.
+CHECKS = 10  # Health checks per run. A symptom is reported if two checks in a row find it.
+FEWEST_STEPS = 1_000  # The minimum number of steps between checks.
 PROBES, FEWEST_PROBES = 128, 32  # Recent steps that the networks are tried on.
 DEAD_SHARE = 0.9
-FAR = 3.0  # Beyond the returns seen, in widths of their range.
+FAR = 3.0  # How far Q values may lie outside the range of returns seen, in widths of that range.
 
 
 class Health:
-    """Watches one learner. `state` is what an earlier one left in a checkpoint."""
+    """Runs health checks on one learner. `state` is their saved state from a checkpoint."""
 
     def __init__(self, learner: Learner, state: Mapping[str, Any] | None = None) -> None:
         self._learner, self._parts = learner, learner.parts
@@ -46,7 +46,7 @@ class Health:
         } | dict(state or {})
 
     def note(self, row: Mapping[str, float], config: Config) -> None:
-        """Takes a logged point."""
+        """Records a logged point, and runs the checks if they are due."""
         if not self._watching:
             return
         state, steps = self.state, self._learner.steps
@@ -75,7 +75,7 @@ class Health:
         state["checked"], state["suspected"] = steps, [name for name in found if found[name]]
 
     def note_final(self, final: Evaluation, best: float, best_step: int, kept: bool) -> None:
-        """Takes the last evaluation. `kept` says whether the best weights were saved."""
+        """Warns if the final policy is far below the best. `kept` is whether the best was saved."""
         start = self._first_return
         if not self._watching or start is None or self._parts.spaces.seats:
             return
@@ -98,7 +98,7 @@ class Health:
             log.warning("At step %s: %s", f"{self._learner.steps:,}", message)
 
     def _probes(self) -> Step | None:
-        """None unless there are enough, and they differ."""
+        """Returns steps to test the networks on, or None if there are too few distinct ones."""
         if replay := self._parts.replay or self._parts.logged:
             steps = replay.steps(samplers.uniform(replay, keys.key(0), PROBES, 1))
         else:
@@ -160,7 +160,8 @@ class Health:
         )
 
     def _collapse(self, decision: Decision, row: Mapping[str, float], config: Config) -> str | None:
-        """Sure of itself in the first half of the run, with one answer to everything."""
+        """Detects entropy collapse in about the first half of the run. A discrete policy must also
+        choose the same action for every probe."""
         if "train/entropy" not in row or self._learner.steps > config.total_steps * 0.55:
             return None
         actions, action = self._parts.spaces.actions, decision.action.numpy()
@@ -191,6 +192,6 @@ class Health:
 
 
 def _fixes(config: Config, *switches: str, lower: str = "learning_rate") -> str:
-    """Advice that names those of the switches that are off."""
+    """Returns advice to turn on whichever `switches` are off, or to lower option `lower`."""
     off = " and ".join(f"--{name}" for name in switches if not getattr(config, name, True))
     return f"Start again with {off}, or lower --{lower}." if off else f"Lower --{lower}."

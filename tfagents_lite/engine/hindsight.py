@@ -1,4 +1,4 @@
-"""Gives each replayed step other goals, once its episode has shown which ones it achieved."""
+"""Hindsight experience replay (HER): relabels steps with goals that their episode achieved."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class StepInfos:
         self._waiting.append(infos)
 
     def place(self, rows: Array) -> None:
-        """Gives the oldest that wait these rows. Prefilled rows have none, and none wait then."""
+        """Assigns replay `rows` to the oldest waiting infos. Prefilled rows have no infos."""
         placed, self._waiting = self._waiting[: len(rows)], self._waiting[len(rows) :]
         self._by_row |= zip(rows[len(rows) - len(placed) :].tolist(), placed, strict=True)
         while self._by_row and (oldest := next(iter(self._by_row))) < rows[0] - FURTHEST:
@@ -58,8 +58,8 @@ class StepInfos:
 
 
 class _GoalFunction:
-    """`compute_reward` or `compute_terminated`, on a batch. One that was written for a single goal
-    is called for each."""
+    """Calls the env's `compute_reward` or `compute_terminated` on a batch of goals. A function that
+    takes only a single goal is called once per goal."""
 
     def __init__(self, env: Any, name: str) -> None:
         self._function, self._name = env.get_wrapper_attr(name), name
@@ -77,7 +77,7 @@ class _GoalFunction:
                 f"its {self._name} failed with {failure(error)}. With --her, `info` holds the "
                 "step's numbers, texts and arrays, and is empty for the steps of --prefill."
             ) from error
-        if self._takes_batches is None and np.ptp(each):  # A constant would prove nothing.
+        if self._takes_batches is None and np.ptp(each):  # Equal results cannot test batching.
             self._takes_batches = False
             with contextlib.suppress(Exception):
                 self._takes_batches = np.allclose(self._at_once(achieved, goal, infos), each)
@@ -89,7 +89,10 @@ class _GoalFunction:
 
 
 class Relabeller:
-    """Writes `hindsight`'s extra into a replay. Its draws follow from the row, so they resume."""
+    """Writes hindsight goals and rewards into a replay buffer.
+
+    The random draws are seeded by the row, so a resumed run draws the same goals.
+    """
 
     def __init__(
         self,
@@ -101,14 +104,14 @@ class Relabeller:
     ) -> None:
         self._replay, self._seed, self._warned = replay, seed, False
         self._infos = infos
-        self._compared = np.zeros(2, int)  # Steps, and those that paid another reward.
+        self._compared = np.zeros(2, int)  # Counts of steps compared and of reward mismatches.
         self._surroundings, env = source.surroundings(), goal_env(source, stack)
         self._reward, self._terminated = _GoalFunction(env, "compute_reward"), None
         if env.has_wrapper_attr("compute_terminated"):
             self._terminated = _GoalFunction(env, "compute_terminated")
 
     def __call__(self, last: Array) -> None:
-        """Takes `last` [T, envs] of the rows that were just added."""
+        """Relabels the episodes that just ended. `last` [T, envs] marks ends in the new rows."""
         rows = np.arange(-len(last), 0) + int(self._replay.written.numpy())
         self._infos.place(rows)
         for t, env in np.argwhere((last > 0) | (rows % FURTHEST == 0)[:, None]).tolist():
@@ -126,7 +129,7 @@ class Relabeller:
         achieved, desired = (replay._peek(name, episode) for name in (ACHIEVED, DESIRED))
         times, random = np.arange(count)[:, None], np.random.default_rng([self._seed, env, end])
         ahead = random.integers(1, count - times + 1, (count, hindsight.GOALS))
-        # The real goal goes first, to see that the function agrees with the env.
+        # The real goal goes first, to check that compute_reward agrees with the env.
         goals = np.concatenate([desired[:-1, None], achieved[times + ahead]], 1)
         reached = np.broadcast_to(achieved[1:, None], goals.shape)
 

@@ -29,22 +29,22 @@ from tfagents_lite.serving.signatures import ServingPolicy
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    agent: str  # Its name in `config.json`.
+    agent: str  # The agent's name in `config.json`.
     algorithm: type[Algorithm]
     config: Config
     spaces: Spaces
     keras_objects: KerasObjects
     opponent: Any = None  # The object, if any, that the option stands for.
-    supply: Supply | None = None  # Of an offline agent's dataset.
+    supply: Supply | None = None  # Provides an offline agent's dataset.
     given: tuple[str, ...] = ()  # The options that the user has set, in this or an earlier launch.
 
     def dataset_parts(self) -> tuple[Dataset, Dataset]:
-        """What it trains on, and what is held out."""
+        """Returns the training part and the held-out part of the dataset."""
         assert self.supply and isinstance(self.config, DatasetConfig)
         return self.supply.parts(self.config, self.spaces)
 
     def reading(self, source: EnvSource) -> str:
-        """Says how its dataset and its env are read."""
+        """Describes how the job's dataset and env are read."""
         text = reading(source, functools.partial(treatment, config=self.config))
         if not (self.supply and isinstance(self.config, DatasetConfig)):
             return text
@@ -62,7 +62,7 @@ class Job:
         return Parts.new(self.config, self.spaces, self.keras_objects, replicas or Replicas())
 
     def build_policy(self, parts: Parts, instance: Algorithm | None = None) -> Algorithm:
-        """The algorithm, as far as its policy. `instance` is used, if given, before any new one."""
+        """Builds an algorithm's policy, but not its learner. Uses `instance` first, if given."""
         unused = [instance] if instance is not None else []
 
         def attached(parts: Parts) -> Algorithm:
@@ -86,7 +86,7 @@ class Job:
     def export(
         self, saved: checkpoint.Contents, parent: Path, litert: bool = False, onnx: bool = False
     ) -> Path:
-        """Writes a SavedModel of these weights into a new numbered folder, and returns that."""
+        """Writes a SavedModel of these weights into a new numbered folder, and returns its path."""
         files.check_folder(parent)
         policies = by_player(self.policy_from(saved.tensors))
         about = {"agent": self.agent, "env": self.config.env, "step": saved.state["step"]}

@@ -33,7 +33,11 @@ LARGEST_RETURN = 1e18
 
 
 def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array]) -> None:
-    """Another run may have had more networks, such as targets, but no more in any that we share."""
+    """Assigns another run's weights to `variables`.
+
+    That run may have extra networks, such as targets, but no extra weights in a network that both
+    runs have.
+    """
     parts = {"inputs", "rewards", *(name.split("/")[1] for name in variables)}
     for name in sorted(weights.keys() - variables.keys()):
         if name.startswith("weights/") and name.split("/")[1] in parts:
@@ -41,7 +45,7 @@ def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array])
                 f"The saved weights are for another network: they also have {name}. Use the same "
                 "network and normalization options."
             )
-    if not any(name.startswith("weights/critic/") for name in weights):  # As cloning has none.
+    if not any(name.startswith("weights/critic/") for name in weights):  # BC has no critic.
         variables = {k: v for k, v in variables.items() if not k.startswith("weights/critic/")}
     checkpoint.assign(variables, weights)
 
@@ -95,7 +99,7 @@ class Learner:
 
     @property
     def pending_steps(self) -> int:
-        """Those of unrolls that are not yet whole."""
+        """The number of env steps in unfinished unrolls."""
         return sum(actor.unroller.pending_steps for actor in self.actors)
 
     @property
@@ -104,7 +108,7 @@ class Learner:
 
     @property
     def variables(self) -> dict[str, Variable]:
-        """By checkpoint name."""
+        """All the variables that a checkpoint holds, by their names there."""
         self.settle()
         found = {"steps": self.parts.clock.steps}
         for i, actor in enumerate(self.actors):
@@ -136,7 +140,7 @@ class Learner:
         return found
 
     def has_envs_of(self, tensors: Mapping[str, Array]) -> bool:
-        """Whether a checkpoint is of as many actors and envs."""
+        """Whether a checkpoint has the same numbers of actors and envs as this learner."""
         states = [x for name, x in tensors.items() if name.partition("@")[0] == "local/state"]
         return [len(state) for state in states] == [self.parts.num_envs] * len(self.actors)
 
@@ -169,7 +173,7 @@ class Learner:
                 optimizer.refresh()
 
     def adopt(self) -> None:
-        """Hands to all actors the first one's weights, which Python code may have changed."""
+        """Copies the first actor's weights, which Python code may have changed, to all actors."""
         if len(self.actors) > 1:
             for optimizer in self.parts.optimizers:
                 optimizer.adopt()
@@ -177,7 +181,7 @@ class Learner:
 
     @contextlib.contextmanager
     def connected(self, source: EnvSource) -> Iterator[None]:
-        """In here `advance` works. The envs are made and the loop traced only the first time."""
+        """Connects the envs for `advance`. Only the first call makes them and traces the loop."""
         self.stepper.engaged = False
         self.settle()
         self.connect(source)
@@ -188,7 +192,8 @@ class Learner:
                 actor.pause()
 
     def relabel_by(self, source: EnvSource) -> None:
-        """With hindsight, that takes an env's functions, and Python between unrolls."""
+        """Sets up any HER relabelling, which calls the env's functions in Python between
+        unrolls."""
         unroller, replay = self.actors[0].unroller, self.parts.replay
         if self._config.hindsight and replay and not unroller.relabel:
             source.compiled = False
@@ -240,7 +245,7 @@ class Learner:
         self._check_rewards(metrics.get("episode/return", 0))
         for name, value in metrics.items():
             if name.startswith(("loss/", "train/")) and not math.isfinite(value):
-                self.drain_metrics()  # Or they would outlive weights that are then put right.
+                self.drain_metrics()  # Or the bad metrics would remain after the weights are fixed.
                 raise Diverged(
                     f"Training on {self._config.task} diverged by step {self.steps:,}: {name} is "
                     f"{value}. Lower --learning_rate, or try --normalize_returns and "
@@ -278,7 +283,7 @@ class Learner:
         return self.algorithm.summaries(*self.loops[0].current)
 
     def close(self) -> None:
-        """Closes the envs that it made. It keeps their state, and can be connected again."""
+        """Closes the envs that the learner made, and keeps their state for reconnecting."""
         for actor in self.actors:
             actor.disconnect()
             actor.unroller.relabel = None

@@ -36,15 +36,15 @@ class Arrival(NamedTuple):
 class Loop:
     """Joins one algorithm to a batch of envs. Everything it carries between calls is a variable.
 
-    With a compiled env, `run` is all of it. Around Python envs an `Unroller` calls `decide` and
-    `learn`. XLA takes as much as it can at once: all of such a function, or else only acting and
+    With a compiled env, `run` is the whole loop. With Python envs, an `Unroller` calls `decide` and
+    `learn`. XLA compiles each of these functions whole if it can, and otherwise only acting and
     the optimizer's arithmetic.
     """
 
     def __init__(self, algorithm: Algorithm, parts: Parts, seed: int) -> None:
         self.algorithm, self.parts, self.seed = algorithm, parts, seed
         size, add = parts.num_envs, parts.add_variable
-        # Until it starts, it stands at a step that no env gives: first, last and terminal at once.
+        # An unstarted loop holds a step that no env gives: first, last and terminal at once.
         yes = tf.ones([size], tf.bool)
         blank = Step({}, tf.zeros([size]), yes, yes, yes, parts.spaces.actions.zeros(size))
         observation = {k: add(f"step/{k}", x) for k, x in parts.spaces.zeros(size).items()}
@@ -81,7 +81,7 @@ class Loop:
 
     @property
     def largest_return(self) -> float:
-        """In size, of the running episodes."""
+        """The largest absolute return among the running episodes."""
         return float(np.abs(self._episode.numpy()[0]).max())
 
     def start(self, step: Step) -> None:
@@ -100,7 +100,7 @@ class Loop:
     def trace(
         self, function: Callable[..., Any], *specs: Any, whole: bool = False, prune: bool = False
     ) -> Callable[..., list[Tensor]]:
-        """`function`, which returns a list of tensors. If `whole`, XLA takes all of it."""
+        """Traces `function`, which returns a list of tensors. With `whole`, XLA compiles it all."""
         config = self.parts.config
         if config.eager:
             return lambda *arguments: function(*map(tf.convert_to_tensor, arguments))
@@ -115,7 +115,7 @@ class Loop:
             return Traced(in_parts, specs, xla, self._ordered, prune)
 
     def compile(self, env: Any) -> Callable[..., Any]:
-        """`run`, for a compiled env."""
+        """Returns `run` traced for a compiled env."""
         count = tf.TensorSpec([], tf.int64)
         return self.trace(
             lambda unrolls, until: self.run(env, unrolls, until),
@@ -125,9 +125,9 @@ class Loop:
         )
 
     def run(self, env: Env, unrolls: Tensor, until: Tensor) -> list[Tensor]:
-        """Runs so many unrolls, or fewer if the step counter reaches `until`.
+        """Runs `unrolls` unrolls, or fewer if the step counter reaches `until`.
 
-        It also returns after the first update, since unrolls then become much slower.
+        The call also returns after the first update, since unrolls then become much slower.
         """
         clock = self.parts.clock
         learning = clock.updates > 0
@@ -144,10 +144,11 @@ class Loop:
 
         start = tf.constant(0, tf.int64), tf.constant(True)
         while_loop(lambda i, going: going & (i < unrolls), once, start)
-        return []  # Given any output, Grappler regroups products of constants, and they round anew.
+        # With any output, Grappler regroups products of constants, which changes their rounding.
+        return []
 
     def next_key(self) -> Tensor:
-        """That of the next unroll."""
+        """Returns the random key for the next unroll."""
         return keys.fold_in(self.key.value(), 0)
 
     def decide(self, step: Step, state: Tensor, t: Any) -> tuple[Decision, Tensor]:
@@ -191,8 +192,8 @@ class Loop:
         _assign((self._step, self._state), (step, state))
 
     def learn(self, unroll: Unroll, compiled_env: bool = False) -> None:
-        """Learns from an unroll and counts it. With a compiled env it also checks its values, and
-        moves to its last step."""
+        """Learns from an unroll and counts its steps and episodes. With a compiled env, also checks
+        for non-finite values and moves the loop to the unroll's last step."""
         parts, key = self.parts, self.key.value()
         parts.update_around(unroll, lambda: self.algorithm.learn(unroll, keys.fold_in(key, 1)))
 
@@ -221,7 +222,7 @@ class Loop:
         self.parts.metrics.add(sums, tf.reduce_sum(ends))
 
     def _look_for_faults(self, unroll: Unroll) -> None:
-        """The Gymnasium adapter checks its own values; a compiled env's are checked here."""
+        """Records a compiled env's first non-finite value. The Gymnasium adapter checks its own."""
         steps = take(unroll.steps, slice(1, None))
         bad = ~tf.math.is_finite(steps.reward)
         for x in steps.observation.values():

@@ -1,4 +1,4 @@
-"""Several players as one algorithm, so that the loop need not know about them."""
+"""Wraps several players as one algorithm, so that the loop need not know about them."""
 
 from __future__ import annotations
 
@@ -18,17 +18,19 @@ from tfagents_lite.ops import keys
 class PlayerGroup(NamedTuple):
     """One policy, and the players whose steps make up its batch, one after another."""
 
-    name: str  # Empty for the policy that all share.
+    name: str  # Empty for a policy that all players share.
     players: list[int]
     agent: Algorithm
     parts: Parts
 
 
 class MultiAgent(Algorithm):
-    """Each player's part of the state is its policy's own, followed by its last action.
+    """Runs the policies of a multi-player game as one algorithm.
+
+    Each player's slice of the state holds its policy's state, followed by its last action.
 
     Args:
-        new_agent: Gives an algorithm that is attached to the parts.
+        new_agent: Returns an algorithm that is attached to the given parts.
     """
 
     def __init__(self, parts: Parts, new_agent: Callable[[Parts], Algorithm]) -> None:
@@ -100,7 +102,7 @@ class MultiAgent(Algorithm):
 
 
 def by_player(algorithm: Algorithm) -> dict[str, Algorithm]:
-    """The policies that are exported. One that is the only one has an empty name."""
+    """Returns the policies to export, by name. A sole policy has an empty name."""
     if isinstance(algorithm, MultiAgent):
         return {group.name: group.agent for group in algorithm.groups}
     return {"": algorithm}

@@ -1,4 +1,4 @@
-"""Training on a dataset: its steps lie in a replay that never changes, and a step is an update."""
+"""Offline training: the dataset fills a fixed replay buffer, and each step is one update."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SAMPLES = 16, 128
 
 
 def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) -> ReplayBuffer:
-    """Padded with empty episodes, so that a window can start at every step."""
+    """Loads a dataset into a replay, padded with empty episodes so any step can start a window."""
     spaces, steps = parts.spaces, data.stream
     size, history = len(steps.first), spaces.frame_stack - 1
     widths = {name: x.shape[1] for name, x in extras.items()}
@@ -35,7 +35,7 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
     inputs = parts.normalizers.inputs
     count = max(_CHUNK_BYTES // (spaces.observation_bytes + 64), 1)
     unfitted = not inputs.has_statistics
-    # Outliers are told by the statistics so far, so those start from two small samples.
+    # Outliers are detected from the statistics so far, so two small samples initialise them.
     for sample in _SAMPLES if unfitted and size > _SAMPLES[-1] else ():
         rows = np.random.default_rng(sample).integers(size, size=min(sample, count))
         inputs.update(take(steps.observation, rows), Replicas())
@@ -57,7 +57,7 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
 
 
 class DatasetLoop(Loop):
-    """Its algorithm is handed no steps, and draws from its `replay`."""
+    """An offline loop. The algorithm gets an empty unroll, and samples from its `replay`."""
 
     def run(self, env: Env, unrolls: Tensor, until: Tensor) -> list[Tensor]:
         clock, none = self.parts.clock, Unroll(Step({}, *[()] * 4), {}, ())

@@ -1,4 +1,4 @@
-"""Those who make the other moves in a turn-based game: in evaluation, and in self-play."""
+"""Opponents in a turn-based game, for evaluation and self-play."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class PolicyOpponent:
     """Samples from served policies, since two greedy ones would play the same game every time.
 
     Args:
-        policies: Each with the share of the games that it plays.
+        policies: Pairs of a policy and the share of the games that it plays.
     """
 
     def __init__(
@@ -106,8 +106,8 @@ class PolicyOpponent:
 class SelfPlay(PolicyOpponent):
     """Plays some games with the policy that is being trained, and the rest with an earlier one.
 
-    Against itself alone a policy can go round in circles, and forgets how to beat what it was. Some
-    random moves show it positions that neither would reach.
+    A policy that plays only itself can cycle, and forget how to beat its earlier versions. Some
+    random moves lead to positions that neither policy would reach.
     """
 
     def __init__(self, job: Job, algorithm: Algorithm, parts: Parts, seed: int) -> None:
@@ -125,13 +125,16 @@ class SelfPlay(PolicyOpponent):
             for name, v in self._live.items():
                 blank = tf.zeros([config.pool_size, *v.shape], v.dtype)
                 self._pool[name] = parts.add_variable(f"pool/{name}", blank)
-            # How many have been added, and the step at which the next is.
+            # The number of policies added to the pool, and the step at which the next is due.
             self._counts = parts.add_variable("pool/counts", tf.zeros([2], tf.int64))
         self._drawn: tuple[int, int] | None = None
         super().__init__(policies, job.spaces, served.state_size)
 
     def _keep_up(self) -> None:
-        """It depends only on what a checkpoint holds."""
+        """Adds the live policy to the pool when due, and draws the earlier policy from the pool.
+
+        Both depend only on state that a checkpoint holds.
+        """
         steps, (added, due) = int(self._clock.steps.numpy()), self._counts.numpy().tolist()
         size, every = self._config.pool_size, self._config.pool_every
         if steps >= due:
@@ -158,7 +161,7 @@ class SelfPlay(PolicyOpponent):
 
 
 def find(opponent: Any, spaces: Spaces) -> Any:
-    """RANDOM, an agent, a function or an export's folder, for what may be given as `opponent`."""
+    """Resolves `opponent` to RANDOM, an agent, a function or an export's folder."""
     if opponent != RANDOM and not spaces.seats:
         raise UsageError("--opponent is for turn-based games. Drop it.")
     if opponent == RANDOM or not isinstance(opponent, str):

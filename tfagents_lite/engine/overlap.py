@@ -1,8 +1,8 @@
 """Learning from one unroll while the next is collected.
 
-Acting reads copies of the variables that learning changes. They are renewed between two unrolls,
-when neither side is at work, so they always lack exactly one unroll's updates and no result depends
-on timing.
+Acting reads copies of the variables that learning changes. The copies are refreshed between
+unrolls, while neither acting nor learning runs. So they always lag by exactly one unroll's updates,
+and no result depends on timing.
 """
 
 from __future__ import annotations
@@ -21,14 +21,14 @@ from tfagents_lite.engine.programs import Programs
 from tfagents_lite.engine.unroller import Unroller
 from tfagents_lite.ops.placement import placed
 
-_COPY = "acting/"  # In a checkpoint.
+_COPY = "acting/"  # Prefix of the copies' names in a checkpoint.
 
 
 class LaggingCopies:
-    """Of the variables that acting reads and learning changes.
+    """Copies of the variables that acting reads and learning changes.
 
     Attributes:
-        decide: The program for acting, which reads them.
+        decide: The program for acting, which reads the copies.
     """
 
     def __init__(self, loop: Loop, programs: Programs) -> None:
@@ -78,9 +78,9 @@ def _contested(programs: Programs) -> list[Variable]:
 
 
 class OverlappedUnroller(Unroller):
-    """A whole unroll waits for the next decision, and is then learned from on another thread.
+    """Learns from each finished unroll on another thread, starting at the next decision.
 
-    The envs stay on the thread that made them, and TensorFlow does not hold Python's lock.
+    The envs stay on the thread that made them, and TensorFlow does not hold the GIL.
     """
 
     def __init__(self, loop: Loop) -> None:
@@ -122,7 +122,7 @@ class OverlappedUnroller(Unroller):
             self._count(learn(), rows)
             return
         self._learning = self._thread.submit(learn), rows
-        started.wait()  # Or an env that holds Python's lock would keep it from starting.
+        started.wait()  # Otherwise an env that holds the GIL could keep learning from starting.
 
     def _on_whole_unroll(self) -> None:
         self._wait()
@@ -130,7 +130,7 @@ class OverlappedUnroller(Unroller):
     def _wait(self) -> None:
         if self._learning:
             future, rows = self._learning
-            future.exception()  # If this wait is interrupted, the next takes it up.
+            future.exception()  # If this wait is interrupted, the next wait resumes it.
             self._learning = None
             self._count(future.result(), rows)
 

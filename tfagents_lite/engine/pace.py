@@ -6,7 +6,7 @@ SECONDS_PER_CALL = 0.5
 
 
 class Pace:
-    """Only steady calls count as speed: not the first, nor any up to the first update."""
+    """Measures speed over steady calls, which excludes the first and any up to the first update."""
 
     def __init__(self) -> None:
         self.unrolls = 1
@@ -29,6 +29,6 @@ class Pace:
 
     @property
     def overall(self) -> float:
-        """Steady steps per second, or that of every call if none was steady."""
+        """Steps per second over the steady calls, or over all calls if none was steady."""
         steps, seconds = self._steady if self._steady[0] else self._all
         return steps / seconds if steps else 0.0

@@ -1,4 +1,4 @@
-"""What an algorithm is handed to build itself from."""
+"""The resources from which an algorithm builds itself."""
 
 from __future__ import annotations
 
@@ -34,19 +34,19 @@ T = TypeVar("T")
 
 @dataclasses.dataclass
 class Parts:
-    """One for each asynchronous actor, and for each policy in a game."""
+    """An algorithm's resources. Each asynchronous actor and each policy in a game has its own."""
 
     config: Config
     spaces: Spaces
     num_envs: int
     replicas: Replicas
     clock: Clock
-    torsos: TorsoSource | None  # Of the user's own.
+    torsos: TorsoSource | None  # The user's own network, if any.
     optimizer_factory: OptimizerFactory
     metrics: Metrics = dataclasses.field(default_factory=Metrics)
     store: VariableStore = dataclasses.field(default_factory=VariableStore)
-    common: dict[str, Any] = dataclasses.field(default_factory=dict)  # To all actors.
-    resolved: dict[str, Any] = dataclasses.field(default_factory=dict)  # What auto came to.
+    common: dict[str, Any] = dataclasses.field(default_factory=dict)  # Shared by all actors.
+    resolved: dict[str, Any] = dataclasses.field(default_factory=dict)  # Values chosen for auto.
     # What has been built from these parts:
     layers: list[Any] = dataclasses.field(default_factory=list)
     optimizers: list[Optimizer] = dataclasses.field(default_factory=list)
@@ -65,7 +65,7 @@ class Parts:
         return dataclasses.replace(self, layers=[], optimizers=[], **own)
 
     def for_players(self, name: str, spaces: Spaces, count: int) -> Parts:
-        """For one policy in a game. What it builds is recorded here, under `name`."""
+        """Returns the parts for one policy in a game, which records into these under `name`."""
         return dataclasses.replace(
             self,
             spaces=spaces,
@@ -104,7 +104,8 @@ class Parts:
 
     @functools.cached_property
     def input_penalty(self) -> InputPenalty | None:
-        """None if it would have nothing to act on. A user's model has its own regularizers."""
+        """The input penalty, or None if it is off, no input is a vector, or the network is the
+        user's. A user's model has its own regularisers."""
         inputs, weight = self.normalizers.inputs, self.config.input_penalty
         if not weight or self.torsos or all(field.kind != "vector" for field in inputs.fields):
             return None
@@ -126,7 +127,10 @@ class Parts:
         flag.assign(tf.maximum(flag, tf.cast(varied, tf.float32)))
 
     def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
-        """Calls `learn`, and lets the normalizers follow `unroll`. A whole game has none."""
+        """Calls `learn` and updates the normalisers from `unroll`.
+
+        A multi-player game has no normalisers of its own; each of its policies has them.
+        """
         if self.spaces.players:
             learn()
             return
@@ -139,13 +143,19 @@ class Parts:
 
     @property
     def xla_gradients(self) -> bool:
-        """On a CPU, oneDNN differentiates convolutions about twice as fast as XLA does."""
+        """Whether XLA should compute the gradients.
+
+        On a CPU, oneDNN differentiates convolutions about twice as fast as XLA does.
+        """
         convolutional = any(len(weight.shape) > 2 for weight in self.store.weights.values())
         return self.config.compile == "xla" or off_host(self.replicas.device) or not convolutional
 
     @property
     def xla_allowed(self) -> bool:
-        """Keras marks the layers that XLA cannot compile, such as cuDNN's and random rotations."""
+        """Whether XLA may be used, given the `compile` option and the user's layers.
+
+        Keras marks the layers that XLA cannot compile, such as cuDNN's and random rotations.
+        """
         model = self.torsos and self.torsos.first
         layers = layers_of(model) if model is not None else []
         unmarked = all(getattr(layer, "supports_jit", True) for layer in layers)

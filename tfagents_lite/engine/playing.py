@@ -78,7 +78,7 @@ def play(
     opponent: Any = None,
     device: str = "",
 ) -> Evaluation:
-    """`opponent` is the object, if any, that the option stands for."""
+    """Evaluates a served policy. `opponent` is the object, if any, behind `asked.opponent`."""
     with _watching(asked, source) as watch:
         evaluator = Evaluator(
             serve, state_size, source, asked.episodes, cap, explore=asked.explore,
@@ -125,7 +125,7 @@ class FunctionPlayer:
         return None if frame is None else animation.as_rgb(frame)
 
     def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
-        """As `Evaluator.transcript`, from the seed of the env's reset."""
+        """Yields an episode's rows as `Evaluator.transcript` does. `seed` seeds the env's reset."""
 
         def seen(last: bool = False) -> dict[str, Array]:
             standard = spaces.standard_info(info, last)
@@ -164,7 +164,7 @@ class FunctionPlayer:
 def play_function(
     function: Callable[..., Any], source: EnvSource, asked: PlayOptions, cap: int
 ) -> Evaluation:
-    """On the episodes that `play` would give a policy."""
+    """Evaluates a function on the same episodes that `play` would give a policy."""
     size, returns, lengths, cut = batch_size(source, asked.episodes), [], [], 0
     with _watching(asked, source) as watch:
         player = FunctionPlayer(function, source, cap, render=bool(watch))

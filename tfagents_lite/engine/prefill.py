@@ -20,8 +20,11 @@ _CHUNK = 512  # Steps that go to the replay at a time.
 
 
 def _columns(count: int, envs: int, capacity: int) -> Array:
-    """Deals a stream of `count` steps out to `envs` columns of at most `capacity` rows, keeping the
-    newest. Neighbours share one step, so that no transition is lost. -1 is padding."""
+    """Returns indices that split a stream of `count` steps into `envs` columns.
+
+    A column has at most `capacity` rows, and the newest steps are kept. Neighbouring columns share
+    one step, so that no transition is lost. -1 is padding.
+    """
     moves = min(-(-(count - 1) // envs), capacity - 1)
     starts = count - 1 - moves * np.arange(envs, 0, -1)
     return np.maximum(starts + np.arange(moves + 1)[:, None], -1)

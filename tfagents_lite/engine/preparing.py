@@ -22,7 +22,7 @@ from tfagents_lite.saving.folder import RunFolder
 
 
 def prepare(job: Job) -> tuple[Job, Replicas]:
-    """Sets up threads, device and strategy. The job that it returns has the settings in force."""
+    """Sets up threads, device and strategy. The returned job has the settings in force."""
     device = devices.choose(job).device
     chains = max(strategies.local_devices(job.config, device), job.config.actor_count)
     threads = process.use_threads(job.config.threads, chains)

@@ -14,14 +14,14 @@ from tfagents_lite.ops import resident
 from tfagents_lite.ops.custom_call import Unfit
 from tfagents_lite.ops.placement import off_host
 
-DECIDE, LEARN = range(2)  # In the shared program.
+DECIDE, LEARN = range(2)  # Indices of the functions in the shared program.
 
 
 class Programs(NamedTuple):
-    """`learn` returns the steps and updates so far.
+    """A loop's traced functions. `learn` returns the step count and the update count.
 
     Attributes:
-        shared: The program that `decide` and `learn` are parts of, if any. They then give arrays.
+        shared: The program that holds both `decide` and `learn`, if any. They then return arrays.
     """
 
     decide: Any
@@ -40,8 +40,11 @@ def _may_reside(loop: Loop) -> bool:
 
 
 def trace_programs(loop: Loop, time: Array, alike: bool) -> Programs:
-    """`time` is like a row's number. Unless actions are `alike` for the agent and the env, a
-    decision ends with the env's."""
+    """Traces the loop's `decide`, `learn` and `move_to`.
+
+    `time` is an example of a row index. Unless actions are `alike` for the agent and the env, the
+    last output of `decide` is the action in the env's units.
+    """
     (step, state), config, clock = loop.current, loop.parts.config, loop.parts.clock
     like, outputs = Arrival(step.packed(), step.action, state), list[Any]()
     width, length = len(tf.nest.flatten(like)), config.unroll_length

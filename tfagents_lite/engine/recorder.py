@@ -24,7 +24,7 @@ _AFTER_A_FULL_DISK = (
 
 
 class Recorder:
-    """Every worker has one. All but the chief's write only checkpoints."""
+    """Writes one worker's part of a run. Workers other than the chief write only checkpoints."""
 
     def __init__(self, folder: RunFolder, learner: Learner) -> None:
         self.folder, self._learner, self.saver = folder, learner, Saver(folder, learner)
@@ -35,7 +35,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Everything is written in here. In between, others may use the folder."""
+        """Claims the folder for writing. Between claims, others may use the folder."""
         with (
             self.folder.claimed() if self._chief else contextlib.nullcontext(),
             files.disk_errors(self.folder.path, _AFTER_A_FULL_DISK),
@@ -56,7 +56,7 @@ class Recorder:
         return state
 
     def write_config(self, job: Job, wrappers: Sequence[str]) -> dict[str, Any]:
-        """Returns the settings that it wrote."""
+        """Writes `config.json`, and returns the settings written."""
         settings = job.settings() | self._learner.parts.resolved
         objects = job.keras_objects.to_json()
         self.folder.write_config(settings | {"given": job.given}, job.spaces, wrappers, objects)
@@ -82,7 +82,7 @@ class Recorder:
         self.saver.save({**state, "logs": self._log_sizes})
 
     def save_copy(self, job: Job, wrappers: Sequence[str], state: Mapping[str, Any]) -> None:
-        """Makes the folder a run of this one checkpoint. It replaces nothing but such a copy."""
+        """Saves a run of one checkpoint into the folder. Only an earlier such copy is replaced."""
         folder = self.folder
         if folder.metrics.exists() or folder.summary.exists():
             raise UsageError(
@@ -90,7 +90,7 @@ class Recorder:
                 f"that run by load(..., logdir={str(folder.path)!r})."
             )
         if replacing := folder.config.exists():
-            folder.read_config()  # Refuses someone else's.
+            folder.read_config()  # Refuses a config.json that is not a run's.
         folder.clear_partial_writes()
         if replacing and self._learner.parts.replicas.workers == 1:
             # Settings and weights must change together, so both appear by one rename.
@@ -108,7 +108,7 @@ class Recorder:
         self.refresh_export(job)
 
     def refresh_export(self, job: Job) -> None:
-        """If the run has exports, the newest is then of the weights that it serves."""
+        """Exports the served weights again, if the run has exports and they may be out of date."""
         if any(self.folder.exports.rglob("saved_model.pb")) and not self.is_finished():
             job.export(self.folder.weights("auto"), self.folder.exports)
 
@@ -118,7 +118,7 @@ class Recorder:
         return exported and "export" in summary and summary["steps"] == self._learner.steps
 
     def final_export(self) -> Path | None:
-        """What `finish` exported, if the run has not gone on since."""
+        """Returns the path that `finish` exported to, or None if the run has trained since."""
         if not self.is_finished():
             return None
         return self.folder.path / self.folder.read_summary()["export"]

@@ -1,4 +1,4 @@
-"""Saves a learner and brings it back, on every worker at once."""
+"""Saves and restores a learner's checkpoints, on every worker at once."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class Saver:
         return self._folder.checkpoints / ("" if replicas.chief else f"worker-{replicas.worker}")
 
     def steps(self) -> list[int]:
-        """Those of the checkpoints, newest first."""
+        """Returns the steps of the saved checkpoints, newest first."""
         return list(checkpoint.listed(self._root, "step"))
 
     def save(self, state: Mapping[str, Any], only: bool = False) -> None:
-        """With `only`, every other checkpoint goes."""
+        """Writes a checkpoint and deletes old ones. With `only`, it deletes all the others."""
         learner = self._learner
         variables, resumables = learner.variables, learner.resumables
         config = learner.parts.config
@@ -49,7 +49,7 @@ class Saver:
             variables, resumables = _without_replay(variables), _without_replay(resumables)
         state = {**state, "step": learner.steps, "workers": self._replicas.workers}
         checkpoint.write(self._root / f"step-{learner.steps}", state, variables, resumables)
-        everyone(self._replicas, True)  # Nothing is deleted until all have the new one.
+        everyone(self._replicas, True)  # Nothing is deleted until all workers have saved.
         others = [p for n, p in checkpoint.listed(self._root, "step").items() if n != learner.steps]
         for path in others if only else others[KEPT - 1 :]:
             checkpoint.remove(path)
@@ -71,7 +71,7 @@ class Saver:
         return 0, None
 
     def restore(self) -> dict[str, Any] | None:
-        """Loads the newest checkpoint that all workers have whole. Returns its state."""
+        """Loads the newest checkpoint that is intact on all workers. Returns its state."""
         replicas, found = self._replicas, checkpoint.listed(self._root, "step")
         steps = list(found)
         damaged: list[Path] = []
@@ -164,7 +164,7 @@ class Saver:
             variable.assign(tf.reshape(tf.cast(part, variable.dtype), variable.shape))
 
     def _set_aside(self, found: Mapping[int, Path], step: int, damaged: list[Path]) -> None:
-        """Clears the way past `step`. What is damaged is kept, for whoever wants to look."""
+        """Deletes the checkpoints after `step`. Damaged ones are renamed and kept to inspect."""
         for later, path in () if self._read_only else found.items():
             if path in damaged:
                 files.move(path, path.with_name(f"damaged-{path.name}-{time.time_ns()}"))
@@ -173,7 +173,7 @@ class Saver:
 
 
 def _assign(variables: Mapping[str, Variable], contents: checkpoint.Contents) -> None:
-    """A run that turns the input penalty on as it resumes starts that penalty's sums from 0."""
+    """Assigns the saved values. If the input penalty is newly turned on, its sums start from 0."""
     absent = {k for k in variables if "/input_penalty/" in k and k not in contents.tensors}
     checkpoint.assign({k: v for k, v in variables.items() if k not in absent}, contents.tensors)
 

@@ -23,8 +23,8 @@ class Stepper:
         self._check = StepCheck(self._spaces, None, 1)
         self._finds_masks = actor.loop.parts.config.readings.finds_masks
         self._info, self._warned = InfoTally(), False
-        self._observed: Step | None = None  # In an episode that goes on.
-        self.engaged = False  # Whether it has acted since the agent's own envs last did.
+        self._observed: Step | None = None  # The latest step, unless it ended its episode.
+        self.engaged = False  # Whether `act` was called since the agent's own envs last stepped.
 
     def _mask_key(self, info: Mapping[str, Any]) -> Any:
         return in_info(info, self._spaces.actions)[0] if self._finds_masks else None
@@ -49,7 +49,7 @@ class Stepper:
         return seen
 
     def start(self, observation: Any, info: Mapping[str, Any] | None) -> None:
-        """Takes over the loop. A new one gets its first step."""
+        """Takes over the loop. If the loop has not started, `observation` is its first step."""
         if not self._actor.loop.started:
             self._actor.loop.start(_step(self._read(observation, info, False), first=True))
         now = self._unroller.current
@@ -62,7 +62,7 @@ class Stepper:
                 "act() must be followed by observe(). To drop an episode, call reset()."
             )
         known = self._observed.observation if self._observed else {}
-        if MASK in known and not self._mask_key(as_info(info)):  # `observe` was given it.
+        if MASK in known and not self._mask_key(as_info(info)):  # `observe` got the mask.
             info = {MASK: known[MASK][0]}
         seen = self._read(observation, info, False)
         if any(x.tobytes() != seen[name].tobytes() for name, x in known.items()):

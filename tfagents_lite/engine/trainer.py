@@ -37,14 +37,14 @@ SECONDS_BETWEEN_PICTURES = 60
 
 
 class Trainer:
-    """One learner, with its schedule of logs, evaluations and checkpoints, and any run folder.
+    """Runs one learner, with its schedule of logs, evaluations and checkpoints.
 
     Args:
-        folder: Where it writes, and resumes from.
-        origin: A run that it carries on from, and leaves as it is.
+        folder: The run folder to write to and resume from, if any.
+        origin: A run to continue from, which is left unchanged.
 
     Attributes:
-        epochs: How many points it has logged.
+        epochs: The number of logged points.
         extra_state: Saved with each checkpoint for whoever drives the trainer.
     """
 
@@ -100,7 +100,7 @@ class Trainer:
             rule.set_learning_rate(rate)
 
     def state(self) -> dict[str, Any]:
-        """What a checkpoint holds beside the learner."""
+        """Returns the trainer's own state, which a checkpoint holds beside the learner's."""
         rules = self.learner.parts.optimizer_factory.followers
         rate = self.job.config.learning_rate, rules[0].rate_set_by_hand() if rules else None
         counts = {"evaluated": self._evaluated, "logged": self._logged, "seconds": self._elapsed()}
@@ -134,7 +134,7 @@ class Trainer:
     def running(
         self, until: int, source: EnvSource, eval_source: EnvSource | None, stop: StopRequest
     ) -> Iterator[Generator[Progress, None, None]]:
-        """Gives a generator that trains up to step `until`. On leaving, the run is finished."""
+        """Gives a generator that trains up to step `until`. Exiting finishes the run."""
         self._stop, self._since, self.wrappers = stop, time.monotonic(), source.wrappers
         self._validation.training_source = source
         self._validation.source = eval_source if self.job.config.eval_episodes else None
@@ -147,7 +147,7 @@ class Trainer:
                 self._finish()
                 self._tracking.end(export=self.recorder.final_export() if self.recorder else None)
             except Hung:
-                if self._replicas.workers > 1:  # The others are not at a step that could be saved.
+                if self._replicas.workers > 1:  # Other workers are not at a step that can be saved.
                     raise
                 with contextlib.closing(self):
                     self._interrupt()
@@ -226,11 +226,11 @@ class Trainer:
                 yield Progress(
                     learner.steps, total, learner.updates, self._pace.recent, *returns, row
                 )
-            except GeneratorExit:  # The other workers must hear of it.
+            except GeneratorExit:  # The other workers must be told to stop too.
                 leaving = True
 
     def keep_up(self, steps: int) -> None:
-        """Logs and saves what is due, once steps that were taken by hand have come to `steps`."""
+        """Logs and saves whatever is due at `steps`, when training by `act` and `observe`."""
         self._validation.note_unevaluated_training()
         if steps < self._next_due:
             return
@@ -249,7 +249,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """For writing to the run's folder outside `running`."""
+        """Locks the run's folder and opens its logs, for writing outside `running`."""
         with self._claimed():
             if self.recorder and not self.recorder.summaries:
                 self.recorder.open_logs(self.job, self.wrappers)
@@ -259,7 +259,7 @@ class Trainer:
         return self.learner.steps // period > max(last, 0) // period if period else False
 
     def _evaluation_is_due(self) -> bool:
-        """One that the run cannot afford is passed over."""
+        """Whether to evaluate now. An evaluation that would exceed the step budget is skipped."""
         config = self.job.config
         if not self._due(config.eval_period, max(self._evaluated, self._passed_over)):
             return False
@@ -292,13 +292,13 @@ class Trainer:
         return (result.metrics() if result else {}) | more
 
     def logged_names(self) -> list[str]:
-        """All that `running` may log, apart from what the env gives in `info`."""
+        """Returns the metric names that `running` may log, apart from those in the env's `info`."""
         spaces = self.job.spaces
         example = Evaluation((0,), (0,), wins=spaces.seats, success_rate=spaces.has_goals or None)
         evaluated = list(example.metrics()) if self._validation.source else []
         evaluated += [SUCCESS_RATE] * spaces.has_goals
         timed = ["updates", "seconds", "speed/steps_per_second"]
-        usual = ["episode/return", "episode/length", "loss/total"]  # Eagerly, no more are known.
+        usual = ["episode/return", "episode/length", "loss/total"]  # All that eager mode foresees.
         traced = self.learner.parts.metrics.names()
         return [*(usual if self.job.config.eager else traced), *evaluated, *timed]
 
@@ -390,7 +390,7 @@ class Trainer:
         recorder.finish(self.job, summary)
 
     def close(self) -> None:
-        """Closes envs and files. All else stays, and they are opened again if need be."""
+        """Closes envs and files, which are reopened when needed. All other state is kept."""
         with contextlib.ExitStack() as stack:
             stack.callback(self.learner.close)
             stack.callback(self._tracking.end, sys.exception())

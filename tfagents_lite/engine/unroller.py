@@ -20,33 +20,34 @@ _FIRST, _LAST = 1, 2  # Rows of `Packed.signals`.
 
 
 class Unroller:
-    """Gathers the rows of an unroll, with one call of a graph for each, and has the loop learn.
+    """Collects an unroll with one graph call per step, then has the loop learn from it.
 
-    So an env that runs in Python is stepped by plain Python, on the thread that made it.
+    This lets plain Python step a Python env, on the thread that made the env.
 
     Attributes:
-        unrolls: How many it has finished.
-        counts: The steps and the updates after the latest of them.
+        unrolls: The number of finished unrolls.
+        counts: The step count and the update count after the latest unroll.
     """
 
     def __init__(self, loop: Loop) -> None:
         self.loop, self._length = loop, loop.parts.config.unroll_length
         self._names = sorted(field.name for field in loop.parts.spaces.fields)  # As in a flat nest.
-        self._signals = len(self._names)  # Their place in a row. Action and state come next.
-        # Each is an `Arrival`, flat, and then the outputs of the decision that led to it.
+        self._signals = len(self._names)  # Index of a row's signals. Action and state follow.
+        # Each row is a flattened `Arrival`, then the outputs of the decision that led to it.
         self._rows: list[list[Array]] = []
-        self._start: list[Array] | None = None  # The arrival before those, once it is read.
-        self._settled = True  # Whether the loop's variables hold that too.
-        actions = loop.parts.spaces.actions  # If both sides count alike, one output does for both.
+        self._start: list[Array] | None = None  # The arrival before the first row, once read.
+        self._settled = True  # Whether the loop's variables also hold `_start`.
+        # If the agent and the env number actions alike, one output serves both.
+        actions = loop.parts.spaces.actions
         self._alike = (actions.kind, actions.dtype, actions.starts) == ("Discrete", "int64", (0,))
         self._chosen: list[Array] | None = None  # The rest of the row that `arrive` completes.
         self.unrolls, self.counts = 0, (0, 0)
         self.relabel: Callable[[Array], None] | None = None  # Takes each unroll's `last`.
-        self.infos = StepInfos()  # Whoever steps the envs adds to them, if there is a `relabel`.
+        self.infos = StepInfos()  # Filled by the code that steps the envs, if `relabel` is set.
 
     @functools.cached_property
     def _times(self) -> list[Array]:
-        """Each row's number. The only row's is empty, so that it need not be passed."""
+        """Each row's index, as an array. With one row it is empty, so it need not be passed."""
         return [np.full(int(self._length > 1), t, np.int32) for t in range(self._length)]
 
     @functools.cached_property
@@ -54,7 +55,7 @@ class Unroller:
         return trace_programs(self.loop, self._times[0], self._alike)
 
     def prepare(self) -> None:
-        """Traces all that it will call."""
+        """Traces all the programs that the unroller will call."""
         _ = self.programs
 
     def _first(self) -> list[Array]:
@@ -68,13 +69,16 @@ class Unroller:
         return self._rows[-1][: self._signals + 3] if self._rows else self._first()
 
     def pause(self) -> None:
-        """Before the user's own code runs, which may use TensorFlow and read the weights."""
+        """Unpins the CPU core before user code runs, which may use TensorFlow and the weights."""
         if self.unrolls and self._one_core:
             self._one_core.release()
 
     def settle(self) -> None:
-        """Brings the loop's variables to the start of this unroll. Each variable that a call
-        changes makes it slower, so `arrive` leaves that to whoever reads or replaces them."""
+        """Sets the loop's variables to the first step of the current unroll.
+
+        Each variable that a graph call writes slows the call, so `arrive` skips this. Code that
+        reads or replaces the variables calls `settle` first.
+        """
         self.pause()
         self._free_variables()
         if not self._settled:
@@ -96,7 +100,7 @@ class Unroller:
 
     @property
     def deciding(self) -> bool:
-        """Whether a decision waits for what follows it."""
+        """Whether actions have been chosen and the resulting step has not yet arrived."""
         return self._chosen is not None
 
     @property
@@ -105,7 +109,7 @@ class Unroller:
 
     @property
     def pending_steps(self) -> int:
-        """Those in an unroll that is not yet whole."""
+        """The number of env steps in the unfinished unroll."""
         rows = [] if self._whole else self._rows
         return sum(int((row[self._signals][_FIRST] == 0).sum()) for row in rows)
 
@@ -121,9 +125,9 @@ class Unroller:
         return self.programs.decide(*arguments)
 
     def arrive(self, step: Step, hurry: bool = False) -> bool:
-        """Takes what followed those actions. Returns whether that made an unroll whole.
+        """Records the step that followed `decide`. Returns whether it completed an unroll.
 
-        In a `hurry`, learning may wait for the next `decide` or `settle`, and `counts` goes stale.
+        With `hurry`, learning may wait for the next `decide` or `settle`, and `counts` goes stale.
         """
         assert self._chosen is not None
         row = [step.observation[name] for name in self._names]
@@ -154,7 +158,8 @@ class Unroller:
 
     @functools.cached_property
     def _one_core(self) -> affinity.OneCore | None:
-        """If learning is one XLA program, launched each time, for one thread of a CPU."""
+        """Pins learning to one core, if it is a single-threaded XLA program on the CPU that is
+        launched anew for each call. Otherwise None."""
         parts = self.loop.parts
         alone = parts.config.threads == 1 and not off_host(parts.replicas.device)
         launched = self.loop.learns_in_xla and not self.programs.shared
@@ -162,7 +167,7 @@ class Unroller:
         return affinity.OneCore(pool) if pool else None
 
     def _take_unroll(self) -> tuple[list[Array], list[list[Array]]]:
-        """Starts the next. Returns this one as `learn` takes it, and as rows."""
+        """Starts a new unroll. Returns the finished one as arguments for `learn`, and as rows."""
         start, rows, self._rows = self._first(), self._rows, []
         self._start, self._settled = rows[-1][: len(start)], False
         outputs = zip(*(row[len(start) :] for row in rows), strict=True)
@@ -185,7 +190,7 @@ class Unroller:
             self._start = None
 
     def drop(self) -> None:
-        """Hands the loop over to a compiled env."""
+        """Counts and discards the unfinished unroll, so that a compiled env can take over."""
         self.settle()
         self.loop.parts.clock.steps.assign_add(self.pending_steps)
         self._rows, self._start, self._chosen = [], None, None

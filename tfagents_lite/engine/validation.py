@@ -26,9 +26,9 @@ from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.serving.signatures import ServingPolicy
 
-SHARE = 0.2  # Evaluation's steps over training's, at the most, unless the user asks for more.
+SHARE = 0.2  # The largest ratio of evaluation to training steps, unless the user asks for more.
 ANIMATION_FRAMES = 150
-# These give the seeds of the episodes that choose the weights, and of those that then score them.
+# Seed indices for the episodes that select the best weights, and for those that then score them.
 _CHOOSING, _REPORTING = 2**40, 2**40 + 1
 
 Stop = Callable[[], bool]
@@ -58,8 +58,11 @@ def plan(config: Config, source: EnvSource) -> str:
 
 
 def _scores_are_comparable(job: Job) -> bool:
-    """In a game in which all move at once, the other players change too, and one's loss may be
-    another's gain. Against random moves nearly every policy wins, and the rest is luck."""
+    """Whether evaluation scores can rank a run's weights.
+
+    In a simultaneous-move game they cannot: the other players change too, and one's loss may be
+    another's gain. Against a random opponent nearly every policy wins, and the rest is luck.
+    """
     saturates = job.spaces.seats and job.config.opponent == opponents.RANDOM
     return not (job.spaces.players or saturates)
 
@@ -68,11 +71,11 @@ class Validation:
     """The chief's evaluations of one learner.
 
     Args:
-        state: What an earlier one left in a checkpoint.
+        state: The validation state that a checkpoint saved.
 
     Attributes:
-        source: Of the envs that it plays. None turns it off.
-        training_source: Of those that it has to close meanwhile, under `single_instance`.
+        source: The source of the evaluation envs. None turns evaluation off.
+        training_source: The source of the training envs, which `single_instance` closes meanwhile.
         frames: The start of the latest episode that was watched.
     """
 
@@ -83,20 +86,20 @@ class Validation:
         self.evaluator: Evaluator | None = None
         self.best: float | None = None
         self.best_step, self.frames = 0, list[Array]()
-        self._test: Any = None  # That on which `best` was measured, if this object did so.
+        self._test: Any = None  # The `_current_test` that `best` was measured on, if known.
         self._reported: tuple[int, float] | None = None  # A step, and its weights' fresh score.
         self.state: dict[str, Any] = {
             "serves": "latest",  # Or "best".
-            "count": 0,  # Of evaluations.
-            "steps": 0,  # That they took.
-            # Those of scoring weights again. They do not ration, or a resumed run would differ.
+            "count": 0,  # The number of evaluations.
+            "steps": 0,  # The env steps that those evaluations took.
+            # Steps spent on rescoring. The budget leaves them out, or a resumed run would differ.
             "other_steps": 0,
-            "longest": 0.0,  # Mean length of episodes.
+            "longest": 0.0,  # The largest mean episode length so far.
         } | dict(state or {})
 
     @property
     def steps(self) -> int:
-        """All that evaluation has taken in the env."""
+        """The total number of env steps that evaluation has taken."""
         return self.state["steps"] + self.state["other_steps"]
 
     def note_unevaluated_training(self) -> None:
@@ -107,8 +110,8 @@ class Validation:
         self.state["longest"] = max(self.state["longest"], mean_length)
 
     def can_afford(self, config: Config) -> bool:
-        """Whether one more evaluation leaves room for the last one and for the reported score. The
-        room is spread over the run."""
+        """Whether the step budget allows another evaluation, besides the final one and the reported
+        score. The budget is spread over the run."""
         source = self.source
         if source is None or not is_rationed(config, source):
             return True
@@ -119,20 +122,24 @@ class Validation:
         return spent + cost <= room and spent + cost / 2 <= room * done
 
     def reached(self, target: float | None) -> bool:
-        """After a kill the best may be from past the checkpoint, and has to be reached again."""
+        """Whether the best score has reached `target`.
+
+        After a kill, the best score may come from beyond the restored checkpoint. That score does
+        not count until training reaches its step again.
+        """
         if target is None or self.best is None or self.state["serves"] != "best":
             return False
         return self.best >= target and self.best_step <= self._learner.steps
 
     def _current_test(self, job: Job) -> Any:
-        """It changes with the envs, and also when the user changes their own instance."""
+        """Identifies the evaluation set-up: the env source, episode count and instance's state."""
         assert self.source is not None
         instance = self.source.instance
         marks = None if instance is None else fingerprint(instance)
         return self.source, job.config.eval_episodes, marks
 
     def update_best(self, job: Job, recorder: Recorder | None, stop: Stop) -> None:
-        """Makes `best` a score on the present test, or forgets it. Raises `Aborted` if stopped."""
+        """Rescores or clears `best` if the evaluation set-up changed. `stop` raises `Aborted`."""
         if self.best is None or self.source is None or self._test == self._current_test(job):
             return
         self._reported = None
@@ -144,7 +151,7 @@ class Validation:
     def evaluate(
         self, job: Job, recorder: Recorder | None, stop: Stop, watch: bool
     ) -> Evaluation | None:
-        """Saves the weights if none have done better. Returns None if it was stopped."""
+        """Evaluates the weights, and saves them if they are the best. Returns None if stopped."""
         try:
             self.update_best(job, recorder, stop)
             result, steps = self._play(job, recorder, _CHOOSING, stop, watch)
@@ -186,7 +193,7 @@ class Validation:
     def _play(
         self, job: Job, recorder: Recorder | None, episodes: int, stop: Stop, watch: bool
     ) -> tuple[Evaluation, int]:
-        """Returns the steps that the envs took, too."""
+        """Plays one evaluation. Returns its result and the number of env steps taken."""
 
         def keep(frame: Array) -> bool:
             self.frames.append(frame)

@@ -41,14 +41,14 @@ def is_common(name: str) -> bool:
 
 
 def _numbered(root: Path, kind: str) -> dict[int, Path]:
-    """A checkpoint that was being replaced counts only if the new one never took its name."""
+    """Maps steps to paths. A `.replaced` checkpoint counts only if its replacement is absent."""
     paths = sorted(root.iterdir(), reverse=True) if root.is_dir() else ()
     pattern = rf"{kind}-(\d+)({re.escape(_REPLACED)})?"
     return {int(m[1]): p for p in paths if (m := re.fullmatch(pattern, p.name))}
 
 
 def _is_ours(path: Path) -> bool:
-    """A name proves nothing. Ours has all of our files or, if it is damaged, no others."""
+    """Whether a folder is our checkpoint: it has all our files or, if damaged, no other files."""
     if not path.is_dir():
         return False
     names = {entry.name for entry in path.iterdir()}
@@ -62,13 +62,13 @@ def listed(root: Path, kind: str) -> dict[int, Path]:
 
 
 def foreign(root: Path) -> list[Path]:
-    """What is named like one of our checkpoints, and is not."""
+    """Returns the paths that are named like our checkpoints but are not ours."""
     named = (path for kind in ("step", "best") for path in _numbered(root, kind).values())
     return [path for path in named if not _is_ours(path)]
 
 
 def remove(path: Path) -> None:
-    """Deletes one of our checkpoints. What someone has put into it stays, in `kept-...`."""
+    """Deletes one of our checkpoints. Any other files in it are preserved in `kept-...`."""
     if (replaced := path.with_name(path.name + _REPLACED)).exists():
         remove(replaced)
     if not _is_ours(path):
@@ -107,7 +107,7 @@ def write(
                         np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
         about = {"format_version": FORMAT_VERSION, "arrays": list(resumables)}
         (draft / "state.json").write_text(json.dumps({**state, **about}))
-        if path.exists():  # It stays readable until the new one has its name.
+        if path.exists():  # The old checkpoint stays readable until the new one has its name.
             if not _is_ours(path):
                 raise FileExistsError(f"{path} is not one of this run's checkpoints")
             if replaced.exists():

@@ -1,4 +1,4 @@
-"""Writes that a crash leaves either whole or absent."""
+"""Atomic file writes: a crash leaves the result either complete or absent."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.lazy import tf
 
 PARTIAL = ".partial-"
-# What a run drafts.
+# The names of the files and folders that a run writes through a draft.
 _DRAFTED = (
     r"(step-|best-)?\d+(\.replaced)?|(config|summary|keras_objects|trackers)\.json|\.next-save"
 )
@@ -35,7 +35,8 @@ def sync(path: Path) -> None:
 
 
 def move(path: Path, target: Path) -> Path:
-    """Windows refuses while either is open, as in a virus scanner or a report, so it waits."""
+    """Renames `path` to `target`. Retries on Windows, which refuses while either is open, as in a
+    virus scanner or a report."""
     for seconds in _WAITS if os.name == "nt" else ():
         with contextlib.suppress(PermissionError):
             return path.replace(target)
@@ -44,7 +45,7 @@ def move(path: Path, target: Path) -> Path:
 
 
 def remove(path: Path) -> None:
-    """Renames first, so that a folder is never seen half deleted."""
+    """Deletes a file or folder. A folder is renamed first, so it is never seen half deleted."""
     if path.is_dir():
         doomed = path.with_name(f"{PARTIAL}old-{path.name}")
         shutil.rmtree(doomed, ignore_errors=True)
@@ -77,7 +78,7 @@ class CannotWrite(TrainingError):
 
 @contextlib.contextmanager
 def disk_errors(path: Path, advice: str = "") -> Iterator[None]:
-    """Turns Python's and TensorFlow's errors in writing `path` into ours."""
+    """Turns Python's and TensorFlow's errors in writing `path` into `CannotWrite`."""
     try:
         yield
     except CannotWrite as error:
@@ -94,9 +95,9 @@ def disk_errors(path: Path, advice: str = "") -> Iterator[None]:
 
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
-    """Gives a place to write a file or folder, which then takes the name `path`.
+    """Yields a temporary path for a file or folder, and then renames it to `path`.
 
-    It replaces a file of that name, but never a folder that holds anything.
+    The rename replaces an existing file, but never a folder that holds anything.
     """
     check_folder(path.parent)
     draft = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
@@ -114,7 +115,7 @@ def atomically(path: Path) -> Iterator[Path]:
 
 
 def as_json(data: Any) -> str:
-    """Indented, with each list of numbers on one line."""
+    """Returns indented JSON, with each list of numbers on one line."""
     text = json.dumps(data, indent=2)
     return re.sub(r"\[\n[-+\w\s,.]*\]", lambda m: json.dumps(json.loads(m[0])), text) + "\n"
 

@@ -23,15 +23,15 @@ from tfagents_lite.core.version import FORMAT_VERSION, __version__
 from tfagents_lite.saving import checkpoint, files, migration
 from tfagents_lite.saving.named_code import named_code
 
-# The entries of config.json that are no options.
+# The entries of config.json that are not options.
 BOOKKEEPING = {"format_version", "agent", "given", "applied_wrappers", "spaces", "versions"}
-_NEVER_STORED = ("trust", "trusted_network")  # Only the user can say these, and no file.
-EVENTS = ".lite"  # Ends the names of our event files, so that nobody else's are rewound.
+_NEVER_STORED = ("trust", "trusted_network")  # Only the user may set these, never a file.
+EVENTS = ".lite"  # Suffix of our TensorBoard event files, so that no others are truncated.
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "ale-py", "numpy")
 
 
 def checked_path(path: str | os.PathLike[str], flag: str) -> Path:
-    """A path that TensorFlow can read back from."""
+    """Returns `path` expanded, or refuses it if TensorFlow could not read from it."""
     if "://" in str(path):
         raise UsageError(f"--{flag}={path}: only local folders work. Mount it, or copy afterwards.")
     full = Path(path).expanduser()
@@ -67,7 +67,7 @@ def _versions() -> dict[str, str]:
 
 
 def read_versioned(path: Path, what: str, needed: Sequence[str]) -> dict[str, Any]:
-    """A JSON object that this version can open, and that has the `needed` entries."""
+    """Reads a JSON object, and checks its format version and that it has the `needed` entries."""
     try:
         stored = json.loads(path.read_bytes())
         version, *_ = int(stored["format_version"]), *(stored[name] for name in needed)
@@ -83,7 +83,7 @@ def read_versioned(path: Path, what: str, needed: Sequence[str]) -> dict[str, An
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str], flag: str = "logdir") -> None:
-        """With no `flag`, any path will do, but TensorFlow may be unable to read from it."""
+        """An empty `flag` skips the check that TensorFlow can read from the path."""
         self.path, self._flag = checked_path(path, flag) if flag else Path(path), flag
         self.metrics = self.path / "metrics.jsonl"
         self.summary = self.path / "summary.json"
@@ -111,7 +111,8 @@ class RunFolder:
         return (self.next_save if waiting else self.path) / "checkpoints"
 
     def adopt_next_save(self) -> None:
-        """Moves a waiting save into place. After a kill it is readable, and this goes on."""
+        """Moves a waiting save into place. After a kill, the save is still readable and the next
+        call finishes the move."""
         if not self.next_save.is_dir():
             return
         own = self.path / "checkpoints"
@@ -153,7 +154,7 @@ class RunFolder:
             ) from None
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """A live or killed run may end in half a line, which is passed over in silence."""
+        """Reads the logged rows, silently skipping a partial last line of a live or killed run."""
         rows, lines = [], [b""]
         with contextlib.suppress(FileNotFoundError):
             lines = self.metrics.read_bytes().split(b"\n")
@@ -169,7 +170,10 @@ class RunFolder:
         return rows
 
     def read_summary(self) -> dict[str, Any]:
-        """Empty if the run has never finished. An `export` in it lies among the run's own."""
+        """Reads the summary, which is empty if the run has never finished.
+
+        An `export` entry is dropped unless it points into the run's own export folder.
+        """
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             summary = json.loads(self.summary.read_bytes())
             if not re.fullmatch(r"export(/\d+)?", str(summary.get("export"))):
@@ -182,7 +186,7 @@ class RunFolder:
         return self.read_summary().get("steps")
 
     def read_checkpoint(self, path: Path) -> checkpoint.Contents:
-        """One of its checkpoints, in today's format."""
+        """Reads one of the run's checkpoints, and migrates it to the current format."""
         state, tensors = contents = checkpoint.read(path)
         if "format_version" in state or not self.config.exists():
             return contents
@@ -201,7 +205,8 @@ class RunFolder:
         wrappers: Sequence[str],
         keras_objects: Mapping[str, Any],
     ) -> None:
-        """Whatever code the settings name has been named or trusted by the user by now."""
+        """Writes the settings and records their code as trusted: the user has named or approved
+        it."""
         version = {"format_version": FORMAT_VERSION}
         settings = {name: value for name, value in settings.items() if name not in _NEVER_STORED}
         trust.record(named_code(settings, keras_objects))
@@ -244,7 +249,7 @@ class RunFolder:
                 self.path.rmdir()
 
     def _refuse_foreign_files(self) -> None:
-        """Whatever has a name that a run writes, replaces or deletes must be this run's own."""
+        """Refuses a folder in which someone else's file has a name that a run writes or deletes."""
         taken = checkpoint.foreign(self.checkpoints)
         if not self.config.exists():
             named = self.metrics, self.summary, self.exports, self.keras_objects

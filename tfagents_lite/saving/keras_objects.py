@@ -1,4 +1,4 @@
-"""The user's Keras model, optimizer and schedule, and their place in a run: Keras's own config."""
+"""Stores the user's Keras model, optimizer and schedule in a run, as Keras configs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tfagents_lite.networks.custom import TorsoSource
 
 
 def serialized(thing: Any) -> dict[str, Any] | None:
-    """Keras's config of it, or None if that would not bring it back."""
+    """Returns the Keras config of `thing`, or None if the config could not rebuild it."""
     if any(getattr(thing, f"_exclude_from_weight_decay{end}", None) for end in ("", "_pattern")):
         return None
     try:
@@ -35,10 +35,10 @@ def describe_torso(model: Any, as_observed: bool) -> dict[str, Any]:
 
 
 class KerasObjects:
-    """By the names of their options: `network`, `optimizer` and `learning_rate`.
+    """The user's Keras objects, keyed by option: `network`, `optimizer` and `learning_rate`.
 
-    `network` may also be a function. `stored` describes those that a run had, and any of them that
-    is not given again is rebuilt from there when it is first needed.
+    `network` may also be a function. `stored` holds the configs that a run saved. A stored object
+    that is not given again is rebuilt from its config when it is first needed.
     """
 
     def __init__(
@@ -52,7 +52,7 @@ class KerasObjects:
         self._custom_objects, self._borrowed = dict(custom_objects or {}), False
 
     def __getstate__(self) -> dict[str, Any]:
-        """For a worker, which must not start TensorFlow before it has its strategy."""
+        """Pickles the objects as bytes: a worker must not start TensorFlow before its strategy."""
         return vars(self) | {"_given": pickled(self._objects)}
 
     @property
@@ -91,7 +91,7 @@ class KerasObjects:
 
     @property
     def devices(self) -> dict[str, str]:
-        """Such as GPU:0, for each of the user's objects that already has variables."""
+        """The device, such as GPU:0, of each of the user's objects that already has variables."""
         given = {} if isinstance(self._given, bytes) else self._given
         return {
             name: thing.variables[0].value.device.rpartition("device:")[2]
@@ -100,7 +100,7 @@ class KerasObjects:
         }
 
     def torsos(self, option: str) -> TorsoSource | None:
-        """`option` is the value of `--network`."""
+        """Returns the source of the user's torsos, if any. `option` is the value of `--network`."""
         network, stored = self._get("network"), self.stored.get("network", {})
         if network is None and option.startswith("<"):
             raise UsageError(f"This run's network was {option}. Pass it again as network=.")
@@ -111,14 +111,15 @@ class KerasObjects:
         return TorsoSource(network, as_observed, stored.get("trainable"), self._borrowed)
 
     def for_policy(self) -> KerasObjects:
-        """For a second policy beside the live one, which leaves the user's objects alone."""
+        """Returns a copy for building a second policy without changing the user's objects."""
         given = {k: v for k, v in self._objects.items() if k == "network"}
         copy = KerasObjects(given, None, self._custom_objects)
         copy.stored, copy._borrowed = {k: v for k, v in self.stored.items() if k == "network"}, True
         return copy
 
     def to_json(self) -> dict[str, Any]:
-        """Call it once the model is built. A Python lambda is code, and is never stored."""
+        """Returns the objects' configs, once the model is built. Lambdas are code, so a config that
+        has one is never stored."""
         found = dict(self.stored)
         for name, thing in self._objects.items():
             if name != "network":

@@ -1,4 +1,4 @@
-"""Turns what format version 1 stored into version 2, as it is opened. Nothing is written.
+"""Migrates runs from format version 1 to version 2 as they are read. Nothing is written.
 
 The result is plain data, under which the policy acts as it did. Version 1 had two revisions of the
 normalizers and two ways to recognize masks and pictures. Version 2 has one of each.
@@ -41,7 +41,8 @@ def _size(field: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 def spaces(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """An env's own picture size was not recorded, so a picture of 84x84 may come at any size."""
+    """Migrates stored spaces. Version 1 did not record an env's own picture size, so an 84x84
+    picture may arrive at any size."""
     stored = copy.deepcopy(dict(stored))
     for field in _fields(stored):
         if field["kind"] == "image" and _size(field) == (USUAL_SIDE,) * 2:
@@ -70,7 +71,7 @@ def _narrow_guesses(own: Mapping[str, Any], standardized: bool) -> dict[str, str
 
 
 def _would_have_input_penalty(run: Mapping[str, Any], fields: list[dict[str, Any]]) -> bool:
-    """Whether version 2's presets give it to such a run, which is to go on as a new one would."""
+    """Whether version 2's presets would give this run the input penalty, as they do a new run."""
     agents = ("dqn", "c51", "qrdqn", "rainbow", "drqn", "ddpg", "td3", "sac", "tqc")
     on_vectors = not any(field["kind"] in ("image", "grid") for field in fields)
     preset, optimizer = run.get("preset", ""), run.get("optimizer", "")
@@ -80,7 +81,7 @@ def _would_have_input_penalty(run: Mapping[str, Any], fields: list[dict[str, Any
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """The contents of `config.json`. A file that a user wrote for `--config` has no spaces."""
+    """Migrates the contents of `config.json`. A user's own file for `--config` has no spaces."""
     new = copy.deepcopy(dict(stored))
     revision, recognize = new.pop("revision", 1), new.pop("recognize", "narrowly")
     if new.get("preset") in _NAMES_FOR_AUTO:
@@ -95,10 +96,10 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
         new["image_size"] = 0 if any(max(_size(f)) > USUAL_SIDE for f in images) else USUAL_SIDE
         if recognize == "narrowly":
             new["inputs"] = _narrow_guesses(new["spaces"], standardized)
-    for field in fields if new.get("network") else ():  # What a model declares was not heeded.
+    for field in fields if new.get("network") else ():  # Version 1 ignored declared inputs.
         field["reading"] = _old_reading(field, standardized)
     if revision == 1 and standardized and any(field["dtype"] != "uint8" for field in images):
-        new["normalize_observations"] = False  # It left out images, whatever their dtype.
+        new["normalize_observations"] = False  # Revision 1 skipped images of any dtype.
         for field in (field for field in fields if field["kind"] in ("vector", "grid")):
             field["reading"] = "standardized"
     for name, end in (("min_return", -10.0), ("max_return", 10.0)):
@@ -112,7 +113,7 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _policy_weights(old: Mapping[str, Array], run: Mapping[str, Any]) -> dict[str, Array]:
-    """One policy's weights, by their names after `weights/` or `weights/PLAYER/`."""
+    """Migrates one policy's weights, keyed by their names after `weights/` or `weights/PLAYER/`."""
     new, first_revision = dict(old), "rewards/extremes" not in old
     for name in old:
         padded = name.startswith("changes/") or (
@@ -142,7 +143,7 @@ def _under(prefix: str, suffix: str, named: Mapping[str, Array]) -> dict[str, Ar
 
 
 def tensors(old: Mapping[str, Array], run: Mapping[str, Any]) -> dict[str, Array]:
-    """A checkpoint's variables. `run` is what `settings` gave."""
+    """Migrates a checkpoint's variables. `run` is the result of `settings`."""
     new, players = dict(old), run["spaces"].get("players", ())
     apart = players and run.get("players") == "independent"
     for prefix in [f"weights/{player['name']}/" for player in players] if apart else ["weights/"]:
@@ -165,7 +166,7 @@ def tensors(old: Mapping[str, Array], run: Mapping[str, Any]) -> dict[str, Array
 def state(
     old: Mapping[str, Any], summary: Mapping[str, Any], rows: list[dict[str, Any]]
 ) -> dict[str, Any]:
-    """A checkpoint's `state.json`, given the run's summary and its logged rows."""
+    """Migrates a checkpoint's `state.json`, using the run's summary and its logged rows."""
     rows = [row for row in rows if row["step"] <= old["step"]]
     finished_here = summary.get("steps") == old["step"]
     evaluation = {
@@ -178,8 +179,8 @@ def state(
 def keras_statistics(
     values: list[Array], names: list[str], run: Mapping[str, Any]
 ) -> list[Array] | None:
-    """The values of `names`, from those that a `.keras` or `.weights.h5` file has in their order.
-    None if there are not as many as either revision had."""
+    """Migrates the ordered `values` of a `.keras` or `.weights.h5` file to the values of `names`.
+    Returns None if their number matches neither revision."""
     for newer in (_SINCE_VERSION_2, _SINCE_VERSION_2 + _SINCE_REVISION_2):
         old_names = [name for name in names if name.rpartition("/")[2] not in newer]
         if len(old_names) == len(values):

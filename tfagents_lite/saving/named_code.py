@@ -8,7 +8,7 @@ from typing import Any
 
 from tfagents_lite.envs import wrappers
 
-_WRITES_FILES = "RecordVideo"  # Of Gymnasium's wrappers.
+_WRITES_FILES = "RecordVideo"  # The Gymnasium wrapper that writes files.
 # The parts of Keras that only compute. Its other functions read, write and download files.
 _COMPUTING = re.compile(
     r"keras(\.src)?\.(layers|models|ops|activations|initializers|regularizers|constraints|"
@@ -18,7 +18,7 @@ _LOADS_PROGRAMS = re.compile("TFSM|Torch|Jax|Flax|load")
 
 
 def _keras_names(config: Any) -> Iterator[str]:
-    """Everything of Keras's that a config asks for. Keras imports no other package for one."""
+    """Yields the Keras names in a config. Keras imports no other package to load a config."""
     if isinstance(config, Mapping):
         if str(module := config.get("module")).startswith("keras"):
             function = config.get("class_name") == "function"
@@ -31,12 +31,12 @@ def _keras_names(config: Any) -> Iterator[str]:
 
 
 def _is_import(name: Any) -> bool:
-    """A label in angle brackets stands for an object, and is never imported."""
+    """Whether `name` is an import path. A label in angle brackets is an object's, and is not."""
     return ":" in str(name) and not str(name).startswith("<")
 
 
 def named_code(settings: Mapping[str, Any], keras_objects: Mapping[str, Any]) -> dict[str, Any]:
-    """By setting, a list of the name of the code and the arguments that it would be given."""
+    """Maps each setting that names code to a list of that name and the code's arguments."""
     get, found = settings.get, dict[str, Any]()
     found |= {name: [get(name)] for name in ("agent", "network") if _is_import(get(name))}
     arguments = [get("env_kwargs") or {}, get("eval_env_kwargs")]

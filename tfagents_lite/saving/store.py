@@ -9,8 +9,11 @@ from tfagents_lite.core.types import Variable
 
 
 class VariableStore:
-    """`weights/...` and `optimizer/...` are the same for every worker and actor. `local/...` and
-    `replay/...` are one actor's own."""
+    """Holds variables by checkpoint name.
+
+    `weights/...` and `optimizer/...` are the same for every worker and actor. `local/...` and
+    `replay/...` belong to one actor.
+    """
 
     def __init__(self, variables: dict[str, Variable] | None = None, player: str = "") -> None:
         self.variables, self._player = {} if variables is None else variables, player

@@ -26,7 +26,7 @@ Signature = Callable[..., dict[str, Tensor]]
 
 
 def never_alone(serve: Signature) -> Signature:
-    """`serve`, giving it a lone image twice where the CPU is much quicker with two."""
+    """Wraps `serve` to duplicate a batch of one image, on CPUs that are much quicker with two."""
 
     def paired(**inputs: Tensor) -> dict[str, Tensor]:
         if not any(len(x.shape) > 2 and x.shape[0] == 1 for x in inputs.values()):
@@ -88,7 +88,7 @@ class Predictor:
     `outputs` holds everything that the last call produced, such as `value`.
 
     Args:
-        seed: Is needed if `signature` samples.
+        seed: The random seed, which is required if `signature` samples.
     """
 
     def __init__(
@@ -174,7 +174,7 @@ def _refuse_entry(field: Field, values: Array, bad: Array, why: str) -> None:
 
 
 def _checked(field: Field, given: Any) -> Array:
-    """A network answers whatever it is given, so what it would misread is refused."""
+    """Casts an observation to its field's dtype, refusing values that a network would misread."""
     try:
         given = np.asarray(given)
         with np.errstate(invalid="ignore", over="ignore"):

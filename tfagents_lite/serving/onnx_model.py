@@ -14,17 +14,17 @@ from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Array
 
 OPSET = 18
-TOLERANCE = 1e-3  # Of an output's largest value. It is there to catch a wrong op, not rounding.
+TOLERANCE = 1e-3  # Relative to an output's largest value. Catches wrong ops, not rounding.
 _WAY_OUT = "Export without --onnx."
 
 
 def output_name(name: str, inputs: Any) -> str:
-    """In ONNX an output cannot have an input's name."""
+    """Returns an output's ONNX name, which must differ from every input's name."""
     return f"next_{name}" if name in inputs else name
 
 
 def convert(signature: Any, spaces: Spaces) -> bytes:
-    """`signature` is a concrete function with named inputs and outputs."""
+    """Converts a concrete function with named inputs and outputs to a serialised ONNX model."""
     with silenced():
         tf2onnx, runtime = (import_extra(x, "onnx", "--onnx") for x in ("tf2onnx", "onnxruntime"))
     specs = signature.structured_input_signature[1]

@@ -28,8 +28,8 @@ def write(
 ) -> Path:
     """Exports into the next numbered folder of `parent`, which is the one that Serving loads.
 
-    A lone policy has an empty name. Players each get theirs in `parent/PLAYER`, and then `parent`
-    is returned.
+    A lone policy has an empty name. With a policy per player, each goes into `parent/PLAYER`, and
+    `parent` is returned.
     """
     paths = []
     for name, served in policies.items():
@@ -69,7 +69,7 @@ def _save(
 
 
 def _variables(functions: Iterable[Any]) -> list[Any]:
-    """In the order of their first use. A function's own list has that of a set."""
+    """Lists the variables in order of first use, as `function.variables` has no fixed order."""
     found: dict[int, Any] = {}
     for function in functions:
         by_handle = {id(variable.handle): variable for variable in function.variables}

@@ -36,7 +36,7 @@ class Policy(Protocol):
 class ServingPolicy:
     """Maps named inputs to named outputs, all in the env's units. `docs/serving.md` lists them.
 
-    The outer state is the policy's own, followed by the last action.
+    The served state is the policy's own state, followed by the last action.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -79,12 +79,12 @@ class ServingPolicy:
         return own if "serving_default" in own else usual | own
 
     def concrete(self, name: str = "serving_default") -> Any:
-        """One of `signatures`, which take observations as steps hold them."""
+        """Traces the signature `name`, which takes observations in the form that a `Step` holds."""
         return _concrete(*self.signatures()[name])
 
     def for_clients(self, name: str, float64: bool) -> tuple[Callable[..., Any], dict[str, Any]]:
-        """One of `signatures`, around the user's own values: whole pictures, and the names of
-        categories and actions. Unless `float64`, it takes float32 in place of that."""
+        """Wraps the signature `name` to use the client's values: full-size pictures, and the labels
+        of categories and actions. Unless `float64` is set, float64 inputs become float32."""
         function, specs = self.signatures()[name]
         fields = {field.name: field for field in self.spaces.fields if field.name in specs}
         labels = self._actions.labels
@@ -96,7 +96,7 @@ class ServingPolicy:
         return serve, specs | {name: _client_spec(f, float64) for name, f in fields.items()}
 
     def exported(self) -> dict[str, Any]:
-        """The concrete signatures of an export. With float64 observations, each has a twin."""
+        """Returns an export's concrete signatures, with float64 and JSON variants where needed."""
         found, wide = {}, {field.name for field in self.spaces.fields if field.dtype == "float64"}
         for name, (_, specs) in self.signatures().items():
             found[name] = _concrete(*self.for_clients(name, float64=False))
@@ -121,8 +121,11 @@ def _named(labels: tuple[Any, ...], places: Tensor) -> Tensor:
 
 
 def _places(labels: tuple[Any, ...], values: Tensor) -> Tensor:
-    """A value that is none of the labels gets the place after the last. Its one-hot code is then
-    all zeros, and an Embedding cannot take it for a known one."""
+    """Returns each value's index in `labels`, or `len(labels)` for an unknown value.
+
+    An unknown value's one-hot code is then all zeros, and an Embedding cannot take it for a known
+    one.
+    """
     equal, count = tf.cast(tf.equal(values[..., None], _constant(labels)), tf.int32), len(labels)
     return tf.cast(count - tf.reduce_sum(equal * tf.range(count, 0, -1), -1), tf.int64)
 
@@ -168,7 +171,7 @@ def _concrete(function: Callable[..., Any], specs: Mapping[str, Any]) -> Any:
 
 
 def _for_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
-    """A twin in plain numbers, for each concrete signature that has a dtype in `_AS_NUMBERS`."""
+    """Returns a JSON-friendly variant of each signature that has a dtype in `_AS_NUMBERS`."""
 
     def plain(dtype: Any) -> Any:
         return _AS_NUMBERS.get(dtype.name, dtype)

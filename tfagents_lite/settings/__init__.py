@@ -1,1 +1,1 @@
-"""From keywords, presets and saved runs to a job."""
+"""Resolves keywords, presets and saved runs into a job."""

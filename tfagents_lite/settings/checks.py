@@ -1,4 +1,4 @@
-"""Refuses what does not fit together, and fills in what was left at auto."""
+"""Refuses incompatible options and spaces, and fills in the options left at auto."""
 
 from __future__ import annotations
 
@@ -22,9 +22,13 @@ from tfagents_lite.settings.memory import check_memory
 
 
 def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
-    """Spaces that were inferred from logs need only suit the env, which then takes them on."""
+    """Refuses an env whose spaces differ from the `saved` ones.
+
+    Spaces that were inferred from logs need only be compatible with the env, which then adopts
+    them.
+    """
     same = (saved.fields, saved.actions) == (source.spaces.fields, source.spaces.actions)
-    if same:  # Steps keep the width of floats that the run's replay and exports have.
+    if same:  # Steps keep the float dtypes that the run's replay and exports have.
         dtypes = {field.name: field.dtype for field in saved.all_fields}
         source.spaces = source.spaces.changed(
             lambda field: dataclasses.replace(field, dtype=dtypes.get(field.name, field.dtype))
@@ -145,7 +149,7 @@ def completed(config: Config, spaces: Spaces) -> Config:
     asked = devices.parsed(config.device)
     on_cpu = asked.startswith("CPU") if asked else devices.is_tiny(config, spaces)
     if slow and (on_cpu or not tf.config.list_physical_devices("GPU")):
-        # TensorFlow's stand-in makes convolutions over a hundred times slower.
+        # TensorFlow's bfloat16 emulation makes convolutions over a hundred times slower.
         log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")
         config = dataclasses.replace(config, precision="float32")
     check_memory(config, spaces)

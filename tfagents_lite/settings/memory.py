@@ -14,8 +14,8 @@ from tfagents_lite.core.hardware import available_memory
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.distribute.strategies import needs_launcher
 
-_COPIES = 4  # Of each weight: itself, its gradient and the optimizer's two means.
-_PROCESS = 3e8  # Bytes, with TensorFlow loaded.
+_COPIES = 4  # Floats per weight: its value, its gradient and the optimizer's two moments.
+_PROCESS = 3e8  # Bytes per process, with TensorFlow loaded.
 
 
 def check_memory(config: Config, spaces: Spaces) -> None:

@@ -1,4 +1,4 @@
-"""Chooses the folder of a run that is given none, so that only the same command resumes it."""
+"""Chooses a run's default folder, so that only the same command resumes the run."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ _SAME_RUN = {
 
 
 def _unnamed(config: Any) -> Any:
-    """Keras numbers the names of its objects in the order in which a program makes them."""
+    """Blanks the names in a Keras config, since Keras numbers them in order of creation."""
     return json.loads(json.dumps(config), object_hook=lambda x: x | {"name": ""})
 
 
 def differing(stored: Mapping[str, Any], options: Mapping[str, Any]) -> list[str]:
-    """Those of the options that would make another run than the one with the `stored` settings."""
+    """Returns the names of the options that make this a different run from the `stored` one."""
     compared = (name for name in options.keys() - _SAME_RUN if options[name] not in (None, "auto"))
     return sorted(name for name in compared if not arguments.same(stored.get(name), options[name]))
 
@@ -62,14 +62,15 @@ def default_logdir(
 
     Args:
         given: The options that the user set, directly or in the file of `--config`.
-        objects: The Keras configs of its optimizer and its schedule, if it has those.
+        objects: The Keras configs of the run's optimizer and schedule, if it has any.
     """
     task = config.task if config.task == config.env else Path(config.task).stem
     words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (agent, task))
     usual = f"runs/{'-'.join(words)}-seed{config.seed}"
     numbered = (f"{usual}-{i}" for i in itertools.count(1))
     nameless = "<" in agent + config.task + config.network
-    if not (nameless or Arguments.of(config.env_kwargs).holds_objects):  # Else none can be told.
+    # A run that is given Python objects cannot be recognised, so it always gets a new folder.
+    if not (nameless or Arguments.of(config.env_kwargs).holds_objects):
         for path in (usual, *sorted(glob.glob(f"{usual}-[0-9]*"))):
             if _is_same_command(RunFolder(path), given, objects):
                 return Path(path).as_posix()

@@ -1,4 +1,4 @@
-"""Parts the Python objects among an agent's keywords from the plain options."""
+"""Separates the Python objects among an agent's keywords from the plain options."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _is_keras(value: Any, kind: str) -> bool:
 
 
 def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The options, with a label or a number in the place of each object; and those objects."""
+    """Returns the options, with a label or number in place of each object, and the objects."""
     plain, objects = dict(given), {}
     for name, value in given.items():
         named = isinstance(value, str | os.PathLike)
@@ -60,7 +60,7 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _number(rate: Any) -> float:
-    """The shortest that gives the same float32."""
+    """Returns the shortest decimal number that gives the same float32 as `rate`."""
     return float(str(np.float32(rate)))
 
 
@@ -82,7 +82,7 @@ def implied(plain: Mapping[str, Any], objects: Mapping[str, Any]) -> dict[str, A
             found["max_grad_norm"] = 0.0
         known = keras.optimizers
         if not isinstance(optimizer, known.Adam | known.Adamax | known.Nadam | known.RMSprop):
-            found["input_penalty"] = 0.0  # It is sized for steps of about the learning rate.
+            found["input_penalty"] = 0.0  # The penalty assumes steps of about the learning rate.
     if objects.keys() & {"optimizer", "learning_rate"}:
         found["anneal_learning_rate"] = False
     return found

@@ -1,4 +1,4 @@
-"""What resolving a run's options means where it learns from logs, or goes on from one that did."""
+"""Resolves the options of an offline run, or of a run that continues from one."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ def supply_for(cls: type[Algorithm], objects: Mapping[str, Any]) -> Supply | Non
 
 
 def settled(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -> Any:
-    """With the fingerprint of its dataset, which a run that is resumed must have already."""
+    """Checks the dataset, and returns `config` with the dataset's fingerprint.
+
+    A resumed run must already have the same fingerprint.
+    """
     if config.env and (config.observation_space or config.action_space) and not config.fingerprint:
         raise UsageError("Give an env or its spaces, not both.")
     data = supply.whole(config, spaces)
@@ -47,7 +50,7 @@ def settled(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -
 def continues(
     agent: str, cls: type[Algorithm], stored: Mapping[str, Any], origin: RunFolder, trust: bool
 ) -> bool:
-    """Whether it goes on from another agent's offline run. One that cannot is refused."""
+    """Whether this run continues another agent's offline run. Refuses an incompatible agent."""
     theirs = stored["agent"]
     if theirs == agent or "dataset" not in stored:
         return False

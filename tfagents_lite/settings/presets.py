@@ -12,14 +12,16 @@ from tfagents_lite.core.types import Presets
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.envs.source import EnvSource
 
-# Beneath every agent's own, so that an env's units matter to none. Atari has its own convention.
+# Defaults under every agent's presets, so that results do not depend on an env's units. Atari has
+# its own convention.
 _ANY_UNITS = dict(normalize_observations=True, normalize_returns=True)
 _COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
     "atari": dict(fire_to_serve=True),
     "doom": dict(doom_health=True),
     "paper": dict(fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True),
 }
-# A preset's value gives way to the user's own parts, which were made for things as they are.
+# A preset's value for each key is dropped if the user gives one of the listed options, since what
+# the user supplies was made without that setting.
 _YIELDS_TO = {
     "center_images": ("network",),
     "doom_health": ("network", "wrappers", "prefill", "dataset"),
@@ -29,15 +31,18 @@ _TRAINED_WARMUP = 500  # Steps.
 
 
 def under(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, Any]) -> Any:
-    """A preset's `values`, beneath the options that were `given`."""
+    """Merges a preset's `values` with the `given` options, which take precedence."""
     dropped = {name for name, parts in _YIELDS_TO.items() if any(map(given.get, parts))}
     dropped |= {"normalize_returns"} if cls.Config.in_reward_units(given) else set()
     return {name: value for name, value in values.items() if name not in dropped} | dict(given)
 
 
 def for_trained_policy(config: Config) -> dict[str, Any]:
-    """What changes, under any preset, for a run that starts from trained weights. It acts by its
-    policy from the first step, explores as little as a run does at its end, and learns soon."""
+    """Returns the option changes, under any preset, for a run that starts from trained weights.
+
+    Such a run acts by its policy from the first step, explores as little as a run does at its end,
+    and has a short warm-up.
+    """
     own, changes = vars(config), dict[str, Any]()
     if "random_warmup" in own:
         changes["random_warmup"] = False

@@ -29,7 +29,7 @@ def names() -> list[str]:
 
 
 def class_name(agent: str) -> str:
-    """Of a user's agent, from what `config.json` calls it."""
+    """Returns the class name of a user's agent, from the agent's name in `config.json`."""
     return agent.rpartition(":")[2].strip("<>").rpartition(".")[2]
 
 
@@ -66,7 +66,7 @@ def find(agent: Any, custom_objects: Mapping[str, Any] | None = None) -> type[Al
 
 
 def name_for(cls: type[Algorithm]) -> str:
-    """What `config.json` calls it."""
+    """Returns the name of an agent class in `config.json`."""
     ours = {place: name for name, place in BUILT_IN.items()}
     return ours.get((cls.__module__, cls.__name__)) or name_of(cls)
 

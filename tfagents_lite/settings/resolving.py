@@ -60,11 +60,11 @@ class Resolved(NamedTuple):
     source: EnvSource | None  # None for a run that is loaded without an env.
     eval_env: Any  # The object, if any, that the option stands for.
     given: dict[str, Any]  # The options that the user set.
-    weights: dict[str, Array] | None  # To start from.
+    weights: dict[str, Array] | None  # The initial weights, from `init_from`.
 
 
 def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = None) -> Resolved:
-    """For an agent that has a run folder only if it is given one.
+    """Resolves an agent's keywords into a job, which has a run folder only if one is given.
 
     Args:
         keywords: The flags. Some may be Python objects, and `custom_objects` may be among them.
@@ -131,7 +131,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         values = under(values, cls, given)
         if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
             source = probe(values, logged)
-        if logged:  # Its weights mean nothing in other bounds.
+        if logged:  # The offline run's weights are only valid for its own bounds.
             check_spaces(logged, source, f"the run in {given['init_from']}")
         spaces = source.spaces
         if given.get("init_from"):
@@ -173,7 +173,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
 
 
 def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
-    """For a command, which always has a run folder, and trains to `total_steps`."""
+    """Resolves options for a command, which always has a run folder and trains to `total_steps`."""
     if not keywords.get("logdir"):
         cls = registry.find(agent)
         plain, things = objects.split({k: v for k, v in keywords.items() if k != "custom_objects"})
@@ -221,10 +221,10 @@ def stored_job(
 
 
 def stored_env(folder: RunFolder, env: Any, trust: bool) -> RunConfig:
-    """What a run's env is made from, which takes neither its agent's class nor its network.
+    """Returns the config for making a run's env, without loading its agent class or network.
 
     Args:
-        env: What the caller gives in place of the run's own, if anything.
+        env: The env that the caller gives in place of the run's own, if any.
     """
     stored, replaced = folder.read_config(), instances.is_made(env) or env
     folder.require_trust(stored, ["wrappers"] if replaced else ["env", "wrappers"], trust)
@@ -237,19 +237,19 @@ def _require_trust(
     given: Mapping[str, Any],
     things: Mapping[str, Any],
 ) -> None:
-    """Of the settings that are about to be used, those that the call does not name are a file's."""
+    """Requires trust for code named by settings that come from the file rather than the call."""
     from_the_file = {name for name in values if given.get(name) != values[name]}
     if any(values.get(name) for name in from_the_file & {"env_kwargs", "eval_env_kwargs"}):
         from_the_file |= {"env", "eval_env"}  # Naming an env does not approve a file's arguments.
     if folder.read_keras_objects().keys() - things.keys():
         from_the_file.add("keras_objects")
-    stored = folder.read_config()  # What is approved is a name with the file's own arguments.
+    stored = folder.read_config()  # Approval covers a name together with the file's arguments.
     used = [name for name in from_the_file if values.get(name) != ""]
     folder.require_trust(stored, used, given.get("trust", False))
 
 
 def _read_alike(spaces: Spaces, earlier: Spaces) -> Spaces:
-    """Weights that are carried over need each entry prepared as it was for them."""
+    """Copies each entry's preprocessing from `earlier`, since inherited weights depend on it."""
     readings = {field.name: field.reading for field in earlier.all_fields}
     return spaces.changed(
         lambda f: dataclasses.replace(f, reading=f.reading or readings.get(f.name, ""))
@@ -265,13 +265,17 @@ def _settings_folder(path: str) -> RunFolder:
 
 
 def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Another run's options, and its Keras optimizer or schedule. A model has weights, so that has
-    to be given again."""
+    """Returns another run's options, and the config of its Keras optimizer or schedule.
+
+    A Keras model is not copied: it has weights, so the user must pass it again.
+    """
     folder = _settings_folder(path)
     stored, objects = folder.read_config(), folder.read_keras_objects()
     if (theirs := stored["agent"]) != agent:
         raise UsageError(f"--config={path} is for {theirs}. Use {registry.command_for(theirs)}.")
-    if "spaces" in stored:  # A run wrote it, so what it lacks is newer, and no preset may set that.
+    # If a run wrote the file, any option that it lacks is newer, and takes its default, not a
+    # preset's value.
+    if "spaces" in stored:
         defaults = vars(cls.Config())
         stored = {field.name: defaults[field.name] for field in offered(cls.Config)} | stored
     unused = {*cls.Config.unused, *PER_LAUNCH} - {"stop_at_return"}
@@ -293,11 +297,12 @@ def _inherited(agent: str, cls: type[Algorithm], origin: RunFolder, trust: bool)
 
 
 def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
-    """A loaded run takes any env with its spaces, and any model with its weights' shapes."""
+    """Applies overrides to a loaded run's config. The run accepts any env with the same spaces, and
+    any model with the same weight shapes."""
     changes = {} if env is None else instances.replaced(saved, env)
     free = ("network", *(() if env is None else EnvConfig.__dataclass_fields__))
     changes |= {name: given[name] for name in free if name in given}
-    if instances.is_made(env) and not saved.eval_env:  # They were for the env that is replaced.
+    if instances.is_made(env) and not saved.eval_env:  # The kwargs were for the replaced env.
         changes["eval_env_kwargs"] = None
     if saved.eval_env.startswith("<"):
         changes |= {"eval_env": given.get("eval_env", ""), "eval_env_kwargs": None}
@@ -349,7 +354,7 @@ def _drop_replaced_rate(stored: dict[str, Any], saved: Config, asked: Mapping[st
 
 
 def _sized(config: Config, size: int, asked: Mapping[str, Any]) -> Config:
-    """For an env whose number the user has fixed, by making it."""
+    """Fits `config` to an env that the user has already made, which fixes the number of envs."""
     for name, needed in (("num_envs", size), ("actors", 1)):
         if asked.get(name, needed) != needed:
             if config.single_instance:

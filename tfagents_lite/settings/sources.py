@@ -13,7 +13,7 @@ from tfagents_lite.settings.checks import check_spaces
 
 
 def env_config(config: EnvConfig, **changes: Any) -> EnvConfig:
-    """The env's own options. A change to None is no change."""
+    """Returns the env's options from `config`, with those `changes` that are not None."""
     changes = {name: value for name, value in changes.items() if value is not None}
     return EnvConfig.from_values(vars(config) | changes)
 
@@ -21,7 +21,7 @@ def env_config(config: EnvConfig, **changes: Any) -> EnvConfig:
 def another(
     config: EnvConfig, spaces: Spaces, run: str, env: Any = None, **changes: Any
 ) -> EnvSource:
-    """A run's env, or `env` in its place. It must have the run's spaces."""
+    """Returns a source for a run's env, or for `env` instead, which must have the run's spaces."""
     if instances.is_made(env) or env:
         config = EnvConfig.from_values(vars(config) | instances.replaced(config, env))
     if not config.env:
@@ -32,8 +32,11 @@ def another(
 
 
 def for_evaluation(config: RunConfig, source: EnvSource, env: Any = None) -> EnvSource | None:
-    """`env` is the object, if any, that `config.eval_env` stands for. Nothing is evaluated on the
-    user's own instance in mid-training."""
+    """Returns the source of the envs for evaluation during training, or None if there are none.
+
+    `env` is the object, if any, that `config.eval_env` stands for. An env instance that is being
+    trained on is never used for evaluation.
+    """
     if not config.eval_episodes:
         return None
     if env is None and config.eval_env.startswith("<"):

@@ -192,8 +192,7 @@ class Learner:
                 actor.pause()
 
     def relabel_by(self, source: EnvSource) -> None:
-        """Sets up any HER relabelling, which calls the env's functions in Python between
-        unrolls."""
+        """Sets up HER, if on. HER calls the env's goal functions in Python between unrolls."""
         unroller, replay = self.actors[0].unroller, self.parts.replay
         if self._config.hindsight and replay and not unroller.relabel:
             source.compiled = False

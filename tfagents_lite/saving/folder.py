@@ -205,8 +205,7 @@ class RunFolder:
         wrappers: Sequence[str],
         keras_objects: Mapping[str, Any],
     ) -> None:
-        """Writes the settings and records their code as trusted: the user has named or approved
-        it."""
+        """Writes the settings, and records their code as trusted, since the user approved it."""
         version = {"format_version": FORMAT_VERSION}
         settings = {name: value for name, value in settings.items() if name not in _NEVER_STORED}
         trust.record(named_code(settings, keras_objects))

@@ -27,7 +27,7 @@ def columns_by_action(table: Table) -> list[tuple[str, Array]]:
 
 
 def _named_after(label: Any, headings: list[str]) -> set[int]:
-    """The places of the headings that hold the label as a word, or all places if none does."""
+    """Returns the indices of the headings that have the label as a word, or all if none does."""
     word = f"_{spelt(str(label))}_"
     found = {i for i, heading in enumerate(headings) if word in f"_{spelt(heading)}_"}
     return found if found and isinstance(label, str) else set(range(len(headings)))
@@ -36,8 +36,8 @@ def _named_after(label: Any, headings: list[str]) -> set[int]:
 def in_column_order(table: Table, name: str, labels: list[Any], acted: Array) -> tuple[Any, ...]:
     """The labels of the action column `name`, in the order of the mask's columns if there are any.
 
-    A column can be an action's only if it allows that action wherever it was taken. Where that
-    leaves a choice, the headings decide. Numeric codes are otherwise taken to be in rising order.
+    A column can belong to an action only if it allows that action in every row that takes it. The
+    headings break ties. Numeric codes are otherwise assumed to be in ascending order.
     """
     if not (columns := columns_by_action(table)):
         return tuple(labels)

@@ -1,4 +1,4 @@
-"""What a log's cells hold: numbers as people write them, or text."""
+"""Parses a log's cells: numbers in various regional formats, or text."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from tfagents_lite.core.types import Array
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-")
-NO_MARK = "\x01"  # With it, pandas leaves whatever has a point or a comma as text.
+NO_MARK = "\x01"  # As the decimal mark, makes pandas keep cells with a point or comma as text.
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be a thousand or one.
 _FLAGS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -25,12 +25,12 @@ def plain(cell: Any) -> str:
 
 
 def tidy(text: str) -> str:
-    """Evens out what a reader cannot see: kinds of spaces, and how an accent is encoded."""
+    """Normalises whitespace and the Unicode encoding of accents."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def folded(text: str) -> str:
-    """The same for two texts that are probably two spellings of one word."""
+    """Returns a key that is equal for texts that are probably two spellings of one word."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold().rstrip(".")
 
 
@@ -70,7 +70,7 @@ def holds_text(column: Any) -> bool:
 
 
 def texts(column: Any) -> tuple[Array, list[str]]:
-    """A code for each cell, which is -1 if it is empty; and the text of each code.
+    """Returns an integer code for each cell (-1 if it is empty), and the text of each code.
 
     A whole number has the same text whether it was saved as an integer, a float or a word.
     """

@@ -1,4 +1,4 @@
-"""Finds which of a log's columns is what: by the user's word, or else by the usual names."""
+"""Assigns roles to a log's columns, from `--columns` or else from conventional names."""
 
 from __future__ import annotations
 
@@ -34,18 +34,18 @@ ROLES = (*_ARRAYS, *_SINGLE)
 
 
 def spelt(name: Any) -> str:
-    """`Observation 0` and `observation[0]` are both `observation_0`."""
+    """Normalises a name: `Observation 0` and `observation[0]` both become `observation_0`."""
     return re.sub(r"\W+", "_", str(name).lower()).strip("_")
 
 
 def without_unit(heading: str) -> str:
-    """`Terminated (0/1)` and `Reward [EUR]` are spelt as their roles. `obs[0]` keeps its number."""
+    """Normalises a heading and drops its unit, as in `Reward [EUR]`. `obs[0]` keeps its index."""
     return spelt(re.sub(r"\s*[(\[](?!\d+[)\]])[^()\[\]]*[)\]]\s*$", "", heading))
 
 
 def closest(word: str, headings: Iterable[str]) -> list[str]:
-    """The headings that the user's `word` stands for: as it is written, or in any letter case and
-    spacing, or else in any punctuation too. `Margin ($)` is then not `Margin (%)`."""
+    """Returns the headings that match `word`: exactly, or else ignoring case and spacing, or else
+    ignoring punctuation too. That order keeps `Margin ($)` apart from `Margin (%)`."""
     headings = list(headings)
     for form in (str, lambda x: " ".join(x.lower().split()), spelt):
         if found := [heading for heading in headings if form(heading) == form(word)]:
@@ -54,19 +54,19 @@ def closest(word: str, headings: Iterable[str]) -> list[str]:
 
 
 def natural(name: str) -> list[Any]:
-    """For sorting, so that day-2 comes before day-10."""
+    """Returns a natural sort key, so that day-2 comes before day-10."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def role_of(name: str) -> str:
-    """Of one of our own names, such as `observation_stock_0`."""
+    """Returns the role of a canonical column name, such as `observation_stock_0`."""
     return next(role for role in (*ROLES, CLOCK) if name == role or name.startswith(f"{role}_"))
 
 
 class Columns:
-    """What `--columns` says: for each role a heading, a list of them, or for a Dict observation
-    such by key. A heading may have a `*`, and `None` means that no column has the role. It may
-    also give the `date_format` of the step, and `True` for `terminated`."""
+    """The parsed `--columns`. Each role maps to a heading, a list of headings or, for a Dict
+    observation, a dict of those. A heading may have a `*` wildcard, and `None` means that no column
+    has the role. `date_format` gives the step column's format, and `terminated` may be `True`."""
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         self.given = {spelt(role): headings for role, headings in (given or {}).items()}
@@ -74,7 +74,7 @@ class Columns:
         # Whether the user has said that the last row of every episode ends it for good.
         self.last_rows_terminate = self.given.get("terminated") is True
         self.given |= {"terminated": None} if self.last_rows_terminate else {}
-        self.keys: dict[str, str] = {}  # A Dict observation's, by our name for each entry.
+        self.keys: dict[str, str] = {}  # A Dict observation's keys, by canonical column name.
         for role, headings in self.given.items():
             if role not in ROLES:
                 hint = suggest(role, ROLES) or f" Its keys are among {', '.join(ROLES)}."
@@ -83,8 +83,8 @@ class Columns:
                 self.keys |= {spelt(tensor_name(role, key)): str(key) for key in headings}
 
     def find(self, headings: Iterable[str]) -> dict[str, str]:
-        """Our name for each heading that has a role. A heading of the user's that the log lacks is
-        among them as it was given."""
+        """Maps canonical names to the headings that have a role. A heading that the user named and
+        the log lacks is included as given."""
         headings, found = list(headings), dict[str, str]()
         for role, wanted in self.given.items():
             if wanted is not None:
@@ -122,11 +122,11 @@ class Columns:
         )
 
     def twins(self, heading: str, headings: Iterable[str]) -> list[str]:
-        """All the headings that the name by which `heading` was found fits as well."""
+        """Returns every heading that matches the name by which `heading` was found."""
         headings = list(headings)
         named = (closest(word, headings) for x in self.given.values() for word in _words(x))
         starred = any(_matching(word, [heading]) for x in self.given.values() for word in _words(x))
-        bare = without_unit(heading) == spelt(heading)  # It goes before any that have a unit.
+        bare = without_unit(heading) == spelt(heading)  # A heading with no unit takes precedence.
         form: Any = str if starred else spelt if bare else without_unit
         usual = [other for other in headings if form(other) == form(heading)]
         return next((found for found in named if heading in found), usual)

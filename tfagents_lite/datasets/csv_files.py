@@ -1,4 +1,4 @@
-"""Reads CSV as people save it, a stretch of rows at a time."""
+"""Reads CSV files in chunks of rows, detecting the header, delimiter and decimal mark."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from tfagents_lite.datasets import cells, headers
 from tfagents_lite.datasets.columns import Columns, spelt
 from tfagents_lite.datasets.sources import Source, Stretch, Wanted
 
-_CELLS = 2**20  # In a stretch.
+_CELLS = 2**20  # The number of cells in one chunk of rows.
 
 
 class Csv(Source):
-    """Only one file of a folder is held in memory at a time, so each is decoded when it is used.
+    """A CSV file. It is decoded on each use, so only one file of a folder is in memory at a time.
 
     Args:
         contents: Gives the file's bytes.
@@ -46,11 +46,11 @@ class Csv(Source):
         start, self._delimiter = max(candidates, key=likeness, default=(0, ","))
         records = _records(head[start:], self._delimiter)
         self.headings = [cell.strip() for cell in next(records, [])]
-        self._above = start + records.line_num  # Lines, up to the end of the header.
+        self._above = start + records.line_num  # The number of lines through the header.
         body = head[self._above :]
-        self._width = len(self.headings)  # Of the longest line, once it is read.
+        self._width = len(self.headings)  # The longest line's cell count, once the file is read.
         self._size, self._rows = size, size * len(body) / max(sum(map(len, body)), 1)
-        self._skipped: list[int] = []  # The records that are no rows.
+        self._skipped: list[int] = []  # Indices of blank records and repeated headers.
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[None]:
@@ -67,7 +67,7 @@ class Csv(Source):
         return max(8 * self._rows * len(headings), self._size)
 
     def _stretches(self, mark: str, texts: Sequence[int]) -> Generator[Any, None, None]:
-        """DataFrames whose columns are numbered, and whose index counts records."""
+        """Yields chunks as DataFrames with numbered columns, indexed by record number."""
         import pandas as pd
 
         with self._open() as file, warnings.catch_warnings():
@@ -94,7 +94,7 @@ class Csv(Source):
         )
 
     def _refuse_open_quotes(self) -> None:
-        """A quote that a note opens and never closes would take the rows after it for its text."""
+        """Rejects an unclosed quote, which would make the following rows part of its cell."""
         with self._open() as file:
             lines = itertools.chain(itertools.islice(file, self._above, None), ["\n"])
             records, start = _records(lines, self._delimiter), self._above + 1
@@ -119,7 +119,7 @@ class Csv(Source):
                 ) from None
 
     def _decimal_mark(self, places: Sequence[int]) -> str:
-        """That of the first number in which it cannot be a thousands separator."""
+        """Returns the decimal mark, from the first number in which it is unambiguous."""
         for stretch in self._stretches(cells.NO_MARK, ()):
             texts = (stretch[i].dropna() for i in places if stretch[i].dtype.kind not in "biuf")
             for text in (cells.plain(x) for column in texts for x in column.unique()):
@@ -128,7 +128,8 @@ class Csv(Source):
         return "." if self._delimiter == "," else cells.NO_MARK
 
     def _of_words(self, wanted: Wanted) -> list[str]:
-        """Those that hold text, by the first stretch. They are then never read as numbers."""
+        """Returns the headings of text columns, judged by the first chunk. Those columns are never
+        parsed as numbers."""
         with contextlib.closing(self._stretches(".", range(self._width))) as stretches:
             first = next(stretches, None)
         if first is None:
@@ -168,7 +169,7 @@ class Csv(Source):
             yield Stretch(values, {x: stretch[place(x)] for x in wanted.as_saved})
 
     def _is_header(self, stretch: Any, place: int) -> Any:
-        """Joined files repeat theirs."""
+        """Marks the rows that repeat the header, as happens in concatenated files."""
         if (column := stretch[place]).dtype.kind in "biuf":
             return np.zeros(len(stretch), bool)
         same = [x for x in column.dropna().unique() if spelt(x) == spelt(self.headings[place])]
@@ -188,7 +189,7 @@ class Csv(Source):
         return self._line(row)
 
     def _line(self, record: int) -> str:
-        """A quoted cell may hold line breaks, so the file is read again."""
+        """Returns a record's line. The file is reread, since a quoted cell may span lines."""
         with self._held(), self._open() as file:
             records = _records(itertools.islice(file, self._above, None), self._delimiter)
             next(itertools.islice(records, record, None), None)

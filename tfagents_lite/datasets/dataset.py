@@ -25,21 +25,22 @@ from tfagents_lite.datasets import episodes, inference, opening, tables, writing
 from tfagents_lite.datasets.columns import CLOCK, Columns, role_of, spelt
 from tfagents_lite.datasets.sources import Arrays
 
-MOST_SHOWN = 12  # Actions, in a summary.
-FEWEST_EPISODES = 10  # With fewer, none of which terminates, the end of each is held out.
+MOST_SHOWN = 12  # The most actions listed in a summary.
+# With fewer episodes, none of which terminates, `split` holds out the end of each.
+FEWEST_EPISODES = 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Logged episodes, as `load` gives them. Printing one sums it up.
+    """Logged episodes, as `load` gives them. Printing a dataset shows a summary.
 
     Args:
-        name: Where it came from.
-        spaces: Its observations and actions.
+        name: The name of the source, such as its path.
+        spaces: The observation and action spaces.
         stream: A `Step` of arrays, episode after episode. Actions are in the env's units.
-        behaviour: The probabilities that each action was drawn from, if they were logged.
-        losses: A sentence on each kind of thing that loading dropped or cut.
-        guesses: The columns that were given a role by a name other than its own.
+        behaviour: The behaviour policy's action probabilities, if they were logged.
+        losses: One warning for each kind of data that loading dropped or cut.
+        guesses: The columns whose role was guessed from a name other than the role's own.
 
     Example:
         >>> rows = dict(observation=[0.1, 0.2], action=[0, 1], reward=[1, 2], terminated=[0, 1])
@@ -61,7 +62,7 @@ class Dataset:
 
     @property
     def steps(self) -> int:
-        """Transitions."""
+        """The number of transitions."""
         return len(self.stream.first) - self.episodes
 
     @property
@@ -71,7 +72,7 @@ class Dataset:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """The same for the same steps, whatever the files are called and however they are saved."""
+        """The step count and a checksum of the data, whatever the files' names and format."""
         seen, checksum = self.stream.observation, 0
         # Parsers differ in the last bit of a float64.
         narrow = (
@@ -82,14 +83,14 @@ class Dataset:
         return f"{self.steps:,} steps with checksum {checksum:08x}"
 
     def split(self, share: float) -> tuple[Dataset, Dataset]:
-        """Parts it at random, though always alike.
+        """Splits the dataset into training and held-out parts, at random with a fixed seed.
 
         Args:
-            share: Of the episodes, that is held out. If there are fewer than ten and none
-                terminates, it is of each one's steps.
+            share: The fraction of episodes to hold out. With fewer than ten episodes, none of which
+                terminates, this fraction of steps is held out from the end of each episode.
 
         Returns:
-            What is left, and what is held out.
+            The training part and the held-out part.
 
         Example:
             >>> [part.steps for part in data.split(0.5)]
@@ -120,7 +121,7 @@ class Dataset:
         return Dataset(self.name, self.spaces, part, behaviour)
 
     def columns(self) -> dict[str, Array]:
-        """The rows of a file, in which each episode has a closing row."""
+        """Returns the columns as saved in a file, with a closing row after each episode."""
         steps = self.stream
         moves = {"action": steps.action, "reward": steps.reward, "terminated": steps.terminal}
         moves["truncated"] = steps.last & ~steps.terminal
@@ -181,11 +182,11 @@ def load(
             a Minari dataset or its folder; a pandas DataFrame; or a dict of arrays, rows first.
         columns: Your names for the columns, such as `{"action": "order", "observation": ["stock",
             "day"], "reward": "profit", "episode": "store", "step": "date"}`.
-        observation_space: Default: as the source records it, or else as its columns suggest.
-        action_space: Likewise.
+        observation_space: Default: the space that the source records, or one inferred from it.
+        action_space: Default: the space that the source records, or one inferred from it.
         inputs: How columns or entries are read where the guess is wrong, such as
             `{"store_id": "category"}`.
-        trust: Lets a Minari dataset that does not give its spaces make the env that it names.
+        trust: Lets a Minari dataset that does not record its spaces make the env that it names.
 
     Returns:
         The episodes. What was dropped is logged as a warning.
@@ -212,7 +213,8 @@ def read(
     readings: Readings = Readings(),  # noqa: B008
     trust: bool = False,
 ) -> Dataset:
-    """`load`, for `spaces` if they are settled, and else for an agent that takes these `kinds`."""
+    """Like `load`, but reads the data into `spaces` if they are given. Otherwise an inferred action
+    space is chosen for an agent that supports these `kinds`."""
     observations = inference.parse_space(observation_space, "observation_space")
     actions = inference.parse_space(action_space, "action_space")
     if isinstance(source, Dataset):
@@ -261,7 +263,7 @@ def _spaces(
     observations: gym.Space | None,
     actions: gym.Space | None,
 ) -> Spaces:
-    """Each as it is given, or else as it is stored, or else inferred."""
+    """Returns the spaces. Each is the one given, or else the one stored, or else inferred."""
     seen, described, chosen = observations, inference.Described(), actions
     if seen is None:
         seen, described = inference.observation_space(table, readings)
@@ -286,7 +288,7 @@ def _spaces(
 
 
 def _as_read(spaces: Spaces, readings: Readings) -> Spaces:
-    """Spaces that a file records, with what `inputs` says of their entries."""
+    """Applies the `inputs` overrides to the spaces that a file records."""
     readings.refuse_unknown(field.path for field in spaces.fields)
     kept = [f for f in spaces.fields if f.in_info or readings.of(f.path) != "ignored"]
     for field in kept:
@@ -314,7 +316,7 @@ def _is_text(spaces: Spaces | None, readings: Readings, name: str, heading: str)
 
 
 def _wanted(spaces: Spaces | None, actions: gym.Space | None, name: str) -> bool:
-    """Columns that only begin like ours may hold anything."""
+    """Whether to read a column. One whose name only starts like a role's may hold anything."""
     stem, role = re.sub(r"_\d+$", "", name), role_of(name)
     if role not in ("observation", "next_observation", "action", "action_mask", "probabilities"):
         return True

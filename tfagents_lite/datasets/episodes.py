@@ -16,7 +16,7 @@ from tfagents_lite.datasets import cells, grouping
 from tfagents_lite.datasets.columns import CLOCK, role_of, spelt, without_unit
 from tfagents_lite.datasets.tables import Misfit, Table, lacks
 
-_BLOCK = 2**18  # Numbers that are checked at a time.
+_BLOCK = 2**18  # The number of values that are validated at a time.
 _ENDS = (
     "(is_?|was_|has_)?(episode_|ep_|game_)?"
     "(dones?|terminal|terminated|termination|last|ends?|ended|finished|over|end_of_episode)"
@@ -26,7 +26,7 @@ _STARTS = "is_first|episode_starts?"
 
 
 class Moves(NamedTuple):
-    """[rows]"""
+    """Each row's reward and flags, as arrays of shape [rows]."""
 
     reward: Array
     acted: Array  # False on a closing row.
@@ -36,8 +36,8 @@ class Moves(NamedTuple):
 
 class Stream(NamedTuple):
     steps: Step  # [N], with actions in the env's units.
-    behaviour: Array | None  # [N, A]: the probabilities that the action was drawn from.
-    losses: list[str]  # A sentence on each kind of thing that was dropped or cut.
+    behaviour: Array | None  # [N, A]: the behaviour policy's action probabilities.
+    losses: list[str]  # One warning for each kind of data that was dropped or cut.
 
 
 def _has(table: Table, name: str) -> bool:
@@ -94,7 +94,7 @@ def _limits(space: Field | Actions) -> tuple[Array, Array, str]:
 
 
 def _places(table: Table, name: str, labels: tuple[Any, ...], needed: Array | None) -> Array:
-    """Takes a column of the user's own categories out of the table, as their places in `labels`."""
+    """Removes a categorical column from the table, and returns its indices into `labels`."""
     part = next(iter(_parts(table, name, ())))
     x = table.columns.pop(part).reshape(-1)
     if part in table.texts:
@@ -176,7 +176,7 @@ def _flag(table: Table, name: str, acted: Array) -> Array:
 
 
 def _blank_closing_words(table: Table, unpaid: Array) -> None:
-    """In a column of actions' names, a word such as NA is an empty cell where no reward is paid."""
+    """Treats an action name such as NA as an empty cell, in rows that have no reward."""
     for name in (name for name in table.texts if role_of(name) == "action"):
         words = [
             i for i, text in enumerate(table.texts[name]) if cells.plain(text) in cells.MISSING
@@ -262,7 +262,8 @@ def _agree(following: Array, seen: Array, order: Array) -> Array:
 
 
 def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
-    """It empties the table as it goes, so that no column is held more than twice."""
+    """Builds the stream of steps. It empties the table as it goes, so that no column is held more
+    than twice."""
     arranged = grouping.arrange(table, logged.ended | ~logged.acted, logged.acted)
     order, joined = arranged.order, np.append(arranged.joined, False)
     for name in [
@@ -297,7 +298,7 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
         # An episode's last action may be followed by a closing row.
         final = acted & np.where(leads_on, closed, ~joined) & ~ended
         terminated, logged.terminated[order[final]] = terminated | final, True
-    # Nothing is bootstrapped after a termination, so its own observation can stand in for the last.
+    # A terminal state is never bootstrapped, so the row's own observation can stand in for it.
     extended = acted & ~leads_on & (terminated | known)
     if not (leads_on | extended).any():
         table.refuse("it holds no whole transition")
@@ -324,8 +325,9 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
 
 
 def _ask_about_endings(table: Table, reward: Array, dropped: Array, kept: Array) -> None:
-    """The last row of an episode that was cut off is dropped. If such rows pay as no others do,
-    episodes probably end there, and dropping them would lose the point of the task."""
+    """Raises an error that asks whether episodes terminate, if their last rewards stand out. The
+    last row of a truncated episode is dropped. If those rows' rewards are unlike the others, the
+    episodes probably terminate there, and dropping the rows would lose the task's main reward."""
     last, others = reward[dropped].astype(float), reward[kept].astype(float)
     if len(last) < 2 or not len(others):
         return

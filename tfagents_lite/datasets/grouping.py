@@ -10,19 +10,19 @@ from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.columns import CLOCK, STEP, role_of
 from tfagents_lite.datasets.tables import Table
 
-REGULAR = 0.9  # If this share of steps are equally far apart, a longer way is a gap in the log.
+REGULAR = 0.9  # If this share of steps is evenly spaced, a longer interval is a gap in the log.
 
 
 class Arrangement(NamedTuple):
-    order: Array  # Of the table's rows.
-    joined: Array  # Whether each of those but the last is followed by its episode's next row.
+    order: Array  # The table's row indices, in episode order.
+    joined: Array  # For each ordered row but the last, whether the next row continues its episode.
     gaps: int  # Places where an episode is cut, since rows are missing.
     reused: int  # Episodes that break off, and whose label comes again.
     labelled: bool
 
 
 def _labels(table: Table, *roles: str) -> Array:
-    """A number for each distinct value in such columns. An empty cell repeats the one above."""
+    """Returns an id per row for its values in these roles. An empty cell repeats the one above."""
     labels = np.zeros(table.rows, np.int32)
     for i, codes in enumerate(x for name, x in table.columns.items() if role_of(name) in roles):
         if codes.min() < 0:
@@ -42,12 +42,13 @@ def _count(rows: int) -> Array:
 
 
 def _sorted(order: Array, *keys: Array) -> Array:
-    """Stable, with the last key first."""
+    """Sorts `order` stably by `keys`. The last key is the primary one."""
     return order[np.lexsort([key[order] for key in keys])]
 
 
 def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
-    """The rows at which a label breaks off and later comes again, and those that stand alone."""
+    """Returns the rows after which an unfinished episode's label stops and later resumes, and those
+    among them that are runs of a single row."""
     changes = np.flatnonzero(labels[1:] != labels[:-1])
     final = np.zeros(int(labels.max()) + 1, np.int32)
     np.maximum.at(final, labels, _count(len(labels)))
@@ -56,7 +57,8 @@ def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
 
 
 def _check_labels(table: Table, labels: Array) -> None:
-    """A column that only its name marks as the env's may be anything, such as who was on shift."""
+    """Rejects a guessed env column that splits the user's episodes. Such a column may mean
+    anything, such as who was on shift."""
     guessed = [name for name in table.columns if role_of(name) == "env"]
     if guessed and "episode" in table.given and "env" not in table.given:
         own, heading = _labels(table, "episode"), table.heading(guessed[0])
@@ -69,11 +71,12 @@ def _check_labels(table: Table, labels: Array) -> None:
 
 
 def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
-    """`ends` marks the rows that end an episode, and `acted` all but closing rows.
+    """Orders the rows into episodes. `ends` marks the rows that end an episode, and `acted` marks
+    all but closing rows.
 
-    A label that comes again may be an episode that was logged in turn with others, or a new one in
-    files that were joined. It is the former if the user has named the column, if steps tell, or if
-    rows alternate one by one. Without steps, no episode goes on into the next file.
+    A recurring label may be one episode interleaved with others, or a new episode in concatenated
+    files. It counts as one episode if the user named the column, if the step column shows that, or
+    if rows alternate one by one. Without a step column, no episode continues into the next file.
     """
     times, labels = table.columns.get(STEP), _labels(table, "env", "episode")
     _check_labels(table, labels)
@@ -130,7 +133,8 @@ def _check_clock(table: Table, order: Array, joined: Array) -> None:
 def _by_steps(
     table: Table, order: Array, joined: Array, acted: Array, next_file: Array
 ) -> tuple[Array, int]:
-    """Steps show rows that are out of order, from several envs, or missing."""
+    """Uses the step column to reject rows that are out of order or mix several envs, and to cut
+    episodes where rows are missing. Returns the updated `joined` and the number of gaps."""
     way = np.diff(table.columns[STEP][order])
     joined = joined & ~(next_file & (way <= 0))
     if (wrong := joined & acted[1:] & (way <= 0)).any():

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from tfagents_lite.datasets import cells
 from tfagents_lite.datasets.columns import Columns, role_of
 
-HEAD = 200  # Lines, among which the header is.
+HEAD = 200  # The number of leading lines searched for the header.
 
 
 def likeness(rows: Iterator[list[str]], place: int, columns: Columns) -> tuple[int, ...]:
-    """How much the first of these rows, at this `place` in its file, looks like the header.
+    """Scores how much the first of `rows`, at index `place` in its file, looks like the header.
 
     The header is the first row that has the main roles, the columns that the user names, and
-    numbers under it. If none has them, the row with the most words is named in a message.
+    numbers under it. If none has them, error messages use the row with the most words.
     """
     row = [cell.strip() for cell in next(rows, [])]
     found = columns.find(row)

@@ -1,4 +1,4 @@
-"""A log's spaces: as the user writes them, or as its columns suggest."""
+"""Parses a log's spaces from the user's text, or infers them from its columns."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from tfagents_lite.datasets.columns import closest, natural, role_of
 from tfagents_lite.datasets.tables import Table, lacks
 
 MOST_CHOICES = 256
-MOST_CODES = 32  # Actions that are far apart are codes if they are this few, and else amounts.
+MOST_CODES = 32  # Widely spaced integer actions are categories up to this many, else quantities.
 _DATE = re.compile(r"\d+[./-]\d+[./-]\d+|\d+:\d\d")
 _AMOUNT = re.compile(r"\W{0,2}\s?[-+]?\d[\d.,\s]*(\W|\s\w{1,3})?")  # Such as $5, 12% or 3 kg.
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")  # Only these keep their spelling as an int64.
@@ -37,12 +37,12 @@ _SPACES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple")
 
 @dataclasses.dataclass
 class Described:
-    """What a log shows of its observation's entries that a Gymnasium space cannot hold."""
+    """Facts about a log's observation entries that a Gymnasium space cannot express."""
 
     labels: dict[Path, list[Any]] = dataclasses.field(default_factory=dict)
     flags: set[Path] = dataclasses.field(default_factory=set)  # Arrays of only 0 and 1.
-    readings: dict[str, str] = dataclasses.field(default_factory=dict)  # By the export's names.
-    columns: dict[Path, list[str]] = dataclasses.field(default_factory=dict)  # Their headings.
+    readings: dict[str, str] = dataclasses.field(default_factory=dict)  # Keyed by input name.
+    columns: dict[Path, list[str]] = dataclasses.field(default_factory=dict)  # Column headings.
 
     def apply(self, field: Field) -> Field:
         labels, flags = tuple(self.labels.get(field.path, ())), field.path in self.flags
@@ -105,10 +105,11 @@ def _entries(table: Table, role: str, keys: Collection[str] = ()) -> dict[str, t
 
 
 def _labels(table: Table, name: str, rows: Array | None = None, sure: bool = False) -> list[Any]:
-    """The categories in a column, in these rows or else also in its next observation's.
+    """Returns a column's categories: those in `rows` if given, and otherwise those in all rows and
+    in the matching next-observation column.
 
     Args:
-        sure: Whether the user has said that it holds categories.
+        sure: Whether the user has said that the column holds categories.
     """
     found: set[Any] = set()
     for part in [name] if rows is not None else {name, f"next_{name}"} & table.columns.keys():
@@ -127,7 +128,8 @@ def _labels(table: Table, name: str, rows: Array | None = None, sure: bool = Fal
 
 
 def _refuse_odd_text(table: Table, name: str, labels: list[str]) -> None:
-    """Text that would load as categories, and that the user is unlikely to mean as such."""
+    """Rejects text that is unlikely to be categories: dates, amounts, mostly unique values, or two
+    spellings of one word."""
     way_out = ""
     if role_of(name) == "observation":
         inputs = json.dumps({table.heading(name): "category"}, ensure_ascii=False)
@@ -151,7 +153,7 @@ def _refuse_odd_text(table: Table, name: str, labels: list[str]) -> None:
 
 
 def _needs_float64(x: Array) -> bool:
-    """Whether float32 would merge ids, or values that are close for their size, as times are."""
+    """Whether float32 would merge distinct values, such as large ids or timestamps."""
     if x.dtype.itemsize < 4 or x.dtype == np.float32:
         return False
     with np.errstate(all="ignore"), warnings.catch_warnings():
@@ -163,7 +165,8 @@ def _needs_float64(x: Array) -> bool:
 
 
 def observation_space(table: Table, readings: Readings) -> tuple[gym.Space, Described]:
-    """Numbers without bounds, pictures of bytes, and categories; and what else is known of each.
+    """Infers the observation space, and a `Described` with further facts about its entries. An
+    entry is an unbounded Box, a uint8 image or a category.
 
     A vector with categories among its columns becomes a Tuple, with an entry for each column.
     """
@@ -218,18 +221,18 @@ def observation_space(table: Table, readings: Readings) -> tuple[gym.Space, Desc
 
 
 def said_of(heading: str, readings: Readings) -> str:
-    """What `inputs` says of a column, under its heading."""
+    """Returns the `inputs` override for the column with this heading, or ""."""
     return next((how for x, how in readings.inputs.items() if closest(x, [heading])), "")
 
 
 def mask_info(table: Table) -> dict[str, Array]:
-    """What a reset's `info` would have shown."""
+    """Returns a stand-in for a reset's `info`, with an all-ones action mask if the log has one."""
     return {name: np.ones(shape, np.int8) for name, shape in _entries(table, MASK).items()}
 
 
 def action_labels(table: Table, acted: Array, kinds: Collection[str]) -> tuple[Any, ...]:
-    """The names or codes in a lone column of actions. Whole numbers are codes if they are few and
-    leave out most of their range, which would else count as actions too."""
+    """Returns the names or codes in a single action column, or (). Integers count as codes if they
+    are few and skip most of their range, whose unused values would otherwise become actions."""
     names = [name for name in table.columns if role_of(name) == "action"]
     if len(names) != 1 or table.columns[names[0]].size != table.rows:
         return ()
@@ -248,8 +251,8 @@ def action_labels(table: Table, acted: Array, kinds: Collection[str]) -> tuple[A
 
 
 def action_space(table: Table, acted: Array, kinds: Collection[str]) -> gym.Space:
-    """One column of whole numbers is a choice, if `kinds` allows it. All else is a Box as wide as
-    what was logged."""
+    """Infers the action space. One integer column is Discrete, if `kinds` allows that. Anything
+    else is a Box that spans the logged range."""
     if (shape := _entries(table, "action").get("action")) is None:
         table.refuse("its action has several parts. Give --action_space, or an --env")
     names = sorted((name for name in table.columns if role_of(name) == "action"), key=natural)

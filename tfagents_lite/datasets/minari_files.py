@@ -36,7 +36,7 @@ def holds_one(folder: Path) -> bool:
 
 
 def _require_trust(folder: Path, trusted: bool) -> None:
-    """Minari makes the env that a dataset names, if the dataset does not give both its spaces."""
+    """Requires trust if a dataset lacks a space, since Minari then makes the env that it names."""
     if holds_one(folder):
         about = json.loads((path := folder / "data" / "metadata.json").read_bytes())
         if not (about.get("observation_space") and about.get("action_space")):
@@ -48,7 +48,7 @@ def _at(nest: Any, path: Keys) -> Array:
 
 
 class Minari(Source):
-    """From `minari:ID`, its folder, or a `MinariDataset`."""
+    """A Minari dataset, given as `minari:ID`, its folder, or a `MinariDataset`."""
 
     has_gaps = False
     spaces: Spaces
@@ -82,7 +82,7 @@ class Minari(Source):
         return self._data.total_steps * self.spaces.observation_bytes
 
     def read(self, wanted: Wanted) -> Iterator[Stretch]:
-        """An episode at a time. It has one observation more than of the rest: its closing row."""
+        """Yields one episode at a time. Its final observation becomes the closing row."""
         actions = dict(zip(self.spaces.actions.entries, self.spaces.actions.leaves(), strict=True))
         for episode in filter(len, self._data):
             moves = {name: _at(episode.actions, path) for name, (path, _) in actions.items()}
@@ -95,7 +95,7 @@ class Minari(Source):
 
 
 def check_new(output: str) -> None:
-    """Before any episode is played."""
+    """Checks, before any episode is played, that `output` is a valid and unused Minari id."""
     minari, name = _minari(), output.removeprefix(PREFIX)
     try:
         version = minari.dataset.minari_dataset.parse_dataset_id(name)[2]
@@ -110,7 +110,7 @@ def check_new(output: str) -> None:
 
 
 def write(output: str, columns: Mapping[str, Array], spaces: Spaces, env: gym.Env) -> Path:
-    """From rows in which each episode has a closing row. Pictures are kept without loss."""
+    """Writes a Minari dataset from columns with closing rows. Images are stored losslessly."""
     minari, name, buffers = _minari(), output.removeprefix(PREFIX), []
     ends = np.flatnonzero(np.ma.getmaskarray(columns["reward"])) + 1
     for start, end in itertools.pairwise([0, *ends]):

@@ -1,4 +1,4 @@
-"""Opens whatever `--dataset` takes, as far as its headings."""
+"""Opens any value of `--dataset` as a list of sources, and reads their headings."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _suffix(path: Path) -> str:
 
 
 def _sheets(path: Path, columns: Columns) -> list[Source]:
-    """Those that have a log's header, or else the first, to say what it lacks."""
+    """Returns the sheets with a log's header, or else the first sheet, for the error message."""
     import pandas as pd
 
     import_extra("openpyxl", "datasets", str(path))

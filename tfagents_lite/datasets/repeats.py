@@ -1,6 +1,6 @@
 """Finds rows that are in a log twice, as when exports overlap or a folder holds a copy.
 
-Equal rows alone prove nothing, since a small env repeats itself. Each rule needs more than that.
+Equal rows also occur naturally in a small env, so each rule here needs further evidence of a copy.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ import numpy as np
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.columns import CLOCK, LABELS, STEP, role_of
 
-FEWEST_DISTINCT = 20  # Rows, in a table without labels that is taken to be there twice.
+FEWEST_DISTINCT = 20  # Distinct rows needed before an unlabelled table can count as duplicated.
 
 
 def _hashes(columns: Iterable[Array], rows: int, exact: bool = False) -> Array:
-    """One number for each row. Unless `exact`, floats count as float32, as a copy may hold them."""
+    """Hashes each row. Unless `exact`, values are rounded to float32, as they may be in a copy."""
     from pandas.util import hash_array
 
     total = np.zeros(rows, np.uint64)
@@ -48,7 +48,7 @@ def _copied_blocks(hashes: Array, starts: Sequence[int]) -> Array:
 
 
 def _period(hashes: Array) -> int:
-    """The length of the first part, if the rest is only that part again; and else of the whole."""
+    """Returns the period if the rows are 2 to 8 repeats of one block, or else the row count."""
     rows = len(hashes)
     sizes = (rows // times for times in range(8, 1, -1) if rows % times == 0)
     return next((size for size in sizes if np.array_equal(hashes[size:], hashes[:-size])), rows)
@@ -67,7 +67,7 @@ def repeated(columns: Mapping[str, Array], file_starts: Sequence[int]) -> Array:
     hashes = _hashes(others, rows) ^ keys
     if not (again := pd.Series(hashes).duplicated().to_numpy()).any():
         return again
-    # Where a label and a time always come with the same values, they name one row.
+    # If equal labels and times always have equal values, they identify a row uniquely.
     named = (labels or CLOCK in columns) and times and pd.Series(keys).nunique() > 1
     if named and np.array_equal(pd.Series(keys).duplicated().to_numpy(), again):
         return again

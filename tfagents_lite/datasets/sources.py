@@ -27,11 +27,11 @@ class Wanted(NamedTuple):
     numbers: Sequence[str]
     values: Sequence[str]  # Numbers, unless the column holds text or times.
     as_saved: Sequence[str]  # Such as labels, which must not pass through a float.
-    texts: Sequence[str] = ()  # Those of the values that stay text even if they look like numbers.
+    texts: Sequence[str] = ()  # The `values` that stay text even if they look like numbers.
 
 
 class Stretch(NamedTuple):
-    """Some rows, by heading."""
+    """A chunk of rows, as columns keyed by heading."""
 
     values: dict[str, Any]  # Arrays of numbers, with NaN where empty, or pandas Series.
     as_saved: dict[str, Any]
@@ -41,7 +41,7 @@ class Source:
     """One file, or one table in memory.
 
     Attributes:
-        spaces: If it records them.
+        spaces: The spaces that the source records, if any.
         has_gaps: Whether any cell can be empty. If not, a NaN reward alone marks a closing row.
     """
 
@@ -55,11 +55,11 @@ class Source:
         return 0
 
     def column(self, heading: str) -> Any:
-        """An array or a pandas Series."""
+        """Returns one column, as an array or a pandas Series."""
         raise NotImplementedError
 
     def read(self, wanted: Wanted) -> Iterator[Stretch]:
-        """Stretches of rows."""
+        """Yields the wanted columns in chunks of rows."""
         headings = dict.fromkeys([*wanted.numbers, *wanted.values])
         values = {x: self._typed(x, self.column(x), wanted) for x in headings}
         yield Stretch(values, {heading: self.column(heading) for heading in wanted.as_saved})
@@ -88,7 +88,7 @@ class Source:
         return self.numbers_in(series, heading, ".", lambda row: self.place(start + row))
 
     def _stacked(self, heading: str, x: Array, shape: tuple[int, ...], start: int) -> Array:
-        """From an array in each cell. An empty cell, or an empty place in one, is NaN."""
+        """Stacks a column that has an array in each cell. Empty cells and entries become NaN."""
         first = np.asarray(next(cell for cell in x if np.ndim(cell)))
         narrow = first.dtype.kind != "O" and first.dtype.itemsize <= 2  # Such as pictures.
         out = np.empty((len(x), *shape), np.float32 if narrow else float)
@@ -136,7 +136,7 @@ class Source:
 
 
 class Arrays(Source):
-    """By name. A dict among them has an entry for each key, as a Dict observation does."""
+    """Arrays by name. A nested dict, such as a Dict observation, gives one column per key."""
 
     has_gaps = False
 
@@ -164,7 +164,7 @@ class Frame(Arrays):
     """A pandas DataFrame. The named levels of its index count as columns.
 
     Args:
-        numbers: Those of its rows in the file that it was read from.
+        numbers: Each row's number in the file that the frame was read from.
     """
 
     has_gaps = True
@@ -242,7 +242,7 @@ class Parquet(Source):
 
 
 def _unnested(column: Any) -> Any:
-    """Lists of one length become an axis. Anything else is left to pandas."""
+    """Converts an Arrow column of equal-length lists to an array, and any other to a Series."""
     shape, inner = [len(column)], column
     while hasattr(inner, "flatten") and hasattr(inner, "value_lengths") and not inner.null_count:
         lengths = inner.value_lengths().to_numpy()

@@ -12,11 +12,11 @@ from tfagents_lite.datasets.dataset import Dataset, read
 
 
 class Supply:
-    """Reads it, and holds it to the run's fingerprint.
+    """Loads a run's dataset, and checks it against the run's fingerprint.
 
     Args:
-        objects: What `dataset` and the two spaces stand for, if they were given as Python objects.
-        kinds: The action spaces that the agent takes.
+        objects: The dataset and the two spaces, by option name, if given as Python objects.
+        kinds: The kinds of action space that the agent supports.
     """
 
     def __init__(
@@ -28,7 +28,8 @@ class Supply:
         self._whole: Dataset | None = None
 
     def whole(self, config: DatasetConfig, spaces: Spaces | None) -> Dataset:
-        """Without `spaces`, they are the options', the dataset's own, or inferred."""
+        """Returns the whole dataset. Without `spaces`, the spaces come from the options, or else
+        from the dataset, or else are inferred."""
         if self._whole is None:
             given = vars(config) | self._objects
             if isinstance(source := given["dataset"], str) and source[:1] in "<":
@@ -52,5 +53,5 @@ class Supply:
         return self._whole
 
     def parts(self, config: DatasetConfig, spaces: Spaces) -> tuple[Dataset, Dataset]:
-        """What it trains on, and what is held out."""
+        """Returns the training part and the held-out part of the dataset."""
         return self.whole(config, spaces).split(config.validation_split)

@@ -16,28 +16,28 @@ from tfagents_lite.datasets.columns import CLOCK, LABELS, STEP, Columns, role_of
 from tfagents_lite.datasets.opening import reading
 from tfagents_lite.datasets.sources import Source, Wanted
 
-COPIES = 3  # Of the data, at the most, while it is loaded and handed to TensorFlow.
+COPIES = 3  # The peak number of copies of the data while it is loaded and handed to TensorFlow.
 _MAY_BE_TEXT = ("observation", "next_observation", "action", STEP)
 
 
 class Misfit(UsageError):
-    """The log's columns are not those of the spaces."""
+    """The log's columns do not match the spaces."""
 
 
 class _Coded(NamedTuple):
-    """A stretch of a column of text."""
+    """A chunk of a text column, as integer codes."""
 
     codes: Array
 
 
 class Table:
-    """Columns of numbers under our own names, each as exact as it was saved.
+    """A log's columns as numeric arrays under canonical names, in their saved precision.
 
-    A label is a code, and -1 where its cell is empty. So is any other text, but with NaN there.
+    Text is stored as codes. An empty cell is -1 in an episode or env label, and NaN in other text.
 
     Args:
-        wanted: Says of each of our names whether its column is read.
-        is_text: Says of our name and a heading whether that column is known to hold categories.
+        wanted: Given a canonical name, returns whether to read that column.
+        is_text: Given a canonical name and a heading, returns whether the column is categorical.
 
     Attributes:
         texts: For each column of text but the labels, the text of each code.
@@ -60,7 +60,7 @@ class Table:
         self._check_sources()
         self.unordered = ""  # Why a column that seems to hold steps is not used.
         self._codes: dict[str, dict[str, int]] = collections.defaultdict(dict)
-        self._odd_time: Any = None  # The first step that is no date, or could be two.
+        self._odd_time: Any = None  # A step value that is no date or is ambiguous, for messages.
         pieces: dict[str, list[Any]] = {name: [] for name in self._headings[0]}
         self.starts = [0]  # The first row of each source, and then the end.
         for source, headings in zip(opened, self._headings, strict=True):
@@ -104,7 +104,7 @@ class Table:
 
     def _stretches(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         as_saved = [ours for ours in headings if role_of(ours) in (*LABELS, CLOCK)]
-        # A column that is only called step may be anything, such as one number for the whole file.
+        # A column that is merely named step may hold anything, such as one number per file.
         as_saved += [STEP] if STEP in headings and not source.has_gaps else []
         values = [x for x in headings if role_of(x) in _MAY_BE_TEXT and x not in as_saved]
         numbers = [ours for ours in headings if ours not in (*as_saved, *values)]
@@ -119,7 +119,8 @@ class Table:
                 x = (read.as_saved if ours in as_saved else read.values)[heading]
                 guessed = role_of(ours) not in self.given
                 if ours in as_saved and (not np.ndim(x) or (guessed and np.size(x) != rows)):
-                    is_label = role_of(ours) in LABELS and not np.ndim(x)  # It is not by row.
+                    # One label for the whole source.
+                    is_label = role_of(ours) in LABELS and not np.ndim(x)
                     x = np.full(rows, x if is_label else np.nan)
                 if len(x) != rows:
                     source.refuse(f"it has {len(x)} rows, and {first} {rows}", None, heading)
@@ -143,7 +144,7 @@ class Table:
         return np.array([*own, -1], np.int32)[codes]
 
     def _times(self, ours: str, x: Any) -> Array:
-        """[rows], or [rows, 2] if they depend on whether the day or the month comes first."""
+        """Parses times as [rows], or as [rows, 2] if day-first and month-first readings differ."""
         import pandas as pd
 
         if x.dtype.kind in "OUT" and not cells.holds_text(pd.Series(np.ravel(x[:1000]))):
@@ -160,7 +161,7 @@ class Table:
         width = max(x.ndim for x in pieces)
         both = np.vstack([np.broadcast_to(x.reshape(len(x), -1), (len(x), width)) for x in pieces])
         possible = [x for x in both.T if not np.isinf(x).any()]
-        if len(possible) > 1 and ours == CLOCK:  # Either will do, if the rows are in its order.
+        if len(possible) > 1 and ours == CLOCK:  # Take the reading that goes back least often.
             possible = [min(possible, key=lambda x: (np.diff(x) < 0).sum())]
         if len(possible) > 1:
             self.refuse(
@@ -181,7 +182,7 @@ class Table:
             )
         if not possible:
             return nothing
-        # A small fraction under a name that was only guessed is as likely the length of a step.
+        # If the step column was only guessed, small fractional values may well be durations.
         fractions = (possible[0] % 1 > 0).any() and np.nanmax(possible[0]) < 1e8
         if ours == STEP and STEP not in self.given and fractions:
             return nothing

@@ -22,7 +22,8 @@ def _seconds(dates: Any) -> Array:
 
 
 def _written(texts: Any, day_first: bool) -> Array:
-    """Infinity for a text that is no date in that order. pandas would then swap day and month."""
+    """Parses dates to seconds, with the day or the month first. A text that is no date in that
+    order gives infinity, where pandas would swap the day and the month."""
     import pandas as pd
 
     with warnings.catch_warnings():
@@ -41,8 +42,8 @@ def _written(texts: Any, day_first: bool) -> Array:
 
 
 def readings(column: Any, date_format: str | None) -> Array:
-    """[rows, 2]: each cell as a number, with the day first and with the month first. It is NaN if
-    the cell is empty, and infinite if it cannot be read so. Dates and times become seconds."""
+    """Returns each cell as a number, [rows, 2]: read with the day first, and with the month first.
+    An empty cell is NaN and an unreadable one is infinite. Dates and times become seconds."""
     import pandas as pd
 
     x = pd.Series(column.ravel() if isinstance(column, np.ndarray) else column)
@@ -69,7 +70,7 @@ def readings(column: Any, date_format: str | None) -> Array:
 
 
 def without_calendar_gaps(steps: Array) -> Array:
-    """Counts days or months, if every step is a whole number such as 20260331 or 202603."""
+    """Converts steps to day or month counts, if all are dates such as 20260331 or 202603."""
     import pandas as pd
 
     for form, unit, scale in (("%Y%m%d", "D", 10**4), ("%Y%m", "M", 10**2)):

@@ -22,7 +22,8 @@ from tfagents_lite.datasets.sources import NPZ_KEY, PARQUET_KEY
 def with_closing_rows(
     rows: Mapping[str, Array], spaces: Spaces, closing: Array
 ) -> dict[str, Array]:
-    """The columns in a file's order, masked where a closing row has nothing."""
+    """Returns the columns in file order. Closing rows are masked, but for the episode number and
+    the observation."""
     rows = dict(rows)
     rows |= spaces.actions.by_entry(rows.pop("action")) if spaces.actions.parts else {}
     labelled = {field.name: field.labels for field in spaces.fields} | {
@@ -42,7 +43,7 @@ def filled(column: Array) -> Array:
 
 
 def check(suffix: str, spaces: Spaces) -> None:
-    """Whether such a file can be written."""
+    """Raises if a file with this suffix cannot be written for these spaces."""
     if suffix == ".csv" and spaces.kind != "vector":
         raise UsageError(f"CSV cannot hold this env's {spaces.kind}s. Use --output=FILE.npz.")
     if suffix == ".parquet":
@@ -50,7 +51,7 @@ def check(suffix: str, spaces: Spaces) -> None:
 
 
 def _flat(columns: Mapping[str, Array]) -> dict[str, Array]:
-    """With one column for each entry of an array."""
+    """Splits each array-valued column into one column per entry."""
     return {
         f"{name}_{i}" if column.ndim > 1 else name: values
         for name, column in columns.items()
@@ -77,7 +78,7 @@ def _csv(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
 
 
 def _parquet(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
-    """A picture is one list of all its numbers."""
+    """Writes a Parquet file. An image is stored as one flat list per row."""
     import pyarrow as arrow
     from pyarrow import parquet
 

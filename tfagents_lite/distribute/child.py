@@ -24,7 +24,7 @@ Reports = Generator[Progress, None, None]
 
 
 class Lost(TrainingError):
-    """The process died, or one that it works with did."""
+    """The child process died, or one of its peer workers did."""
 
 
 class _Forward(logging.Handler):
@@ -48,7 +48,7 @@ def _work(pipe: Any, start: Parcel, environment: Mapping[str, str], level: int) 
         with contextlib.suppress(EOFError, ConnectionError):
             while request := pipe.recv():
                 leaving.set() if request == "leave" else signal.raise_signal(signal.SIGTERM)
-        os._exit(1)  # The parent has gone, or has heard all that it needs.
+        os._exit(1)  # The parent has died or closed the pipe.
 
     threading.Thread(target=listen, daemon=True).start()
     log.addHandler(_Forward(pipe))
@@ -78,11 +78,11 @@ def _work(pipe: Any, start: Parcel, environment: Mapping[str, str], level: int) 
 
 
 class Child:
-    """Runs the generator that `start` returns.
+    """A child process that runs the generator that `start` returns.
 
     Args:
-        level: The least important notices that are passed on.
-        label: Goes before them.
+        level: The lowest logging level that is forwarded to the parent.
+        label: A prefix for the forwarded log messages.
     """
 
     def __init__(
@@ -120,11 +120,11 @@ class Child:
         return details[0] if kind == "progress" else None
 
     def leave(self) -> None:
-        """Asks it to end its run where it is, with an export."""
+        """Asks the child to end its run at the current step, with an export."""
         self._ask("leave")
 
     def interrupt(self) -> None:
-        """Asks it to save and stop. On Windows a SIGTERM from outside would kill it."""
+        """Asks the child to save and stop, by pipe, since on Windows a SIGTERM would kill it."""
         self._ask("stop")
 
     def _ask(self, request: str) -> None:
@@ -139,6 +139,6 @@ class Child:
 
 
 def ready(children: Iterable[Child]) -> list[Child]:
-    """Those with a message, after a wait that is short enough to notice signals."""
+    """Returns the children with a message. Waits at most 0.25 s, so that signals are noticed."""
     by_pipe: dict[Any, Child] = {child._pipe: child for child in children}
     return [by_pipe[pipe] for pipe in multiprocessing.connection.wait(by_pipe, 0.25)]

@@ -1,4 +1,4 @@
-"""Holds TensorFlow's cluster port to this machine.
+"""Restricts TensorFlow's cluster port to connections from this machine.
 
 The port runs code for anyone who reaches it, and TensorFlow opens it on every interface, whatever
 address the cluster names. Linux can tie a socket that is already listening to the loopback device.
@@ -19,7 +19,7 @@ _DEVICE = b"lo"
 
 
 def can_confine() -> bool:
-    """False on other systems, and on Linux before 5.7 for all but root."""
+    """Whether a socket can be bound to loopback. That needs Linux, and root before Linux 5.7."""
     with contextlib.suppress(AttributeError, OSError), socket.socket() as trial:
         trial.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, _DEVICE)
         return os.path.isdir("/proc/self/fd")
@@ -32,7 +32,8 @@ def _is_local(host: str) -> bool:
 
 
 def _sockets_on(port: int) -> Iterator[socket.socket]:
-    """This process's, which native code has opened. Each is valid until the next is asked for."""
+    """Yields this process's sockets on `port`, which native code has opened. Each is valid until
+    the next is requested."""
     for name in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
             if not os.readlink(f"/proc/self/fd/{name}").startswith("socket:"):
@@ -63,8 +64,8 @@ def _confine(port: int) -> bool:
 
 @contextlib.contextmanager
 def confining(port: int) -> Iterator[None]:
-    """For the call that opens `port`. That call then waits for the other workers, so a thread
-    looks for the port every millisecond."""
+    """Confines `port` to loopback as soon as the enclosed call opens it. That call then blocks
+    until the other workers join, so a thread polls for the port every millisecond."""
     done = threading.Event()
 
     def watch() -> None:

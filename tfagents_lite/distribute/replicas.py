@@ -1,4 +1,4 @@
-"""The devices and processes that share a gradient step: the one seam to `tf.distribute`."""
+"""The devices and processes that share a gradient step: the one interface to `tf.distribute`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Replicas:
         here: int = 1,
         device: str = "",
     ) -> None:
-        self.device = device  # Where the loop runs; empty if the host is all that there is.
+        self.device = device  # The loop's device; empty if there is only the host.
         self.here = here  # Workers known to be on this machine.
         self.strategy, self.worker, self.workers = strategy, worker, workers
         self.local = len(strategy.extended.worker_devices) if strategy else 1
@@ -40,7 +40,7 @@ class Replicas:
         return self.worker == 0
 
     def scope(self) -> Any:
-        """Where networks are built. With one device per process, plain variables do."""
+        """Returns the scope to build networks in. With one local device, no scope is needed."""
         return self.strategy.scope() if self.local > 1 else contextlib.nullcontext()
 
     def copies(self, variable: Variable) -> tuple[Variable, ...]:
@@ -77,9 +77,9 @@ class Replicas:
     ) -> tuple[list[Tensor], Tensor]:
         """Splits axis 1 of `batch` over the local devices and calls `function` on each share.
 
-        It returns a list of vectors, summed here over all replicas, and a vector with one entry
-        per sample of its share, joined here in this process's order. A scalar in `batch` goes to
-        every device.
+        `function` returns a list of vectors and a vector with one entry per sample. This method
+        sums the former over all replicas, and concatenates the latter over the local devices. A
+        scalar in `batch` goes to every device.
         """
         if self.strategy is None:
             return function(batch)

@@ -17,7 +17,7 @@ from tfagents_lite.core.errors import log
 from tfagents_lite.core.hangs import STOP_SIGNALS, EnvCall, env_calls
 from tfagents_lite.core.process import in_notebook
 
-PATIENCE = 3.0  # Seconds after which a second Ctrl-C ends the process, and an env has hung.
+PATIENCE = 3.0  # Seconds after which a second Ctrl-C ends the process, or an env counts as hung.
 
 
 class Interrupted(KeyboardInterrupt):
@@ -33,7 +33,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Hung(Interrupted):
-    """Is raised inside a call to an env that outlasts a request to stop."""
+    """Raised inside an env call that is still running long after a request to stop."""
 
 
 def signal_number(interrupt: KeyboardInterrupt) -> int:
@@ -41,7 +41,7 @@ def signal_number(interrupt: KeyboardInterrupt) -> int:
 
 
 class StopRequest:
-    """Listens while it is entered. Several may be, and may be left in any order.
+    """A context manager that records stop signals. Several may be open, and exit in any order.
 
     Args:
         env: The name of the env, in case it hangs.
@@ -63,7 +63,7 @@ class StopRequest:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For while the caller's own code runs. A signal then raises an exception there."""
+        """Suspends the request while the caller's code runs, so a signal raises there instead."""
         self.running = False
         try:
             yield
@@ -87,7 +87,7 @@ class _Listener:
             self._writer.setblocking(False)
             # Python runs no handler while native code is stuck, but it does write to this socket.
             self._wakeup = signal.set_wakeup_fd(self._writer.fileno())
-            if self._wakeup != -1:  # An event loop has it.
+            if self._wakeup != -1:  # An event loop already owns the wakeup descriptor.
                 signal.set_wakeup_fd(self._wakeup)
             self._watcher = threading.Thread(target=self._watch, args=(reader,), daemon=True)
             self._watcher.start()
@@ -122,7 +122,7 @@ class _Listener:
             if not request.made():
                 request.number, request.time = number, self._heard
             elif number == signal.SIGINT and self._heard > request.time + PATIENCE:
-                if in_notebook():  # Its kernel holds more than this run.
+                if in_notebook():  # Do not kill the kernel, which holds more than this run.
                     raise KeyboardInterrupt
                 signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
@@ -160,7 +160,7 @@ class _Listener:
             signal.raise_signal(number)
 
     def _give_up(self, call: EnvCall, number: int) -> None:
-        """No exception reaches the main thread, so nothing more can be saved."""
+        """Exits without saving, when no exception can interrupt the hung main thread."""
         if call.thread == threading.main_thread().ident and not in_notebook():
             for child in multiprocessing.active_children():
                 child.kill()
@@ -169,5 +169,5 @@ class _Listener:
 
 
 _listener = _Listener()
-if hasattr(os, "register_at_fork"):  # A process that an env forks is to end when it is told to.
+if hasattr(os, "register_at_fork"):  # A process forked by an env must still respond to signals.
     os.register_at_fork(after_in_child=_listener.restore)

@@ -29,7 +29,8 @@ _MAY_DIFFER = (
     "wandb",
     "trust",
 )
-# A resumed chief has what these came to at the start, and a worker on another disk does not.
+# Options copied from the chief. On resuming it has their resolved values from the start of the run,
+# which a worker on another disk lacks.
 _FROM_THE_CHIEF = (
     "eval_every", "checkpoint_every", "log_every", "hidden_sizes", "activation", "shared_torso",
 )  # fmt: skip
@@ -96,7 +97,8 @@ def make_replicas(config: Config, device: str = "") -> Replicas:
 
 
 def _port_guard(config: Config, workers: int) -> Any:
-    """Holds the port to this machine, unless the network is trusted. A lone worker has none."""
+    """Confines the cluster port to loopback, unless the network is trusted. A lone worker opens no
+    port."""
     if config.trusted_network or workers == 1:
         return contextlib.nullcontext()
     described = json.loads(os.environ["TF_CONFIG"])
@@ -105,7 +107,7 @@ def _port_guard(config: Config, workers: int) -> Any:
 
 
 def agreed(config: Config, replicas: Replicas) -> Config:
-    """The settings that this worker trains with. Refuses any that would split the run."""
+    """Returns this worker's config. Raises if it differs from the chief's where it must not."""
     if replicas.workers == 1:
         return config
     text = json.dumps(dataclasses.asdict(config))

@@ -1,4 +1,4 @@
-"""A thread that does all that is asked of one actor's envs, since some work on no other."""
+"""A thread that makes all calls to one actor's envs, since some envs work on only one thread."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from typing import Any
 
 
 class EnvThread:
-    """Unlike an executor's, it still works at exit, and an env that hangs does not prevent that."""
+    """A daemon thread that runs submitted calls. Unlike an executor's thread, it still works during
+    interpreter exit, and a hung env does not block the exit."""
 
     def __init__(self) -> None:
         self._tasks: queue.SimpleQueue = queue.SimpleQueue()
@@ -24,7 +25,7 @@ class EnvThread:
         return self._latest
 
     def close(self, last: Callable[[], Any]) -> None:
-        """Calls `last` and ends the thread, unless that is stuck."""
+        """Calls `last` and ends the thread, unless an earlier call is still running."""
         if self._latest is None or self._latest.done():
             done = self.submit(last)
             self._tasks.put(None)
@@ -39,4 +40,4 @@ def _serve(tasks: queue.SimpleQueue) -> None:
             future.set_result(function(*arguments))
         except BaseException as error:
             future.set_exception(error)
-        del task, future, function, arguments  # Or they would keep a dropped agent alive.
+        del task, future, function, arguments  # These references would keep a dropped agent alive.

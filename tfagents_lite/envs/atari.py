@@ -19,8 +19,8 @@ from tfagents_lite.ops.keys import derive_seed
 
 ENTRY_POINT = "ale_py.env:AtariEnv"
 FRAME_SKIP, STACK = 4, 4
-FIRE = 1  # Its number, in every game that has it.
-SERVE = 2  # Steps. Sticky actions swallow a press of one step once in 256 times.
+FIRE = 1  # The index of the FIRE action, in every game that has it.
+SERVE = 2  # Steps to hold FIRE. Sticky actions drop a one-step press once in 256 times.
 SHAPES = {"stack": (STACK, 84, 84), "grey": (84, 84, 1), "rgb": (84, 84, 3)}
 _FRAMES = "max_num_frames_per_episode"
 _ARGUMENTS = (
@@ -37,14 +37,14 @@ _ARGUMENTS = (
 
 
 def shows_frames(target: Any, config: EnvConfig) -> bool:
-    """Whether it is an Atari id, unless its RAM is asked for, which makes it an ordinary env."""
+    """Whether `target` is an Atari id with screen observations. With RAM it is an ordinary env."""
     if getattr(target, "entry_point", "") != ENTRY_POINT:
         return False
     return (target.kwargs | config.env_kwargs).get("obs_type") != "ram"
 
 
 def _arguments(spec: Any, config: EnvConfig) -> dict[str, Any]:
-    # An id's own frame skip and kind of observation give way to ours.
+    # The id's own frame skip and observation type are overridden.
     given = {k: v for k, v in spec.kwargs.items() if k not in ("frameskip", "obs_type")}
     given = {"frameskip": FRAME_SKIP, _FRAMES: 108_000} | given | config.env_kwargs
     if "obs_type" in given:
@@ -56,7 +56,7 @@ def _arguments(spec: Any, config: EnvConfig) -> dict[str, Any]:
     for name in ("frameskip", _FRAMES):
         if type(given[name]) is not int or not 0 < given[name] < 2**31:
             raise UsageError(f"--env_kwargs: Atari's {name} must be a whole number above 0.")
-    if config.max_episode_steps:  # That limit is ours to keep, so ALE's must not come first.
+    if config.max_episode_steps:  # `Atari` enforces this limit, so ALE's must not come first.
         given[_FRAMES] = 2**31 - 1
     return given | {"stack_num": 1, "reward_clipping": False}
 
@@ -78,7 +78,7 @@ class Atari:
         arguments = {name: value for name, value in arguments.items() if value is not None}
         emulators: Any = Emulators if varied else ale_py.AtariVectorEnv
         self._ale = emulators(num_envs=size, grayscale=grey, **arguments)
-        # The vector env cannot render, so a twin of the first env plays along at full size.
+        # The vector env cannot render, so a copy of the first env runs in step at full resolution.
         full = {"grayscale": False, "img_height": 210, "img_width": 160}
         self._twin = emulators(num_envs=1, **full, **arguments) if render else None
         self._config, self._size = config, size
@@ -160,7 +160,7 @@ class Atari:
         return {"seed": np.array(derive_seed(self._seed, self._steps))}
 
     def replay(self, arrays: Mapping[str, Array]) -> None:
-        """ALE cannot seed one episode of a batch, so this only moves on to a new seed."""
+        """Only moves on to a new seed, since ALE cannot seed one episode of a batch."""
         self.reset(int(arrays["seed"]))
 
     def render(self) -> Array | None:
@@ -168,7 +168,7 @@ class Atari:
 
     def close(self) -> None:
         self._ale.close()
-        # A traced graph may outlive the run, and ALE reports at exit whatever it still holds.
+        # Free the emulators: a traced graph may outlive the run, and ALE reports leaks at exit.
         self._ale.ale = self._twin = None
 
 

@@ -1,4 +1,4 @@
-"""Holds what a Python env yields to the spaces that it declared."""
+"""Checks a Python env's outputs against the spaces that it declared."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.infos import MOST_INFO
 
 NEW_API = "Port it to Gymnasium's API, or wrap it with the shimmy package."
-ENV_FAILURES = (Exception, SystemExit)  # Or an env's `sys.exit()` would look like a finished run.
+ENV_FAILURES = (Exception, SystemExit)  # Otherwise an env's `sys.exit()` would look like success.
 _NUMBERS = int, np.number
 _OLD_RESET = r"reset\(\) got an unexpected keyword argument '(seed|options)'"
 _LARGEST = np.finfo(np.float32).max
@@ -30,7 +30,7 @@ def failure(error: BaseException) -> str:
 
 
 def cause(error: BaseException) -> BaseException | None:
-    """The exception, if its traceback is worth showing."""
+    """Returns the exception to chain from, or None for a `SystemExit`."""
     return None if isinstance(error, SystemExit) else error
 
 
@@ -54,15 +54,15 @@ def first_info(env: Any, name: str) -> dict[Any, Any]:
 
 
 def as_info(info: Any) -> dict[Any, Any]:
-    """A dict, from whatever has items, such as a row of a DataFrame. None stands for no items."""
+    """Converts anything with `items()`, such as a DataFrame row, to a dict. None becomes `{}`."""
     if info is not None and not hasattr(info, "items"):
         raise ValueError(f"info is {info!r:.60}, and must be a dict")
     return {} if info is None else dict(info.items())
 
 
 def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:
-    """The lowest and highest batch, if any batch could lie outside. They are finite, so that NaN
-    and infinity do."""
+    """Returns a field's lower and upper bounds for a batch, or [] if no value can lie outside. The
+    bounds are finite, so that NaN and infinity fail the check."""
     dtype = np.dtype(field.dtype)
     if dtype.kind == "b":
         return []
@@ -80,14 +80,16 @@ def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:
 
 
 class FieldCheck:
-    """What a network would misread is an error. Leaving a Box's bounds only gets a notice, since
-    well-known envs do it and nothing here depends on them."""
+    """Checks one observation field. A wrong shape, type or category, NaN and infinity are errors. A
+    value outside a Box's bounds only gets a warning, since well-known envs give such values and
+    nothing here depends on the bounds."""
 
     def __init__(self, field: Field, space: gym.Space | None, size: int) -> None:
         self.field, self.shape = field, field.shape
         # Whether the env's observation is this field, as it is.
         self.whole = not (field.path or field.in_info or field.full_size or field.labels)
-        self.dtype = np.dtype(getattr(space, "dtype", field.dtype))  # Needs no conversion.
+        # This dtype needs no conversion.
+        self.dtype = np.dtype(getattr(space, "dtype", field.dtype))
         self._bounds = _bounds(field, None if field.full_size else space, size)
 
     def fit(self, value: Any) -> Array:
@@ -158,7 +160,8 @@ class StepCheck:
             raise TrainingError(f"{where(env)} allows no action{which}, yet its episode goes on.")
 
     def refuse_late_mask(self, info: Mapping[Any, Any]) -> None:
-        """One that no reset gave is not among the policy's inputs, and so could not be obeyed."""
+        """Rejects an action mask in `info` that the first reset did not give. Such a mask is not
+        among the policy's inputs, so the policy could not obey it."""
         if self._masked or not self._finds_masks or self._seen_keys.issuperset(info):
             return
         key, _ = masks.in_info(info, self._spaces.actions)

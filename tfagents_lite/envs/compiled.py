@@ -36,7 +36,7 @@ class Random:
         return keys.normal(self._next(), shape)
 
     def integers(self, shape: Sequence[int], high: Any) -> Tensor:
-        """int64 in [0, high)."""
+        """Returns uniform int64 samples in [0, high)."""
         return keys.integers(self._next(), shape, high)
 
 
@@ -47,7 +47,7 @@ class CompiledEnv(gym.Env, abc.ABC):
     `action_space` as usual, and give the time limit to `gymnasium.register`.
 
     Args:
-        render_mode: Gymnasium's.
+        render_mode: Gymnasium's render mode, "rgb_array" or None.
 
     Example:
         >>> class Walk(tl.CompiledEnv):
@@ -76,7 +76,7 @@ class CompiledEnv(gym.Env, abc.ABC):
         """The next states, the rewards [B], and whether each episode terminated [B]."""
 
     def observe(self, state: Any) -> Any:
-        """What the agent sees. By default, the state."""
+        """Returns the observations of a batch of states. By default, the states themselves."""
         return state
 
     def draw(self, state: Any) -> Array | None:

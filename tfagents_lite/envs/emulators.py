@@ -12,7 +12,7 @@ from tfagents_lite.core.types import Array
 
 
 class Emulators:
-    """As much of `ale_py.AtariVectorEnv` as `Atari` uses, with its names, in Python."""
+    """A Python version of the part of the `ale_py.AtariVectorEnv` interface that `Atari` uses."""
 
     def __init__(
         self,

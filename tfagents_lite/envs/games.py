@@ -34,14 +34,14 @@ def is_game(env: Any) -> bool:
 
 
 def players_of(game: Any) -> list[Any]:
-    """`possible_agents` is optional, and without it they are those who start a game."""
+    """Returns `possible_agents`, or the agents after a reset if the game does not define it."""
     if not hasattr(game, "possible_agents"):
         game.reset(seed=0)
     return list(getattr(game, "possible_agents", None) or game.agents)
 
 
 def borrowed(game: Any) -> Any:
-    """A user's instance, which is not ours to close."""
+    """Wraps the user's game instance so that `close` leaves it open."""
     from pettingzoo.utils import BaseParallelWrapper, BaseWrapper
 
     base: Any = BaseWrapper if takes_turns(game) else BaseParallelWrapper
@@ -49,7 +49,7 @@ def borrowed(game: Any) -> Any:
 
 
 def _refuse_large_actions(players: tuple[Player, ...]) -> None:
-    """All the players' actions travel in one row of float32."""
+    """Rejects integer actions above 2**23, since the joint action is one float32 vector."""
     for player in players:
         for leaf in player.spaces.actions.entries.values():
             ends = [*leaf.starts, *(x or 0 for x in leaf.low + leaf.high)]
@@ -61,9 +61,10 @@ def _refuse_large_actions(players: tuple[Player, ...]) -> None:
 
 
 class ParallelEnvAdapter(gym.Env):
-    """Its reward is the mean of the players', and it ends when none is left.
+    """A parallel game as one env. The reward is the players' mean, and an episode ends when no
+    player is left.
 
-    The observation has every player's fields and signals. The action is all their actions in a row.
+    The observation has every player's fields and signals. The action concatenates their actions.
     A player who is out of the game stays on its last step, which no loss uses.
     """
 

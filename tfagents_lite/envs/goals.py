@@ -13,7 +13,7 @@ from tfagents_lite.envs.source import EnvSource
 
 
 def goal_env(source: EnvSource, stack: contextlib.ExitStack) -> Any:
-    """An env whose `compute_reward` can be called here, wherever training's envs are."""
+    """Returns an env in this process on which `compute_reward` can be called."""
     env = source.instance
     if isinstance(env, gym.vector.VectorEnv):
         if not isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
@@ -33,7 +33,7 @@ def goal_env(source: EnvSource, stack: contextlib.ExitStack) -> Any:
 
 
 def check(source: EnvSource) -> None:
-    """Refuses an env for all that it lacks."""
+    """Raises a `UsageError` that lists everything the env lacks for `--her`."""
     fields = {field.name: field for field in source.spaces.fields}
     missing = [
         name.removeprefix("observation_") for name in (ACHIEVED, DESIRED) if name not in fields

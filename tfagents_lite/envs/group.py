@@ -24,7 +24,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class _Episode:
-    """All it takes to play an episode again: its number gives the seed."""
+    """The record needed to replay an episode: its actions, and its number, which gives the seed."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -36,7 +36,7 @@ class _Episode:
 class EnvGroup:
     """Gymnasium envs that reset on the step after their last, each episode with its own seed.
 
-    That also seeds the global generators, so use it inside `Surroundings`.
+    Each reset also seeds the global random generators, so use the group inside `Surroundings`.
     """
 
     def __init__(
@@ -74,7 +74,7 @@ class EnvGroup:
             episode.over = True
 
     def step(self, actions: Array, among: Array | None = None) -> Step:
-        """`among` says which envs move, if not all. The others' rows then mean nothing."""
+        """Steps every env, or only those in the mask `among`. The other rows are meaningless."""
         step = self._blank()
         moves: Any = enumerate(actions.tolist() if self._discrete else actions.copy())
         self._advance(moves if among is None else (m for m in moves if among[m[0]]), step)
@@ -101,7 +101,8 @@ class EnvGroup:
 
     @calls_env
     def _advance(self, moves: Iterable[tuple[int, Any]], step: Step) -> None:
-        """Fills in `step`. With a quick env this is half of a run's time, so it calls little."""
+        """Steps or resets envs and writes the results into `step`. With a fast env this loop takes
+        half of a run's time, so it avoids function calls."""
         slots = [(check, step.observation[check.field.name]) for check in self._check.fields]
         rewards, space, discrete = step.reward, self._spaces.actions, self._discrete
         converts, infos = bool(space.parts or space.labels), self._infos
@@ -153,11 +154,11 @@ class EnvGroup:
         return f"env {self._indices[i]}, at step {episode.length} of its episode {episode.number},"
 
     def infos(self) -> list[Any]:
-        """What each env's latest `step` gave, as plain data that is safe to keep."""
+        """Returns each env's latest `info` from `step`, copied as plain data."""
         return list(map(plain_data, self._infos))
 
     def successes(self) -> Array:
-        """Of each env's latest whole episode."""
+        """Returns the success flag of each env's latest finished episode, or NaN if unknown."""
         return self._successes
 
     def drain_info(self) -> dict[str, list[float]]:
@@ -172,7 +173,7 @@ class EnvGroup:
         return arrays
 
     def replay(self, arrays: Mapping[str, Array]) -> Step | None:
-        """Plays the saved episodes again and returns where they lead, if the env allows it."""
+        """Replays the saved episodes, and returns the step reached or None if an env fails."""
         step, allowed = self._blank(), True
         for i, index in enumerate(self._indices):
             self._episodes[i] = _Episode(int(arrays[f"{index}/number"]) - 1)
@@ -184,7 +185,7 @@ class EnvGroup:
                     if step.last[i]:
                         break
                     self._advance([(i, action)], step)
-            except TrainingError:  # An episode that went another way may forbid the old actions.
+            except TrainingError:  # If the replay diverges, the saved actions may be illegal.
                 allowed = False
         self._info.drain()
         return step if allowed else None

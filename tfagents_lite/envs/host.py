@@ -18,10 +18,10 @@ def _tensors(step: Step) -> Step:
 
 
 class HostEnv:
-    """An `EnvGroup`, or anything with its methods, as an `Env`. It works only eagerly.
+    """Adapts an `EnvGroup`, or anything with its methods, to `Env`. It works only in eager mode.
 
-    A loop enters `surroundings` and steps `envs` itself, with arrays. TensorFlow may alias those,
-    so none is written to twice.
+    A loop enters `surroundings` and steps `envs` itself, with NumPy arrays. TensorFlow may share
+    their memory, so no array is ever overwritten.
     """
 
     compiled = False

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-MOST_INFO = 200  # Names in one logged line, since some envs make up new ones at every step.
+MOST_INFO = 200  # The most `info` keys per logged line. Some envs invent new keys every step.
 SUCCESS_RATE = "episode/success_rate"
 _NUMBERS = float, int, np.floating, np.bool_, numbers.Real  # The last is slow to check.
 
 
 def success(info: Mapping[str, Any]) -> float:
-    """Whether an episode whose last `info` this is reached its goal. NaN if it does not say."""
+    """Returns `is_success` or `success` from an episode's last `info`, or NaN if it has neither."""
     said = np.asarray(info.get("is_success", info.get("success", math.nan)))
     return float(said.item()) if said.size == 1 and said.dtype.kind in "biuf" else math.nan
 
@@ -31,7 +31,7 @@ def plain_data(info: Mapping[Any, Any]) -> dict[str, Any]:
         elif value is None or isinstance(value, str | int | float):
             found[str(name)] = value
         else:
-            with contextlib.suppress(ValueError):  # Its parts differ in length.
+            with contextlib.suppress(ValueError):  # A ragged sequence is skipped.
                 if (array := np.array(value)).dtype.kind in "biufU":
                     found[str(name)] = array if array.ndim else array.item()
     return found

@@ -21,11 +21,11 @@ from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.vector import VectorEnvAdapter, mask_attribute, unbatched
 
 SPACES_ONLY = "<spaces>"
-ALREADY_WRAPPED: weakref.WeakSet = weakref.WeakSet()  # What `make_env` has given out.
+ALREADY_WRAPPED: weakref.WeakSet = weakref.WeakSet()  # Envs returned by `make_env`.
 
 
 class SpacePair(NamedTuple):
-    """Stands for a simulator that calls the agent."""
+    """The spaces of an external simulator, which calls the agent instead of being stepped."""
 
     observation_space: gym.Space
     action_space: gym.Space
@@ -36,7 +36,7 @@ def is_instance(env: Any) -> bool:
 
 
 def is_made(env: Any) -> bool:
-    """Whether it is anything but a way to make envs."""
+    """Whether `env` is an instance or a `SpacePair`, rather than an id, class or function."""
     return isinstance(env, SpacePair) or is_instance(env)
 
 
@@ -50,13 +50,13 @@ def label(env: Any) -> str:
 
 
 def _id(env: Any) -> str:
-    members = getattr(getattr(env, "unwrapped", None), "envs", ())  # Of a SyncVectorEnv.
+    members = getattr(getattr(env, "unwrapped", None), "envs", ())  # A SyncVectorEnv's sub-envs.
     first = members[0] if isinstance(env, gym.vector.VectorEnv) and members else env
     return getattr(getattr(env, "spec", None) or getattr(first, "spec", None), "id", "")
 
 
 def replaced(config: EnvConfig, env: Any) -> dict[str, Any]:
-    """The changes to a run's options that put another env in the place of its own."""
+    """Returns the option changes that replace a run's env with `env`."""
     changes: dict[str, Any] = {"env": label(env)}
     moved = (
         changes["env"].strip("<>").rpartition(":")[2] == config.env.strip("<>").rpartition(":")[2]
@@ -71,7 +71,7 @@ def replaced(config: EnvConfig, env: Any) -> dict[str, Any]:
 
 
 def source_for(config: EnvConfig, env: Any = None) -> EnvSource:
-    """`env` is what `config.env` is the label of, unless that can be looked up."""
+    """Returns the `EnvSource` for `env`, or for `config.env` if no env object is given."""
     if isinstance(env, SpacePair):
         return SpacesSource(config, env)
     if isinstance(env, gym.vector.VectorEnv):
@@ -90,7 +90,7 @@ def _refuse(config: EnvConfig, names: str, what: str) -> None:
 
 
 def fingerprint(env: Any) -> list[Any]:
-    """What an env's attributes hold, to tell whether someone else has stepped or reset it."""
+    """Summarises an env's attributes, to detect whether other code has stepped or reset it."""
 
     def mark(value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -108,7 +108,7 @@ def fingerprint(env: Any) -> list[Any]:
 
 
 class InstanceSource(EnvSource):
-    """One env, which is never copied or closed."""
+    """The source for one env instance from the user, which is never copied or closed."""
 
     size, lent = 1, True
 
@@ -147,7 +147,7 @@ class VectorSource(EnvSource):
                 self.spaces = describe(observations, actions, {MASK: env.call(name)[0]}, readings)
         readings.refuse_unknown(paths(observations))
         self.left_out = texts(observations)
-        self._group(self.size, False, 0, None)  # It refuses what it cannot step.
+        self._group(self.size, False, 0, None)  # Raises if the VectorEnv cannot be stepped.
 
     def adopt(self, spaces: Spaces) -> bool:
         return False
@@ -182,7 +182,7 @@ class SpacesSource(EnvSource):
 
 
 class NoEnv(EnvSource):
-    """That of an agent which learns from logs, and is evaluated on none."""
+    """The source for an offline agent that has no evaluation env."""
 
     lent = True
 

@@ -21,7 +21,8 @@ def _range(actions: Actions) -> tuple[Any, Any]:
 
 
 def can_act_in(logged: Spaces, env: Spaces) -> bool:
-    """Whether it sees the same numbers, and every action that it can take is allowed."""
+    """Whether a policy with the `logged` spaces can act in an env with the `env` spaces. The
+    observation entries must match in size, and the env must accept every action of the policy."""
 
     def entries(spaces: Spaces) -> dict[Any, Any]:
         return {f.path or f.name: (math.prod(f.env_shape), f.kind == "mask") for f in spaces.fields}
@@ -54,7 +55,7 @@ def _space(field: Field) -> gym.Space:
 
 
 class AsLogged(gym.Wrapper):
-    """An env in the shapes and dtypes of `spaces`, which `can_act_in` it."""
+    """Presents an env in the shapes and dtypes of `spaces`, which must satisfy `can_act_in`."""
 
     def __init__(self, env: gym.Env, spaces: Spaces) -> None:
         super().__init__(env)

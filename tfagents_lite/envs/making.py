@@ -29,7 +29,7 @@ def layers(env: gym.Env) -> list[Any]:
 
 
 def _limited(env: gym.Env, limit: int) -> gym.Env:
-    """With this time limit in place of any that it has, as `gymnasium.make` would give it."""
+    """Replaces the env's time limit with `limit`, as `gymnasium.make` would."""
     borrowed = False
     for layer in reversed(layers(env)):
         borrowed |= isinstance(layer, wrappers.Borrowed)
@@ -54,7 +54,7 @@ def _bare_env(config: EnvConfig, target: Any, render: bool) -> Any:
         make = functools.partial(gym.make, target, limit, disable_env_checker=True)
     if is_doom(target):
         kwargs.setdefault("frame_skip", 4)
-    if render:  # Envs refuse a render mode in every way, and then do without an animation.
+    if render:  # An env may reject the render mode with any error. It then gets no animation.
         with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return make(**{"render_mode": "rgb_array"} | kwargs)
@@ -67,13 +67,13 @@ def _made(config: EnvConfig, target: Any, render: bool) -> Any:
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         extra = next((x for x in ("box2d", "mujoco") if f".{x}." in entry_point(target)), None)
         missing = isinstance(error, gym.error.DependencyNotInstalled | ModuleNotFoundError)
-        if extra and missing and "mujoco_py" not in str(error):  # No extra has those old bindings.
+        if extra and missing and "mujoco_py" not in str(error):  # No extra installs mujoco_py.
             message = f"needs the {extra} extra. {install_hint(extra)}"
         else:
             message = f"cannot be loaded.{registry.newest(config.env)} It says: {error}"
         raise UsageError(f"--env={config.env} {message}") from None
     except TypeError as error:
-        old = "gymnasium.Env" in str(error)  # Gymnasium says so of a class from Gym.
+        old = "gymnasium.Env" in str(error)  # Gymnasium's error for a class from the old Gym.
         fix = NEW_API if old else "Check --env_kwargs and its constructor."
         raise UsageError(f"--env={config.env} could not be made: {error}. {fix}") from None
     except SystemExit as error:

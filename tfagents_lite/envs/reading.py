@@ -1,4 +1,4 @@
-"""Says in a few lines how an env is read."""
+"""Summarises how an env's observations, actions and masks are interpreted."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.envs.source import EnvSource
 
-MOST_LINES = 12  # For one observation's entries.
+MOST_LINES = 12  # The most observation entries that are listed.
 
 
 def _treatment(field: Field, how: str) -> str:
@@ -37,7 +37,8 @@ def _mask(source: EnvSource, spaces: Spaces) -> str:
 
 
 def reading(source: EnvSource, treatment: Callable[[Field], str]) -> str:
-    """`treatment` says how a field is prepared for the network. With no env, it is of logs."""
+    """Returns the summary of an env, or of the logs if there is no env. `treatment` says how a
+    field is preprocessed for the network."""
     whole, rows = source.spaces, list[tuple[str, str]]()
     for spaces in dict.fromkeys(player.spaces for player in whole.players) or [whole]:
         if names := [player.name for player in whole.players if player.spaces == spaces]:

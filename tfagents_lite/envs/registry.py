@@ -1,4 +1,4 @@
-"""Our env ids, and the lookup of everybody's."""
+"""Registers the `lite/` env ids, and looks up the env for any value of `--env`."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _OURS = {
     "Acrobot-v1": ("envs.tasks.classic:Acrobot", 500),
     "MountainCar-v0": ("envs.tasks.classic:MountainCar", 200),
 }
-# How an id starts: the module that registers it, and our extra that installs that.
+# id prefix: the module that registers such ids, and the extra that installs it
 _FAMILIES = {
     "Vizdoom": ("vizdoom.gymnasium_wrapper", "doom"),
     "MiniGrid": ("minigrid", "minigrid"),
@@ -67,7 +67,8 @@ def find(name: str) -> Any:
 
 
 def _registered_game(name: str) -> Any:
-    """PettingZoo's `classic/rps-v2`, also as `rps_v2`. All move at once if the game allows that."""
+    """Returns a function that makes a PettingZoo game, named like `classic/rps-v2` or `rps_v2`, or
+    None. The parallel version is preferred to the turn-based one."""
     if importlib.util.find_spec("pettingzoo") is None:
         return None
     import pettingzoo
@@ -77,7 +78,7 @@ def _registered_game(name: str) -> Any:
         for known, spec in getattr(pettingzoo, f"{kind}_registry", {}).items():  # From 1.27.
             if wanted in (known, known.rpartition("/")[2]):
                 make: Any = functools.partial(pettingzoo.make, kind, spec)
-                make.id = known  # As a Gymnasium spec has, for presets.
+                make.id = known  # Presets read `id`, as on a Gymnasium spec.
                 return make
     return None
 
@@ -93,7 +94,7 @@ def _import_family(env_id: str) -> None:
 
 
 def newest(env_id: str) -> str:
-    """A sentence that names today's version of an old id, or nothing."""
+    """Returns a hint that names the latest version of an outdated env id, or ""."""
     stem = re.sub(r"-v\d+$", "", env_id)
     for start in (f"ALE/{stem}", stem, stem.replace("Deterministic", "NoFrameskip")):
         if versions := [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == start]:

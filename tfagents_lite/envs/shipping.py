@@ -17,14 +17,15 @@ from tfagents_lite.core.layers import pickled
 
 
 def self_contained(spec: Any) -> Any:
-    """With a class of `__main__` itself in place of its name, which a child could not find."""
+    """Replaces a `__main__:Name` entry point with the class itself, so a child can load it."""
     module, _, name = str(getattr(spec, "entry_point", "")).partition(":")
     found = module == "__main__" and getattr(sys.modules[module], name, None)
     return dataclasses.replace(spec, entry_point=found) if found else spec
 
 
 class Parcel:
-    """It is opened only once the child has set itself up, since that may import anything."""
+    """A pickled object and the env registry, for a child process. The child unpickles them only
+    after setting itself up, since unpickling may import any module."""
 
     def __init__(self, contents: Any) -> None:
         try:
@@ -36,7 +37,7 @@ class Parcel:
             ) from None
         self._specs = {}
         for name, spec in gym.registry.items():
-            with contextlib.suppress(Exception):  # Most are nothing to do with this run.
+            with contextlib.suppress(Exception):  # Skip unpicklable specs; most are unused.
                 self._specs[name] = cloudpickle.dumps(self_contained(spec))
 
     def open(self) -> Any:

@@ -33,7 +33,7 @@ _HARMLESS = (
     gym.wrappers.PassiveEnvChecker,
     wrappers.Borrowed,
 )
-_FOLDERS: dict[str, str | None] = {}  # Where each module moved to, the one time that it ran.
+_FOLDERS: dict[str, str | None] = {}  # The working directory that each module's import set.
 
 
 def _innermost(env: Any) -> Any:
@@ -44,20 +44,20 @@ def _innermost(env: Any) -> Any:
 
 
 class EnvSource:
-    """Looks at an env once, then makes batches of it."""
+    """Inspects an env once to find its spaces and properties, then makes batches of it."""
 
     maker: Maker | None = None  # The user's function, if it is not found by `config.env`.
-    size: int | None = None  # The number of envs, if that is not ours to choose.
-    lent = False  # Whether the user has made it, so that it is not ours to copy or close.
+    size: int | None = None  # The number of envs, if it is fixed.
+    lent = False  # Whether the user made the env, so that it must not be copied or closed.
     instance: Any = None  # The user's own object, if there is one.
-    repeats = False  # Whether its function gives the same object each time.
-    spaces_are_logged = False  # Whether they are a run's, in place of the env's own.
+    repeats = False  # Whether the env function returns the same object at each call.
+    spaces_are_logged = False  # Whether `spaces` come from logs, in place of the env's own.
     time_limit: int | None = None
     doom = False
     adapting = ""  # The name of a wrapper that keeps running statistics of its own, if any.
     mask_attribute = ""  # The env's method or attribute that gives its mask.
-    mask_key: Any = None  # In `info`.
-    _folder: str | None = None  # Where envs are made, if importing their module moved there.
+    mask_key: Any = None  # The key of the action mask in `info`.
+    _folder: str | None = None  # The working directory for envs, if their import changed it.
 
     def __init__(self, config: EnvConfig, maker: Maker | None = None) -> None:
         self.config, self.maker = config, maker
@@ -96,7 +96,7 @@ class EnvSource:
         if isinstance(inner, games.ParallelEnvAdapter):
             self.spaces, self.left_out = inner.spaces, inner.left_out
             return
-        # Trying a compiled env would start TensorFlow before its threads are set.
+        # Resetting a compiled env would start TensorFlow before its thread counts are set.
         info = {} if isinstance(inner, CompiledEnv) else first_info(env, self.config.env)
         spaces = describe(env.observation_space, env.action_space, info, readings)
         seats = inner.seats if isinstance(inner, turns.TurnAdapter) else 0
@@ -118,7 +118,7 @@ class EnvSource:
 
     @property
     def _mask_is_sure(self) -> bool:
-        """False if it has none, or only something that is called a mask and happens to fit."""
+        """Whether the env surely has an action mask, not just a mask-like name and shape."""
         keys = [(self.mask_key,), *(field.path for field in self.spaces.masks)]
         chosen = any(field.reading for field in self.spaces.masks)
         return bool(self.mask_attribute) or chosen or any(map(masks.is_sure, keys))
@@ -142,8 +142,8 @@ class EnvSource:
         return logged.AsLogged(env, self.spaces) if self.spaces_are_logged else env
 
     def adopt(self, spaces: Spaces) -> bool:
-        """Presents the env in spaces that were inferred from its logs, if it can. Minari's
-        are its own, though with a Dict's keys in another order."""
+        """Presents the env in its dataset's spaces if possible, and returns whether it did. Those
+        are either inferred from logs or, as with Minari, the env's own with Dict keys reordered."""
         reordered = (set(spaces.fields), spaces.actions) == (
             set(self.spaces.fields),
             self.spaces.actions,
@@ -153,7 +153,7 @@ class EnvSource:
         return able
 
     def announce(self) -> None:
-        """Warns of what the user may not expect."""
+        """Warns about Atari with wrappers, a guessed action mask, and ignored text entries."""
         if self.atari and self.config.wrappers:
             log.warning("With --wrappers, lost lives are not terminal and stacks are stored whole.")
         if self.spaces.masks and not self._mask_is_sure:
@@ -165,7 +165,7 @@ class EnvSource:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
 
     def refuse_adapting_wrapper(self) -> None:
-        """A policy that trained inside one would be exported without its statistics."""
+        """Rejects a normalising wrapper, whose running statistics the export would lack."""
         if self.adapting:
             flag = "observations" if "Observation" in self.adapting else "returns"
             raise UsageError(
@@ -191,10 +191,10 @@ class EnvSource:
         """Makes `size` envs.
 
         Args:
-            render: Whether the first can be drawn. A render mode can slow an env many times over,
-                even if nothing is drawn: LunarLander then simulates its exhaust.
-            seed: For what their constructors draw from the global generators.
-            opponent: In a turn-based game. Default: random moves.
+            render: Whether the first env can be rendered. A render mode can slow an env many times
+                over, even if nothing is drawn: LunarLander then simulates its exhaust.
+            seed: Seeds the global random generators for the envs' constructors.
+            opponent: The opponent in a turn-based game. Default: random moves.
         """
         if size > 1:
             self.refuse_repeats()
@@ -209,7 +209,7 @@ class EnvSource:
             return atari.Atari(self._target, config, size, render=render)
 
         def make(index: int) -> gym.Env:
-            os.chdir(folder)  # The one before may have moved.
+            os.chdir(folder)  # The previous env may have changed the working directory.
             seed_globally(derive_seed(seed, index))
             try:
                 return self.single(render and index == 0)

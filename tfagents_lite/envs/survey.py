@@ -1,4 +1,4 @@
-"""Plays an env at random, and notes what it gives."""
+"""Plays an env with random actions, and collects statistics."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _REPEATED_STEPS = 30
 
 
 def random_actions(spaces: Spaces, seen: dict[str, Array], generator: Any) -> Array:
-    """Allowed ones, for one env."""
+    """Samples a random legal action for one env, as a batch of one."""
     if not spaces.players:
         return spaces.actions.random(generator, 1, spaces.allowed(seen))
     moves = []
@@ -31,7 +31,7 @@ def random_actions(spaces: Spaces, seen: dict[str, Array], generator: Any) -> Ar
 
 
 class Survey:
-    """What some random episodes gave.
+    """Statistics of episodes played with random actions.
 
     Attributes:
         ranges: Each field's least and greatest value, entry by entry.
@@ -47,7 +47,7 @@ class Survey:
         self.repeats, self.draws_globally = True, False
 
     def play(self, source: EnvSource, episodes: int, seconds: float, seed: int) -> None:
-        """If the env fails, what was seen until then is kept."""
+        """Plays random episodes. If the env fails, the statistics so far are kept."""
         with source.surroundings(seed), contextlib.ExitStack() as stack:
             group: Any
             if source.compiled:
@@ -64,7 +64,7 @@ class Survey:
     def _episodes(
         self, group: Any, spaces: Spaces, episodes: int, seconds: float, seed: int
     ) -> list[tuple[Any, Step]]:
-        """Returns the first few steps, each with the action that led to it."""
+        """Plays the episodes, and returns the first few steps with the action that led to each."""
         generator, step = np.random.default_rng(seed), group.reset(seed)
         first: list[tuple[Any, Step]] = [(None, step)]
         deadline, running = time.monotonic() + seconds, [0.0, 0]

@@ -1,8 +1,8 @@
 """PettingZoo's turn-based games, as one player sees them.
 
-The learner takes one seat, another in each game, and an opponent makes all the other moves. So a
-step goes from one of its turns to the next, and pays all that it was given in between. To an agent
-that is an ordinary env.
+The learner plays one seat, which changes with each game, and an opponent makes all the other moves.
+A step goes from one of the learner's turns to the next, and its reward is the sum of the learner's
+rewards in between. An agent therefore sees an ordinary single-agent env.
 """
 
 from __future__ import annotations
@@ -25,11 +25,11 @@ OWN, MOVER, PAID, OPENING, OUTCOME = range(5)
 
 
 class TurnAdapter(gym.Env):
-    """A game as an env whose step is anyone's move. The observation is the next mover's, and the
-    reward and the end are the learner's.
+    """A turn-based game as an env in which each step is one move by any player. The observation is
+    the next mover's. The reward, termination and truncation are the learner's.
 
     Args:
-        limit: The learner's moves after which a game is cut short.
+        limit: The number of moves by the learner after which a game is truncated.
     """
 
     def __init__(self, game: Any, limit: int | None) -> None:
@@ -48,7 +48,7 @@ class TurnAdapter(gym.Env):
         return hasattr(self.game, name)
 
     def get_wrapper_attr(self, name: str) -> Any:
-        """So that a mask which is a method of the game is found."""
+        """Looks `name` up on the game, so that an action mask method of the game is found."""
         return getattr(self.game, name)
 
     def _spaces_of(self, player: Any) -> tuple[gym.Space, gym.Space]:
@@ -84,7 +84,8 @@ class TurnAdapter(gym.Env):
                 break
             game.step(None)  # Retires a player who is out.
         truncated = truncated or (mover == learner and self._moves == self.time_limit)
-        if not terminated:  # Or else any will do, and a game need not have one.
+        # A terminated game may have no observation, so the previous one is reused.
+        if not terminated:
             self._observation = game.observe(mover)
         total = self._totals.setdefault(mover, 0.0)
         others = max((x for player, x in self._totals.items() if player != learner), default=0)
@@ -107,7 +108,7 @@ class TurnAdapter(gym.Env):
 
 
 def with_turn(spaces: Spaces) -> Spaces:
-    """Those of a `TurnAdapter`, from the players'."""
+    """Returns a `TurnAdapter`'s spaces: a player's spaces plus the `TURN` field."""
     turn = Field(TURN, (), (OUTCOME + 1,), "float32", "vector")
     return dataclasses.replace(spaces, fields=(*spaces.fields, turn))
 
@@ -118,7 +119,7 @@ class Opponent(Protocol):
     def __call__(
         self, seen: dict[str, Array], reward: Array, state: Array, waiting: Array, seed: Array
     ) -> tuple[Array, Array]:
-        """Actions in the env's units, and next states. Only the `waiting` games' rows count."""
+        """Returns actions in the env's units, and next states. Only `waiting` rows are used."""
 
 
 class RandomOpponent:
@@ -144,7 +145,7 @@ class SeatedGroup:
     def __init__(self, group: Any, opponent: Opponent, spaces: Spaces, size: int) -> None:
         self._group, self._opponent = group, opponent
         self._states = np.zeros((size, spaces.seats, opponent.state_size), np.float32)
-        self._seed = np.zeros(2, np.int32)  # Its second half counts the opponent's calls.
+        self._seed = np.zeros(2, np.int32)  # The second entry counts the opponent's calls.
         self.abandon, self.drain_info = group.abandon, group.drain_info
         self.render, self.close = group.render, group.close
 
@@ -156,7 +157,8 @@ class SeatedGroup:
         return self._until_own_turn(self._group.step(actions))
 
     def _until_own_turn(self, step: Step) -> Step:
-        """A game can end before the learner's first turn. That step is then first and last."""
+        """Plays the opponent's moves until it is the learner's turn in every unfinished game. If a
+        game ends before the learner's first turn, its step is both first and last."""
         while (waiting := (step.observation[TURN][:, OWN] == 0) & ~step.last).any():
             after = self._group.step(self._reply(step, waiting), waiting)
             seen = {

@@ -33,15 +33,15 @@ def unbatched(info: Mapping[str, Any], i: int) -> dict[str, Any]:
 
 
 def mask_attribute(env: Any) -> str:
-    """The method or attribute that gives its envs' masks. Asking for one that is missing would
-    end an `AsyncVectorEnv`."""
+    """Returns the name of the sub-envs' action mask method or attribute, or "". It uses
+    `has_wrapper_attr`, since asking for a missing attribute would shut down an `AsyncVectorEnv`."""
     if not isinstance(env, SyncVectorEnv | AsyncVectorEnv):
         return ""
     return next((name for name in ATTRIBUTES if env.call("has_wrapper_attr", name)[0]), "")
 
 
 class VectorEnvAdapter:
-    """In our stream the step after an episode's last is its reset, as in the mode NEXT_STEP.
+    """Adapts a `VectorEnv` to reset on the step after an episode's last, as in mode NEXT_STEP.
 
     The other modes cannot hold one env still while the rest move. So an env whose episode has ended
     takes one step that is thrown away, and is then reset through `reset_mask`.
@@ -101,7 +101,8 @@ class VectorEnvAdapter:
         return [unbatched(info, i) for i in range(self._size)]
 
     def _mask(self, info: Mapping[str, Any]) -> Array:
-        """An env that gave none allows nothing, which is an error unless its episode is over."""
+        """Returns one env's action mask. A missing mask allows no action, which is an error unless
+        the episode is over."""
         mask = in_info(info, self._spaces.actions)[1]
         return np.zeros(self._spaces.masks[0].shape) if mask is None else mask
 
@@ -118,7 +119,7 @@ class VectorEnvAdapter:
         if by_hand and self._mode == AutoresetMode.DISABLED:
             self._reset_some(first)
         space = self._spaces.actions
-        if by_hand and self._spaces.masks:  # The step that is thrown away must still be allowed.
+        if by_hand and self._spaces.masks:  # The discarded step still needs a legal action.
             generator, allowed = np.random.default_rng(0), self._spaces.allowed(self._now)
             actions[first] = space.random(generator, self._size, allowed)[first]
         observation, reward, terminated, truncated, info = self._env.step(space.for_env(actions))
@@ -172,11 +173,11 @@ class VectorEnvAdapter:
         return {"seed": np.array(derive_seed(self._seed, self._steps))}
 
     def replay(self, arrays: Mapping[str, Array]) -> None:
-        """One episode of a batch cannot be played again, so this only moves on to a new seed."""
+        """Only moves on to a new seed, since a `VectorEnv` cannot replay single episodes."""
         self._seed, self._steps = int(arrays["seed"]), 0
 
     def render(self) -> Array | None:
         return self._env.render()[0] if self._env.render_mode == "rgb_array" else None
 
     def close(self) -> None:
-        """It is the user's."""
+        """Does nothing, since the user owns the `VectorEnv`."""

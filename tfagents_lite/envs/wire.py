@@ -1,4 +1,4 @@
-"""What passes between the trainer and its env workers at every step.
+"""Serialises the messages between the trainer and its env workers.
 
 Arrays go as bytes. Pickling a step's few small arrays takes as long as a MuJoCo step does.
 """
@@ -14,7 +14,7 @@ import numpy as np
 from tfagents_lite.core.types import Array, Step
 
 Raw = tuple[str, tuple[int, ...], bytes]  # An array's dtype, shape and contents.
-RawStep = tuple[list[str], list[Raw]]  # The observation's names; its arrays and then the rest.
+RawStep = tuple[list[str], list[Raw]]  # Observation names; observation arrays, then the others.
 
 
 def send(pipe: Any, message: Any) -> None:
@@ -26,7 +26,7 @@ def raw(x: Array) -> Raw:
 
 
 def joined(parts: Sequence[Raw]) -> Array:
-    """Along the first axis."""
+    """Decodes raw arrays and concatenates them along the first axis."""
     dtypes, shapes, contents = zip(*parts, strict=True)
     shape = sum(shape[0] for shape in shapes), *shapes[0][1:]
     return np.ndarray(shape, dtypes[0], bytearray().join(contents))

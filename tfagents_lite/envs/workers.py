@@ -34,23 +34,24 @@ class WorkerTraceback(Exception):
 
 
 def keep_private(pipe: Any) -> None:
-    """A program that an env starts would hold the pipe open, and so hide this process's death."""
+    """Stops an env's subprocesses from inheriting the pipe. They would hold it open, and so hide
+    this process's death."""
     if os.name == "posix":
         os.set_inheritable(pipe.fileno(), False)
 
 
 def _end_with_parent() -> None:
-    """Even if the parent is killed while an env hangs, and with whatever the envs have started."""
+    """Kills this worker and its subprocesses once the parent has exited, even if an env hangs."""
     parent: Any = multiprocessing.parent_process()
     parent.join()
     time.sleep(_CLOSING_SECONDS)
-    # Where its programs must be killed first, an env that waited for one could start another.
+    # Block new subprocesses. On Windows the children die first, and an env could restart one.
     sys.addaudithook(lambda event, _: event == "subprocess.Popen" and threading.Event().wait())
     _kill(os.getpid())
 
 
 def _kill(pid: int) -> None:
-    """A worker and the programs that it started. Windows cannot kill a process group."""
+    """Kills a worker and its subprocesses: one by one on Windows, which cannot kill a group."""
     with contextlib.suppress(OSError, psutil.Error):
         if os.name == "posix":
             os.killpg(pid, signal.SIGKILL)
@@ -72,7 +73,7 @@ def _carry_out(group: EnvGroup, method: str, args: tuple) -> Any:
 def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
     # The trainer handles signals and then closes the pipe, which also happens if it is killed.
     for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, programs do not inherit this.
+        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, subprocesses do not inherit this.
     if os.name == "posix":
         os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -97,7 +98,7 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
 
 
 class EnvWorkers:
-    """An `EnvGroup` in several processes. Results do not depend on how many."""
+    """An `EnvGroup` split over processes. Results do not depend on the number of processes."""
 
     def __init__(
         self, build: Callable[[range], EnvGroup], size: int, count: int, seed: int
@@ -116,7 +117,8 @@ class EnvWorkers:
             self._pipes.append(ours)
             self._processes.append(process)
             with contextlib.suppress(ConnectionError):
-                ours.send(("successes", ()))  # It makes its envs while the caller goes on.
+                # Any first call makes the worker build its envs, while the caller goes on.
+                ours.send(("successes", ()))
         self._starting = True
 
     @calls_env

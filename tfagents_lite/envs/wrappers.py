@@ -26,9 +26,11 @@ def _map(function: Any, space: gym.Space, value: Any, path: tuple = ()) -> Any:
 
 
 def adapting(around: list[Any]) -> str:
-    """The name of one of Gymnasium's normalizing wrappers, unless its statistics are frozen."""
+    """Returns the name of a Gymnasium normalising wrapper that still updates its statistics, or ""
+    if `around` has none."""
     for layer in around:
-        names = {cls.__name__ for cls in type(layer).__mro__}  # The vector ones are named alike.
+        # Vector wrappers have the same names.
+        names = {cls.__name__ for cls in type(layer).__mro__}
         for name in names & {"NormalizeObservation", "NormalizeReward"}:
             if getattr(layer, "update_running_mean", True):
                 return name
@@ -36,14 +38,14 @@ def adapting(around: list[Any]) -> str:
 
 
 class Borrowed(gym.Wrapper):
-    """A user's instance, which is not ours to close."""
+    """Wraps the user's env instance so that `close` leaves it open."""
 
     def close(self) -> None:
         pass
 
 
 class MaskInInfo(gym.Wrapper):
-    """Puts the mask that is a method, an attribute or another key of `info` under the usual key."""
+    """Copies the action mask from a method, attribute or other `info` key to the standard key."""
 
     def __init__(self, env: gym.Env, name: str) -> None:
         super().__init__(env)
@@ -95,8 +97,8 @@ class Screen(gym.ObservationWrapper):
 class ScreenAndHealth(gym.Wrapper):
     """Keeps ViZDoom's screen and, where the scenario gives it, the player's health.
 
-    ViZDoom also calls its time limit an ending, and gives a blank observation there. Here it is
-    only a truncation, and the observation before stands in for the blank.
+    ViZDoom reports its time limit as a termination too, with a blank observation. This wrapper
+    reports only a truncation, and repeats the previous observation in place of the blank.
     """
 
     def __init__(self, env: Any) -> None:
@@ -138,7 +140,7 @@ class Flicker(gym.ObservationWrapper):
 
     @staticmethod
     def _blank(path: tuple, space: Any, value: Any) -> Any:
-        """A mask stays, or forbidden actions would be taken."""
+        """Blanks one observation entry. Text is kept, and so are masks, to bar illegal actions."""
         if spaces.is_text(space) or any(map(masks.meaning, path)):
             return value
         return np.zeros(space.shape, space.dtype) + getattr(space, "start", False)
@@ -186,7 +188,7 @@ def _literal(node: Any) -> Any:
 def parse(text: str) -> list[Call]:
     """Reads `Name(literal, key=literal),module:Name`. Nothing in it is evaluated."""
     calls, pending = [], ""
-    for piece in text.split(","):  # A call goes on until its arguments parse.
+    for piece in text.split(","):  # Join pieces until the call's arguments parse.
         pending += piece
         name, bracket, rest = pending.strip().partition("(")
         try:
@@ -221,7 +223,7 @@ def apply(env: gym.Env, text: str) -> gym.Env:
             env = wrapper(env, *args, **kwargs)
         except (gym.error.DependencyNotInstalled, ImportError) as error:
             raise UsageError(f"--wrappers: {name} needs another package: {error}") from None
-        except Exception as error:  # Wrappers refuse an env in every way.
+        except Exception as error:  # A wrapper may reject an env with any exception.
             lists = [x for x in (*args, *kwargs.values()) if isinstance(x, list | tuple)]
             fix = f". If it wants a NumPy array, write array({list(lists[0])})." if lists else ""
             raise UsageError(f"--wrappers: {name} does not fit this env: {error}{fix}") from None

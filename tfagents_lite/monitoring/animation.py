@@ -16,7 +16,7 @@ from tfagents_lite.core.types import Array
 
 
 def as_rgb(frame: Any) -> Array:
-    """Bytes [H, W, 3 or 4], from any picture that an env renders. Floats may end at 1 or at 255."""
+    """Converts a rendered frame to uint8 [H, W, 3 or 4]. Floats may range up to 1 or to 255."""
     frame = np.atleast_3d(frame)
     if frame.dtype != np.uint8:
         top = 1 if frame.max() <= 1.001 else 65535 if frame.dtype == np.uint16 else 255
@@ -25,7 +25,8 @@ def as_rgb(frame: Any) -> Array:
 
 
 def fitted(frame: Array, longest: int) -> Image.Image:
-    """Shrunk, or enlarged with sharp pixels, by a whole factor to no more than `longest` a side."""
+    """Shrinks or enlarges a frame by an integer factor, to at most `longest` pixels a side.
+    Enlarging uses nearest-neighbour sampling."""
     image = Image.fromarray(frame).convert("RGB")
     if max(image.size) > longest:
         return image.reduce(-(-max(image.size) // longest))
@@ -35,7 +36,8 @@ def fitted(frame: Array, longest: int) -> Image.Image:
 
 def gif(images: Sequence[Image.Image], fps: float) -> bytes:
     first, *rest = (image.quantize(method=Image.Quantize.FASTOCTREE) for image in images)
-    buffer, milliseconds = io.BytesIO(), max(20, round(1000 / fps))  # Browsers ignore under 20.
+    # Browsers ignore frame durations under 20 ms.
+    buffer, milliseconds = io.BytesIO(), max(20, round(1000 / fps))
     first.save(
         buffer,
         "GIF",

@@ -26,7 +26,7 @@ def animation(gif: bytes) -> str:
 
 
 def curve(rows: Iterable[Mapping[str, float]]) -> str:
-    """Returns by step, from logged rows; or the loss, where there are no episodes."""
+    """Plots the logged returns against steps as SVG, or the loss if no return was logged."""
     rows, lines = list(rows), {}
     for choices in (_LINES, _WITHOUT_EPISODES):
         points = {
@@ -53,7 +53,8 @@ def curve(rows: Iterable[Mapping[str, float]]) -> str:
     for i, ((name, colour), line) in enumerate(lines.items()):
         shares = (line - low) / np.where(high > low, high - low, 1)
         places = shares * [_RIGHT - _LEFT, _TOP - _BOTTOM] + [_LEFT, _BOTTOM]
-        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in [places[0], *places])  # A lone point shows.
+        # The first point is repeated so that a single point is visible.
+        path = " ".join(f"{x:.1f},{y:.1f}" for x, y in [places[0], *places])
         stroke = f'stroke="{colour}" stroke-width="2" stroke-linecap="round"'
         parts += [f'<polyline points="{path}" fill="none" {stroke}/>']
         parts += [label(_LEFT + 70 * i, 14, name, "start", colour)]

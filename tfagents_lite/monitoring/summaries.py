@@ -15,7 +15,7 @@ from tfagents_lite.core.types import Array, Histogram
 from tfagents_lite.monitoring import animation
 from tfagents_lite.saving.folder import EVENTS, RunFolder
 
-_SAMPLES = 10_000  # Stand for a distribution, since a histogram takes no weights.
+_SAMPLES = 10_000  # Samples that represent a distribution, since a histogram takes no weights.
 
 
 class Summaries:
@@ -52,14 +52,14 @@ class Summaries:
         from tensorboard.plugins.image.metadata import create_summary_metadata
 
         images = [animation.fitted(frame, 256) for frame in frames]
-        # What `tf.summary.image` writes, but it encodes only PNG.
+        # Use the layout of `tf.summary.image`, which itself encodes only PNG and not GIF.
         image = [*(str(side).encode() for side in images[0].size), animation.gif(images, fps)]
         with self._at(step):
             metadata = create_summary_metadata(None, None)
             tf.summary.write("eval/episode", tf.constant(image), metadata=metadata)
 
     def pictures(self, step: int, pictures: Mapping[str, Any]) -> None:
-        """Images [H, W, 3] in [0, 1], and histograms."""
+        """Writes images, [H, W, 3] in [0, 1], and histograms to TensorBoard."""
         with self._at(step):
             for name, picture in pictures.items():
                 if isinstance(picture, Histogram):

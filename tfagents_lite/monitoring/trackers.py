@@ -14,24 +14,25 @@ from typing import Any, NamedTuple, Protocol
 from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.options import as_text
 
-Row = Mapping[str, float]  # With its "step".
+Row = Mapping[str, float]  # Metrics by name, including "step".
 
 
 class Subject(NamedTuple):
-    """The run that a record is of."""
+    """The training run that a tracker records."""
 
     name: str
     settings: Mapping[str, Any]
     folder: Path | None
-    users_run: Any  # The record that the user has open, if any.
+    users_run: Any  # The MLflow or W&B run that the user has open, if any.
 
 
 class Tracker(Protocol):
-    """It continues the record `known`, if that exists. One that the user has open comes first.
+    """A connection to one tracker run (a record). It uses the run that the user has open, or else
+    resumes the run with the id `known`, or else starts a new one.
 
     Attributes:
-        id: Of its record.
-        step: The last that the record has from this run, or -1.
+        id: The id of the record.
+        step: The last step of this training run that the record holds, or -1.
     """
 
     id: str
@@ -41,11 +42,11 @@ class Tracker(Protocol):
 
     @staticmethod
     def prepare(project: str) -> None:
-        """Does what runs that start together would otherwise all do at once, on this machine."""
+        """Does the local one-time setup that runs starting together would otherwise race on."""
 
     @staticmethod
     def users_run() -> Any:
-        """The record that the user has open on this thread, if any. It asks no server."""
+        """Returns the user's active tracker run on this thread, if any, without a server call."""
 
     def log(self, rows: Sequence[Row]) -> None: ...
 
@@ -55,16 +56,17 @@ class Tracker(Protocol):
 
 
 def _metric_name(name: str) -> str:
-    """MLflow takes a name of at most 250 characters that is also a plain relative path."""
+    """Returns a metric name that MLflow accepts: a relative path of up to 250 characters."""
     legal = re.sub(r"[^\w./ -]", "_", name)
     path = "/".join(part for part in legal.split("/") if part.strip("."))
     if path == legal and len(path) <= 250:
         return path
-    return f"{path[:240]}-{zlib.crc32(name.encode(errors='replace')):08x}"  # So no two collide.
+    # The checksum keeps different names from colliding.
+    return f"{path[:240]}-{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
 def _experiment(client: Any, name: str) -> str:
-    """Its id. Another run may make it at the same moment."""
+    """Returns an experiment's id, creating it if needed. Another run may create it concurrently."""
     if not (found := client.get_experiment_by_name(name)):
         try:
             return client.create_experiment(name)
@@ -78,8 +80,9 @@ class MLflow:
     @staticmethod
     def prepare(project: str) -> None:
         mlflow = import_extra("mlflow", "mlflow", "--mlflow")
-        if mlflow.get_tracking_uri().startswith(("sqlite", "file")):  # It makes its tables.
-            with contextlib.suppress(Exception):  # Each run reports it.
+        # A local store creates its tables on first use.
+        if mlflow.get_tracking_uri().startswith(("sqlite", "file")):
+            with contextlib.suppress(Exception):  # Each run reports the failure itself.
                 _experiment(mlflow.MlflowClient(), project)
 
     @staticmethod
@@ -143,7 +146,7 @@ class WandB:
         import wandb
 
         self._ours = subject.users_run is None
-        # Its metadata would hold the command line, and so the text among an env's arguments.
+        # W&B's metadata is off: it would hold the command line, and so any text in env arguments.
         self._run = subject.users_run or wandb.init(
             project=project, name=subject.name, dir=subject.folder, id=known, resume="allow",
             reinit="create_new", settings=wandb.Settings(console="off", x_disable_meta=True),
@@ -153,7 +156,8 @@ class WandB:
             taken = {name for name, x in settings.items() if config.get(name, x) != x}
             settings = {f"tfagents_lite_{k}" if k in taken else k: x for k, x in settings.items()}
         config.update(settings, allow_val_change=True)
-        # Its own step may be the user's to count. Offline, each start has an empty summary.
+        # Use a "step" metric, as the user may control W&B's own step. Offline, each start has an
+        # empty summary.
         self._run.define_metric("*", step_metric="step")
         self.id: str = self._run.id
         self.step: int = int(self._run.summary.get("step", -1)) if self.id == known else -1
@@ -167,7 +171,7 @@ class WandB:
 
     def end(self, error: BaseException | None) -> None:
         if self._ours:
-            with contextlib.suppress(KeyboardInterrupt):  # It may be waiting for its server.
+            with contextlib.suppress(KeyboardInterrupt):  # `finish` may be waiting for the server.
                 self._run.finish(exit_code=int(error is not None))
 
 

@@ -1,6 +1,6 @@
-"""Keeps a run's records in its trackers whole, through resuming and a tracker's outages.
+"""Sends a run's metrics to its trackers, with no gaps after a resume or a tracker's outage.
 
-Each tracker is spoken to from a thread of its own, so training and saving never wait for one.
+Each tracker is called from a thread of its own, so training and saving never wait for one.
 """
 
 from __future__ import annotations
@@ -41,12 +41,12 @@ def prepare(config: RunConfig) -> None:
 
 
 class _Sender:
-    """Sends one record the steps that it lacks. So those that a killed run takes again appear once,
-    and those of an outage, or from before the flag was given, arrive late.
+    """Sends a tracker the steps that it lacks. Steps that a killed run repeats thus appear once,
+    and steps from an outage, or from before the flag was given, arrive late.
 
     Args:
         start: Opens the record, and may wait for its server.
-        rows: All that the run has logged so far.
+        rows: The rows of metrics that the run has logged so far.
     """
 
     def __init__(self, flag: str, start: Callable[[], Tracker], rows: list[Any]) -> None:
@@ -85,7 +85,7 @@ class _Sender:
                         tracker.attach(export, name)
                     self._heard = time.monotonic()
                     tracker.end(error)
-            except Exception as error:  # A tracker fails in every way.
+            except Exception as error:  # A tracker may fail with any exception.
                 if not self._failure:
                     log.warning("%s failed: %s.", self._flag, str(error).rstrip("."))
                 self._failure = str(error) or type(error).__name__
@@ -102,7 +102,7 @@ class _Sender:
 
 
 class Tracking:
-    """The records of one run."""
+    """Manages all the trackers of one run."""
 
     def __init__(self) -> None:
         self._ids: dict[str, str] = {}
@@ -139,7 +139,7 @@ class Tracking:
             sender.add({k: x for k, x in row.items() if math.isfinite(x)} | {"step": step})
 
     def end(self, error: BaseException | None = None, export: Path | None = None) -> None:
-        """Call it once everything is saved."""
+        """Sends the remaining rows and the export, and ends the records. Call it after saving."""
         senders, self._senders, folder = self._senders, {}, self._folder
         name = export.relative_to(folder.path).as_posix() if export and folder else ""
         for flag, sender in senders.items():

@@ -11,10 +11,10 @@ from tfagents_lite.core.types import Array
 
 
 class BitFlip(gym.Env):
-    """Each action flips one bit. A step costs 1 until the bits are the goal's.
+    """Each action flips one bit. The reward is -1 per step until the bits match the goal.
 
     Args:
-        bits: How many there are, and how many steps an episode may take.
+        bits: The number of bits, which is also the time limit in steps.
     """
 
     def __init__(self, bits: int = 20) -> None:

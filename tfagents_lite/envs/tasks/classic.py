@@ -1,4 +1,4 @@
-"""Compiled twins of Gymnasium's classic control tasks, written from their equations of motion."""
+"""Compiled versions of Gymnasium's classic control tasks, from their equations of motion."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tfagents_lite.envs.compiled import CompiledEnv, Random
 
 
 class _Twin(CompiledEnv):
-    """Takes its spaces and its drawing from the Gymnasium env. A state is one float32 vector."""
+    """Reuses a Gymnasium env's spaces and rendering. A state is one float32 vector."""
 
     twin: str
 
@@ -43,7 +43,7 @@ def _push(action: Tensor) -> Tensor:
 
 
 class CartPole(_Twin):
-    """Barto, Sutton and Anderson 1983, without friction, by Euler steps of 0.02 s."""
+    """The frictionless cart-pole of Barto, Sutton and Anderson 1983, in Euler steps of 0.02 s."""
 
     twin = "CartPole-v1"
 
@@ -93,7 +93,7 @@ class Acrobot(_Twin):
     @staticmethod
     def _rates(state: Tensor, torque: Tensor) -> Tensor:
         upper, lower, upper_spin, lower_spin = tf.unstack(state, axis=1)
-        whole, coupling = 3.5 + tf.cos(lower), 1.25 + 0.5 * tf.cos(lower)  # Of the mass matrix.
+        whole, coupling = 3.5 + tf.cos(lower), 1.25 + 0.5 * tf.cos(lower)  # Mass matrix terms.
         swing = 0.5 * tf.sin(lower)
         on_lower = 4.9 * tf.sin(upper + lower)
         on_upper = (
@@ -122,7 +122,7 @@ class Acrobot(_Twin):
 
 
 class MountainCar(_Twin):
-    """Moore 1990."""
+    """The mountain car task of Moore 1990."""
 
     twin = "MountainCar-v0"
 

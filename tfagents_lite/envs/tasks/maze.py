@@ -1,4 +1,4 @@
-"""`lite/Maze-v0`: a 7x7 maze seen from above, in the rendering of the TF1 UNREAL."""
+"""`lite/Maze-v0`: a 7x7 maze seen from above, rendered as in the TF1 UNREAL."""
 
 from __future__ import annotations
 

@@ -23,13 +23,13 @@ _SIGHT = SIDE // 2
 
 
 class RandomMaze(CompiledEnv):
-    """The view is the 7x7 cells around the agent. An apple pays 1 and is gone. The goal pays 10 and
-    puts the agent in a random room of the same maze, so remembering the way pays again.
+    """The agent sees the 7x7 cells around it. An apple gives a reward of 1 and disappears. The goal
+    gives 10 and moves the agent to a random room of the same maze, so memory of the route helps.
 
     Args:
-        rooms: Along each side. Between rooms are walls or doors, one cell thick.
-        apples: The chance that a free cell has one.
-        loops: The chance of a door in a wall that the maze does not need.
+        rooms: The number of rooms per side. Between rooms are walls or doors, one cell thick.
+        apples: The probability that a free cell has an apple.
+        loops: The probability of an extra door in a wall, beyond those that connect the maze.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 12}  # noqa: RUF012
@@ -58,7 +58,8 @@ class RandomMaze(CompiledEnv):
         return self._cell((goal + 1 + random.integers(goal.shape, count - 1)) % count)
 
     def _open_cells(self, batch: int, random: Random) -> Tensor:
-        """[B, cells]. Each room has a door towards one random room, so all are joined."""
+        """Returns a [B, cells] mask of the cells that are not walls. Each room has a door towards
+        one randomly chosen hub room, so all rooms are connected."""
         rooms, side = np.arange(self._rooms**2), self._side
         hub = random.integers([batch, 1], len(rooms))
         down = tf.sign(hub // self._rooms - rooms // self._rooms)
@@ -88,7 +89,7 @@ class RandomMaze(CompiledEnv):
         found = tf.gather(grid, ahead, batch_dims=1)
         agent = tf.where(found == WALL, state["agent"], ahead)
         agent = tf.where(found == GOAL, self._other_room(state["goal"], random), agent)
-        # An apple where the goal puts the agent is gone too, and pays nothing.
+        # An apple in the cell that the goal sends the agent to disappears without a reward.
         grid = tf.where(agent[:, None] == np.arange(self._side**2), FLOOR, grid)
         reward = tf.where(found == GOAL, GOAL_REWARD, tf.where(found == APPLE, APPLE_REWARD, 0.0))
         return state | {"grid": grid, "agent": agent}, reward, tf.zeros_like(found, tf.bool)

@@ -15,7 +15,7 @@ from tfagents_lite.envs.compiled import CompiledEnv, Random
 class Recall(CompiledEnv):
     """The first observation shows one of two cues. Naming it `delay` steps later pays 1.
 
-    An observation is [cue 0, cue 1, answer now]. Chance earns 0.5.
+    An observation is [cue 0, cue 1, answer now]. A random policy's mean return is 0.5.
     """
 
     metadata = {"render_modes": []}  # noqa: RUF012

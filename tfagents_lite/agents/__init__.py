@@ -1,4 +1,4 @@
-"""One class for each algorithm. Its keywords are its command's flags."""
+"""One class for each algorithm. A class's keywords are the flags of its train command."""
 
 from tfagents_lite.core.imports import lazy_attributes
 from tfagents_lite.settings.registry import BUILT_IN

@@ -133,7 +133,8 @@ class ACER(Agent):
         self._update(unroll.steps, unroll.states[:1], unroll.outputs["behaviour"])
         if replay is None:
             return
-        # Beside a step go the state on entering it and the probabilities of the action before it.
+        # Each step is stored with the recurrent state on entering it, and with the behaviour
+        # policy's probabilities for the action that led to it.
         replay.add(unroll.after, unroll.outputs | {"state": unroll.states[1:]})
 
         def replayed_update(i: Tensor) -> None:
@@ -176,7 +177,8 @@ class ACER(Agent):
         values = tf.reduce_sum(tf.nn.softmax(logits) * q, -1)
         logits, q = logits[:-1], q[:-1]
         probs, q_taken = tf.nn.softmax(logits), losses.select(q, action)
-        logged_without = tf.reduce_sum(behaviour, -1, keepdims=True) == 0  # From --prefill.
+        # Steps from --prefill may have no logged probabilities.
+        logged_without = tf.reduce_sum(behaviour, -1, keepdims=True) == 0
         behaviour = tf.where(logged_without, tf.stop_gradient(probs), behaviour)
         ratio = losses.select(probs, action) / (losses.select(behaviour, action) + 1e-8)
         target = losses.retrace(batch["transitions"], q_taken, values, ratio)

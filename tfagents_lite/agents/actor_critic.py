@@ -29,9 +29,9 @@ class ActorCriticConfig(RecurrentConfig):
 
 
 class Prediction(NamedTuple):
-    """[T, B, ...]"""
+    """The outputs of the actor-critic's networks, each [T, B, ...]."""
 
-    parameters: Tensor  # Of the action distribution.
+    parameters: Tensor  # The parameters of the action distribution.
     value: Tensor
     features: Tensor
 
@@ -84,7 +84,7 @@ class ActorCritic(Agent):
 
         Args:
             steps: [T, B]
-            state: [B, S], on entering the first of them.
+            state: [B, S], the recurrent state on entering the first step.
             training: Whether dropout and batch normalization are on.
             with_value: Whether a separate critic runs too.
 
@@ -123,7 +123,7 @@ class ActorCritic(Agent):
         return Decision(action, shown | {"value": outputs["value"]}, state)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
-        # A separate critic with no state to advance is left for `targets` to run in one batch.
+        # A separate critic that is not recurrent is skipped here, and runs later in one batch.
         return self._decide(step, state, key, not self.critic or bool(self.state_size))
 
     def values(self, unroll: Unroll) -> Tensor:
@@ -134,11 +134,11 @@ class ActorCritic(Agent):
         return tf.concat([unroll.outputs["value"], final.value], 0)
 
     def targets(self, unroll: Unroll, values: Tensor) -> tuple[Tensor, Tensor]:
-        """GAE. Override it for another estimate of returns.
+        """Computes value targets and advantages by GAE. Override it for another estimator.
 
         Args:
             unroll: T transitions.
-            values: [T + 1, B], of its steps.
+            values: [T + 1, B], the value of each of the unroll's steps.
 
         Returns:
             Value targets and advantages, each [T, B].
@@ -159,7 +159,10 @@ class ActorCritic(Agent):
         }
 
     def standardize(self, advantage: Tensor, valid: Tensor) -> Tensor:
-        """Zero mean and unit spread over the valid rows of all workers. One row stays as it is."""
+        """Scales advantages to zero mean and unit variance over the valid rows of all workers.
+
+        If only one row is valid, its advantage is left unchanged.
+        """
         kept = tf.where(valid, advantage, 0.0)
         sums = [tf.reduce_sum(x) for x in (tf.cast(valid, tf.float32), kept, tf.square(kept))]
         count, total, squares = tf.unstack(self.replicas.total(tf.stack(sums)))

@@ -46,7 +46,7 @@ class Agent(Algorithm):
     Attributes:
         spaces: `spaces.actions` has `kind`, `sizes` and `width`; `spaces.mask(observation)` gives
             the allowed actions, or None.
-        num_envs: B, the envs in an unroll.
+        num_envs: B, the number of envs in an unroll.
         clock: The variables `steps` and `updates`, `progress()` and `annealed(start)`.
         rewards: `rewards.transitions(steps)` gives the rewards to learn from, and discounts.
         inputs: `inputs(observation)` gives what a torso reads, for a model from `add_model`.
@@ -139,18 +139,19 @@ class Agent(Algorithm):
         verbose: int = 1,
         **options: Any,
     ) -> Any:
-        """Trains for so many more steps, rounded up to whole unrolls.
+        """Trains for `steps` more steps, rounded up to whole unrolls.
 
         Schedules run to `total_steps` if the agent was given that, or to the end of this call if
-        that is later. With a `logdir` it is an ordinary run, which ends with a checkpoint and an
-        export.
+        that is later. With a `logdir`, the call writes an ordinary run folder, and ends with a
+        checkpoint and an export.
 
         Args:
             steps: Default: until `total_steps`.
             callbacks: Keras callbacks. An epoch is one logged point.
             verbose: 0 shows no progress.
             **options: `eval_env`, `eval_env_kwargs`, `eval_episodes`, `eval_every`, `log_every`,
-                `checkpoint_every` and `stop_at_return` for this call; and a first `logdir`.
+                `checkpoint_every` and `stop_at_return` for this call; and `logdir`, if the agent
+                has none yet.
 
         Returns:
             A Keras `History`, keyed as `metrics.jsonl` is, with NaN where nothing was measured.
@@ -199,13 +200,13 @@ class Agent(Algorithm):
         """Chooses the greedy action, and learns nothing.
 
         Args:
-            observation: As the env gives it, or a batch of such.
-            reward: The last one, which a recurrent policy reads.
-            info: The env's, if its action mask is there.
-            player: In a game, whose turn to choose it is.
+            observation: One observation as the env gives it, or a batch of them.
+            reward: The previous reward, which a recurrent policy reads.
+            info: The env's info dict, if it holds the action mask.
+            player: In a game, the name of the player who is to act.
 
         Returns:
-            The action in the env's units, or a batch of such.
+            The action in the env's units, or a batch of actions.
 
         Example:
             >>> agent.predict(np.zeros([5, 4])).shape
@@ -230,7 +231,7 @@ class Agent(Algorithm):
 
         Args:
             observation: The first of an episode, or the one that `observe` was just given.
-            info: The env's, if its action mask is there.
+            info: The env's info dict, if it holds the action mask.
 
         Returns:
             The action in the env's units.
@@ -252,14 +253,14 @@ class Agent(Algorithm):
         truncated: bool = False,
         info: Mapping[str, Any] | None = None,
     ) -> None:
-        """Takes what followed the last `act`, and learns whenever an unroll is whole.
+        """Records the result of the last `act`, and learns whenever an unroll is complete.
 
         Args:
-            observation: The next one, also at an episode's end.
-            reward: In the env's units.
+            observation: The next observation, which is needed at an episode's end too.
+            reward: The reward, in the env's units.
             terminated: Whether the episode has ended, with nothing more to gain.
-            truncated: Whether it was only cut short, as by a time limit.
-            info: Its numbers are logged.
+            truncated: Whether the episode was only cut short, as by a time limit.
+            info: The env's info dict, whose numeric entries are logged.
 
         Example:
             See `act`.
@@ -270,7 +271,7 @@ class Agent(Algorithm):
         """Writes the live policy as a SavedModel, in the layout that TensorFlow Serving reads.
 
         Args:
-            folder: Gets a new numbered folder.
+            folder: The parent folder, in which a new numbered folder is made.
             litert: Whether to write `policy.tflite` too.
             onnx: Whether to write `policy.onnx` too.
 
@@ -290,7 +291,7 @@ class Agent(Algorithm):
         """Writes the whole state as a run folder, which `tfagents_lite.load` opens.
 
         Args:
-            folder: A new one, the agent's `logdir`, or an earlier `save`, which is replaced.
+            folder: A new folder, the agent's `logdir`, or an earlier `save`, which is replaced.
 
         Returns:
             The folder.
@@ -302,7 +303,7 @@ class Agent(Algorithm):
         return self._session.save(folder)
 
     def close(self) -> None:
-        """Closes the envs and files that the agent opened, as its deletion would. It stays usable.
+        """Closes the agent's envs and files, as deleting it would. The agent stays usable.
 
         Example:
             >>> agent.close()

@@ -1,6 +1,6 @@
 """Behaviour cloning: the policy under which the logged actions are likeliest.
 
-Its networks are named as an actor-critic's are, so that PPO can go on from them.
+Its networks are named as an actor-critic's are, so that PPO can continue training them.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import Distribution, masked, parameter_count
 from tfagents_lite.ops.control import take
 
-# Where logged actions follow a rule exactly, the likelihood would grow without end.
+# Without this floor, the likelihood of deterministic logged actions would grow without bound.
 LEAST_LOG_DEVIATION = -3.0
 
 
@@ -28,7 +28,7 @@ class BCConfig(OfflineConfig):
 
 
 class BC(OfflineAgent):
-    """Behaviour cloning (Pomerleau 1988). It reads no rewards, so it is as good as the logs.
+    """Behaviour cloning (Pomerleau 1988). It ignores rewards, and only imitates the logged policy.
 
     Example:
         >>> logs = tl.record(lambda x: int(x[2] + x[3] > 0), "logs.csv", env="CartPole-v1")
@@ -52,7 +52,7 @@ class BC(OfflineAgent):
         self.optimizer = self.add_optimizer(self.trained)
 
     def distribution(self, steps: Step, training: bool = False) -> Distribution:
-        """The policy [B] at steps [1, B]."""
+        """Returns the action distribution, with batch shape [B], for steps [1, B]."""
         outputs = self.network(steps, None, training=training)[0]["policy"]
         parameters = masked(outputs, self.spaces.mask(steps.observation))[0]
         if width := self.spaces.actions.box_width:
@@ -68,7 +68,7 @@ class BC(OfflineAgent):
         return self.optimizer.minimize(self.loss, batch).per_sample
 
     def log_prob(self, batch: dict[str, Any]) -> Tensor:
-        """[1, B], of the logged actions. It is 0 between episodes."""
+        """Returns the log probabilities [1, B] of the logged actions, or 0 between episodes."""
         valid, action = batch["valid"] > 0, batch["action"][0]
         each = self.distribution(batch["step"], True).log_prob(action, clipped=True)
         return tf.where(valid, each[None], 0.0)

@@ -1,4 +1,4 @@
-"""C51 (Bellemare et al. 2017): DQN that predicts a return's probabilities on a row of atoms."""
+"""C51 (Bellemare et al. 2017): DQN that predicts a categorical distribution of returns."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import when
 from tfagents_lite.replay import samplers
 
-_SURVEY_PERIOD, _SURVEY_STRETCHES = 100, 32  # Updates between surveys of returns, and their size.
+# The number of updates between surveys of the returns in replay, and of sequences in a survey.
+_SURVEY_PERIOD, _SURVEY_STRETCHES = 100, 32
 
 
 # fmt: off
@@ -72,7 +73,7 @@ class C51(dqn.DQN):
 
     @property
     def support(self) -> Any:
-        """[atoms], the returns that have a probability."""
+        """The support of the return distribution: the return at each atom, [atoms]."""
         low, high = self.config.min_return, self.config.max_return
         if low is not None and high is not None:
             return np.linspace(low, high, self.config.atoms, dtype="f4")
@@ -92,7 +93,7 @@ class C51(dqn.DQN):
         return super().update(batch, key)
 
     def _survey_returns(self, key: Key) -> None:
-        """Widens the atoms to the discounted returns in some long stretches of replay."""
+        """Widens the support to cover the discounted returns of long sequences from replay."""
         replay = self.replay
         horizon = min(math.ceil(3 / max(1 - self.config.gamma, 3e-3)), replay.rows - 1)
         rows = samplers.uniform(replay, key, _SURVEY_STRETCHES, 1).window(horizon + 1)

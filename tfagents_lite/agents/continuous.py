@@ -54,17 +54,17 @@ PRESETS: Presets = {
                   learning_rate=1e-4, total_steps=500_000),
     "her": dict(n_step=1, gamma=0.95, warmup_steps=1_000),
     "pretrained": dict(actor_learning_rate=1e-4),
-    "recurrent": dict(batch_size=8),  # Sequences, of 16 steps each.
+    "recurrent": dict(batch_size=8),  # A batch is 8 sequences of 16 steps each.
 }
 # fmt: on
 
 
 class Window(NamedTuple):
-    """Steps as a recurrent network needs them. It stands in a batch in place of a `Step`."""
+    """A sequence of steps and its recurrent state. It replaces a `Step` in a recurrent batch."""
 
     steps: Step  # [W, B]
-    state: Tensor  # [1, B, S], of the actor and then each critic, on entering the first.
-    at: Tensor  # [T, B], the times that are meant.
+    state: Tensor  # [1, B, S], the states of the actor and each critic before the first step.
+    at: Tensor  # [T, B], the time indices in `steps` at which outputs are wanted.
 
 
 class ContinuousAgent(OffPolicyAgent):
@@ -82,7 +82,7 @@ class ContinuousAgent(OffPolicyAgent):
 
     @property
     def return_size(self) -> int:
-        """The numbers in a critic's prediction. Their mean is Q."""
+        """The number of values that a critic predicts. Their mean is Q."""
         return 1
 
     def _add_critics(self, name: str) -> list[Any]:
@@ -122,7 +122,7 @@ class ContinuousAgent(OffPolicyAgent):
     def _run(
         self, network: Any, place: int, seen: Step | Window, action: Tensor, training: bool
     ) -> tuple[dict[str, Tensor], Tensor]:
-        """`place` is 0 for an actor, and counts on through the critics."""
+        """Runs a network. `place` picks its recurrent state: 0 for an actor, 1 + i for critic i."""
         if not isinstance(seen, Window):
             return network(seen, None, action, training)
         size = network.state_size
@@ -130,7 +130,7 @@ class ContinuousAgent(OffPolicyAgent):
         return network(seen.steps, state, action, training, at=seen.at)
 
     def actor_outputs(self, actor: Any, seen: Step | Window, training: bool = False) -> Tensor:
-        """[T, B, ...], of the actor or its target."""
+        """Returns the raw outputs [T, B, ...] of the actor or the target actor."""
         return self._run(actor, 0, seen, None, training)[0]["action"]
 
     def returns(
@@ -148,7 +148,7 @@ class ContinuousAgent(OffPolicyAgent):
         return predicted[..., 0] if self.return_size == 1 else tf.reduce_mean(predicted, -1)
 
     def arrive(self, step: Step, state: Tensor) -> tuple[Step | Window, Tensor]:
-        """What the networks read in order to act on a step [B], and the state that follows."""
+        """Returns the networks' input for acting on a step [B], and the next recurrent state."""
         steps = take(step, None)
         if not self.state_size:
             return steps, state
@@ -165,7 +165,7 @@ class ContinuousAgent(OffPolicyAgent):
 
     @abc.abstractmethod
     def next_value(self, batch: dict[str, Any]) -> Tensor:
-        """What the next step is worth. Override it for another target.
+        """Returns the bootstrap value of the next step. Override it for another target.
 
         Args:
             batch: What `sample` gave.
@@ -189,7 +189,7 @@ class ContinuousAgent(OffPolicyAgent):
         return self.reduced(batch, tf.reduce_sum(errors, 0), q, target)
 
     def reduced(self, batch: dict[str, Any], each: Tensor, q: Tensor, target: Tensor) -> Loss:
-        """The critics' loss from that of `each` row, their `q` values, and the mean `target`."""
+        """Builds the critics' `Loss` from the row losses `each`, `q` and the mean TD `target`."""
         each, error = each * batch["valid"], tf.abs(target - q)
         rows = {
             "loss/critic": each * batch["importance"],

@@ -1,7 +1,8 @@
-"""Discrete CQL (Kumar et al. 2020): double DQN that holds down the Q of actions it has not seen.
+"""Discrete CQL (Kumar et al. 2020): double DQN that penalizes the Q values of unlogged actions.
 
-The penalty grows with the TD errors, since noisier values need more of it. No fixed weight served
-both LunarLander's logs and the inventory's: one let the first crash, or else it cloned the second.
+The penalty grows with the TD errors, since noisier values need more of it. No fixed weight suits
+the logs of both LunarLander and the inventory env: it either lets the lander crash, or merely
+clones the logged inventory policy.
 """
 
 from __future__ import annotations
@@ -17,7 +18,9 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Presets
 from tfagents_lite.losses import Loss, weighted_sums
 
-LEAST_SPREAD = 0.05  # In temperatures. On logs that are fitted exactly the TD errors vanish.
+# A floor on the size of the TD errors, as a multiple of `conservative_temperature`. The errors
+# vanish on logs that are fitted exactly.
+LEAST_SPREAD = 0.05
 
 
 # fmt: off
@@ -39,7 +42,8 @@ class CQLConfig(OfflineConfig, DQNConfig):
         1.0, "Of the penalty's softmax, in the units of the rewards that are learned.", above=0)
 
 
-# Normalized Q values differ by hundredths, and the paper's temperature of 1 would clone.
+# Normalized Q values differ by hundredths, so the paper's temperature of 1 would only clone the
+# logged policy.
 _NORMALIZED = dict(conservative_temperature=0.02)
 PRESETS: Presets = {
     kind: own | dict(dueling=True, target_period=1, target_rate=0.02)
@@ -72,7 +76,7 @@ class CQL(OfflineAgent, DQN):
         return loss
 
     def loss(self, batch: dict[str, Any]) -> Loss:
-        """DQN's loss, and the soft maximum of Q less the logged action's Q.
+        """Returns DQN's loss plus the CQL penalty: logsumexp of Q, less the logged action's Q.
 
         Args:
             batch: What `sample` gave, and `td_spread`, the size of recent TD errors.

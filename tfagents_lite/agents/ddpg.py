@@ -1,4 +1,4 @@
-"""DDPG (Lillicrap et al. 2016): a deterministic actor that climbs a learned Q.
+"""DDPG (Lillicrap et al. 2016): a deterministic actor that maximizes a learned Q.
 
 TD3 is this agent with two critics, a smoothed target action and a delayed actor.
 """
@@ -16,7 +16,7 @@ from tfagents_lite.losses import Loss
 from tfagents_lite.networks import update_target
 from tfagents_lite.ops import keys
 
-SATURATED = 2.0  # tanh is then 0.96.
+SATURATED = 2.0  # The actor's output before tanh is penalized beyond this, where tanh is 0.96.
 
 
 # fmt: off
@@ -121,6 +121,7 @@ class DDPG(ContinuousAgent):
         """
         raw = self.actor_outputs(self.actor, batch["step"], training=True)
         q = self.q_values(self.critics[:1], batch["step"], tf.tanh(raw))[0]
-        if weight := self.config.saturation_weight:  # No gradient would bring it back from there.
+        # A saturated tanh passes almost no gradient, so the actor could not recover unaided.
+        if weight := self.config.saturation_weight:
             q -= weight * tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - SATURATED)), -1)
         return Loss(-tf.reduce_sum(batch["weight"] * q), {})

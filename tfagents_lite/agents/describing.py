@@ -36,7 +36,7 @@ def annotation(config: type[Options], name: str) -> Any:
 
 
 def signature(constructor: Callable[..., Any], config: type[Options]) -> inspect.Signature:
-    """The constructor's, with a keyword for each option."""
+    """Returns the constructor's signature, with a keyword for each option."""
     _, *named, _ = inspect.signature(constructor).parameters.values()
     keywords = (
         inspect.Parameter(f.name, inspect.Parameter.KEYWORD_ONLY, default=_default(f))

@@ -1,6 +1,6 @@
 """DQN (Mnih et al. 2015), with double, dueling, n-step and prioritized switches.
 
-C51 and QR-DQN are this agent with another description of returns.
+C51 and QR-DQN are this agent with a distribution of returns in place of the mean.
 """
 
 from __future__ import annotations
@@ -60,7 +60,8 @@ class DQNConfig(QConfig):
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
-COOL = dict(temperature_start=0.2, temperature_end=0.005)  # As normalized Q values are small.
+# Boltzmann temperatures are low because normalized Q values are small.
+COOL = dict(temperature_start=0.2, temperature_end=0.005)
 _NORMALIZED = _SWITCHES | COOL
 _PIXELS = dict(_SWITCHES, n_step=8, prioritized=True, num_envs=16, learning_rate=1e-3,
                anneal_learning_rate=True, optimizer_epsilon=1.5e-4, target_period=100,
@@ -92,7 +93,7 @@ PRESETS: Presets = {
 # fmt: on
 
 
-# What the distributional agents start from.
+# The presets that the distributional agents build on.
 TUNED = {name: preset for name, preset in PRESETS.items() if name not in ("paper", "tf1")}
 
 
@@ -157,11 +158,11 @@ class DQN(OffPolicyAgent):
         return prediction[..., 0]
 
     def q_values(self, prediction: Tensor, steps: Step) -> Tensor:
-        """[..., A], where a masked action's is far below all others."""
+        """Returns Q values [..., A], with those of masked actions far below all others."""
         return masked(self.mean(prediction), self.spaces.mask(steps.observation))
 
     def exploration_rate(self, progress: Tensor) -> Tensor:
-        """Override it for another schedule of exploration.
+        """Returns the current exploration rate. Override it for another schedule.
 
         Args:
             progress: The fraction of the run that is done.
@@ -231,12 +232,15 @@ class DQN(OffPolicyAgent):
         return self.optimizer.minimize(self.loss, batch)
 
     def noise_keys(self, batch: dict[str, Any], count: int) -> list[Key | None]:
-        """For independent noise in so many passes, if layers are noisy."""
+        """Returns a random key for each of `count` passes, or Nones if layers are not noisy."""
         return [keys.fold_in(batch["key"], i) if "key" in batch else None for i in range(count)]
 
     def predictions(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
-        """The prediction now, the target network's at the next step, and the Q values there that
-        choose the next action."""
+        """Runs the networks on a batch, for the TD loss.
+
+        Returns the online network's prediction at the current step, the target network's at the
+        next step, and the Q values that choose the next action.
+        """
         noise = self.noise_keys(batch, 3)
         now, _ = self.forward(self.network, batch["step"], training=True, key=noise[0])
         chooser = following = self.forward(self.target_network, batch["next"], key=noise[1])[0]
@@ -245,7 +249,7 @@ class DQN(OffPolicyAgent):
         return now, following, self.q_values(chooser, batch["next"])
 
     def bootstrap(self, prediction: Tensor, q_values: Tensor) -> Tensor:
-        """What the next step is worth: the best action's return. Override it for another target.
+        """Returns the next step's prediction for the greedy action. Override it for another target.
 
         Args:
             prediction: [T, B, A, return_size], the target network's at the next step.
@@ -275,7 +279,7 @@ class DQN(OffPolicyAgent):
     def td_error(
         self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor
     ) -> Tensor:
-        """[T, B], whose size is the priority. The arguments are those of `td_loss`."""
+        """Returns the TD error [T, B], whose magnitude is the priority. See `td_loss`."""
         return reward + discount * self.mean(following) - self.mean(taken)
 
     def loss(self, batch: dict[str, Any]) -> Loss:
@@ -292,7 +296,7 @@ class DQN(OffPolicyAgent):
     def loss_from(
         self, batch: dict[str, Any], now: Tensor, following: Tensor, next_q: Tensor
     ) -> Loss:
-        """`loss`, given what `predictions` returned."""
+        """Computes `loss` from the outputs of `predictions`."""
         taken = losses.select(now, batch["action"], axis=2)
         following = tf.stop_gradient(self.bootstrap(following, next_q))
         each = self.td_loss(taken, batch["reward"], batch["discount"], following) * batch["valid"]
@@ -304,6 +308,6 @@ class DQN(OffPolicyAgent):
         return Loss(terms["loss/q"], terms, self.priorities(distance, batch["valid"]))
 
     def _best_prediction(self, step: Step, state: Tensor) -> Tensor:
-        """For the first env's best action."""
+        """Returns the prediction [return_size] for the greedy action in the first env."""
         prediction = self.forward(self.network, take(step, None), state)[0][0]
         return prediction[0, tf.argmax(self.q_values(prediction, step)[0])]

@@ -1,4 +1,4 @@
-"""Evaluates a run's policy on logs: finds the episodes that it has not seen, and fits Q to them."""
+"""Off-policy evaluation of a run: picks the logged episodes that it has not seen, and fits Q."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tfagents_lite.settings import objects
 
 
 def wanted(env: Any, keywords: Mapping[str, Any], own_env: str) -> bool:
-    """Whether an evaluation is to be from logs: it is given some, or there is no env to play."""
+    """Whether to evaluate from logs: either a dataset is given, or there is no env to play."""
     given = keywords.get("dataset")
     if given is None or (isinstance(given, str) and not given):
         return env is None and not own_env
@@ -31,7 +31,7 @@ def wanted(env: Any, keywords: Mapping[str, Any], own_env: str) -> bool:
 
 
 def parse(keywords: Mapping[str, Any]) -> tuple[EstimateOptions, Any]:
-    """The options, and what `dataset` stands for."""
+    """Returns the estimate's options, and the `dataset` argument as a path or an object."""
     plain, things = objects.split(keywords)
     for name in sorted(plain.keys() - EstimateOptions.__dataclass_fields__.keys()):
         raise UsageError(f"An estimate from logs plays no env. Drop --{name}, or give an --env.")
@@ -40,7 +40,7 @@ def parse(keywords: Mapping[str, Any]) -> tuple[EstimateOptions, Any]:
 
 
 def unseen(data: Dataset, run: Mapping[str, Any]) -> Dataset:
-    """What a run with these settings has held out, if it is its own dataset, and else all."""
+    """Returns the held-out split if the run trained on this dataset, and otherwise all of it."""
     if data.fingerprint != run.get("fingerprint"):
         if run.get("fingerprint"):
             log.warning(
@@ -64,14 +64,14 @@ def dataset_for(
     actions = spaces.actions
     if not (spaces.inferred and actions.kind == "Box") or getattr(source, "spaces", None) == spaces:
         return unseen(read(source, columns, spaces, trust=asked.trust), run)
-    # Its bounds are only what its own logs spanned, and these may go further.
+    # The run's action bounds were inferred from its own logs, and these logs may exceed them.
     free = replace(actions, low=(None,) * actions.width, high=(None,) * actions.width)
     data = read(source, columns, replace(spaces, actions=free), trust=asked.trust)
     return unseen(_widened(replace(data, spaces=spaces), data.stream.action), run)
 
 
 def _widened(data: Dataset, taken: Array) -> Dataset:
-    """With a Box of actions that holds these too. A network would read them as its bounds."""
+    """Widens a Box action space to include `taken`, which would otherwise be clipped to it."""
     if (actions := data.spaces.actions).kind != "Box" or not actions.bounded:
         return data
     rows = np.vstack([taken.reshape(-1, actions.width), np.array([actions.low, actions.high])])
@@ -80,7 +80,7 @@ def _widened(data: Dataset, taken: Array) -> Dataset:
 
 
 def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
-    """`chosen` has the policy's action at each of the stream's steps."""
+    """Runs fitted Q evaluation. `chosen` holds the policy's action at each logged step."""
     from tfagents_lite.agents import fitted_q
 
     estimates.check_known(chosen, data)
@@ -88,7 +88,7 @@ def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
 
 
 def of_live(job: Job, algorithm: Algorithm, keywords: Mapping[str, Any]) -> Estimate:
-    """For the weights that it has now, and by default from the dataset that it has in memory."""
+    """Estimates the return of a live agent's weights, by default from its dataset in memory."""
     asked, source = parse(keywords)
     if job.supply and isinstance(source, str) and not source:
         source = job.supply.whole(job.config, job.spaces)  # type: ignore[arg-type]

@@ -30,7 +30,7 @@ class EpsilonConfig(Config):
 
 
 def falling(config: EpsilonConfig, start: float, end: float, progress: Tensor) -> Tensor:
-    """A rate of exploration, when that fraction of the run is done."""
+    """Returns the exploration rate, which decays from `start` to `end` as `progress` grows."""
     fraction = config.exploration_fraction
     done = tf.minimum(progress / fraction, 1.0) if fraction else tf.constant(1.0)
     if config.exploration_decay == "linear":
@@ -41,7 +41,7 @@ def falling(config: EpsilonConfig, start: float, end: float, progress: Tensor) -
 def epsilon_greedy(
     q: Tensor, mask: Tensor | None, step: Step, key: Key, epsilon: Any, repeat: Any = None
 ) -> Tensor:
-    """[B], the best actions or random ones. A random one is the last again with chance `repeat`."""
+    """Returns epsilon-greedy actions [B]. A random action repeats the last with chance `repeat`."""
     allowed, greedy = masked(tf.zeros_like(q), mask), tf.argmax(q, -1)
     if repeat is not None:  # Runs of one action get further than dithering (Dabney et al. 2021).
         again = (keys.uniform(keys.fold_in(key, 1), greedy.shape) < repeat) & ~step.first

@@ -24,8 +24,11 @@ from tfagents_lite.ops.control import take, tree_map
 from tfagents_lite.replay import Position
 
 MEMBERS = 4  # Q networks, each fitted to its own resampling of the episodes.
-HORIZONS = 6  # The targets are renewed often enough to look ahead so many times 1 / (1 - gamma).
-RARE, FAR = 0.02, 3.0  # A chance, and a number of deviations, beyond which an action is unusual.
+# The targets update fast enough to look ahead this many horizons of 1 / (1 - gamma) steps.
+HORIZONS = 6
+# An action is unusual if its probability is below RARE, or if it lies more than FAR standard
+# deviations from the logged policy's mean.
+RARE, FAR = 0.02, 3.0
 BLOCK = 200  # Steps of a long episode that are resampled together.
 
 
@@ -70,12 +73,15 @@ class FittedQ(OfflineAgent):
         return Decision(step.action, {}, state)
 
     def _extras(self, data: Dataset) -> dict[str, Array]:
-        """The Bayesian bootstrap (Rubin 1981), which leaves no episode out altogether."""
+        """Returns the policy's actions, and each step's resampling weight for each Q network.
+
+        The weights are a Bayesian bootstrap (Rubin 1981), which leaves no episode out altogether.
+        """
         first = data.stream.first
         age = np.arange(len(first)) - np.flatnonzero(first)[np.cumsum(first) - 1]
         block = np.cumsum(age % BLOCK == 0 if data.episodes < 20 else first) - 1
         draws = np.random.default_rng(self.config.seed).exponential(size=(block[-1] + 1, MEMBERS))
-        # No value lies beyond the best or the worst reward, paid for ever.
+        # Values are bounded by the return of earning the best or the worst reward for ever.
         self._reward_range = float(data.stream.reward.min()), float(data.stream.reward.max())
         return {"chosen": data.behaviour, "resampled": draws.astype(np.float32)[block]}
 
@@ -131,7 +137,7 @@ class FittedQ(OfflineAgent):
         return Loss(terms["loss/q"] + terms["loss/value"] + 0.01 * terms["loss/policy"], terms)
 
     def at(self, data: Dataset, rows: Array, function: Callable[[Step, Tensor], Tensor]) -> Array:
-        """`function` of some steps and the policy's actions there."""
+        """Applies `function`, in batches, to the steps at `rows` and the policy's actions there."""
         size = rows_at_once(data)
         results = []
         for some in np.split(rows, range(size, len(rows), size)):
@@ -142,7 +148,7 @@ class FittedQ(OfflineAgent):
 
 
 def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
-    """`chosen` has the policy's action at each of the stream's steps, in the env's units."""
+    """Estimates the return of a policy from `chosen`, its action at each step in env units."""
     if not data.stream.reward.any():
         raise UsageError(f"Every reward in {data.name} is 0, so there is no return to estimate.")
     actions, steps, gamma = data.spaces.actions, data.stream, asked.gamma
@@ -159,7 +165,7 @@ def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
 
     firsts, lasts = np.flatnonzero(steps.first), np.flatnonzero(steps.last)
     starts = agent.at(data, firsts, values)[:, :MEMBERS].astype(float)
-    # What the logs earned is known. Only what would have followed a cut is estimated.
+    # The logged rewards are known, so only the return after a truncation is estimated.
     age = np.arange(len(steps.first)) - np.repeat(firsts, lasts - firsts + 1)
     earned = np.add.reduceat(steps.reward * gamma ** np.maximum(age - 1.0, 0), firsts)
     tails = agent.at(data, lasts, values)[:, -1] * ~steps.terminal[lasts]

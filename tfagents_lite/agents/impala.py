@@ -36,7 +36,8 @@ _PIXELS = dict(unroll_length=10, anneal_learning_rate=True, gae_lambda=0.9, valu
                entropy_weight=0.003)
 PRESETS: Presets = {
     **{name: a2c.PRESETS[name] for name in ("vector", "grid", "continuous")},
-    "recurrent": dict(num_envs=16, entropy_weight=0.01),  # Or it settles before it remembers.
+    # With less exploration, the policy converges before it learns to use its memory.
+    "recurrent": dict(num_envs=16, entropy_weight=0.01),
     "image": dict(IMAGE | _PIXELS, total_steps=2_000_000),
     "atari": dict(ATARI | _PIXELS, total_steps=5_000_000),
     # The paper sums its loss over a batch's 640 steps, and we average.

@@ -1,6 +1,6 @@
 """IQL (Kostrikov et al. 2022): values from logged actions alone, and a policy that clones the best.
 
-Advantages are divided by their spread in the batch, so that `beta` has no units.
+Advantages are divided by their root mean square in the batch, so that `beta` has no units.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ class IQL(BC):
             update_target(target, network, rate)
 
     def value(self, steps: Step, training: bool = False) -> Tensor:
-        """V, [1, B]."""
+        """Returns the state value V, [1, B]."""
         return self.critic(steps, None, training=training)[0]["value"][..., 0]
 
     def q_values(self, networks: Sequence[Any], batch: Any, training: bool = False) -> Tensor:
@@ -84,7 +84,7 @@ class IQL(BC):
         return Decision(action, outputs | {"value": self.value(take(step, None))[0]}, state)
 
     def targets(self, batch: dict[str, Any]) -> dict[str, Tensor]:
-        """What V, Q and the policy learn from. Override it for other weights.
+        """Computes the targets of V and Q, and the cloning weights. Override it for other weights.
 
         Args:
             batch: What `sample` gave.
@@ -108,7 +108,7 @@ class IQL(BC):
         return per_sample
 
     def loss(self, batch: dict[str, Any]) -> Loss:
-        """The sum of V's, Q's and the policy's losses, none of which reaches another's network.
+        """Sums the losses of V, Q and the policy. Each has gradients only for its own networks.
 
         Args:
             batch: What `sample` and `targets` gave.

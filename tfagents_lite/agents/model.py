@@ -35,10 +35,13 @@ def _as_tensor(x: Any, dtype: Any) -> Tensor:
 
 
 class _OptimizerView:
-    """What a callback finds as `model.optimizer`. A rate that it sets goes to every optimizer that
-    follows the `learning_rate` option, and takes the place of annealing."""
+    """The object that a Keras callback sees as `model.optimizer`.
 
-    built = False  # So that Keras's summary passes over it.
+    Setting its learning rate sets that of every optimizer that follows the `learning_rate` option,
+    and replaces annealing.
+    """
+
+    built = False  # This makes Keras's `summary` skip the optimizer.
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
@@ -64,17 +67,18 @@ class PolicyModel(keras.Model):
     input names. A recurrent policy's `state` and `reward` are zeros unless the dict has them.
     """
 
-    _saved = ""  # The config that it is still to be built from.
+    _saved = ""  # The saved JSON config, from which `build_from_config` builds the model.
 
     def __init__(self, name: str) -> None:
-        super().__init__(name=name, autocast=False)  # Or Keras would narrow float64 observations.
+        # With autocast, Keras would cast float64 observations to float32.
+        super().__init__(name=name, autocast=False)
 
     def _hold(
         self, job: Job, algorithm: Algorithm, layers: Sequence[Any], weights: Mapping[str, Variable]
     ) -> None:
         policies = list(by_player(algorithm).values())
         served = ServingPolicy(policies[0] if len(policies) == 1 else algorithm)
-        # In a closure, so that Keras does not look through them for layers.
+        # A closure hides these objects from Keras, which would search them for layers.
         self._about = lambda: (job, served, algorithm._parts)
         self.networks = list(layers)
         owned = {id(variable.value) for layer in layers for variable in layer.variables}
@@ -130,7 +134,7 @@ class PolicyModel(keras.Model):
         return function(**zeros, **inputs)
 
     def load_own_variables(self, store: Any) -> None:
-        """A file of format version 1 has fewer statistics."""
+        """Loads the statistics, and migrates a file of format version 1, which has fewer."""
         values, job = [store[str(i)][()] for i in range(len(store.keys()))], self._about()[0]
         if len(values) < len(self.statistics):
             run = job.settings() | {"spaces": dataclasses.asdict(job.spaces)}
@@ -154,11 +158,12 @@ class PolicyModel(keras.Model):
             "spaces": dataclasses.asdict(job.spaces),
             "objects": objects,
         }
-        return {"name": self.name, "policy": json.dumps(described)}  # Keras leaves text alone.
+        # Keras stores a JSON string unchanged.
+        return {"name": self.name, "policy": json.dumps(described)}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> PolicyModel:
-        """Inside a `from_config` Keras builds no layer, so the user's torso has to wait."""
+        """Returns an unbuilt model, because Keras cannot build the user's torso in this method."""
         model = cls(name=config["name"])
         model._saved = config["policy"]
         return model
@@ -174,7 +179,8 @@ class PolicyModel(keras.Model):
             raise UsageError("This model is from a newer tfagents_lite. Upgrade to open it.")
         module, _, name = stored["agent"].rpartition(":")
         given = keras.saving.get_registered_object(name.strip("<>").rpartition(".")[2])
-        if module and module not in sys.modules and not given:  # Keras too imports nothing unasked.
+        # Like Keras, loading never imports a module by itself.
+        if module and module not in sys.modules and not given:
             raise UsageError(
                 f"This model is the policy of {stored['agent']}. Import {module} first."
             )
@@ -184,7 +190,7 @@ class PolicyModel(keras.Model):
         settings = stored["settings"] | {"agent": stored["agent"], "spaces": stored["spaces"]}
         if stored["format_version"] == 1:
             settings = migration.settings(settings | {"applied_wrappers": ["Resize"]})
-        # The model is in the file, so its function is never imported.
+        # The torso is stored in the file, so the function that built it is never imported.
         settings |= {"precision": "float32", "network": "<model>" if stored["objects"] else ""}
         users = KerasObjects(None, stored["objects"])
         job = Job(

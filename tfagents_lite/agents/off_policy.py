@@ -15,7 +15,7 @@ from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
 from tfagents_lite.replay import Position, PrioritizedSampler, hindsight, samplers
 
-INPUT_PENALTY = 0.1  # In the presets for vectors.
+INPUT_PENALTY = 0.1  # The `input_penalty` of the presets for vector observations.
 
 
 # fmt: off
@@ -133,10 +133,10 @@ class OffPolicyAgent(Agent):
         return self.clock.updates == 0 if self.config.random_warmup else tf.constant(False)
 
     def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
-        """Reads n-step transitions. Only their two ends' observations are read.
+        """Reads n-step transitions. Only the first and last observation of each is read.
 
         Args:
-            start: [B], where they begin.
+            start: [B], the replay position at which each sample begins.
             importance: [B], prioritized replay's weights, or ones.
 
         Returns:
@@ -163,9 +163,9 @@ class OffPolicyAgent(Agent):
         """Reads whole windows, for a recurrent network. One may cross into the next episode.
 
         Args:
-            start: [B], where they begin.
+            start: [B], the replay position at which each sample begins.
             importance: [B], prioritized replay's weights, or ones.
-            burn_in: The first steps, which are not learned from.
+            burn_in: The number of first steps that only warm up the recurrent state.
 
         Returns:
             All the `steps`, and the first `state` [1, B, S]. For the T steps to learn from, the
@@ -190,7 +190,7 @@ class OffPolicyAgent(Agent):
         }
 
     def priorities(self, error: Tensor, valid: Tensor) -> Tensor:
-        """[B], the mean size of each sample's TD `error` [T, B]."""
+        """Returns priorities [B]: the mean absolute TD `error` [T, B] over each valid sequence."""
         each = tf.abs(error) * valid
         return tf.math.divide_no_nan(tf.reduce_sum(each, 0), tf.reduce_sum(valid, 0))
 

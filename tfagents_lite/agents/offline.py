@@ -54,7 +54,7 @@ class OfflineAgent(OffPolicyAgent):
 
     A subclass writes `build_policy`, `build_learner`, `policy` and `update`, as for
     `OffPolicyAgent`. Its normalizers are fitted to the dataset before the first update, and
-    `replay` then holds it.
+    `replay` then holds the dataset.
 
     Example:
         >>> issubclass(tl.agents.IQL, tl.agents.OfflineAgent)
@@ -70,7 +70,7 @@ class OfflineAgent(OffPolicyAgent):
         return 1 + self.config.n_step
 
     def build_replay(self, steps: int = 1, store_state: bool = False) -> None:
-        """There is none to build."""
+        """Does nothing, because `replay` is made from the dataset."""
 
     def learn(self, unroll: Unroll, key: Key) -> None:
         size = self.config.batch_size
@@ -78,7 +78,7 @@ class OfflineAgent(OffPolicyAgent):
         self.update(self.sample(start, tf.ones([size])), keys.fold_in(key, 1))
 
     def _extras(self, data: Dataset) -> dict[str, Array]:
-        """Floats [N, width] that replay keeps beside the steps."""
+        """Returns extra float arrays [N, width], by name, for replay to store with the steps."""
         return {}
 
     def _final_metrics(self, job: Any) -> dict[str, float]:

@@ -2,8 +2,8 @@
 
 Advantages are standardized over the whole unroll, and minibatches are made equal in size, so a
 small remainder cannot give a noisy or undefined update. With `overlap`, the ratio is clipped
-around the weights that an unroll's learning starts from, and a separate weight corrects for the
-older ones that acted (Hilton et al. 2022).
+around the policy at the start of an unroll's updates, and an importance weight corrects for the
+older policy that acted (Hilton et al. 2022).
 """
 
 from __future__ import annotations
@@ -77,7 +77,7 @@ PRESETS: Presets = {
     "turns": dict(num_envs=64, unroll_length=32, epochs=4, batch_size=512, learning_rate=2e-3,
                   gae_lambda=0.8, entropy_weight=0.05, normalize_advantages=True,
                   total_steps=1_000_000, eval_episodes=100),
-    # Cells are 0 or 1, and a game pays -1, 0 or 1.
+    # Nothing needs normalizing: a board's cells are 0 or 1, and a game pays -1, 0 or 1.
     "board": dict(normalize_observations=False, normalize_returns=False, total_steps=3_000_000),
     "classic/tictactoe-v3": dict(total_steps=200_000),
 }
@@ -98,7 +98,7 @@ class PPO(ActorCritic):
     def build_learner(self) -> None:
         super().build_learner()
         config = self.config
-        # What gets shuffled is sequences. Without a state to carry, each step is one.
+        # Minibatches are drawn as sequences. Without a recurrent state, a sequence is one step.
         self._length = (config.sequence_length or config.unroll_length) if self.state_size else 1
         if config.unroll_length % self._length:
             raise UsageError(
@@ -208,9 +208,9 @@ class PPO(ActorCritic):
         """The clipped surrogate. Override it for another objective.
 
         Args:
-            ratio: [T, B], each action's probability now over that at the time of acting.
+            ratio: [T, B], each action's current probability divided by its probability when taken.
             advantage: [T, B]
-            clip: The option, after any annealing.
+            clip: The clip range, after any annealing.
 
         Returns:
             [T, B], to be minimized.

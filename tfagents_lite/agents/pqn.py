@@ -1,6 +1,6 @@
 """PQN (Gallici et al. 2025): Q-learning on fresh unrolls, with no replay and no target network.
 
-Many envs take the place of replay, and layer normalization that of the target network.
+Many envs take the place of replay, and layer normalization replaces the target network.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ class PQN(Agent):
         self.optimizer = self.add_optimizer([self.network])
 
     def q_values(self, step: Step) -> Tensor:
-        """[B, A], where a masked action's is far below all others."""
+        """Returns Q values [B, A], with those of masked actions far below all others."""
         q = self.network(take(step, None), None)[0]["q"][0]
         return masked(q, self.spaces.mask(step.observation))
 

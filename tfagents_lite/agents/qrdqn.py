@@ -21,7 +21,7 @@ class QRDQNConfig(QConfig):
     kappa: float = option(1.0, "Huber threshold; 0 is the plain quantile loss.", low=0)
 
 
-# Normalized errors are small, and a threshold above them all would give expectiles.
+# Normalized errors are small. A Huber threshold above them all would fit expectiles, not quantiles.
 PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in dqn.TUNED.items()} | {
     "atari": dqn.TUNED["atari"] | dict(quantiles=200),
     "paper": dict(dqn.PAPER, learning_rate=5e-5, optimizer_epsilon=0.01 / 32, epsilon_end=0.01,

@@ -1,4 +1,4 @@
-"""Rainbow (Hessel et al. 2018): C51 with all its switches on."""
+"""Rainbow (Hessel et al. 2018): C51 that is double, dueling, n-step, prioritized and noisy."""
 
 from __future__ import annotations
 

@@ -76,7 +76,7 @@ class SAC(ContinuousAgent):
         return squashed_normal(mean, tf.clip_by_value(log_deviation, -20.0, 2.0), noise)
 
     def action_value(self, steps: Step | Window, action: Tensor) -> Tensor:
-        """[T, B], what the actor climbs: the smaller Q."""
+        """Returns the value [T, B] that the actor maximizes: the smaller of the critics' Qs."""
         return tf.reduce_min(self.q_values(self.critics, steps, action), 0)
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
@@ -106,7 +106,7 @@ class SAC(ContinuousAgent):
         return smaller_q - tf.exp(self.log_temperature) * log_prob
 
     def actor_loss(self, batch: dict[str, Any]) -> Loss:
-        """The actor's loss and the temperature's, neither of which reaches the other.
+        """Sums the actor's and the temperature's losses. No gradient passes between the two.
 
         Args:
             batch: What `sample` gave.

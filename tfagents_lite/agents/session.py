@@ -1,4 +1,4 @@
-"""What stands behind an agent that is held in Python: its trainer, its envs and its budget."""
+"""The state behind an `Agent` object: its trainer, its envs and its budget of steps."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from tfagents_lite.settings import objects, sources
 from tfagents_lite.settings.resolving import Resolved
 
 _PERIODS = ("eval_every", "checkpoint_every", "log_every")
-# What one call of `fit` may change.
+# The options that one call of `fit` may change.
 _PER_FIT = (
     *_PERIODS,
     "eval_env",
@@ -117,7 +117,11 @@ class Session:
         return self._source
 
     def _goal(self, steps: Any) -> int:
-        """An unroll may pass a goal, and the next call of `fit` then counts those steps as done."""
+        """Returns the step count at which this call of `fit` ends.
+
+        If the last call overshot its goal to finish an unroll, the extra steps count towards this
+        call.
+        """
         config, now = self._config, self.learner.steps + self.learner.pending_steps
         if steps is None:
             return config.total_steps
@@ -149,7 +153,8 @@ class Session:
         elif goal > self._config.total_steps:  # As a larger --total_steps does for a command.
             self._config = dataclasses.replace(self._config, total_steps=goal)
         config = dataclasses.replace(self._config, **changes)
-        if driver.monitors_evaluation:  # Then none may be passed over.
+        # A callback monitors evaluation, so no evaluation may be skipped.
+        if driver.monitors_evaluation:
             config = dataclasses.replace(config, eval_every=config.eval_period)
         if config.stop_at_return is not None and not config.eval_episodes:
             raise UsageError("stop_at_return needs evaluation. Set eval_episodes above 0.")
@@ -162,7 +167,7 @@ class Session:
         epochs = math.ceil(max(goal - self.learner.steps, 0) / period) if period else None
         epochs = (
             epochs and trainer.epochs + epochs
-        )  # As in Keras, those before this call count too.
+        )  # As in Keras, the epochs before this call count too.
         if verbose and not self._introduced:
             self._introduced = True
             print(opening_lines(trainer.job, source), flush=True)
@@ -194,7 +199,7 @@ class Session:
             self._config = dataclasses.replace(self._config, logdir=logdir)
 
     def _source_for_evaluation(self, config: Any, env: Any) -> EnvSource | None:
-        """The same one as last time if it can be, so that evaluation is not traced again."""
+        """Returns the evaluation env's source, reused if possible to avoid tracing again."""
         names = "eval_env", "eval_env_kwargs", "eval_episodes", "stop_at_return"
         asked = env, *(getattr(config, name) for name in names)
         if asked != self._eval_source[0]:
@@ -202,8 +207,10 @@ class Session:
         return self._eval_source[1]
 
     def _extend_schedules(self, steps: int) -> None:
-        """Nothing would be learned past the end of an annealed rate, so that end moves twice as far
-        whenever steps that are taken by hand reach it."""
+        """Doubles `total_steps` whenever steps taken by `act` and `observe` reach it.
+
+        Otherwise an annealed learning rate would stay at its end, and nothing would be learned.
+        """
         total = self.trainer.job.config.total_steps
         if steps < total:
             return

@@ -1,4 +1,4 @@
-"""TD3+BC (Fujimoto and Gu 2021): TD3 whose actor is also drawn to the logged action."""
+"""TD3+BC (Fujimoto and Gu 2021): TD3 with a behaviour cloning term in the actor's loss."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class TD3BC(OfflineAgent, TD3):
         """Minus the scaled Q of the actor's action, and its squared distance from the logged one.
 
         Args:
-            batch: What `sample` gave, and `q_size`, the mean size of that Q.
+            batch: What `sample` gave, and `q_size`, the mean absolute Q of the actor's actions.
 
         Returns:
             The loss, with the terms to log.

@@ -1,6 +1,6 @@
 """TQC (Kuznetsov et al. 2020): SAC whose critics predict quantiles.
 
-It curbs overestimation by dropping the highest of the pooled target quantiles, where SAC takes
+TQC curbs overestimation by dropping the highest of the pooled target quantiles, where SAC takes
 the smaller of two Q values.
 """
 
@@ -35,7 +35,7 @@ class TQCConfig(sac.SACConfig):
             raise UsageError("--dropped_quantiles must be below --quantiles.")
 
 
-# Normalized errors are small, and a threshold above them all would give expectiles.
+# Normalized errors are small. A Huber threshold above them all would fit expectiles, not quantiles.
 PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in sac.PRESETS.items()}
 # fmt: on
 

@@ -26,7 +26,9 @@ from tfagents_lite.ops.control import jit, take, tree_map, when
 from tfagents_lite.replay import samplers
 from tfagents_lite.replay.buffer import Position
 
-SMALLEST_PIXEL_ERROR = 0.05  # As a divisor. A still picture has nothing to teach.
+# The floor on the divisor of `pixel_control_relative`, since a still picture has no error to learn
+# from.
+SMALLEST_PIXEL_ERROR = 0.05
 
 
 # fmt: off
@@ -95,8 +97,8 @@ PRESETS: Presets = {
 class Sequence(NamedTuple):
     steps: Step  # [T + 1, B]
     transitions: Transitions
-    weight: Tensor  # [T, B], of the losses.
-    mean_weight: Tensor  # [T, B], which sums to 1 even where they are summed over time.
+    weight: Tensor  # [T, B], each row's weight in the losses.
+    mean_weight: Tensor  # [T, B], weights that sum to 1 even with `sum_over_time`.
 
 
 class UNREAL(ActorCritic):
@@ -127,7 +129,7 @@ class UNREAL(ActorCritic):
             )
             self.trained.append(self.pixel_head)
         if config.reward_prediction:
-            # Without convolutions the task has only the dense layers to shape.
+            # Without convolutions, reward prediction trains the torso's dense layers instead.
             self._encode = torso.encode if torso.convolutions else torso.call
             width = torso.encoded_width if torso.convolutions else torso.width
             self.reward_head = self.add_model(
@@ -136,7 +138,7 @@ class UNREAL(ActorCritic):
             self.trained.append(self.reward_head)
 
     def reward_logits(self, observation: dict[str, Tensor]) -> Tensor:
-        """[B, 3] from three observations [3, B]."""
+        """Returns logits [B, 3] for the next reward's sign, from three observations [3, B]."""
         assert self.reward_head is not None
         return self.reward_head(self._reward_features(observation))
 
@@ -212,7 +214,7 @@ class UNREAL(ActorCritic):
             The loss, with the terms to log.
         """
         fresh, state = batch["fresh"], batch["state"][0]
-        if self._replays:  # One pass for both, side by side.
+        if self._replays:  # The fresh and the replayed sequences share one forward pass.
             replayed = batch["replayed"]
             steps = tree_map(lambda *xs: tf.concat(xs, 1), fresh.steps, replayed.steps)
             earlier = batch.get("replayed_state", tf.zeros_like(batch["state"]))[0]
@@ -275,7 +277,7 @@ class UNREAL(ActorCritic):
         return auxiliary.pixel_change(tf.reshape(frames, [*steps.first.shape, *frames.shape[1:]]))
 
     def pixel_error(self, maps: Tensor, steps: Step) -> Tensor:
-        """n-step Q-learning, in each cell, on how much that cell changes."""
+        """Returns the pixel control loss: n-step Q-learning with each cell's change as reward."""
         assert self.pixel_head is not None
         q = self.pixel_head.q_values(maps)
         mask = self.spaces.mask(steps.observation)

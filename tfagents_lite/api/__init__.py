@@ -1,1 +1,1 @@
-"""The functions that commands are thin layers over: they work on run folders."""
+"""The Python functions behind the commands. They work on run folders."""

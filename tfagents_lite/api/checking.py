@@ -1,4 +1,4 @@
-"""Looks an env over, without training on it."""
+"""Checks an env for problems, without training on it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from tfagents_lite.networks.inputs import treatment
 from tfagents_lite.settings import objects, sources
 from tfagents_lite.settings.checks import fitting_agents
 
-# Gymnasium's advice on what is handled here.
+# Matches Gymnasium's warnings about things that this library handles, which are not reported.
 _HANDLED = "infinity|symmetric and normalized|render|unconventional shape|unwrapped|upper and lower"
 
 
@@ -75,7 +75,11 @@ def _notices(found: list[str]) -> Iterator[None]:
 
 
 def _gymnasiums_findings(source: EnvSource) -> list[str]:
-    """Its checker knows only single envs, and would take actions that a mask forbids."""
+    """Returns the warnings and errors of Gymnasium's env checker.
+
+    The checker supports only single envs. It also takes actions that a mask forbids, so errors
+    raised by an env that has a mask are ignored.
+    """
     spaces = source.spaces
     if spaces.players or spaces.seats or source.atari or isinstance(source, instances.VectorSource):
         return []
@@ -128,7 +132,8 @@ def _suspect(survey: Survey, source: EnvSource) -> Iterator[str]:
             f"Every episode terminated after {survey.lengths[0]} steps. If that is a time limit "
             "which the observation does not show, return truncated instead."
         )
-    if steps and not any(survey.rewards) and not spaces.players:  # Theirs may cancel.
+    # In a game, the players' rewards may sum to 0.
+    if steps and not any(survey.rewards) and not spaces.players:
         yield "Every reward was 0. If rewards are that rare, an agent may never find one."
     for field in () if spaces.players or not steps else spaces.fields:
         low, high = (np.asarray(x, float) / field.scale for x in survey.ranges[field.name])
@@ -145,7 +150,7 @@ def _suspect(survey: Survey, source: EnvSource) -> Iterator[str]:
 
 
 def check(env: Any = None, **options: Any) -> Report:
-    """Looks an env over in a few seconds, with Gymnasium's checker and some random episodes.
+    """Checks an env in a few seconds, with Gymnasium's checker and some random episodes.
 
     Args:
         env: As for `train`.

@@ -40,7 +40,7 @@ class EvaluateOptions(PlayOptions, EstimateOptions):
 
 
 def source_for_function(env: Any, **changes: Any) -> tuple[EnvSource, int]:
-    """With the steps at which its episodes are cut, if it has no time limit."""
+    """Returns the source of a function's env, and the episode cap if it has no time limit."""
     if env is None:
         raise UsageError("A function needs an env to play: pass env=.")
     config = RunConfig.from_values({"env": instances.label(env)})
@@ -71,7 +71,8 @@ def evaluate(
         logdir: A run folder; an agent; or a function from an observation to an action, such as a
             heuristic. A function also gets `reward` and `info` if it has parameters of those names.
         env: An id, a class or function that makes an env, or an instance. Default: the run's own.
-        network: The run's function or model again, for a checkpoint, if it could not be stored.
+        network: The run's network function or model, if the run could not store it. It is needed
+            to load a checkpoint.
         custom_objects: As for `load`.
         **options: The flags of the `evaluate` command. `opponent` may also be a function or an
             agent, and `dataset` anything that `datasets.load` takes or gives.

@@ -41,7 +41,7 @@ def export(
 
     Args:
         logdir: The run folder.
-        network: The run's function or model again, if it could not be stored.
+        network: The run's network function or model, if the run could not store it.
         custom_objects: As for `load`.
         **options: The flags of the `export` command.
 

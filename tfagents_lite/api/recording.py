@@ -50,7 +50,7 @@ class RecordOptions(Options):
 def record(
     logdir: Location | Callable[..., Any], output: Location, env: Any = None, **options: Any
 ) -> Path:
-    """Records episodes, for an offline agent's `dataset` or another's `prefill`.
+    """Records episodes, for an offline agent's `dataset` or an online agent's `prefill`.
 
     Args:
         logdir: A run folder, for its exported policy; or a function, as for `evaluate`.
@@ -133,7 +133,7 @@ def _columns(rows: Mapping[str, list[Array]], spaces: Spaces, greedy: bool) -> d
     columns = {name: np.array(values) for name, values in rows.items()}
     if spaces.actions.kind != "Discrete":
         columns.pop("probabilities", None)
-    elif greedy:  # It is sure of its action, whatever its softmax says.
+    elif greedy:  # A greedy policy takes its action with probability 1, whatever its softmax says.
         taken = columns["action"] - spaces.actions.starts[0]
         columns["probabilities"] = np.eye(spaces.actions.sizes[0], dtype=np.float32)[taken]
     return writing.with_closing_rows(columns, spaces, np.isnan(columns["reward"]))

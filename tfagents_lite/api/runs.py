@@ -34,7 +34,7 @@ AgentLike = str | type[Agent]
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A finished run. It can stand wherever a run folder's path can.
+    """A finished run. It can be passed wherever a run folder's path is expected.
 
     On a worker that is not the chief, the summary is empty.
 
@@ -77,11 +77,13 @@ def run_to(
             stack.enter_context(folder.claimed())
         job, replicas = prepare(job)
         stop = stop or StopRequest(job.config.env)
-        stack.enter_context(stop)  # After the strategy, which takes SIGTERM.
+        # The strategy installs its own SIGTERM handler, so ours must come after it.
+        stack.enter_context(stop)
         if replicas.chief:
             source.announce()
         trainer = stack.enter_context(contextlib.closing(Trainer(job, replicas, folder, weights)))
-        trainer.extra_state = {}  # Whatever `fit` had planned, the run now has a total.
+        # The run now has a fixed `total_steps`, so drop any plan that `fit` saved.
+        trainer.extra_state = {}
         with (
             trainer.running(until, source, eval_source, stop) as reports,
             contextlib.suppress(GeneratorExit),
@@ -103,11 +105,13 @@ def _resolved(agent: AgentLike, env: Any, given: dict[str, Any]) -> Resolved:
 
 
 def _handed_out(resolved: Resolved) -> Generator[Progress, None, None]:
-    """Between reports the caller's code runs, and may hold on to this until the program ends."""
+    """Yields progress reports to the user's code, and closes the run at exit if still open."""
     stop = StopRequest(resolved.job.config.env)
     with contextlib.closing(start(resolved, stop)) as reports, contextlib.ExitStack() as stack:
         for i, progress in enumerate(reports):
-            if i == 0:  # Now, so that it comes before what TensorFlow and the envs do at exit.
+            # Registering this late makes `close` run before the exit handlers of TensorFlow and the
+            # envs.
+            if i == 0:
                 atexit.register(close := reports.close)
                 stack.callback(atexit.unregister, close)
             with stop.paused():
@@ -138,7 +142,7 @@ def training(agent: AgentLike, env: Any = None, **options: Any) -> Generator[Pro
 
 
 def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options: Any) -> Run:
-    """Trains as a command does: into a run folder, which it resumes, and to an export.
+    """Trains as a command does: writes or resumes a run folder, and exports the policy.
 
     Args:
         agent: A command's name without `train_`, such as "unreal"; "module:Class"; or a class.
@@ -147,7 +151,7 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
         **options: The keywords of the agent's class.
 
     Returns:
-        The run, with `logdir`, `export` and `summary`. It can stand for its folder's path.
+        The run, with `logdir`, `export` and `summary`. It can be used as its folder's path.
 
     Example:
         >>> run = tl.train("ppo", "CartPole-v1", total_steps=1000, progress=False)
@@ -178,7 +182,7 @@ def load(
 
     Args:
         folder: A run folder, from `Agent.save`, `train` or a command.
-        env: One with the run's spaces. Default: the run's own, which is made only if it is needed.
+        env: An env with the run's spaces. Default: the run's own, made only if it is needed.
         custom_objects: By name, the classes and functions that Keras needs to rebuild the run's
             model, optimizer or schedule; and an agent's class that cannot be imported.
         **options: Changes, as when a run resumes. `logdir=folder` goes on writing there. A
@@ -214,9 +218,9 @@ def make_env(
 
     Args:
         logdir: The run folder.
-        env: The run's function again, if it cannot be imported.
-        render: Whether it is to draw RGB arrays.
-        env_kwargs: In place of the run's, as when JSON could not hold them.
+        env: The function that made the run's env, if it cannot be imported.
+        render: Whether the env renders RGB arrays.
+        env_kwargs: Replaces the run's env arguments, as when JSON could not hold them.
         trust: As for `load`.
 
     Returns:
@@ -230,7 +234,8 @@ def make_env(
     own = sources.env_config(config, env_kwargs=env_kwargs)
     if not own.env and env is None:
         raise UsageError(f"The run in {logdir} learned from logs, and has no env.")
-    # Only a look at the env tells whether its mask is a method, to be put into `info`.
+    # `EnvSource` inspects the env, to find whether its action mask comes from a method and must be
+    # put into `info`.
     looks = any(field.in_info for field in spaces.masks)
     made: Any = EnvSource(own, env).single(render) if looks else make_single(own, env, render)
     made = made.unwrapped.game if spaces.players or spaces.seats else made

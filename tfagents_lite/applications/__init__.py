@@ -1,1 +1,1 @@
-"""Whole uses of the library, each in one place."""
+"""Complete applications built on the library, each in its own package."""

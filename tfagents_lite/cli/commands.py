@@ -39,9 +39,9 @@ class TrainOptions(Options):
 
 class Command(NamedTuple):
     options: type[Options]
-    run: Callable[[dict[str, Any], str], None]  # Takes the flags, and how to spell a command.
+    run: Callable[[dict[str, Any], str], None]  # Takes the flags, and the command prefix.
     closing_help: str = ""
-    rest: str = ""  # The name under which it takes words that are no flags.
+    rest: str = ""  # The name under which the command takes positional arguments.
     passes_on: bool = False  # Whether it also takes the flags of the agents.
     also: tuple[type[Options], ...] = ()
 
@@ -53,7 +53,7 @@ class Command(NamedTuple):
 
 
 def _quoted(path: Path) -> str:
-    """With forward slashes, so that on Windows too it seldom needs quotes."""
+    """Shell-quotes a path, with forward slashes so that a Windows path seldom needs quotes."""
     return shlex.quote(path.as_posix())
 
 
@@ -185,7 +185,8 @@ def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m b
     """Returns 0, 1 after a fault, 2 after a usage error, or 128 plus a signal's number."""
     argv = sys.argv[1:] if argv is None else argv
     process.dedicate()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Redirected on Windows, it lacks most letters.
+    # On Windows, a redirected stdout cannot encode most Unicode characters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if not log.handlers:
         log.addHandler(NoticeHandler())
@@ -212,7 +213,7 @@ def run(name: str, argv: Sequence[str] | None = None, prefix: str = "python -m b
 
 
 def main() -> int:
-    """The installed command."""
+    """The entry point of the installed `tfagents-lite` command."""
     name, *argv = sys.argv[1:] or ["--help"]
     if name == "--version":
         print(__version__)

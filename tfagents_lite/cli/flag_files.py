@@ -12,14 +12,15 @@ from pathlib import Path
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.text import decoded
 
-_COMMENT = re.compile(r"\s*(#|//).*")  # To `shlex`, a # would start one in the middle of a word.
-# absl's own files have one flag to a line and no quoting, so JSON and wrappers stand there bare.
+# Comments are matched here, because `shlex` would start one at a # in the middle of a word.
+_COMMENT = re.compile(r"\s*(#|//).*")
+# absl's own files have one flag to a line and no quoting, so JSON and wrappers may be unquoted.
 _BARE = re.compile(r"""\s*(--(wrappers|[\w-]*kwargs|grid|search)=(?!['"])((?!\s+(--|#)).)*)""")
 
 
 def _words(text: str) -> Iterator[str]:
     text = re.sub(r"\r\n?", "\n", text)
-    windows = os.name == "nt"  # There a backslash belongs to a path, and escapes nothing.
+    windows = os.name == "nt"  # On Windows a backslash belongs to a path, and escapes nothing.
     joint = r"(?<=\s)" * windows + r"\\\n"
     text = re.sub(rf"((?:^|\s)#.*)|{joint}", lambda found: found[1] or "", text)
     stream = io.StringIO(text)
@@ -39,7 +40,7 @@ def _words(text: str) -> Iterator[str]:
 
 
 def expanded(argv: Iterable[str], within: tuple[Path, ...] = ()) -> Iterator[str]:
-    """The words, with each flag file's in its place."""
+    """Yields the arguments, with each `--flagfile` replaced by the arguments in its file."""
     words = iter(argv)
     for word in words:
         name, equals, value = word.partition("=")

@@ -28,7 +28,7 @@ MAIN_FLAGS = (
 def parse(classes: Sequence[type[Options]], argv: Sequence[str], rest: str = "") -> dict[str, Any]:
     """The flags that were given, as text or booleans. The options themselves convert them.
 
-    Words that are no flags go under the name `rest`, or are refused if there is none.
+    Positional arguments go under the name `rest`, or are refused if `rest` is empty.
     """
     values = flags.FlagValues()
     for cls in classes:
@@ -55,7 +55,7 @@ def parse(classes: Sequence[type[Options]], argv: Sequence[str], rest: str = "")
 
 
 def value_of(name: str, argv: Sequence[str]) -> str:
-    """That of one flag, which decides what the others are."""
+    """Returns the value of one flag, such as --agent, that decides which other flags exist."""
     values = flags.FlagValues()
     flags.DEFINE_string(name, "", "", flag_values=values)
     try:
@@ -66,7 +66,7 @@ def value_of(name: str, argv: Sequence[str]) -> str:
 
 
 def _spelt(name: str, values: flags.FlagValues) -> str:
-    """Takes hyphens for underscores, and --no-name for --noname."""
+    """Normalizes a flag's name: hyphens become underscores, and --no-name becomes --noname."""
     name = name.replace("-", "_")
     return name if name in values else re.sub("^no_", "no", name)
 

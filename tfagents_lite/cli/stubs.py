@@ -1,4 +1,4 @@
-"""The agents' keywords, for editors and type checkers.
+"""Generates type stubs of the agents' keywords, for editors and type checkers.
 
 python -m tfagents_lite.cli.stubs > tfagents_lite/agents/__init__.pyi
 """

@@ -1,1 +1,1 @@
-"""Work that spans or converts runs."""
+"""Sweeps and reports, which work on many runs at once."""

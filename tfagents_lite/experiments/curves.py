@@ -37,14 +37,14 @@ def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:
 
 
 def usual_metric(runs: Sequence[Sequence[dict[str, Any]]]) -> str:
-    """The most telling one that each of these runs' rows has."""
+    """Returns the most informative metric that all of these runs have logged."""
     telling = MODELLED, EVALUATED, ESTIMATED
     shared = (m for m in telling if runs and all(of(rows, m).values for rows in runs))
     return next(shared, TRAINED)
 
 
 def merit(rows: Sequence[dict[str, Any]]) -> Curve:
-    """What a sweep raises."""
+    """Returns the curve that a sweep maximizes: the usual metric, negated if it is an error."""
     curve = of(rows, metric := usual_metric([rows]))
     return curve._replace(values=[sign(metric) * x for x in curve.values])
 
@@ -71,7 +71,7 @@ def estimate(values: Array) -> Array:
 def band(
     curves: Sequence[Curve], finished: Sequence[bool], axis: str, points: int = 100
 ) -> tuple[Array, Array]:
-    """Places along `axis`, steps or seconds, and the `estimate` at each.
+    """Returns evenly spaced positions along `axis`, steps or seconds, and the `estimate` at each.
 
     A run that finished before the others keeps its last value. One that did not ends the band.
     """

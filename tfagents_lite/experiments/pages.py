@@ -1,4 +1,4 @@
-"""A report as HTML, PNG and CSV. Names come from users, so each format keeps them as text."""
+"""Renders a report as HTML, PNG and CSV. Names come from users, so each format escapes them."""
 
 from __future__ import annotations
 
@@ -18,8 +18,9 @@ from tfagents_lite.core.types import Array
 from tfagents_lite.experiments.curves import FINAL_SHARE
 
 AXES = ("steps", "seconds")
-MOST_CURVES = 10  # In one chart: the best, each in a colour of its own. The tables have all.
-MOST_CHARTS = 40  # In the PNG.
+# A chart shows only this many of the best groups, each in its own colour. The tables show all.
+MOST_CURVES = 10
+MOST_CHARTS = 40  # The most charts in the PNG.
 METHOD = (
     "Lines and final values are interquartile means over runs. Bands and intervals are 95% "
     "percentile bootstraps, which are too narrow under about five runs. A run's final value is its "
@@ -46,7 +47,8 @@ class Series(NamedTuple):
     steps: float
     seconds: float
     final: Array
-    bands: dict[str, tuple[Array, Array]]  # By axis: places, and estimates [3, places].
+    # For each axis, the x positions and the estimates [3, positions] at them.
+    bands: dict[str, tuple[Array, Array]]
 
 
 class Panel(NamedTuple):
@@ -104,7 +106,8 @@ def _draw(panels: Sequence[Panel], kind: str) -> bytes:
     ]
     buffer = io.BytesIO()
     with matplotlib.rc_context(style), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # The page leaves the drawing to the browser.
+        # A missing glyph is harmless on the page, where the browser draws the text.
+        warnings.filterwarnings("ignore", "Glyph")
         figure = Figure((13, sum(heights)), layout="constrained")
         rows = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)
         for row, panel in zip(rows.flat, panels, strict=True):
@@ -156,7 +159,7 @@ def page(title: str, panels: Sequence[Panel]) -> bytes:
 
 
 def _cell(value: Any) -> str:
-    """A spreadsheet would run text that starts like a formula."""
+    """Formats a CSV cell, and escapes text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return "" if np.isnan(value) else f"{value:.10g}"
     text = _printable(value)
@@ -164,7 +167,7 @@ def _cell(value: Any) -> str:
 
 
 def table(panels: Sequence[Panel]) -> bytes:
-    """The final values first, then each curve's points."""
+    """Returns the CSV file: the final values first, then each curve's points."""
     every = [
         ((p.task, s.label, p.metric, len(s.runs), s.unfinished), s)
         for p in panels

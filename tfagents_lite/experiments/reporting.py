@@ -76,7 +76,7 @@ def _folders(path: Path) -> Iterator[Path]:
 
 
 def _settings(folder: RunFolder) -> dict[str, Any]:
-    """With today's defaults for any option that the run lacks. A user's agent is not imported."""
+    """Reads a run's settings, with defaults for any it lacks. A user's agent is not imported."""
     stored = folder.read_config()
     if (agent := stored["agent"]) in registry.BUILT_IN:
         return {"agent": agent} | dataclasses.asdict(
@@ -87,7 +87,7 @@ def _settings(folder: RunFolder) -> dict[str, Any]:
 
 
 def _with_task(settings: dict[str, Any]) -> dict[str, Any]:
-    """Runs on logs alone are compared if they share those."""
+    """Uses the dataset as the task of a run with no env, so runs on the same logs are compared."""
     return settings | {"env": settings["env"] or settings.get("dataset", "")}
 
 
@@ -100,7 +100,7 @@ def _load(paths: Sequence[Location]) -> Iterator[_Run]:
     numbers: dict[str, int] = {}
 
     def public(varied: set[str], text: str) -> str:
-        """Runs whose texts differ must stay apart, so each that is hidden gets a number."""
+        """Replaces a hidden string with a number, so that runs that differ in it stay apart."""
         return text if text in varied else f"<text {numbers.setdefault(text, len(numbers) + 1)}>"
 
     for folder in (RunFolder(path, flag="") for path in found.values()):
@@ -116,7 +116,7 @@ def _load(paths: Sequence[Location]) -> Iterator[_Run]:
 
 
 def _grouped(runs: Sequence[_Run], names: Any) -> list[list[_Run]]:
-    """By the settings whose names pass the test `names`."""
+    """Groups runs by the values of those settings for which `names(name)` is true."""
     groups = collections.defaultdict(list)
     for run in runs:
         key = {name: value for name, value in run.settings.items() if names(name)}
@@ -125,7 +125,7 @@ def _grouped(runs: Sequence[_Run], names: Any) -> list[list[_Run]]:
 
 
 def _label(run: _Run, others: Sequence[_Run], first: str, names: Sequence[str]) -> str:
-    """The setting `first`, and each of `names` in which others that share it differ."""
+    """Labels a run by its setting `first`, and by the `names` that vary among runs sharing it."""
     ours = run.settings
     akin = [other.settings for other in others if other.settings[first] == ours[first]]
     differing = [
@@ -155,7 +155,7 @@ def _series(group: Sequence[_Run], task: Sequence[_Run], metric: str) -> pages.S
 
 
 def _panels(runs: Sequence[_Run], asked: str) -> Iterator[pages.Panel]:
-    models = [run for run in runs if run.settings["agent"] == "vae"]  # They have no return.
+    models = [run for run in runs if run.settings["agent"] == "vae"]  # VAEs log no return.
     kinds = ([run for run in runs if run.settings["agent"] != "vae"], models)
     for task in (task for kind in kinds for task in _grouped(kind, lambda name: name in _TASK)):
         deciding = [run for run in task if run.finished] or [run for run in task if run.rows]

@@ -12,17 +12,18 @@ from tfagents_lite.core.imports import import_extra
 from tfagents_lite.core.options import Options, parsed
 
 MOST_SETTINGS = 100_000
-_RANDOM_TRIALS = 5  # Before the search learns from earlier ones, or prunes by them.
+# The number of random trials before the search starts to learn from results, or to prune.
+_RANDOM_TRIALS = 5
 _RANGE = '{"low": 0.9, "high": 0.999}, with "log": true if you like'
 
 
 def plain(cls: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
-    """Options, checked and in the one form that they have in JSON."""
+    """Validates the options, and returns them in their canonical JSON form."""
     return json.loads(json.dumps(parsed(cls, values)))
 
 
 def expand(cls: type[Options], grids: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Every combination within each grid. A value that is no list is the only one."""
+    """Returns every combination within each grid. A value that is not a list is held fixed."""
     found: dict[str, dict[str, Any]] = {}
     for grid in grids or [{}]:
         axes = [x if isinstance(x, list) else [x] for x in grid.values()]
@@ -37,7 +38,7 @@ def expand(cls: type[Options], grids: Sequence[Mapping[str, Any]]) -> list[dict[
 
 
 class Search:
-    """A study that lives in memory. A resumed sweep tells it again of each earlier trial."""
+    """An in-memory Optuna study. A resumed sweep replays its earlier trials into it."""
 
     def __init__(
         self, cls: type[Options], ranges: Mapping[str, Any], prune: bool, seed: int
@@ -51,13 +52,14 @@ class Search:
             sampler=optuna.samplers.TPESampler(
                 n_startup_trials=_RANDOM_TRIALS, constant_liar=True, seed=seed
             ),
-            # Early returns say little, so a trial gets two evaluations free.
+            # Early returns say little, so no trial is pruned at its first two evaluations.
             pruner=pruners.MedianPruner(_RANDOM_TRIALS, 2) if prune else pruners.NopPruner(),
         )
 
     def _distribution(self, cls: type[Options], name: str, given: Any) -> Any:
         kinds = self._optuna.distributions
-        if isinstance(given, list) and given:  # As text, since Optuna takes no list as a choice.
+        # Choices are stored as JSON text, since Optuna does not accept a list as a choice.
+        if isinstance(given, list) and given:
             choices = (json.dumps(plain(cls, {name: x})[name]) for x in given)
             return kinds.CategoricalDistribution(list(dict.fromkeys(choices)))
         if not isinstance(given, dict) or given.keys() - {"log"} != {"low", "high"}:
@@ -76,7 +78,7 @@ class Search:
         return hasattr(self._space[name], "choices")
 
     def ask(self, earlier: Mapping[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """Optuna's trial and its setting: a new one, or `earlier` again."""
+        """Returns an Optuna trial and its setting, which is new unless `earlier` is given."""
         if earlier is not None:
             self._study.enqueue_trial(
                 {k: json.dumps(v) if self._is_choice(k) else v for k, v in earlier.items()}
@@ -88,7 +90,7 @@ class Search:
         }
 
     def _short(self, name: str, value: Any) -> Any:
-        """Four digits make a command that can be read, unless they leave the range."""
+        """Rounds a float to four digits, for a readable command, if it stays close and in range."""
         short, space = float(f"{value:.4g}"), self._space[name]
         near = abs(short - value) <= (space.high - space.low) / 100
         return (
@@ -105,7 +107,7 @@ class Search:
         return bool(trial.should_prune())
 
     def tell(self, trial: Any, score: float | None, pruned: bool) -> None:
-        """A trial with no score has failed, unless it was pruned."""
+        """Reports a trial's result to Optuna. With no score it has failed, unless pruned."""
         states = self._optuna.trial.TrialState
         if pruned or score is None:
             self._study.tell(trial, state=states.PRUNED if pruned else states.FAIL)

@@ -28,7 +28,7 @@ from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.settings import objects, registry
 from tfagents_lite.settings.resolving import resolve_run
 
-_CHECKED = 10  # Settings that are tried, to see whether any can start.
+_CHECKED = 10  # The number of settings that `check` tries, to see whether any can start.
 
 
 # fmt: off
@@ -56,11 +56,11 @@ class SweepOptions(Options):
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """A finished sweep, with its best trial first. It can stand wherever its path can."""
+    """A finished sweep, with its best trial first. It can be used as its folder's path."""
 
     logdir: Path
     trials: list[Trial]
-    best_options: dict[str, Any]  # With those that all trials share.
+    best_options: dict[str, Any]  # The best trial's options, and those that all trials share.
 
     def __fspath__(self) -> str:
         return str(self.logdir)
@@ -69,7 +69,7 @@ class Sweep:
 def _training(agent: AgentLike, pruning: bool, **given: Any) -> Reports:
     seed_globally(given["seed"])
     resolved = resolve_run(agent, given)
-    if pruning:  # Trials are compared evaluation by evaluation, so none may be passed over.
+    if pruning:  # Pruning compares trials at each evaluation, so none may be skipped.
         job = resolved.job.with_options(eval_every=resolved.job.config.eval_period)
         resolved = resolved._replace(job=job)
     return start(resolved)
@@ -120,7 +120,7 @@ class _Sweeper:
                     )
 
     def check(self) -> None:
-        """A mistake that all runs share is told once, before anything is written."""
+        """Raises an error that all runs would share, once and before anything is written."""
         given = self._shared | self._functions | {"logdir": self._root}
         ranges = self._asked.search.items()
         lowest = {name: x[0] if isinstance(x, list) else x["low"] for name, x in ranges}
@@ -145,7 +145,7 @@ class _Sweeper:
         )
 
     def _runs(self) -> Iterator[tuple[Trial, int]]:
-        """A search is asked for a setting only once there is room to run it."""
+        """Yields the trials and seeds to run. A search draws a setting only when a job is free."""
         if self._search:
             for trial in self.trials:
                 self._handles[trial] = self._search.ask(trial.options)[0]
@@ -184,7 +184,7 @@ class _Sweeper:
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
         given |= self._older_settings(trial, seed)
         if issubclass(self._cls, DatasetConfig) and not given.keys() & {"env", "eval_env"}:
-            given["estimate"] = True  # It has nothing else to be ranked by.
+            given["estimate"] = True  # With no env, the run can be ranked only by an estimate.
         begin = functools.partial(
             _training,
             self._agent,
@@ -200,14 +200,14 @@ class _Sweeper:
         self._running[child], self._card_of[child] = (trial, seed), card
 
     def _card_for(self, given: dict[str, Any]) -> str:
-        """The GPU with the fewest runs, unless this one has named its own or wants them all."""
+        """Returns the GPU with the fewest runs, or "" if the run names a device or a strategy."""
         if ":" in given.get("device", "") or given.get("strategy", "single") != "single":
             return ""
         taken = [self._card_of[child] for child in self._running]
         return min(self._cards, key=taken.count, default="")
 
     def _older_settings(self, trial: Trial, seed: int) -> dict[str, Any]:
-        """A trial of an earlier call gives its new seeds its settings, whatever today's presets."""
+        """Makes a resumed trial's new seeds use its stored config, even if presets have changed."""
         others = [path for path in self._earlier if path.parent.parent.name == trial.name]
         if not others or RunFolder(self._logdir(trial, seed)).config.exists():
             return {}
@@ -223,7 +223,8 @@ class _Sweeper:
                 trial.scores[seed] = curve.final
                 log.info("%s, seed %d: %.4g", trial.name, seed, curve.final)
         except (UsageError, TrainingError) as error:
-            if isinstance(error, Lost) and stop.made():  # It had not begun to listen for signals.
+            # The child was stopped before it had installed its signal handlers.
+            if isinstance(error, Lost) and stop.made():
                 return
             progress, trial.errors[seed] = None, f"{error}\n{error.__cause__ or ''}".strip()
             log.warning("%s, seed %d failed: %s", trial.name, seed, error)
@@ -270,7 +271,11 @@ class _Sweeper:
             child.close()
 
     def ranked(self) -> list[Trial]:
-        """Of equal scores, or of those past `stop_at_return`, the quicker comes first."""
+        """Returns the trials, best first.
+
+        Among trials with equal scores, or that reached `stop_at_return`, the faster learner comes
+        first.
+        """
         target = self._shared.get("stop_at_return")
 
         def merit(trial: Trial) -> tuple[float, ...]:
@@ -289,7 +294,7 @@ class _Sweeper:
 
 
 def _with_stored_arguments(axes: Any) -> Any:
-    """A grid goes through JSON, which would turn the tuples among an env's arguments into lists."""
+    """Encodes the `env_kwargs` of a grid or search, so that their tuples survive JSON."""
     if isinstance(axes, list | tuple):
         return list(map(_with_stored_arguments, axes))
     if not isinstance(axes, dict):

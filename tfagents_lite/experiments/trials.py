@@ -36,19 +36,23 @@ class Trial:
 
     @property
     def score(self) -> float | None:
-        """The mean over seeds of the final return, if every seed got there."""
+        """The final return, averaged over seeds, or None if any failed or the trial was pruned."""
         whole = self.scores and not self.errors and not self.pruned
         return statistics.fmean(self.scores.values()) if whole else None
 
 
 def varied_texts(settings: Iterable[Mapping[str, Any]]) -> set[str]:
-    """The texts among an env's arguments that tell a sweep's settings apart."""
+    """Returns the strings in the env's arguments that differ between a sweep's settings."""
     each = [texts for setting in settings if (texts := texts_in(setting))]
     return set().union(*each) - set.intersection(*each) if each else set()
 
 
 def folder_name(setting: Mapping[str, Any], shown: Collection[str] = ()) -> str:
-    """It reaches TensorBoard and the trackers, so of an env's texts it has only those `shown`."""
+    """Returns the folder name for a setting.
+
+    The name reaches TensorBoard and the trackers, so it leaves out any string in the env's
+    arguments that is not in `shown`.
+    """
 
     def joined(values: Mapping[str, Any]) -> str:
         return ",".join(f"{name}={as_text(value)}" for name, value in sorted(values.items()))
@@ -59,7 +63,7 @@ def folder_name(setting: Mapping[str, Any], shown: Collection[str] = ()) -> str:
 
 
 def _trials_around(run: Path) -> list[Trial]:
-    """Those of the sweep that this run's folder is in, if it is in one."""
+    """Returns the trials of the sweep that contains this run's folder, if there is one."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         stored = json.loads((run.resolve().parent.parent / RECORD).read_bytes())["trials"]
         return [Trial(t["name"], dict(t["options"]), pruned=t["pruned"]) for t in stored]
@@ -84,7 +88,7 @@ class Record:
     """Every trial that a sweep's folder has had, by name.
 
     Args:
-        shared: What all its runs have in common. Of that, only `total_steps` may change, upwards.
+        shared: The options that all runs share. Only `total_steps` may change, and only upwards.
     """
 
     def __init__(self, root: Path, shared: Mapping[str, Any]) -> None:
@@ -92,7 +96,7 @@ class Record:
         self.trials = self._read() if self._path.exists() else {}
 
     def _read(self) -> dict[str, Trial]:
-        """Errors are forgotten, so that what failed is tried again from its last checkpoint."""
+        """Reads the trials without their errors, so failed runs retry from the last checkpoint."""
         stored = read_versioned(self._path, "a sweep's record", ("shared", "trials"))
         old, new = stored["shared"], self._shared
         longer = new.get("total_steps", 0) > old.get("total_steps", math.inf)
@@ -114,10 +118,10 @@ class Record:
         return found
 
     def add(self, name: str, setting: dict[str, Any]) -> Trial:
-        """A setting that the record has keeps its name, whatever it would be called today."""
+        """Returns the trial for a setting, adding it if new. A recorded trial keeps its name."""
         known = (trial for trial in self.trials.values() if same(trial.options, setting))
         trial = next(known, None) or self.trials.setdefault(name, Trial(name, setting))
-        trial.options = setting  # The caller's, and never the file's.
+        trial.options = setting  # Use the caller's options, never those read from the file.
         return trial
 
     def write(self) -> None:

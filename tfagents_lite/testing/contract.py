@@ -1,4 +1,4 @@
-"""What every agent promises."""
+"""The contract test: checks of the behaviour that every agent must have."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import registry
 from tfagents_lite.testing.probe import Probe
 
-# With Adam's usual epsilon, a gradient near 0 would make much of a difference in its last bit.
+# Adam's epsilon is raised, because the usual one would amplify rounding errors in a gradient near
+# 0.
 SMALL = dict(
     preset="none", num_envs=2, unroll_length=6, hidden_sizes=(8,), lstm_size=4, eval_episodes=0,
     replay_capacity=200, warmup_steps=0, batch_size=8, optimizer_epsilon=1e-3, total_steps=1000,
@@ -40,7 +41,7 @@ Make = Callable[..., Agent]
 def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
     """Trains a small agent for a few unrolls, and checks what every agent promises.
 
-    - Its weights change, stay finite, and come out the same compiled and op by op.
+    - Its weights change, stay finite, and come out the same in compiled and in eager mode.
     - It learns nothing from the row that joins two episodes.
     - A second `fit` does not trace again, and one after `save` and `load` is bit-identical.
     - `predict`, `model`, a saved `model` and the export all agree.
@@ -54,10 +55,10 @@ def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
     Args:
         agent: The class.
         env: An id, class or function. Default: a tiny env with the first of its `action_kinds`.
-        **options: Its keywords. By default all sizes are small, and replay is used at once.
+        **options: The agent's keywords. By default all sizes are small, and replay is used at once.
 
     Raises:
-        AssertionError: It names the promise that is broken.
+        AssertionError: A check failed. The message says which.
 
     Example:
         >>> tl.testing.check_agent(tl.agents.A2C, recurrent=True)
@@ -151,7 +152,8 @@ def check_joining_rows(make: Make) -> None:
         loop = agent._session.learner.loops[0]
         with contextlib.closing(agent._session.source.batch(agent.num_envs)) as env:
             loop.start(env.reset(0))
-            loop.parts.update_around(loop.collect(env), lambda: None)  # For statistics.
+            # Updates the normalizers' statistics.
+            loop.parts.update_around(loop.collect(env), lambda: None)
             loop.start(env.reset(0))
             unroll = loop.collect(env)
 
@@ -179,7 +181,11 @@ def check_joining_rows(make: Make) -> None:
 
 
 def _learned_from_logs(make: Make, agent: Agent, poisoned: bool) -> dict[str, Array]:
-    """A first step's reward and action are those of the row that joins two episodes."""
+    """Trains on logs, and returns the weights.
+
+    If `poisoned`, the reward and action of each episode's first step are corrupted, since they
+    belong to the row that joins two episodes.
+    """
     data = agent._session.trainer.job.dataset_parts()[0]
     steps, first = data.stream, data.stream.first
     action = np.where(expand_like(first, steps.action), np.roll(steps.action, 2, 0), steps.action)
@@ -227,7 +233,7 @@ def check_serving(agent: Agent, folder: Path) -> None:
     inputs = dict(step.observation) | {"action": agent.spaces.actions.to_env(step.action)}
     inputs |= {"reward": step.reward, "state": tf.zeros([agent.num_envs, served.state_size])}
     inputs = {name: inputs[name] for name in served.signatures()["serving_default"][1]}
-    if agent._session.trainer.job.supply:  # It stands at no step.
+    if agent._session.trainer.job.supply:  # An offline agent has no current step.
         inputs |= take(agent._session.trainer.job.dataset_parts()[0].stream.observation, slice(1))
     expected, path = agent.model(inputs), agent.export(folder / "exports")
     signatures = tf.saved_model.load(str(path)).signatures
@@ -246,7 +252,10 @@ def check_serving(agent: Agent, folder: Path) -> None:
 
 
 def check_units(make: Make, kind: str) -> None:
-    """Powers of two change no rounding, so the weights must come out the same."""
+    """Checks that rescaling observations and rewards leaves the learned weights the same.
+
+    The factors are powers of two, which do not change rounding.
+    """
 
     def learned(units: list[float]) -> dict[str, Array]:
         normalized = dict(normalize_observations=True, normalize_returns=True, clip_rewards=False)

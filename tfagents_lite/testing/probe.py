@@ -16,8 +16,8 @@ class Probe(gym.Env):
     """Short episodes of random numbers, which end both by termination and by a time limit.
 
     Args:
-        kind: Of action space.
-        units: Multiplies each observation entry, and then the reward.
+        kind: The kind of action space.
+        units: Scale factors for the three observation entries, and then for the reward.
     """
 
     def __init__(self, kind: str = "Discrete", units: Sequence[float] = (1, 1, 1, 1)) -> None:

@@ -26,8 +26,8 @@ from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import expand_like, jit
 
 IMAGE, NOISY, CLEAN = "observation_image", "observation_noisy", "observation_clean"
-_FILTERS = 6  # The last actions.
-_GAIN = 20.0  # Brings changes of a pixel to about 1.
+_FILTERS = 6  # The number of actions that apply a filter. They come last.
+_GAIN = 20.0  # Scales a pixel's changes to about 1.
 _ONE_PIXEL = Actions("Discrete", (), "int64", (len(filters.NAMES),))
 
 
@@ -118,7 +118,8 @@ class PixelA3C(Agent):
     presets = PRESETS
     action_kinds = ("MultiDiscrete",)
     general_purpose = False
-    acts_in_xla = False  # With a map for each action, acting is as large a convolution as learning.
+    # With a map of logits for each action, acting needs convolutions as large as learning does.
+    acts_in_xla = False
 
     def build_policy(self) -> None:
         from tfagents_lite.applications.denoising.network import PixelNetwork
@@ -135,7 +136,7 @@ class PixelA3C(Agent):
         self.state_size = config.crop**2 * config.channels
 
     def encode(self, image: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
-        """What the network reads, and how each action would change each pixel."""
+        """Returns the network's input, and the change that each action would make to each pixel."""
 
         def code() -> tuple[Tensor, Tensor]:
             changes = _GAIN * (filters.outcomes(image) - image)
@@ -147,12 +148,12 @@ class PixelA3C(Agent):
     def decide(
         self, features: Tensor, changes: Tensor, hidden: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits, the guess of each pixel's miss that guides them, and the next hidden state."""
+        """Returns the logits, the estimated pixel errors that guide them, and the next state."""
         logits, hidden = self.network.decide(features, hidden)
         if self.network.guess is None:
             return logits, tf.zeros([0]), hidden
         guess = self.network.guess(tf.concat([features, hidden], -1))
-        # A change d pays -2 miss d - d^2.
+        # Changing a pixel whose signed error is e by d earns the reward -2 e d - d^2.
         promised = -(2 * tf.stop_gradient(guess) + changes) * changes * (255 / _GAIN**2)
         return logits + self.config.guide * promised, guess, hidden
 
@@ -176,7 +177,7 @@ class PixelA3C(Agent):
         return Decision(action, {}, tf.reshape(hidden, [-1, self.state_size]))
 
     def denoise(self, image: Tensor, seed: Tensor | None = None) -> dict[str, Tensor]:
-        """A whole episode on images [B, H, W, 1] of any size."""
+        """Denoises images [B, H, W, 1] of any size, by running a whole episode."""
         hidden, actions = tf.zeros_like(image) + tf.zeros([self.config.channels]), []
         noisy = image
         for t in range(STEPS):
@@ -241,7 +242,7 @@ class PixelA3C(Agent):
         }
 
     def returns(self, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        """R = r + gamma conv(next R), for maps [T, B, H, W, 1]."""
+        """Computes return maps [T, B, H, W, 1] by R = r + gamma conv(next R)."""
         from tfagents_lite.applications.denoising.network import spread_returns
 
         returns = []
@@ -262,7 +263,8 @@ class PixelA3C(Agent):
         critic = tf.reshape(network.values(shared), [*image.shape[:-1], -1])
         values = critic[..., :1]
         if config.informed_critic:
-            # Rewards are linear in the miss. Without it, most of an advantage is noise.
+            # Rewards are linear in the pixel's signed error, `miss`. If the critic cannot see that
+            # error, most of an advantage is noise.
             values += critic[..., 1:2] * batch["miss"]
         state, logits, guesses = batch["state"][0], [], []
         branch, changes = (tf.split(x, image.shape[0]) for x in (branch, changes))
@@ -271,8 +273,8 @@ class PixelA3C(Agent):
             row, guess, state = self.decide(branch[t], changes[t], hidden)
             logits.append(row[None])
             guesses.append(guess[None])
-        # Neither `tf.stack` nor inside `jit`: oneDNN mixes up the biases of convolutions whose
-        # gradients leave one op, differently in each trace.
+        # Do not use `tf.stack` or `jit` here: oneDNN mixes up the biases of convolutions whose
+        # gradients come from one op, and does so differently in each trace.
         logits, guesses = tf.concat(logits, 0), tf.concat(guesses, 0)
 
         # After whole episodes the last discount is 0, and the last value goes unused.
@@ -303,8 +305,8 @@ class PixelA3C(Agent):
         return Loss(total, weighted_sums(rows, batch["mean_weight"]))
 
     def summaries(self, step: Step, state: Tensor) -> dict[str, Tensor]:
-        """The first env's image, what an episode makes of it, and each step's actions."""
-        image = step.observation[NOISY][:2]  # One alone can be far slower.
+        """Draws the first env's noisy image, its denoised result, and each step's action map."""
+        image = step.observation[NOISY][:2]  # A batch of one can be far slower than two.
         made = self.denoise(image)
         maps = tf.gather(filters.COLOURS / 255, tf.cast(made["actions"][0], tf.int32))
         panels = [x[0] * tf.ones([3]) for x in (image, made["image"])] + tf.unstack(

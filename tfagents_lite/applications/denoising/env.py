@@ -17,17 +17,19 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.envs.compiled import CompiledEnv, Random
 
 STEPS = 5
-MOST_PIXELS = 2**28  # Kept in memory. Past that, each picture gives its centre.
-# Each kind's usual level, and its highest: sigma out of 255; photons at white; share of pixels.
+# The most pixels to keep in memory. Past that, pictures are cropped to their centres.
+MOST_PIXELS = 2**28
+# The default and the highest level of each kind of noise. The units are, in order: sigma out of
+# 255, photons at white, and the share of pixels.
 NOISES = {"gaussian": (25.0, 255.0), "poisson": (30.0, 1000.0), "salt_and_pepper": (0.1, 1.0)}
 
 
 def add_noise(clean: Tensor, kind: str, level: float, random: Random) -> Tensor:
-    """From levels 0 to 255, an image in [0, 1] that is clipped and rounded as in a real file."""
+    """Adds noise to levels 0 to 255. Returns an image in [0, 1], clipped and rounded to 8 bits."""
     levels, shape = tf.cast(clean, tf.float32), clean.shape
     if kind == "gaussian":
         noisy = levels + level * random.normal(shape)
-    elif kind == "poisson":  # By inverting each level's distribution function, as far as white.
+    elif kind == "poisson":  # Samples by inverting each grey level's Poisson CDF, cut off at white.
         counts, mean = np.arange(math.ceil(level)), np.arange(256)[:, None] / 255 * level + 1e-30
         mass = np.exp(counts * np.log(mean) - mean - np.cumsum(np.log(counts.clip(1))))
         below = tf.gather(mass.cumsum(1).astype("f4"), tf.cast(clean, tf.int32))
@@ -41,7 +43,7 @@ def add_noise(clean: Tensor, kind: str, level: float, random: Random) -> Tensor:
 
 @functools.lru_cache(maxsize=1)
 def _load(files: tuple[tuple[Path, int], ...], crop: int) -> tuple[Array, Array]:
-    """All the grey pixels in a row, and each picture's start, height and width."""
+    """Returns all grey pixels as one flat array, and each picture's start, height and width."""
     side, pictures = max(crop, math.isqrt(MOST_PIXELS // len(files))), []
     for path, _ in files:
         try:
@@ -100,7 +102,7 @@ class Denoise(CompiledEnv):
             return tf.Variable(pixels, trainable=False), table
 
     def initial(self, batch: int, random: Random) -> dict[str, Tensor]:
-        """Crops, each flipped and transposed at random."""
+        """Starts episodes from random noisy crops, each flipped and transposed at random."""
         (pixels, table), crop = self._store, self._crop
         chosen = tf.gather(table, random.integers([batch, 1, 1], len(table)))
         start, height, width = tf.unstack(chosen, axis=-1)

@@ -23,7 +23,8 @@ NAMES = (
     "bilateral 1.0",
     "box",
 )
-# For maps of actions: greys for the three that filter nothing, and hues that most eyes tell apart.
+# The colours of action maps: greys for the three actions that apply no filter, and hues that most
+# people can tell apart for the rest.
 COLOURS = np.array(
     [(40, 40, 40), (160, 160, 160), (255, 255, 255), (240, 228, 66), (0, 158, 115), (204, 121, 167),
      (230, 159, 0), (86, 180, 233), (0, 90, 178)],
@@ -60,7 +61,7 @@ def _bilateral(near: dict[tuple[int, int], Tensor], colour: float, space: float)
 
 
 def _comparisons(count: int) -> Iterator[tuple[int, int]]:
-    """The pairs that sort `count` values when each is put in order (Batcher's merge exchange)."""
+    """Yields the index pairs of a sorting network for `count` values (Batcher's merge exchange)."""
     powers = [2**i for i in reversed(range((count - 1).bit_length()))]
     for p in powers:
         for distance, bit in [(p, 0), *((q - p, p) for q in powers if q > p)]:
@@ -78,8 +79,8 @@ def _median_comparisons(count: int) -> list[tuple[int, int]]:
 
 
 def _median(image: Tensor) -> Tensor:
-    """From minima and maxima alone, which jit into one pass where a sort would not."""
-    padded = _pad(_pad(image, 1, "SYMMETRIC"), 1, "SYMMETRIC")  # The edge, repeated.
+    """A 5x5 median filter from minima and maxima, which XLA fuses into one pass, unlike a sort."""
+    padded = _pad(_pad(image, 1, "SYMMETRIC"), 1, "SYMMETRIC")  # Repeats the edge pixels.
     x = [_shifted(padded, *place) for place in itertools.product(_OFFSETS, _OFFSETS)]
     for i, j in _median_comparisons(len(x)):
         x[i], x[j] = tf.minimum(x[i], x[j]), tf.maximum(x[i], x[j])
@@ -106,7 +107,7 @@ def _traced() -> Tensor:
 
 
 def outcomes(image: Tensor) -> Tensor:
-    """[B, H, W, 9]: what each action would make of each pixel."""
+    """Returns each pixel's new value under each of the nine actions, [B, H, W, 9]."""
     return _traced()(image)  # Its hundreds of ops are traced once for each shape.
 
 

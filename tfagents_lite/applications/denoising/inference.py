@@ -22,7 +22,7 @@ from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import run_folder
 from tfagents_lite.serving import loading
 
-TILE, MARGIN = 448, 32  # A tile is denoised with this much of its surroundings.
+TILE, MARGIN = 448, 32  # In pixels: a tile's side, and the context around it.
 _LEGEND_WIDTH, _LEGEND_ROW = 170, 22
 
 
@@ -41,7 +41,7 @@ class DenoiseOptions(Options):
 
 
 def denoise_plane(run: Callable[..., Any], plane: Array) -> tuple[Array, Array]:
-    """One channel [H, W] in its own dtype, and its action maps [steps, H, W]."""
+    """Denoises one channel [H, W]. Returns it in its dtype, with action maps [steps, H, W]."""
     white, (height, width) = np.iinfo(plane.dtype).max, plane.shape
     result, actions = np.empty_like(plane), np.empty((STEPS, height, width), np.uint8)
     tiles = list(itertools.product(range(0, height, TILE), range(0, width, TILE)))
@@ -60,7 +60,7 @@ def denoise_plane(run: Callable[..., Any], plane: Array) -> tuple[Array, Array]:
 
 
 def action_map(actions: Array, title: str, orientation: int = 1) -> Image.Image:
-    """Upright, with a legend at its right."""
+    """Draws an action map, turned upright by its EXIF orientation, with a legend at its right."""
     drawn = Image.fromarray(actions)
     drawn.putpalette(filters.COLOURS.tobytes())
     drawn.getexif()[ExifTags.Base.Orientation] = orientation
@@ -82,7 +82,7 @@ def _denoise_file(run: Callable[..., Any], source: Path, target: Path, maps: boo
     pixels = photograph.pixels.copy()
     for channel in range(photograph.colours):
         pixels[..., channel], actions = denoise_plane(run, photograph.pixels[..., channel])
-        if maps and channel == photograph.colours // 2:  # Green, of a colour picture.
+        if maps and channel == photograph.colours // 2:  # The green channel, in colour.
             for step, chosen in enumerate(actions, 1):
                 buffer = io.BytesIO()
                 action_map(chosen, f"Step {step}", photograph.orientation).save(buffer, "PNG")
@@ -95,7 +95,8 @@ def _denoise_file(run: Callable[..., Any], source: Path, target: Path, maps: boo
 def _targets(source: Path, output: Path) -> dict[Path, Path]:
     root = source if source.is_dir() else source.parent
     found = photographs.listed(source, "input")
-    if source.is_dir() and output.resolve() != source.resolve():  # Earlier results are no input.
+    # Skip earlier results in an output folder that lies inside the input folder.
+    if source.is_dir() and output.resolve() != source.resolve():
         found = [
             path
             for path in found

@@ -15,7 +15,7 @@ from tfagents_lite.core.types import Tensor
 
 @functools.cache
 def _differentiates_dilation() -> bool:
-    """Whether the device does that at speed. A CPU needs oneDNN and AVX-512."""
+    """Whether dilated convolutions have a fast gradient here. A CPU needs oneDNN and AVX-512."""
     if onednn_without_avx512():
         return False
     with tf.init_scope():
@@ -33,7 +33,7 @@ class DilatedConv2D(keras.layers.Conv2D):
     def convolution_op(self, inputs: Tensor, kernel: Tensor) -> Tensor:
         if _differentiates_dilation():
             return tf.nn.conv2d(inputs, kernel, 1, "SAME", dilations=self.dilation_rate)
-        # Keras's own rearranges the image before and after, which takes half as long again.
+        # Keras's version rearranges the image before and after, and takes 1.5 times as long.
         return super().convolution_op(inputs, kernel)
 
 
@@ -88,7 +88,7 @@ class PixelNetwork(keras.layers.Layer):
         return x
 
     def features(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The trunk's, and the policy branch's. Neither depends on earlier steps."""
+        """Returns the features of the trunk and of the policy branch. Neither is recurrent."""
         shared = self._through(self.trunk, self.first(x))
         return shared, self._through(self.policy, shared)
 
@@ -103,7 +103,7 @@ class PixelNetwork(keras.layers.Layer):
 
 
 def spread_returns(returns: Tensor, change: Tensor) -> Tensor:
-    """Convolves maps [B, H, W, 1] with the identity plus `change` [K, K] over its area.
+    """Convolves maps [B, H, W, 1] with the identity kernel plus `change` [K, K] / K^2.
 
     Adam moves every entry about as far, so without that division one update could double a return.
     """

@@ -35,7 +35,7 @@ class Photograph(NamedTuple):
     encode: Callable[[Array], bytes]  # Makes a file like this one from other pixels.
 
     def grey(self) -> Array:
-        """[H, W] uint8."""
+        """Returns the picture in greyscale, as uint8 [H, W]."""
         weights = [0.299, 0.587, 0.114] if self.colours == 3 else [1 / self.colours] * self.colours
         scaled = np.array(weights, np.float32) * 255 / np.iinfo(self.pixels.dtype).max
         return (self.pixels[..., : self.colours] @ scaled).round().astype(np.uint8)
@@ -47,7 +47,7 @@ def bundled(names: tuple[str, ...]) -> list[Path]:
 
 
 def listed(path: Path, flag: str) -> list[Path]:
-    """A file, or the pictures in a folder and below it."""
+    """Lists `path` if it is a file, or else the pictures in that folder and its subfolders."""
     if path.is_file():
         return [path]
     if not path.is_dir():
@@ -86,7 +86,7 @@ def read(path: Path) -> Photograph:
 
 
 def _keyed(new: Array, old: Array, key: Any) -> Array:
-    """In a PNG, one colour may stand for transparency. The same pixels must have it afterwards."""
+    """Keeps the same pixels transparent in a PNG that marks transparency by the colour `key`."""
     if key is None:
         return new
     was, now = ((x == key).all(-1, keepdims=True) for x in (old, new))
@@ -112,7 +112,7 @@ def _ordinary(image: Image.Image) -> Photograph:
     def encode(new: Array) -> bytes:
         new = _keyed(new, pixels, key)
         made, buffer = Image.frombytes(plain.mode, plain.size, new.tobytes()), io.BytesIO()
-        if mode == "P":  # The old palette's colours are the noisy ones.
+        if mode == "P":  # Make a new palette, since the old one holds the noisy colours.
             made = (
                 made.quantize()
                 if kept.pop("transparency", None) is not None
@@ -126,7 +126,7 @@ def _ordinary(image: Image.Image) -> Photograph:
 
 
 def _deep_png(data: bytes, image: Image.Image) -> Photograph:
-    """Pillow would cut 16-bit colour to 8 bits."""
+    """Reads a 16-bit PNG with TensorFlow, because Pillow would cut its colour to 8 bits."""
     channels = {0: 1, 2: 3, 4: 2, 6: 4}[data[25]]  # By the header's colour type.
     pixels = tf.io.decode_png(data, dtype=tf.uint16).numpy()[..., :channels]
     orientation, key = image.getexif().get(_ORIENTATION, 1), image.info.get("transparency")
@@ -144,7 +144,7 @@ def _deep_png(data: bytes, image: Image.Image) -> Photograph:
 
 
 def _from_ycbcr(pixels: Array) -> Array:
-    """tifffile leaves this to JPEG's decoder, and so does not do it for other compressions."""
+    """Converts YCbCr to RGB, which tifffile does only for JPEG-compressed files."""
     if pixels.dtype != np.uint8 or pixels.shape[-1] != 3:
         raise ValueError("it is YCbCr of more than 8 bits or 3 channels")
     size = pixels.shape[1], pixels.shape[0]
@@ -152,7 +152,7 @@ def _from_ycbcr(pixels: Array) -> Array:
 
 
 def _tiff(path: Path) -> Photograph | None:
-    """None for the kinds, such as a palette, that Pillow reads better."""
+    """Reads a TIFF with tifffile. Returns None for palette and 1-bit files, which suit Pillow."""
     tifffile = import_extra("tifffile", "denoise", "Reading TIFF")
     with tifffile.TiffFile(path) as file:
         page: Any = file.pages.first

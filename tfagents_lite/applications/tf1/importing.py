@@ -131,9 +131,9 @@ def import_tf1(
     Args:
         agent: "unreal" or "dqn".
         checkpoint: The TF1 checkpoint's folder, or its prefix.
-        env: The one that it was trained on.
+        env: The env that the checkpoint was trained on.
         logdir: The run folder to make.
-        **options: Those of `train`.
+        **options: The options of `train`.
 
     Returns:
         The run, as from `train`.

@@ -1,9 +1,9 @@
-"""A VAE model of an env: observation and action go to a Gaussian latent, and that to the next
-observation and the reward.
+"""A VAE model of an env: it encodes an observation and an action as a Gaussian latent, and decodes
+the next observation and the reward.
 
-An image is predicted as its difference from the mean image: while the decoder is busy drawing a
-still background, it learns to ignore the latent. A vector is predicted as its change, in units of
-the usual change, since next to that its own value is nearly constant.
+An image is predicted as its difference from the mean image, because a decoder that is busy drawing
+a still background learns to ignore the latent. A vector is predicted as its standardized change,
+because the vector itself barely changes in one step.
 """
 
 from __future__ import annotations
@@ -30,8 +30,8 @@ from tfagents_lite.replay.buffer import Position
 from tfagents_lite.serving.loading import BehaviourPolicy
 
 ROLLOUT = 8  # Steps shown in TensorBoard.
-# The latent starts sharp, and free of the KL term. Else its noise drowns what little it says at
-# first, and the decoder learns to ignore it.
+# The latent starts with a low variance and no KL penalty. Otherwise its noise drowns the little
+# information that it carries at first, and the decoder learns to ignore it.
 _FIRST_LOG_VARIANCE = -6.0
 Observation = dict[str, Tensor]
 
@@ -85,7 +85,7 @@ PRESETS: Presets = {
 
 
 def _error(field: Field | None, predicted: Tensor, target: Tensor) -> Tensor:
-    """[N]: cross-entropy for a category, and else the summed squared error."""
+    """Returns errors [N]: cross-entropy for a category, and otherwise the summed squared error."""
     if field and field.kind == "category":
         logs = [tf.nn.log_softmax(x) for x in tf.split(predicted, field.sizes, -1)]
         return -tf.reduce_sum(target * tf.concat(logs, -1), -1)
@@ -164,12 +164,12 @@ class VAE(Agent):
         return outputs["mean"][0], tf.clip_by_value(log_variance, -20.0, 10.0)
 
     def decode(self, latent: Tensor) -> dict[str, Tensor]:
-        """In the units of `targets`, or logits for a category."""
+        """Decodes each field and the reward, in the units of `targets` or as category logits."""
         hidden = self._first(latent)
         return {name: decoder(hidden) for name, decoder in self._decoders.items()}
 
     def _base(self, field: Field, now: Observation) -> Tensor:
-        """What the decoder's output is added to."""
+        """Returns the base for the decoder's output: the current vector, or the background."""
         vector = field.kind == "vector"
         return code(field, now[field.name]) if vector else self.inputs.background(field)
 
@@ -230,7 +230,7 @@ class VAE(Agent):
         repeat(tf.where(replay.ready(), config.updates_per_unroll, 0), update)
 
     def _check(self, unroll: Unroll) -> None:
-        """Follows the size of changes, and scores the model on steps that it has yet to see."""
+        """Updates the statistics of changes, and scores the model on steps not yet trained on."""
         now, then = (
             tf.nest.map_structure(
                 lambda x: tf.reshape(x, [-1, *x.shape[2:]]), take(unroll.steps, rows)
@@ -241,7 +241,7 @@ class VAE(Agent):
         changes = self.changes(now.observation, then.observation, then.reward)
         for name, moments in self.moments.items():
             moments.update(changes[name], expand_like(valid, changes[name]), self.replicas.total)
-        first = slice(self.num_envs)  # One row of the unroll is sample enough.
+        first = slice(self.num_envs)  # One time step of the unroll is a large enough sample.
         now, then, valid = take((now, then, valid), first)
 
         def error(guess: Observation) -> Tensor:
@@ -279,8 +279,11 @@ class VAE(Agent):
         return Loss(config.error_weight * errors + batch["kl_weight"] * terms["loss/kl"], terms)
 
     def summaries(self, step: Step, state: Tensor) -> dict[str, Tensor]:
-        """The first env's latest steps: as they were, each predicted from the one before, and all
-        predicted from the first. A vector is drawn as a column of its entries."""
+        """Draws the first env's latest steps: real, predicted one step ahead, and rolled out.
+
+        The rollout is predicted from the first step alone. A vector is drawn as a column of its
+        entries.
+        """
         replay = self.replay
         if samplers.starts(replay, ROLLOUT + 1) == 0:
             return {}

@@ -1,4 +1,4 @@
-"""Turn a latent vector into one field of an observation."""
+"""Decoders that turn a latent vector into one field of an observation."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.ops.control import jit
 
-_PATCH = 4  # Pixels a side that the last layer draws at once.
+_PATCH = 4  # The side, in pixels, of the patch that the last layer draws at once.
 
 
 class Decoder(keras.layers.Layer):
-    """[N, width] to [N, *shape]. An image is drawn by a transposed convolution, and then a patch
-    at a time by a dense layer: with so few channels, a second convolution would be slow."""
+    """Maps features [N, width] to a field [N, *shape].
+
+    An image is drawn by a transposed convolution, and then a patch at a time by a dense layer. With
+    so few channels, a second convolution would be slow.
+    """
 
     def __init__(self, width: int, shape: tuple[int, ...], image: bool) -> None:
         super().__init__()

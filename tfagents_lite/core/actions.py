@@ -34,7 +34,7 @@ def choices(space: Any) -> dict[str, Any]:
 
 
 def index_of(labels: tuple[Any, ...], given: Any, name: str) -> Array:
-    """The places among `labels` of one of the user's own values, or of an array of them."""
+    """Returns the index in `labels` of a label, or of each label in an array."""
     places, values = _places(labels), np.asarray(given, object)
     found = np.empty(values.shape, np.int64)
     for at, value in np.ndenumerate(values):
@@ -63,20 +63,20 @@ def one_hots(indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
 class Actions:
     """An action space. Agents count choices from 0 and see bounded ranges as [-1, 1].
 
-    A Tuple or Dict is *mixed*. Its action is one row of all its entries: float32 in the agent's
-    units, and float64 in the env's. It is taken apart only where it meets an env or a user.
+    A Tuple or Dict space is *mixed*. A mixed action is one flat row of all the entries: float32 in
+    the agent's units, and float64 in the env's. The row is split up only for an env or a user.
     """
 
     kind: str  # Discrete, MultiDiscrete, MultiBinary, Box, Tuple or Dict
     shape: tuple[int, ...]
     dtype: str
-    sizes: tuple[int, ...] = ()  # Of every choice, also those inside a mixed space.
+    sizes: tuple[int, ...] = ()  # The size of each discrete sub-action, also in a mixed space.
     starts: tuple[int, ...] = ()
     low: tuple[float | None, ...] = ()  # None where unbounded.
     high: tuple[float | None, ...] = ()
     keys: Path = ()
     parts: tuple[Actions, ...] = ()
-    # The user's own names or codes for a Discrete action from logs. Steps hold their places.
+    # The user's own names or codes for a Discrete action from logs. Steps hold indices into them.
     labels: tuple[Any, ...] = ()
 
     @classmethod
@@ -138,7 +138,7 @@ class Actions:
 
     @functools.cached_property
     def entries(self) -> dict[str, Actions]:
-        """The plain spaces in it, by their names in an export."""
+        """The leaf spaces of this action space, keyed by their names in an export."""
         return {tensor_name("action", *path): leaf for path, leaf in self.leaves()}
 
     @property
@@ -147,7 +147,7 @@ class Actions:
 
     @property
     def box_width(self) -> int:
-        """How many of its numbers are continuous."""
+        """The number of continuous dimensions in the action."""
         return sum(leaf.width for leaf in self.entries.values() if leaf.kind == "Box")
 
     @property
@@ -159,7 +159,7 @@ class Actions:
         return self.kind == "Box" or bool(self.parts)
 
     def zeros(self, batch: int) -> Tensor:
-        """Actions in the agent's units: [B] for Discrete, and otherwise [B, width]."""
+        """Returns zero actions in the agent's units: [B] for Discrete, and else [B, width]."""
         shape = [batch] if self.kind == "Discrete" else [batch, self.width]
         return tf.zeros(shape, tf.float32 if self._floating else tf.int64)
 
@@ -170,13 +170,13 @@ class Actions:
             at += leaf.width
 
     def split(self, action: Tensor) -> dict[str, Tensor]:
-        """Each entry's action, in the agent's units."""
+        """Splits an action into one tensor for each entry, still in the agent's units."""
         if not self.parts:
             return {"action": action}
         return {name: leaf.from_floats(x) for name, leaf, x in self._columns(action)}
 
     def encode(self, action: Tensor) -> Tensor:
-        """An action as features for a network."""
+        """Encodes an action as input features for a network, with discrete parts one-hot."""
         if self.parts:
             return tf.concat([self.entries[k].encode(x) for k, x in self.split(action).items()], -1)
         if self.kind == "Discrete":
@@ -187,7 +187,7 @@ class Actions:
         return tf.clip_by_value(action, -1.0, 1.0) if self.bounded else action
 
     def to_env(self, action: Tensor) -> Tensor:
-        """An action in the env's own units, shape and dtype, and within its bounds."""
+        """Converts an agent's action to the env's units, shape and dtype, within its bounds."""
         if self.parts:
             return self.from_outputs(self.outputs(action))
         if self.kind == "Box":
@@ -211,18 +211,18 @@ class Actions:
         return tf.math.divide_no_nan(self.to_floats(action) - middle, half)
 
     def outputs(self, action: Tensor) -> dict[str, Tensor]:
-        """An agent's actions as an export gives them."""
+        """Converts an agent's actions to an export's named outputs, in the env's units."""
         return {name: self.entries[name].to_env(x) for name, x in self.split(action).items()}
 
     def from_outputs(self, outputs: Mapping[str, Tensor]) -> Tensor:
-        """An export's actions as `to_env` gives them."""
+        """Converts an export's named outputs to the form that `to_env` returns."""
         if not self.parts:
             return outputs["action"]
         each = (tf.reshape(outputs[name], [-1, leaf.width]) for name, leaf in self.entries.items())
         return tf.concat([tf.cast(x, tf.float64) for x in each], -1)
 
     def to_floats(self, action: Tensor) -> Tensor:
-        """A batch of actions as [B, width], to travel in a state."""
+        """Flattens a batch of actions to float32 [B, width], so that a state can carry them."""
         return tf.reshape(tf.cast(action, tf.float32), [-1, self.width])
 
     def from_floats(self, flat: Tensor) -> Tensor:
@@ -230,20 +230,20 @@ class Actions:
         return flat if self._floating else tf.cast(flat, tf.int64)
 
     def by_entry(self, flat: Any) -> dict[str, Any]:
-        """From rows [..., width] in the env's units, as an array or a tensor."""
+        """Splits an array or tensor [..., width] in the env's units into named entries."""
         found = {}
         for name, leaf, x in self._columns(flat):
             shape = (*x.shape[:-1], *leaf.shape)
             if not isinstance(x, np.ndarray):
                 found[name] = tf.reshape(tf.cast(x, leaf.dtype), shape)
                 continue
-            if leaf.kind == "Box":  # One that has been a float32 may lie just outside.
+            if leaf.kind == "Box":  # Rounding to float32 may have put a value just out of bounds.
                 x = x.astype(float).clip(*leaf._ranges()[:2])
             found[name] = x.astype(leaf.dtype).reshape(shape)
         return found
 
     def nested(self, by_entry: Mapping[str, Any], path: Path = ()) -> Any:
-        """The tuples and dicts that an env takes. A lone choice is a Python int."""
+        """Nests named entries as the env's tuples and dicts. A single Discrete becomes an int."""
         if not self.parts:
             x = by_entry[tensor_name("action", *path)]
             return x.item() if self.kind == "Discrete" and not x.shape else x
@@ -252,7 +252,7 @@ class Actions:
         return found if self.kind == "Dict" else tuple(found.values())
 
     def for_env(self, action: Any) -> Any:
-        """What an env's `step` takes, from one action or a batch as `to_env` gives them."""
+        """Converts one action or a batch from `to_env` to the form that an env's `step` takes."""
         if self.labels:
             return np.array(self.labels)[action] if np.ndim(action) else self.labels[action]
         return self.nested(self.by_entry(action) if self.parts else {"action": action})
@@ -270,14 +270,20 @@ class Actions:
         return np.concatenate([part.flat(given[key]).ravel() for key, part in inner], dtype=float)
 
     def _origin(self) -> Array:
-        """What is taken off a Box's numbers before they become float32. It is the lower bound of a
-        range that is narrow for its distance from 0, such as 40012301 to 40012303, and else 0."""
+        """Returns the offset that is subtracted from a Box's values before the cast to float32.
+
+        The offset is the lower bound if the range is narrow for its distance from 0, such as
+        40012301 to 40012303, and otherwise 0.
+        """
         low, high = (np.array(side, float) for side in (self.low, self.high))  # NaN if unbounded.
         far = (high > low) & (np.abs(low) > 1024 * (high - low)) & (self.dtype != "float32")
         return np.where(far, low, 0.0)
 
     def _ranges(self) -> tuple[Array, Array, Array, Array]:
-        """A Box's bounds; and the middle, less `_origin`, and half width of what [-1, 1] means."""
+        """Returns a Box's low and high bounds, and the middle and half width that [-1, 1] maps to.
+
+        The middle is relative to `_origin`.
+        """
         low = np.array([-np.inf if x is None else x for x in self.low])
         high = np.array([np.inf if x is None else x for x in self.high])
         closed = np.isfinite(low) & np.isfinite(high)
@@ -286,7 +292,7 @@ class Actions:
         return low, high, middle.astype("f4"), ((end - start) / 2).astype("f4")
 
     def _bound_reached(self, action: Tensor) -> Tensor:
-        """For a Box's action in the agent's units: 1 at an upper bound, -1 at a lower, else 0."""
+        """Returns 1 where an agent's Box action is at its upper bound, -1 at its lower, else 0."""
         *bounds, middle, half = self._ranges()
         near = ((x - self._origin()).astype("f4") for x in bounds)
         low, high = ((x - middle) / np.where(half > 0, half, 1) for x in near)
@@ -297,7 +303,7 @@ class Actions:
         action, origin = action * half + middle, self._origin()
         if not self.dtype.startswith("float"):
             action = tf.round(action)
-        # A float64 bound such as 0.1 is not a float32, so the clip is made at full width.
+        # A float64 bound such as 0.1 is not a float32, so the clipping is done in float64.
         exact = "float64" if self.dtype == "float64" or origin.any() else "float32"
         action = tf.cast(action, exact) + origin if origin.any() else tf.cast(action, exact)
         return tf.clip_by_value(action, low.astype(exact), high.astype(exact))

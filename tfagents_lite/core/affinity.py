@@ -17,7 +17,10 @@ T = TypeVar("T")
 
 
 def pool_thread() -> int | None:
-    """Linux's id for the pool's only thread. It has no name, and starts between two that have."""
+    """Returns the Linux thread id of the only thread in TensorFlow's pool, or None.
+
+    The thread has no name, so it is found between the two named threads that start around it.
+    """
     with contextlib.suppress(OSError, ValueError):
         ids = sorted(map(int, os.listdir("/proc/self/task")))
         names = [Path(f"/proc/self/task/{i}/comm").read_text().strip() for i in ids]
@@ -27,18 +30,21 @@ def pool_thread() -> int | None:
 
 
 class OneCore:
-    """The caller is held only during a call, so that the system can still move it, and no thread or
-    program that an env starts inherits the limit."""
+    """Pins the calling thread and TensorFlow's pool thread to the same core.
+
+    The caller is pinned only during a call, so that the system can still move it between calls, and
+    no thread or program that an env starts inherits the CPU affinity.
+    """
 
     def __init__(self, pool: int) -> None:
         self._pool, self._allowed = pool, os.sched_getaffinity(pool)
         self._current_core, self._core = ctypes.CDLL(None).sched_getcpu, -1
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """It must start no thread, so it must have been compiled."""
+        """Calls `function` on one core. It must be compiled already, so as to start no thread."""
         allowed, core = os.sched_getaffinity(0), self._current_core()
         try:
-            with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            with contextlib.suppress(OSError):  # A sandbox may forbid setting the affinity.
                 if core != self._core:
                     os.sched_setaffinity(self._pool, [core])
                     self._core = core
@@ -49,7 +55,7 @@ class OneCore:
                 os.sched_setaffinity(0, allowed)
 
     def release(self) -> None:
-        """Lets the pool's thread go."""
+        """Restores the pool thread's original CPU affinity."""
         if self._core >= 0:
             self._core = -1
             os.sched_setaffinity(self._pool, self._allowed)

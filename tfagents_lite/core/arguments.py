@@ -1,4 +1,4 @@
-"""An env's keyword arguments: the very values for the env, and a form of them for JSON."""
+"""An env's keyword arguments, both as the original values and in a form that JSON can store."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _tag(value: Any) -> str:
 
 
 def stored(value: Any) -> Any:
-    """For JSON. Of what that cannot hold, only the name of its class is kept."""
+    """Converts a value to a form for JSON. If JSON cannot hold it, only its class name is kept."""
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
     if value is None or type(value) in (bool, int, float, str):
@@ -42,7 +42,7 @@ def stored(value: Any) -> Any:
 
 
 def _restored(value: Any, name: str) -> Any:
-    """`value` itself, unless `stored` has changed something in it."""
+    """Undoes `stored`. Returns the same object if nothing inside it was encoded."""
     if (tag := _tag(value)) == _OBJECT:
         raise UsageError(
             f"The env's argument {name} held a {value[tag][0]}, which JSON cannot store. Pass it "
@@ -61,7 +61,7 @@ def _restored(value: Any, name: str) -> Any:
 
 
 def same(one: Any, other: Any) -> bool:
-    """Whether two stored values are alike, taking a tuple for a list as plain JSON does."""
+    """Whether two stored values are equal, treating tuples as lists, as plain JSON does."""
 
     def plain(entries: dict[str, Any]) -> Any:
         if (tag := _tag(entries)) == _ITEMS:
@@ -77,7 +77,7 @@ def same(one: Any, other: Any) -> bool:
 
 
 class Arguments(dict):
-    """As a dict it is the stored form, which is what runs write and compare."""
+    """An env's keyword arguments. The dict holds their JSON form, which runs save and compare."""
 
     _given: Mapping[str, Any] | None = None
 

@@ -181,7 +181,7 @@ class Config(RunConfig):
         0.1, "Chance that an opponent in self-play makes a random move.", low=0, high=1)
 
     def rebatched(self, num_envs: int) -> dict[str, Any]:
-        """The changes that keep an unroll as large when the user's env fixes the number of envs."""
+        """Returns option changes that keep the steps per unroll when an env fixes `num_envs`."""
         times = max(round(self.num_envs / num_envs), 1)
         return {"num_envs": num_envs, "unroll_length": self.unroll_length * times}
 
@@ -192,7 +192,7 @@ class Config(RunConfig):
         return False
 
     def with_periods(self) -> Self:
-        """With the periods of checkpoints and logs, if at auto, worked out for `total_steps`."""
+        """Returns a copy with auto checkpoint and log periods derived from `total_steps`."""
         automatic: dict[str, Any] = {
             "checkpoint_every": min(tenth_of(self.total_steps), 500_000),
             "log_every": min(max(self.total_steps // 100, 100), 50_000),
@@ -212,22 +212,22 @@ class Config(RunConfig):
 
     @property
     def hindsight(self) -> bool:
-        """Whether replayed steps are given other goals."""
+        """Whether replayed steps are relabelled with other goals (hindsight experience replay)."""
         return False
 
     @property
     def overlapped(self) -> bool:
-        """Whether envs that run in Python go on while the agent learns."""
+        """Whether envs that run in Python keep stepping while the agent learns."""
         return False
 
     @property
     def task(self) -> str:
-        """What it learns from, for messages."""
+        """The name of the env or dataset that the agent learns from, for messages."""
         return self.env
 
     @property
     def lstm_units(self) -> int:
-        """0 for a feed-forward network."""
+        """The number of LSTM units, or 0 for a feed-forward network."""
         return 0
 
     @property
@@ -237,12 +237,12 @@ class Config(RunConfig):
 
     @property
     def weight_noise(self) -> float:
-        """The first size of noisy layers' noise, or 0 for plain layers."""
+        """The initial noise scale of noisy layers, or 0 for plain layers."""
         return 0.0
 
     @property
     def usual_batch_size(self) -> int:
-        """Roughly how many steps an update takes, to choose the number of threads by."""
+        """The approximate number of steps in a batch, used to choose the number of threads."""
         return vars(self).get("batch_size") or 64
 
 
@@ -355,7 +355,7 @@ class AsyncConfig(Config):
         return self.actors
 
     def rebatched(self, num_envs: int) -> dict[str, Any]:
-        """One actor, with as large an unroll as each would have had."""
+        """Returns option changes for one actor, with an unroll as large as each actor's was."""
         times = max(round(self.num_envs / self.actors / num_envs), 1)
         return {"actors": 1, "num_envs": num_envs, "unroll_length": self.unroll_length * times}
 # fmt: on

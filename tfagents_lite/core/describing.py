@@ -17,7 +17,7 @@ from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.readings import Readings
 from tfagents_lite.core.spaces import MOST_NUMBERS, Field, Spaces, is_text, leaves, narrowed
 
-MOST_ENTRIES = 1000  # Of an observation's Dicts and Tuples.
+MOST_ENTRIES = 1000  # The limit on entries in an observation's Dicts and Tuples.
 
 
 def _as_box(name: str, space: gym.Space) -> gym.spaces.Box:
@@ -32,7 +32,7 @@ def _as_box(name: str, space: gym.Space) -> gym.spaces.Box:
 
 
 def _as_choices(name: str, box: gym.spaces.Box) -> dict[str, Any]:
-    """The categories of a Box that the user says holds them."""
+    """Returns the `sizes` and `starts` of a Box that the user has declared categorical."""
     if box.dtype.kind not in "biu" or not box.is_bounded():
         raise UsageError(
             f"--inputs: {name} can be a category only if its space is of whole numbers with "
@@ -81,7 +81,7 @@ def fields_of(observations: gym.Space, readings: Readings) -> list[Field]:
 
 
 def _observed_masks(fields: list[Field], observations: gym.Space, actions: Actions) -> list[Field]:
-    """Those of the fields that make up the mask, in the order of the choices that they mask."""
+    """Returns the fields that make up the action mask, in the order of the actions they mask."""
     declared = dict(leaves(observations))
     named: dict[Path, list[Field]] = {}
     chosen = [field for field in fields if field.reading == "mask"]
@@ -138,7 +138,7 @@ def describe(
                 f"{name} comes to {numbers:,} numbers, and must be 1 to {MOST_NUMBERS:,}. Change "
                 "the space, or reshape it with --wrappers."
             )
-    names = [field.name.lower() for field in fields]  # As TensorFlow compares them.
+    names = [field.name.lower() for field in fields]  # TensorFlow ignores case in names.
     if twice := {name for name in names if names.count(name) > 1}:
         raise UsageError(f"Two observation entries would both be {twice.pop()}. Rename one.")
     observed = _observed_masks(fields, observations, actions)

@@ -1,4 +1,4 @@
-"""The errors a user may see, and the channel for notices."""
+"""The exceptions that a user may see, and the library's logger."""
 
 import difflib
 import logging
@@ -37,12 +37,12 @@ class Aborted(Exception):
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """A sentence that offers the nearest known word, or nothing."""
+    """Returns a "Did you mean" sentence with the closest known word, or "" if none is close."""
     near = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {prefix}{near[0]}?" if near else ""
 
 
-# What Stable-Baselines3 calls our options, where the spelling would not lead to them.
+# Stable-Baselines3's names for our options, where fuzzy matching would not find ours.
 _ALSO_CALLED = {
     "n_steps": "unroll_length", "train_freq": "unroll_length", "n_epochs": "epochs",
     "gradient_steps": "updates_per_unroll", "buffer_size": "replay_capacity",

@@ -1,4 +1,4 @@
-"""Finds a call into an env that does not return. Until it is asked, that costs nothing."""
+"""Finds calls into an env that hang. Stacks are read only on demand, so there is no overhead."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
-# They ask a run to stop. SIGBREAK is Windows's Ctrl-Break, which one program can send another.
+# Signals that ask a run to stop. SIGBREAK is Windows's Ctrl-Break, which programs can also send.
 STOP_SIGNALS = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, x)]
 _CALLERS: set[CodeType] = set()
 
@@ -21,12 +21,12 @@ def calls_env(function: F) -> F:
 
 
 class EnvCall(NamedTuple):
-    frame: FrameType  # It stays the same object for as long as the call lasts.
+    frame: FrameType  # The frame stays the same object for as long as the call lasts.
     thread: int
 
 
 def env_calls() -> dict[EnvCall, str]:
-    """Those that are under way, each with the line that it has got to."""
+    """Returns the env calls that are in progress, each with the source line that it has reached."""
     found = {}
     for thread, innermost in sys._current_frames().items():
         called, frame = innermost, innermost

@@ -1,4 +1,4 @@
-"""What this machine has."""
+"""Detects this machine's cores, memory, GPUs and CPU features, and sets TensorFlow up for them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def on_windows() -> bool:
 
 
 def nvidia_cards() -> list[str]:
-    """Those that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    """Returns the NVIDIA GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
     try:
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
@@ -51,7 +51,7 @@ def nvidia_cards() -> list[str]:
 
 
 def _has(feature: str) -> bool:
-    """False only where the CPU is known to lack it."""
+    """Whether the CPU has a feature flag. Outside Linux it is assumed to have it."""
     return platform.system() != "Linux" or feature in Path("/proc/cpuinfo").read_text()
 
 
@@ -64,14 +64,15 @@ def native_bfloat16() -> bool:
 
 
 def share_gpu_memory() -> None:
-    """TensorFlow would take all of a card's memory when it first uses it."""
+    """Turns on GPU memory growth. Otherwise TensorFlow takes all of a GPU's memory on first use."""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 
 def prefer_onednn() -> None:
-    """TensorFlow leaves oneDNN off on CPUs that have only AVX2, where it trains 1.5 times as fast.
+    """Turns oneDNN on for x86 CPUs, unless the environment already sets it.
 
-    The choice is made for good when TensorFlow loads.
+    TensorFlow leaves oneDNN off on CPUs that have only AVX2, although training is 1.5 times as fast
+    with it. The setting cannot change once TensorFlow has loaded.
     """
     if _x86() and "tensorflow" not in sys.modules:
         os.environ.setdefault(_ONEDNN, "1")
@@ -82,8 +83,11 @@ def onednn_left_off() -> bool:
 
 
 def onednn_without_avx512() -> bool:
-    """Whether that may be so. oneDNN then uses its reference code, hundreds of times slower, to
-    convolve a batch of exactly one and to differentiate a dilated kernel."""
+    """Whether oneDNN may be running on a CPU without AVX-512.
+
+    oneDNN then uses its reference code, hundreds of times slower, to convolve a batch of exactly
+    one and to differentiate a dilated kernel.
+    """
     if not _x86() or (platform.system() == "Linux" and _has("avx512f")):
         return False
     return os.environ.get(_ONEDNN, "1" if _has("avx_vnni") else "0") != "0"

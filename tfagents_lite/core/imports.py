@@ -20,7 +20,7 @@ from tfagents_lite.core.errors import UsageError, suggest
 
 @contextlib.contextmanager
 def searching_current_folder() -> Iterator[None]:
-    """An installed command would not look there for the user's modules."""
+    """Temporarily adds the current folder to `sys.path`, which an installed command leaves out."""
     with contextlib.ExitStack() as stack:
         if (folder := os.getcwd()) not in sys.path:
             sys.path.append(folder)
@@ -53,7 +53,10 @@ def import_module(name: str, flag: str) -> ModuleType:
 
 @searching_current_folder()
 def _exists(module: str) -> bool:
-    """Imports nothing, as `find_spec` would the packages above a module: a file chose the name."""
+    """Whether a module exists, found without importing anything.
+
+    The name comes from a file, and `find_spec` on a dotted name would import the parent packages.
+    """
     name, *below = module.split(".")
     try:
         spec = module in sys.modules or importlib.util.find_spec(name)
@@ -66,7 +69,7 @@ def _exists(module: str) -> bool:
 
 
 def is_renamed(old: str, new: str) -> bool:
-    """Whether `new` may be what `old` named: one of its modules has gone, or it never had one."""
+    """Whether `new` may name the same code as `old`, whose module is gone or was not named."""
     module = r"[\w.]+:"
     if old.startswith("<"):
         return old == f"<{new.rpartition(':')[2]}>"
@@ -81,7 +84,7 @@ def install_hint(extra: str) -> str:
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """A module that one of our extras installs."""
+    """Imports an optional dependency, or raises an error that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ImportError:

@@ -1,4 +1,4 @@
-"""What a user's Keras model is made of, and how that reaches one of our own child processes."""
+"""Inspects a user's Keras model, and pickles it for the library's child processes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tfagents_lite.core.lazy import keras
 
 
 def layers_of(model: Any) -> list[Any]:
-    """It and all that are inside it. Keras has no public way to list a plain layer's."""
+    """Returns the model and all its nested layers. Keras has no public API for a plain layer's."""
     return model._flatten_layers()
 
 
@@ -46,7 +46,10 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def pickled(thing: Any) -> bytes:
-    """Keras sends only the names of a model's classes, which may be those of a notebook's cell."""
+    """Pickles an object together with the custom classes and functions of its Keras models.
+
+    Keras pickles only their names, which is not enough for a class defined in a notebook cell.
+    """
     buffer = io.BytesIO()
     _Pickler(buffer).dump(thing)
     return buffer.getvalue()

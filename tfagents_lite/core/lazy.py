@@ -17,8 +17,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-freeze_imports = False  # Whether the garbage collector passes over them for good; see `process`.
-frozen = False  # Whether it now does. `gc.get_freeze_count` takes 50 ms to say so.
+freeze_imports = False  # Whether to call `gc.freeze` after these imports; see `process`.
+frozen = False  # Whether that has happened. Asking `gc.get_freeze_count` takes 50 ms.
 
 
 @contextlib.contextmanager
@@ -42,8 +42,8 @@ def _load(name: str) -> Any:
     if name in sys.modules:
         return importlib.import_module(name)
     with contextlib.ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())  # Importing TensorFlow draws from it.
-        if "KERAS_BACKEND" not in os.environ:  # Whatever keras.json prefers.
+        stack.callback(random.setstate, random.getstate())  # TensorFlow's import uses `random`.
+        if "KERAS_BACKEND" not in os.environ:  # Override the backend in keras.json.
             os.environ["KERAS_BACKEND"] = "tensorflow"
             stack.callback(os.environ.pop, "KERAS_BACKEND")
         if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
@@ -57,7 +57,7 @@ def _load(name: str) -> Any:
         return importlib.import_module(name)
 
 
-atexit.register(gc.unfreeze)  # Or ALE's bindings report what was frozen as leaked.
+atexit.register(gc.unfreeze)  # Otherwise ALE's bindings report frozen objects as leaked.
 
 
 class _LazyModule:

@@ -1,4 +1,4 @@
-"""Action masks, under the names and in the forms that envs give them."""
+"""Finds action masks under the various names that envs use, and converts them to one flat form."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
 
 MASK = "action_mask"
-# An env's methods or attributes. The first is sb3-contrib's.
+# The env methods or attributes that may give a mask. The first is sb3-contrib's convention.
 ATTRIBUTES = ("action_masks", MASK, "get_action_masks", "get_action_mask", "valid_action_mask")
 WAY_OUT = (
     """If it is no action mask, add --inputs='{"NAME": "raw"}' for an entry of the observation, """
@@ -25,23 +25,26 @@ _LEGAL = "(valid|legal|avail|available|allowed)_?"
 _NAMES = {
     "mask": f"({_LEGAL})?(action|move)s?_?masks?",
     "legal": f"{_LEGAL}(actions|moves)",  # These may also be a list of the actions.
-    "maybe": f"({_LEGAL})?masks?",  # One that does not fit is something else.
+    "maybe": f"({_LEGAL})?masks?",  # These count as masks only if they fit the actions.
 }
 
 
 @functools.lru_cache(maxsize=4096)
 def meaning(key: Any) -> str:
-    """What a key's name says: a key of `_NAMES`, or nothing."""
+    """Returns the key of `_NAMES` whose pattern matches this name, or "" if none does."""
     return next((k for k, pattern in _NAMES.items() if re.fullmatch(pattern, str(key), re.I)), "")
 
 
 def is_sure(path: tuple[Any, ...]) -> bool:
-    """Whether these keys can only lead to a mask of actions."""
+    """Whether some key in `path` has a name that can only mean an action mask."""
     return any(meaning(key) in ("mask", "legal") for key in path)
 
 
 def _joined(value: Any, actions: Actions) -> Array:
-    """Gymnasium's own form has an array for each choice, in tuples and dicts like the space's."""
+    """Flattens a mask into one array.
+
+    In Gymnasium's form a mask has one array per discrete action, nested like the action space.
+    """
     if not actions.sizes:
         return np.zeros(0, bool)
     if value is None:
@@ -88,7 +91,7 @@ def misfit(where: str, shape: Any, actions: Actions) -> UsageError:
 
 
 def in_info(info: Mapping[Any, Any], actions: Actions) -> tuple[Any, Array]:
-    """The key of the mask in `info`, and the mask with one entry for each choice; or two Nones."""
+    """Returns the action mask's key in `info` and the flattened mask, or (None, None)."""
     keys = [MASK] if MASK in info else [key for key in info if meaning(key)]
     for key in sorted(keys, key=lambda key: meaning(key) == "maybe"):
         if (value := info[key]) is None or (meaning(key) != "mask" and np.isscalar(value)):
@@ -102,13 +105,15 @@ def in_info(info: Mapping[Any, Any], actions: Actions) -> tuple[Any, Array]:
 
 
 def by_choice(allowed: Array, sizes: tuple[int, ...]) -> Array:
-    """Whether each choice [..., len(sizes)] has anything that is allowed."""
+    """Returns [..., len(sizes)]: whether each discrete sub-action has any allowed value."""
     return np.logical_or.reduceat(allowed, np.cumsum((0, *sizes[:-1])), -1)
 
 
 def for_outputs(allowed: Tensor, actions: Actions) -> Tensor:
-    """From one entry for each choice to one for each output of a policy. An episode's last step may
-    allow nothing, and is then valued as if it allowed all."""
+    """Expands a mask over the discrete actions to one entry for each output of the policy.
+
+    An episode's last step may allow no action, and is then valued as if it allowed all of them.
+    """
     if len(actions.sizes) == 1:
         allowed |= ~tf.reduce_any(allowed, -1, keepdims=True)
     else:

@@ -1,4 +1,4 @@
-"""Running means that compiled code adds to and Python drains."""
+"""Running means of metrics, which compiled code accumulates and Python reads and clears."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ _SLOTS = 256
 
 
 class Metrics:
-    """Sums in one vector, made beforehand: a function that makes a variable is traced twice."""
+    """Accumulates the sum and count of each metric in one preallocated vector.
+
+    The vector is made in advance because a `tf.function` that creates a variable is traced twice.
+    """
 
     def __init__(self) -> None:
         self._sums = tf.Variable(tf.zeros([_SLOTS]), trainable=False)
@@ -20,11 +23,11 @@ class Metrics:
         self._labelled: dict[str, Metrics] = {}
 
     def labelled(self, label: str) -> Metrics:
-        """More of them, whose names end in `/label`."""
+        """Returns a child `Metrics` whose names end in `/label`, or this one for an empty label."""
         return self._labelled.setdefault(label, Metrics()) if label else self
 
     def add(self, sums: Mapping[str, Tensor], count: Tensor = 1.0) -> None:
-        """Adds `count` cases at once, given the sum of their values."""
+        """Adds `count` samples to each metric at once, given the sum of their values."""
         if wide := [name for name, x in sums.items() if tf.convert_to_tensor(x).shape.rank]:
             raise UsageError(f"The metric {wide[0]} must be one number. Sum it over the batch.")
         start = self._starts.get(tuple(sums), sum(len(names) + 1 for names in self._starts))
@@ -39,14 +42,14 @@ class Metrics:
         self._sums.assign_add(padded, read_value=False)
 
     def names(self) -> list[str]:
-        """All that compiled code may add to."""
+        """Returns the name of every metric that compiled code may add to."""
         own = [name for names in self._starts for name in names]
         return own + [
             f"{n}/{label}" for label, more in self._labelled.items() for n in more.names()
         ]
 
     def peek(self) -> dict[str, tuple[float, float]]:
-        """Each name's sum and count, if it has any."""
+        """Returns the sum and count of each metric that has samples, without clearing them."""
         sums = self._sums.numpy().tolist()
         found = [
             (f"{name}/{label}", tally)
@@ -74,5 +77,5 @@ def merged(tallies: Iterable[tuple[str, tuple[float, float]]]) -> dict[str, tupl
 
 
 def sign(metric: str) -> int:
-    """1 if more is better, and -1 for an error."""
+    """Returns 1 if a higher value of the metric is better, and -1 for a loss or an error."""
     return -1 if metric.startswith(("loss/", "held_out/", "train/td_error")) else 1

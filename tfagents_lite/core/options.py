@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 
 class Label(str):
-    """Stands among the options for a Python object, such as "<AdamW>" for a Keras optimizer."""
+    """A placeholder for a Python object in the options, such as "<AdamW>" for a Keras optimizer."""
 
 
 def option(
@@ -37,13 +37,14 @@ def option(
     """Declares an option, which is a keyword of the agent and a flag of its command.
 
     Args:
-        default: Its annotation gives the type: bool, int, float, str or tuple[int, ...].
+        default: The default value. The field's annotation gives the type: bool, int, float, str or
+            tuple[int, ...].
         help: A sentence for `--help`.
-        low: The least value.
-        above: A value that it must exceed.
-        high: The greatest value.
-        choices: The only texts allowed.
-        fixed: Whether a run must keep it when it resumes.
+        low: The minimum, inclusive.
+        above: An exclusive lower bound.
+        high: The maximum, inclusive.
+        choices: The only strings allowed.
+        fixed: Whether the option must stay the same when a run resumes.
 
     Returns:
         A dataclass field.
@@ -59,10 +60,12 @@ def option(
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def options(cls: type[T]) -> type[T]:
-    """Makes a class of options. A plain default on an inherited one keeps its help and limits.
+    """Declares a class of options.
+
+    An inherited option that is given a plain new default keeps its help and limits.
 
     Args:
-        cls: Extends an agent's `Config`.
+        cls: A subclass of an agent's `Config`.
 
     Returns:
         A frozen dataclass.
@@ -111,7 +114,7 @@ def parse_option(cls: type, name: str, value: Any) -> Any:
 
 
 def parsed(cls: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Some of the options of `cls`, each converted and checked."""
+    """Converts and checks the `given` options of `cls`, and refuses unknown names."""
     known = [field.name for field in offered(cls)]
     for name in given.keys() - known:
         raise UsageError(f"There is no option --{name} here.{suggest_option(name, known)}")
@@ -133,7 +136,7 @@ def _convert(kind: Any, value: Any) -> Any:
         if isinstance(value, str):
             value = [part for part in value.strip("()[] ").split(",") if part.strip()]
         return tuple(_number(int, v) for v in (value if isinstance(value, Iterable) else [value]))
-    if origin in (dict, list):  # A list holds objects, and one of them may stand for it.
+    if origin in (dict, list):  # A list option takes JSON objects, or a single one.
         try:
             value = json.loads(value if isinstance(value, str) else json.dumps(value))
         except (TypeError, ValueError) as error:
@@ -186,7 +189,7 @@ def _check(value: Any, rules: Any) -> None:
 
 
 class _NoOptions:
-    """Holds what a dataclass would list among its fields."""
+    """A base class for attributes that must not appear among the dataclass's fields."""
 
     unused: ClassVar[tuple[str, ...]] = ()  # Inherited options that a user may not set.
 
@@ -206,7 +209,7 @@ class Options(_NoOptions):
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
-        """From stored settings, which may hold more than this class has."""
+        """Builds the options from stored settings, ignoring any that this class does not have."""
         own = {f.name: values[f.name] for f in dataclasses.fields(cls) if f.name in values}
         labels = {k: Label(v) for k, v in own.items() if isinstance(v, str) and v.startswith("<")}
         return cls(**own | labels)

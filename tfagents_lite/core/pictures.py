@@ -1,7 +1,8 @@
 """Tells pictures from other arrays, and shrinks large ones.
 
-Steps hold the shrunken picture, since replay could not hold a camera's own. An export takes the
-camera's own and shrinks it in its graph. `shrunk` and `shrunk_in_graph` give the same bytes.
+Steps hold the downscaled picture, since full-size ones would not fit in replay. An export takes the
+full-size picture and downscales it in its graph. `shrunk` and `shrunk_in_graph` give the same
+bytes.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _NAMES = re.compile("depth|image|img|camera|pixel|screen|segment|thermal|heat|he
 
 
 def _is_grey_picture(space: gym.spaces.Box, path: Path) -> bool:
-    """An array of rank 2 could as well be a window of features, so it takes some evidence."""
+    """Guesses whether a rank-2 Box is a greyscale picture rather than a window of features."""
     square = space.shape[0] == space.shape[1]
     pixels = square and space.low.min() == 0 and space.high.max() in (1, 255)
     pixels |= space.dtype == np.uint16 or bool(_NAMES.search(str(path[-1:])))
@@ -35,7 +36,7 @@ def layout(space: gym.spaces.Box, path: Path, reading: str = "") -> tuple[str, b
     """Whether a Box is a vector, a grid or an image, and whether its channels come first.
 
     Args:
-        reading: What `inputs` says of it, which settles an array of rank 2.
+        reading: The entry's setting in `inputs`, which overrides the guess for an array of rank 2.
     """
     shape, first = space.shape, False
     if 0 in shape or len(shape) not in (2, 3, 4):
@@ -59,12 +60,12 @@ def height_axis(rank: int, channels_first: bool) -> int:
 
 
 def with_size(shape: tuple, axis: int, size: tuple) -> tuple:
-    """`shape`, with another height and width."""
+    """Returns `shape` with its height and width, which start at `axis`, replaced by `size`."""
     return (*shape[:axis], *size, *shape[len(shape) + axis + 2 :])
 
 
 def shrunk(picture: Array, axis: int, size: Size) -> Array:
-    """Averages pictures down to `size`. `axis` is that of their height, counted from the end."""
+    """Downscales pictures to `size` by averaging. `axis` is the height axis, from the end."""
 
     def resized(plane: Array) -> Array:
         return np.asarray(Image.fromarray(plane).resize((size[1], size[0]), Image.Resampling.BOX))
@@ -79,9 +80,10 @@ def shrunk(picture: Array, axis: int, size: Size) -> Array:
 
 
 def _box_filter(old: Tensor, new: int, usual: int) -> Tensor:
-    """[old, new]: 1 where an old pixel's centre lies in a new pixel.
+    """Returns an [old, new] matrix that is 1 where an old pixel's centre lies in a new pixel.
 
-    Pillow settles a centre on a border by its rounding, so for the `usual` size it is asked.
+    A centre on a border depends on Pillow's rounding, so for the `usual` size the matrix is taken
+    from Pillow itself.
     """
     distance = new * (2 * tf.range(old)[:, None] + 1) - old * (2 * tf.range(new) + 1)
     reach = tf.maximum(old, new)
@@ -92,7 +94,7 @@ def _box_filter(old: Tensor, new: int, usual: int) -> Tensor:
 
 
 def shrunk_in_graph(picture: Tensor, axis: int, size: Size, usual: Size) -> Tensor:
-    """`shrunk`, for a tensor of any height and width, which are expected to be the `usual` ones."""
+    """The TensorFlow version of `shrunk`. It takes any height and width, but expects `usual`."""
     x, rank = tf.cast(picture, tf.float32), len(picture.shape)
     for i in (1, 0):
         own, side = rank + axis + i, size[i]

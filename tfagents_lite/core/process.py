@@ -1,7 +1,8 @@
-"""What is shared by the whole process.
+"""Process-wide settings, such as thread pools, global seeds and garbage collection.
 
-The library is a guest in its user's program, and leaves all this as it found it. Commands and
-worker processes have theirs to themselves, and so does a program that calls `configure`.
+Inside a user's program the library leaves these settings as it found them, unless a run is given
+`threads`. Commands, workers and programs that call `configure` are *dedicated* processes, in which
+the library may change the settings.
 """
 
 from __future__ import annotations
@@ -40,7 +41,7 @@ def configure(*, threads: int | None = None, quiet: bool = True) -> None:
     The first run then sizes TensorFlow's thread pools for its networks, oneDNN is used on every x86
     CPU, GPU memory is taken as it is needed, each agent's seed also seeds TensorFlow, and the
     current folder stays on `sys.path`. Call it before importing TensorFlow or Keras. A setting that
-    comes too late is named once, and left as it is.
+    can no longer be changed is left as it is, with one warning.
 
     Args:
         threads: Threads per op for all runs, in place of the first run's choice.
@@ -66,7 +67,7 @@ def configure(*, threads: int | None = None, quiet: bool = True) -> None:
 
 
 def dedicate(quiet: bool = True) -> None:
-    """`configure`, for a process that we started."""
+    """Marks this process as dedicated, as `configure` does, for commands and workers."""
     _state.dedicated = lazy.freeze_imports = True
     if quiet and "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -77,7 +78,10 @@ def dedicate(quiet: bool = True) -> None:
 
 
 def refuse_fork() -> None:
-    """Call it before using TensorFlow. A forked child lacks its threads, and would hang."""
+    """Raises an error in a process that was forked after TensorFlow had started.
+
+    Call this before using TensorFlow. A forked child lacks TensorFlow's threads, and would hang.
+    """
     _state.runs_in = _state.runs_in or os.getpid()
     if _state.runs_in != os.getpid():
         raise UsageError(
@@ -93,7 +97,7 @@ def in_notebook() -> bool:
 
 
 def chooses_threads() -> bool:
-    """Whether a run may size the thread pools unasked."""
+    """Whether a run may size TensorFlow's thread pools without the user asking for it."""
     return _state.dedicated and not _state.threads
 
 
@@ -104,7 +108,10 @@ def _say_once(notice: str) -> None:
 
 
 def use_threads(wanted: int | None, chains: int = 1) -> int:
-    """Returns the threads per op that are in force: they cannot change once TensorFlow runs."""
+    """Tries to set the threads per op, and returns the number in force.
+
+    The number cannot change once TensorFlow is running.
+    """
     pools = tf.config.threading
     running = pools.get_intra_op_parallelism_threads() or hardware.cores()
     if _state.dedicated:  # An actor's or a device's work is one chain of ops, for one thread.
@@ -127,13 +134,16 @@ def use_threads(wanted: int | None, chains: int = 1) -> int:
 
 @contextlib.contextmanager
 def building(seed: int) -> Iterator[None]:
-    """For making networks and envs, and for tracing. The global generators are seeded meanwhile,
-    and the garbage collector, which tracing sets off often, passes over older objects."""
+    """A context for building networks and envs, and for tracing.
+
+    Inside it the global random generators are seeded, and the garbage collector, which tracing
+    triggers often, skips older objects.
+    """
     refuse_fork()
     with surroundings.exclusive, contextlib.ExitStack() as stack:
         _check_keras()
         stack.enter_context(Surroundings(seed))
-        if _state.dedicated:  # TensorFlow's own seed cannot be put back.
+        if _state.dedicated:  # TensorFlow's global seed cannot be restored afterwards.
             keras.utils.set_random_seed(seed % 2**32)
         if not (lazy.frozen or gc.get_freeze_count()):
             gc.freeze()
@@ -142,9 +152,12 @@ def building(seed: int) -> Iterator[None]:
 
 
 def free_dropped_agents(new: object) -> None:
-    """Call it before building `new`. An agent is full of cycles, and Python's collector, which
-    counts objects and not megabytes, may leave a dropped one alive with its replay and threads. So
-    it is run here if there are earlier ones, though for at most a tenth of the time."""
+    """Garbage-collects agents that are no longer in use. Call this before building agent `new`.
+
+    Agents have reference cycles, and Python's collector counts objects rather than bytes, so a
+    dropped agent may stay alive with its replay and threads. Collection runs here only if earlier
+    agents exist, and for at most a tenth of the time.
+    """
     if _state.agents and (start := time.monotonic()) >= _state.next_collection:
         gc.collect()
         _state.next_collection = start + 10 * (time.monotonic() - start)
@@ -152,7 +165,7 @@ def free_dropped_agents(new: object) -> None:
 
 
 def _check_keras() -> None:
-    """Keras's global settings would change our networks, and a run would not record them."""
+    """Refuses global Keras settings that would change the networks without a run recording it."""
     found = {
         "backend": (keras.config.backend(), "tensorflow"),
         "image_data_format": (keras.config.image_data_format(), "channels_last"),

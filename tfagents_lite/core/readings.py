@@ -1,4 +1,4 @@
-"""The user's word on how an observation's entries are read, where the guess would be wrong."""
+"""The user's overrides of how each entry of an observation is read."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ CHOICES = ("raw", "standardized", "category", "image", "mask", "ignored")
 
 
 def _names(path: Path) -> list[str]:
-    """What `inputs` may call an entry, most specific first. A Dict's name covers all inside it."""
+    """Returns the names that `inputs` may use for an entry, most specific first.
+
+    The name of a Dict covers every entry inside it.
+    """
     names = []
     for end in range(len(path), 0, -1):
         keys = list(map(str, path[:end]))
@@ -27,7 +30,7 @@ class Readings:
     """The options `inputs` and `image_size`, as the code that reads spaces needs them.
 
     Args:
-        inputs: One of `CHOICES`, by the name of an entry.
+        inputs: Maps the name of an entry to one of `CHOICES`.
         image_size: The side to which larger images are shrunk, or 0 to keep them as they are.
     """
 

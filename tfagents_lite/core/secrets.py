@@ -1,4 +1,4 @@
-"""Keeps the text among an env's arguments, such as a token, out of whatever is shared."""
+"""Hides the strings in an env's arguments, such as an access token, when settings are shared."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def _replaced(value: Any, replace: Callable[[str], str]) -> Any:
 def shareable(
     settings: Mapping[str, Any], replace: Callable[[str], str] = lambda text: HIDDEN
 ) -> dict[str, Any]:
-    """The settings, with `replace` applied to each text that the env or a wrapper is given."""
+    """Returns the settings, with `replace` applied to each string in env and wrapper arguments."""
     found = {name: _replaced(settings[name], replace) for name in _ARGUMENTS if name in settings}
     if isinstance(wrappers := settings.get("wrappers"), str):
         found["wrappers"] = _QUOTED.sub(lambda text: f"'{replace(text[0][1:-1])}'", wrappers)
@@ -30,7 +30,7 @@ def shareable(
 
 
 def texts_in(settings: Mapping[str, Any]) -> set[str]:
-    """The texts that `shareable` would hide."""
+    """Returns the strings that `shareable` would hide."""
     found: set[str] = set()
 
     def note(text: str) -> str:

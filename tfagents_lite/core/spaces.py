@@ -19,8 +19,8 @@ from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.types import Array, Tensor
 
 TURN = "turn"  # In a turn-based game's `info`; see `envs.turns`.
-ACHIEVED, DESIRED = "observation_achieved_goal", "observation_desired_goal"  # A goal env's.
-DEEPEST = 32  # Of nested Dicts and Tuples.
+ACHIEVED, DESIRED = "observation_achieved_goal", "observation_desired_goal"  # In a goal env.
+DEEPEST = 32  # The limit on the nesting depth of Dicts and Tuples.
 MOST_NUMBERS = 2**20  # In one entry of an observation, or in an action, once one-hot coded.
 
 
@@ -32,18 +32,18 @@ class Field:
     may the last four attributes.
     """
 
-    name: str  # Its input name in the export.
-    path: Path  # Keys and indices that lead to it. Those named MASK and TURN are in `info`.
+    name: str  # The field's input name in the export.
+    path: Path  # Keys and indices into the observation. The MASK and TURN fields are in `info`.
     shape: tuple[int, ...]
     dtype: str
     kind: str  # vector, category, grid, image or mask
-    scale: float = 1.0  # Divides it.
+    scale: float = 1.0  # The values are divided by this.
     channels_first: bool = False
-    sizes: tuple[int, ...] = ()  # Of each categorical entry.
+    sizes: tuple[int, ...] = ()  # The number of categories of each categorical entry.
     starts: tuple[int, ...] = ()
-    labels: tuple[Any, ...] = ()  # The user's own values of a category. Steps hold their places.
+    labels: tuple[Any, ...] = ()  # The user's own category values. Steps hold indices into them.
     full_size: tuple[int, ...] = ()  # The env's own height and width, if the picture is shrunk.
-    reading: str = ""  # What `inputs` says of it.
+    reading: str = ""  # The field's setting in the `inputs` option.
     zero_to_one: bool = False  # Whether its space lies within [0, 1], as a padding mask's does.
     columns: tuple[str, ...] = ()  # The headings of the log's columns that it was made from.
 
@@ -69,7 +69,7 @@ class Field:
 
     @property
     def env_shape(self) -> tuple[int, ...]:
-        """The shape in which the env gives it."""
+        """The field's shape as the env gives it, before any shrinking."""
         if not self.full_size:
             return self.shape
         return pictures.with_size(self.shape, self.height_axis, self.full_size)
@@ -80,18 +80,18 @@ class Field:
 
     @property
     def has_units(self) -> bool:
-        """Whether its numbers may be of any size. An image of bytes has a known range."""
+        """Whether the field's values can have any scale. A uint8 image has a known range."""
         return self.kind in ("vector", "grid") or (self.kind == "image" and self.dtype != "uint8")
 
     def read(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """Its value as steps hold it. `info` is as `Spaces.standard_info` gives it."""
+        """Returns the field's value as steps hold it. `info` comes from `Spaces.standard_info`."""
         value = self.find(observation, info)
         if self.labels:
             return index_of(self.labels, value, self.name)
         return self.shrunk(np.asarray(value)) if self.full_size else value
 
     def shrunk(self, picture: Array) -> Array:
-        """Shrinks the env's own pictures. Any other shape is left for the caller to refuse."""
+        """Shrinks pictures of the env's size, and leaves others for the caller to refuse."""
         size = picture.shape[self.height_axis :][:2]
         any_size = self.full_size == self.size  # The env's own size was not recorded.
         fits = picture.ndim >= len(self.shape) and (any_size or size == self.full_size)
@@ -100,7 +100,7 @@ class Field:
         return pictures.shrunk(picture, self.height_axis, self.size)
 
     def find(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """Its value as the env gave it."""
+        """Returns the field's raw value from the env's observation or `info`."""
         try:
             if self.in_info:
                 return info[self.name]
@@ -114,7 +114,7 @@ class Field:
         return observation
 
     def _in_columns(self, rows: Any) -> Any:
-        """Its value in rows like the log's: by heading if they have headings, and else by place."""
+        """Reads the field from rows like the log's, by column heading or else by position."""
         headings = set(rows.keys()) if hasattr(rows, "keys") else set()
         if headings & set(self.columns):
             for missing in sorted(set(self.columns) - headings):
@@ -132,10 +132,10 @@ class Spaces:
 
     fields: tuple[Field, ...]
     actions: Actions
-    frame_stack: int = 1  # Above 1, each observation shares all but its last frame with the last.
-    players: tuple[Player, ...] = ()  # Of a game in which all move at once; see `envs.games`.
-    seats: int = 0  # Of a game in which they take turns; see `envs.turns`.
-    inferred: bool = False  # From logs, so an env's may differ in bounds, shapes and dtypes.
+    frame_stack: int = 1  # Frames per observation. All but the newest were in the previous one.
+    players: tuple[Player, ...] = ()  # The players of a simultaneous-move game; see `envs.games`.
+    seats: int = 0  # The number of players in a turn-based game; see `envs.turns`.
+    inferred: bool = False  # If inferred from logs, an env's bounds, shapes and dtypes may differ.
 
     @property
     def has_goals(self) -> bool:
@@ -143,7 +143,7 @@ class Spaces:
 
     @property
     def kind(self) -> str:
-        """image, grid or vector: the most demanding kind of field."""
+        """The most demanding kind among the fields: "image", then "grid", then "vector"."""
         kinds = {field.kind for field in self.fields}
         return next((kind for kind in ("image", "grid") if kind in kinds), "vector")
 
@@ -158,7 +158,7 @@ class Spaces:
         return tuple(field for field in self.fields if field.kind == "mask")
 
     def mask(self, observation: Mapping[str, Tensor]) -> Tensor | None:
-        """Which of a policy's outputs are allowed, if the env says."""
+        """Returns the action mask over the policy's outputs, or None if the env gives no mask."""
         parts = []
         for field in self.masks:
             allowed = tf.cast(observation[field.name], tf.float32) > 0
@@ -168,12 +168,15 @@ class Spaces:
         return masks.for_outputs(tf.concat(parts, -1), self.actions) if parts else None
 
     def allowed(self, observation: Mapping[str, Array]) -> Array | None:
-        """[B, sum(actions.sizes)], from arrays."""
+        """Returns the action mask [B, sum(actions.sizes)] from NumPy observations, or None."""
         parts = [observation[field.name] > 0 for field in self.masks]
         return np.concatenate([x.reshape(len(x), -1) for x in parts], 1) if parts else None
 
     def standard_info(self, info: Any, last: bool = False) -> Any:
-        """With any mask that is read from it under MASK, and flat. A last step need have none."""
+        """Returns `info` with its action mask, if one is read from there, flattened under MASK.
+
+        An episode's last step may lack the mask, and then every action is allowed.
+        """
         if not self.masks or not (field := self.masks[0]).in_info:
             return info
         if type(mask := info.get(MASK)) is np.ndarray and mask.shape == field.shape:
@@ -183,7 +186,7 @@ class Spaces:
         return {**info, MASK: np.ones(field.shape, field.dtype) if mask is None else mask}
 
     def as_observed(self, seen: Mapping[str, Any]) -> Any:
-        """The dicts and tuples that an env gives, from values by their fields' names."""
+        """Rebuilds the env's nested observation from values that are keyed by field name."""
         own = {f.path: seen[f.name] for f in self.fields if not f.in_info}
         own |= {f.path: np.array(f.labels)[own[f.path]] for f in self.fields if f.labels}
         return nested(own)
@@ -195,7 +198,7 @@ class Spaces:
 
     @property
     def all_fields(self) -> list[Field]:
-        """Its own fields, and those of its players."""
+        """The fields of these spaces and of every player's spaces."""
         return [*self.fields, *(f for player in self.players for f in player.spaces.fields)]
 
     @property
@@ -223,7 +226,7 @@ class Spaces:
 
 @dataclasses.dataclass(frozen=True)
 class Player:
-    name: str  # Also that of its folder among the exports.
+    name: str  # Also the name of the player's export folder.
     spaces: Spaces
 
     def __post_init__(self) -> None:
@@ -273,12 +276,12 @@ def is_text(space: gym.Space) -> bool:
 
 
 def texts(space: gym.Space) -> list[str]:
-    """The entries that are left out."""
+    """Returns the names of the observation's text entries, which the policy does not read."""
     return ["/".join(map(str, path)) for path, inner in leaves(space) if is_text(inner)]
 
 
 def narrowed(dtype: Any) -> str:
-    """float32 in place of float64, as most clients send it."""
+    """Returns the dtype's name, with float64 narrowed to float32, which most clients send."""
     return "float32" if np.dtype(dtype) == np.float64 else np.dtype(dtype).name
 
 

@@ -1,4 +1,4 @@
-"""What an env's code may change for the whole process, kept apart from its caller's."""
+"""Isolates an env's global random state and working directory from its caller's."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ def _set_generators(states: tuple[Any, Any]) -> None:
 
 
 class Surroundings:
-    """While it is entered, the global random generators and the current folder are an env's own.
+    """A context in which the global random generators and the current folder are an env's own.
 
-    A swap costs as much as several quick steps, so it goes around a whole stretch of them. Threads
-    may leave in any order: the last to leave puts back what the first one found.
+    Entering costs as much as several quick env steps, so enter once around many steps. Threads may
+    leave in any order: the last to leave restores what the first one found.
 
     Attributes:
-        folder: The one that the env moved to, if it did.
+        folder: The env's working directory, if the env has changed it.
     """
 
     def __init__(self, seed: int = 0, folder: str | None = None) -> None:

@@ -8,10 +8,10 @@ _USUAL = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 def decoded(data: bytes) -> str:
-    """By the first of the usual encodings that fits all of it.
+    """Decodes bytes with the first common encoding that can decode all of them.
 
-    A table of numbers looks like no language, and the library would judge it by that. Samples of
-    one letter leave it nothing to judge but whether the whole decodes.
+    charset_normalizer ranks encodings by how much the text resembles a language, which a table of
+    numbers does not. With one-character samples, it checks only whether the whole input decodes.
     """
     matches = charset_normalizer.from_bytes(
         data, steps=1, chunk_size=1, threshold=10.0, cp_isolation=_USUAL, preemptive_behaviour=False

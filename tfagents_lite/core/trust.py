@@ -1,7 +1,7 @@
-"""Remembers which code this user has named, so that a file alone can never choose what runs.
+"""Records which code this user has approved, so that a file alone can never choose what runs.
 
 Each approval is an empty file in the user's state folder, named by the hash of the code's name and
-its arguments. So the record holds no secret, and runs at once never write to the same file.
+its arguments. So the record holds no secret, and parallel runs never write to the same file.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def require(file: object, code: Mapping[str, Any], trust: bool) -> None:
     """Refuses code that `file` names, unless this user has approved it before or does so now.
 
     Args:
-        code: By the setting that names it, a list of its name and any arguments.
+        code: Maps each setting that names code to a list of that code's name and any arguments.
     """
     if trust:
         record(code)

@@ -22,15 +22,15 @@ Location: TypeAlias = str | os.PathLike[str]
 
 
 class Step(NamedTuple):
-    """What a batch of envs shows after one move. Each tensor is [B, ...] or [T, B, ...].
+    """One time step of a batch of envs. Each tensor is [B, ...] or [T, B, ...].
 
     Args:
         observation: Raw, and keyed by the export's input names.
-        reward: Paid on arriving here, in the env's units.
+        reward: The reward received on arriving at this step, in the env's units.
         first: An episode starts here.
         last: An episode ends here, so the next action is ignored.
-        terminal: Nothing is bootstrapped from here. It is false at a time limit.
-        action: The one that led here. Choices count from 0, and a bounded Box spans [-1, 1].
+        terminal: No value is bootstrapped from this step. The flag is false at a time limit.
+        action: The action that led here. Choices count from 0, and a bounded Box spans [-1, 1].
 
     Example:
         >>> no = tf.constant([False])
@@ -49,7 +49,7 @@ class Step(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """A `Step` in as few tensors as can be, since each costs time on every turn of a loop."""
+    """A `Step` packed into as few tensors as possible, since each slows every loop iteration."""
 
     observation: dict[str, Tensor]
     signals: Tensor  # [..., 4, B]: reward, first, last and terminal.
@@ -60,7 +60,7 @@ class Packed(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """A policy's answer to a `Step`.
+    """A policy's action, extra outputs and recurrent state for one `Step`.
 
     Args:
         action: int64 [B] for Discrete actions, and else [B, width], in the units of `Step.action`.
@@ -79,7 +79,8 @@ class Decision(NamedTuple):
 class Unroll(NamedTuple):
     """T transitions of B envs.
 
-    The row from an episode's last step to the next one's first is no transition: see `valid`.
+    The row from an episode's last step to the next episode's first is not a real transition, and
+    `valid` masks it out.
 
     Args:
         steps: [T + 1, B]
@@ -97,7 +98,7 @@ class Unroll(NamedTuple):
 
     @property
     def valid(self) -> Tensor:
-        """[T, B], false on joining rows."""
+        """A [T, B] mask that is false on joining rows, which lead from one episode to the next."""
         return ~self.steps.last[:-1]
 
     @property
@@ -133,10 +134,10 @@ class Env(Protocol):
     def packed_step(self, action: Tensor) -> Packed: ...
 
     def snapshot(self) -> dict[str, Array]:
-        """What `rejoin` needs, apart from `variables`."""
+        """Returns the state that `rejoin` needs, apart from `variables`."""
 
     def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
-        """Goes back to `step`, given a snapshot and the variables' values. Says if it could."""
+        """Restores the envs to `step` from a snapshot and `variables`. Returns whether it could."""
 
     def abandon(self) -> None:
         """Makes the next step start new episodes."""
@@ -159,12 +160,12 @@ class Histogram(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Progress:
-    """What a run reports as it goes."""
+    """The progress that a run reports during training."""
 
     steps: int
     total_steps: int
     updates: int
     steps_per_second: float
-    mean_return: float | None  # Of recent training episodes.
-    eval_mean_return: float | None  # Of the latest evaluation.
+    mean_return: float | None  # The mean return of recent training episodes.
+    eval_mean_return: float | None  # The mean return of the latest evaluation.
     metrics: dict[str, float]  # What was logged at this step, if anything.

@@ -2,4 +2,4 @@
 
 __version__ = "0.1.0"
 
-FORMAT_VERSION = 2  # Of run folders, exports, sweeps and episode files.
+FORMAT_VERSION = 2  # The format version of run folders, exports, sweeps and episode files.

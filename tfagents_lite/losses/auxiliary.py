@@ -7,7 +7,7 @@ from tfagents_lite.core.types import Tensor
 from tfagents_lite.losses import value
 from tfagents_lite.losses.shapes import shapes
 
-CELLS = 20  # A side of pixel control's maps.
+CELLS = 20  # The height and width of pixel control's maps, in cells.
 REWARD_FRAMES = 3  # Observations that a reward is predicted from.
 
 
@@ -39,7 +39,7 @@ def beyond(reward: Tensor, usual: Tensor) -> Tensor:
 
 
 def usual_reward(reward: Tensor) -> Tensor:
-    """The one that most of these steps pay, such as a cost of living, or else 0."""
+    """Returns the reward that most of these steps share, such as a living cost, or else 0."""
     flat = tf.reshape(reward, [-1])
     median = tf.sort(flat)[flat.shape[0] // 2]
     share = tf.reduce_mean(tf.cast(beyond(flat, median) == 0, tf.float32))
@@ -47,7 +47,7 @@ def usual_reward(reward: Tensor) -> Tensor:
 
 
 def reward_class(reward: Tensor) -> Tensor:
-    """0 for zero, 1 for positive and 2 for negative."""
+    """Returns the class of a reward: 0 for zero, 1 for positive and 2 for negative."""
     return tf.where(reward == 0, 0, tf.where(reward > 0, 1, 2))
 
 
@@ -58,5 +58,5 @@ def reward_prediction(logits: Tensor, reward: Tensor) -> Tensor:
 
 
 def live_share(units: Tensor) -> Tensor:
-    """The share of `units` [N, ...] that are not 0 in all N rows."""
+    """Returns the fraction of `units` [N, ...] that are non-zero in at least one of the N rows."""
     return tf.reduce_mean(tf.cast(tf.reduce_any(units != 0, 0), tf.float32))

@@ -11,7 +11,7 @@ from tfagents_lite.losses.shapes import shapes
 
 @shapes(points="... N", mass="... N", support="M")
 def categorical_projection(points: Tensor, mass: Tensor, support: Array) -> Tensor:
-    """Splits the `mass` at each of `points` between its neighbours on an even `support`.
+    """C51's projection: splits the `mass` at each of `points` between the two nearest atoms.
 
     Args:
         points: [..., N], such as the reward plus the discounted atoms.
@@ -88,5 +88,5 @@ def quantile_loss(quantiles: Tensor, targets: Tensor, kappa: float) -> Tensor:
 
 
 def lowest(values: Tensor, count: int) -> Tensor:
-    """The `count` lowest along the last axis, in order."""
+    """Returns the `count` lowest values along the last axis, in ascending order."""
     return -tf.math.top_k(-tf.stop_gradient(values), count).values

@@ -16,7 +16,7 @@ def policy_gradient(log_prob: Tensor, advantage: Tensor) -> Tensor:
     """The loss whose gradient is REINFORCE's.
 
     Args:
-        log_prob: [...], of the actions taken.
+        log_prob: [...], the log probabilities of the actions taken.
         advantage: [...]
 
     Returns:
@@ -34,9 +34,9 @@ def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Any) -> Tensor:
     """PPO's objective (Schulman et al. 2017), negated.
 
     Args:
-        ratio: [...], each action's probability now over that at the time of acting.
+        ratio: [...], each action's probability now divided by its probability when it was taken.
         advantage: [...]
-        clip: How far from 1 the ratio is rewarded.
+        clip: The ratio is clipped to [1 - clip, 1 + clip].
 
     Returns:
         [...]

@@ -1,4 +1,4 @@
-"""From a loss for each row to the numbers that an optimizer takes."""
+"""Reduces per-row losses to the scalars that an optimizer takes."""
 
 from __future__ import annotations
 

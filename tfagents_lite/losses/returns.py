@@ -15,12 +15,14 @@ from tfagents_lite.ops.control import expand_like, jit, scan
 
 
 class Transitions(NamedTuple):
-    """What returns are made from. `agent.rewards.transitions(steps)` gives them.
+    """The rewards, discounts and episode ends from which returns are computed.
+
+    `agent.rewards.transitions(steps)` builds them.
 
     Args:
-        reward: [T, B], paid on arriving at the next step.
+        reward: [T, B], received on arriving at the next step.
         discount: [T, B], 0 where that step is terminal.
-        last: [T, B], true where it ends its episode, by a time limit too.
+        last: [T, B], true where that step ends its episode, including by a time limit.
 
     Example:
         >>> ones = tf.ones([2, 1])
@@ -33,7 +35,7 @@ class Transitions(NamedTuple):
 
 
 def _check(function: str, transitions: Transitions, **more: tuple[Tensor, str]) -> None:
-    reward = "T B ..." if len(transitions.reward.shape) > 2 else "T B"  # A map for each row.
+    reward = "T B ..." if len(transitions.reward.shape) > 2 else "T B"  # Rewards may be maps.
     own = zip(transitions, (reward, "T B", "T B"), strict=True)
     check(function, dict(zip(Transitions._fields, own, strict=True)) | more)
 
@@ -68,7 +70,7 @@ def _corrected(
 
 
 def lambda_returns(transitions: Transitions, values: Tensor, lambda_: float = 1.0) -> Tensor:
-    """TD(lambda) targets. Less `values[:-1]` they are GAE (Schulman et al. 2016).
+    """TD(lambda) targets. Subtracting `values[:-1]` gives GAE (Schulman et al. 2016).
 
     Args:
         transitions: [T, B]
@@ -95,7 +97,7 @@ def retrace(transitions: Transitions, q_taken: Tensor, values: Tensor, ratio: Te
         transitions: [T, B]
         q_taken: [T, B], Q of the actions taken.
         values: [T + 1, B], the policy's expected Q.
-        ratio: [T, B], each action's probability now over that at the time of acting.
+        ratio: [T, B], the importance ratio: current over behaviour probability of each action.
 
     Returns:
         [T, B]
@@ -116,12 +118,12 @@ def retrace(transitions: Transitions, q_taken: Tensor, values: Tensor, ratio: Te
 def vtrace(transitions: Transitions, values: Tensor, ratio: Tensor, lambda_: float = 1.0) -> Tensor:
     """V-trace targets (Espeholt et al. 2018), with both importance weights truncated at 1.
 
-    Less `values[:-1]` they are the policy's advantages, already weighted.
+    Subtracting `values[:-1]` gives the policy's advantages, already importance-weighted.
 
     Args:
         transitions: [T, B]
         values: [T + 1, B]
-        ratio: [T, B], each action's probability now over that at the time of acting.
+        ratio: [T, B], the importance ratio: current over behaviour probability of each action.
         lambda_: Where the ratio is 1 or more, the targets are those of `lambda_returns`.
 
     Returns:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 def shapes(**patterns: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """Checks arguments against patterns such as "T+1 B ... 3", when a function is traced.
 
-    A letter is the same size wherever it stands, and `...` the same axes.
+    A letter stands for the same size in every pattern, and `...` for the same axes.
     """
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
@@ -35,7 +35,7 @@ def shapes(**patterns: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
 
 
 def check(function: str, arguments: dict[str, tuple[Any, str]]) -> None:
-    """`arguments` has each one's value and pattern."""
+    """Checks the shapes in `arguments`, which maps each name to a value and its pattern."""
     found = {name: tuple(tf.convert_to_tensor(x).shape) for name, (x, _) in arguments.items()}
     sizes: dict[str, Any] = {}
     if not all(_fits(found[name], p.split(), sizes) for name, (_, p) in arguments.items()):

@@ -13,7 +13,7 @@ def select(values: Tensor, action: Tensor, axis: int = -1) -> Tensor:
     Args:
         values: Its first axes are those of `action`, and a later one runs over the actions.
         action: Integers, [...].
-        axis: That of the actions.
+        axis: The axis of `values` that runs over the actions.
 
     Returns:
         `values` without that axis.
@@ -117,12 +117,12 @@ def expectile_loss(prediction: Tensor, target: Tensor, expectile: float) -> Tens
 
 @shapes(q_values="... A", action="...")
 def conservative_gap(q_values: Tensor, action: Tensor, temperature: float = 1.0) -> Tensor:
-    """CQL's penalty: the soft maximum of the Q values, less that of the logged action.
+    """CQL's penalty: the log-sum-exp of the Q values minus the Q value of the logged action.
 
     Args:
         q_values: [..., A]
         action: Integers, [...].
-        temperature: Of the soft maximum. Near 0 it is the plain one.
+        temperature: The temperature of the log-sum-exp, which tends to the maximum near 0.
 
     Returns:
         [...]

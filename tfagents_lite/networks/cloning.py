@@ -16,21 +16,23 @@ def trainable_flags(model: Any) -> list[bool]:
 
 
 def set_trainable_flags(model: Any, flags: Sequence[bool]) -> None:
-    # Setting a layer's sets all that is in it, and outer layers come first.
+    # Setting a layer's flag also sets the flags of all its contents, so outer layers come first.
     for part, flag in zip((*layers_of(model), *model.weights), flags, strict=True):
         if part.trainable != flag:
             part.trainable = flag
 
 
 def _arguments(layer: Any) -> dict[str, Any]:
-    """Keras cannot tell those of a layer that was handed another, such as a pretrained one. They
-    are then taken from its attributes of the same names."""
+    """Returns a layer's constructor arguments, read from its attributes of the same names.
+
+    Keras cannot infer the arguments of a layer that was given another, such as a pretrained one.
+    """
     parameters = inspect.signature(type(layer)).parameters.values()
     return {p.name: getattr(layer, p.name) for p in parameters if p.kind != p.VAR_KEYWORD}
 
 
 def clone(model: Any) -> Any:
-    """The same architecture, with new variables. `copy_weights` completes it once it is built."""
+    """Copies a model's architecture, with new variables. Call `copy_weights` once it is built."""
     copies: dict[int, Any] = {}
 
     def copy(layer: Any) -> Any:
@@ -67,7 +69,7 @@ def copy_weights(target: Any, source: Any) -> None:
 
 
 def original_of(weight: Any) -> Any:
-    """The variable of the user's own model that this one is a copy of, or else itself."""
+    """Returns the user's variable that `weight` was copied from, or else `weight` itself."""
     return getattr(weight, "_copied_from", weight)
 
 

@@ -30,7 +30,7 @@ class CustomTorso:
 
     def __call__(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
         features = self.model(self._feed(coded), training=training)
-        if training:  # Keras would forget those on activity at the model's next call.
+        if training:  # Keras clears activity regularization losses at the model's next call.
             self._penalties = self.model.losses
         return features
 
@@ -41,12 +41,14 @@ class CustomTorso:
 
 
 class TorsoSource:
-    """Gives a torso to each network of an agent. Of a model, the first gets that very model.
+    """Gives a torso to each network of an agent.
+
+    If the user passed a model, the first network gets that model and the others get copies.
 
     Args:
         as_observed: Whether a subclassed model takes a Dict or Tuple as the env gives it, and not
             a flat dict with the export's names.
-        trainable: The flags of a model that was rebuilt from its config, which may lack some.
+        trainable: The trainable flags to restore, since a model's config may lack some of them.
         borrowed: Whether the model belongs to another agent, so that all get copies.
     """
 
@@ -64,7 +66,10 @@ class TorsoSource:
         self._looked_at: list[tuple[Shapes, Any]] = []  # Built by the function, and not yet used.
 
     def declared(self, fields: Sequence[Field], blank: Mapping[str, Tensor]) -> dict[str, str]:
-        """The fields that the model reads as "ids" or "raw". `blank` is what it would else get."""
+        """Returns the fields that the model reads as "ids" or "raw".
+
+        `blank` holds the inputs that the model would otherwise get.
+        """
         model, shapes = self._network, _shapes(blank)
         if not isinstance(model, keras.layers.Layer):
             self._looked_at.append((shapes, model := _built(model, shapes)))
@@ -120,7 +125,10 @@ class TorsoSource:
         return torso
 
     def announce(self, outputs: int) -> None:
-        """Names what looks like a mistake, in the torso of a policy with so many outputs."""
+        """Logs how the torso reads its inputs, and warns of likely mistakes.
+
+        `outputs` is the number of outputs that the policy has.
+        """
         for name, how in self._declared.items():
             log.info("--network gets %s %s.", name, "as ids" if how == "ids" else "unstandardized")
         if self._unread:
@@ -133,7 +141,10 @@ class TorsoSource:
 
 
 def _highest_ids(fields: Sequence[Field], blank: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """An Embedding that is too small fails on these. Compiled, it would clip them in silence."""
+    """Returns the highest id of each categorical field, to expose an Embedding that is too small.
+
+    Such an Embedding fails on these ids in eager mode, but would silently clip them once compiled.
+    """
     found = {}
     for field in fields:
         if field.kind == "category" and (zeros := blank[field.name]).dtype == tf.int64:
@@ -162,7 +173,7 @@ def _built(make: Callable[..., Any], shapes: Shapes) -> Any:
         ) from error
     if not isinstance(model, keras.layers.Layer):
         raise UsageError(f"--network must return a Keras 3 layer or model, not {type(model)}.")
-    if model in _BUILT:  # Or a target network, say, would be the trained one.
+    if model in _BUILT:  # Otherwise a target network, say, would share the trained one's weights.
         raise UsageError(
             "--network must build a new model at each call. To train one that exists, pass itself."
         )
@@ -189,8 +200,7 @@ def _feed(model: Any, fields: Sequence[Field], shapes: Shapes, as_observed: bool
 
 
 def _fitted(x: Tensor, shape: tuple[int | None, ...] | None) -> Tensor:
-    """A batch in the shape that a model's input declares, if that is a lone number's or a picture's
-    of another size."""
+    """Adapts a batch to a model's input shape, if that is a scalar or a picture of another size."""
     if shape is None or None in shape[1:] or tuple(x.shape[1:]) == shape[1:]:
         return x
     if len(shape) == len(x.shape) == 4 and shape[-1] == x.shape[-1] and x.dtype.is_floating:
@@ -199,7 +209,7 @@ def _fitted(x: Tensor, shape: tuple[int | None, ...] | None) -> Tensor:
 
 
 def _matched(inputs: Any, fields: Sequence[Field], shapes: Shapes) -> list[str]:
-    """The field for each input of a functional model: by name, or else by place or shape."""
+    """Returns the field for each input of a functional model, by name, else position or shape."""
     keys = {field.name: "_".join(map(str, field.path)) or field.name for field in fields}
     known = {alias: name for name, key in keys.items() for alias in (name, key)}
     flat = keras.tree.flatten_with_path(inputs)

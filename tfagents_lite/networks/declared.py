@@ -1,4 +1,4 @@
-"""Finds the entries of an observation that a user's Keras model reads as the env gives them."""
+"""Finds the observation entries that a user's Keras model needs as raw values or integer ids."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tfagents_lite.core.spaces import Field
 
 
 def _asks_for(layer: Any) -> str:
-    """Gives "ids" for a layer that looks numbers up, and "raw" for one that compares them."""
+    """Returns "ids" for a lookup layer, "raw" for one that needs unscaled values, or else ""."""
     layers = keras.layers
     lookups = layers.Embedding, layers.IntegerLookup, layers.CategoryEncoding, layers.Hashing
     if isinstance(layer, lookups):
@@ -24,7 +24,7 @@ def _asks_for(layer: Any) -> str:
 
 
 def _passes_on(operation: Any) -> bool:
-    """Whether it only rearranges its inputs, as far as having no weights tells."""
+    """Whether an operation only rearranges its inputs, judged mainly by its having no weights."""
     unbuilt = isinstance(operation, keras.layers.Layer) and not operation.built
     if unbuilt:
         return isinstance(operation, keras.layers.Flatten | keras.layers.Reshape)
@@ -33,7 +33,7 @@ def _passes_on(operation: Any) -> bool:
 
 
 def _first_asks_for(operation: Any) -> str:
-    """What a layer asks of its own input. A Sequential model asks what its first layers do."""
+    """Applies `_asks_for` to a layer, or to a Sequential's first layer that does not reshape."""
     if not isinstance(operation, keras.Sequential):
         return _asks_for(operation)
     first = next((layer for layer in operation.layers if not _passes_on(layer)), None)
@@ -41,8 +41,11 @@ def _first_asks_for(operation: Any) -> str:
 
 
 def _of_whole_layer(layer: Any, fields: Sequence[Field]) -> dict[str, str]:
-    """For a layer that is given these fields. Where its inner wiring cannot be seen, a lookup
-    inside it is taken to read the whole numbers among them, apart from flags and pictures."""
+    """Returns "ids" or "raw" for each of `fields` that `layer` needs in that form.
+
+    If the layer's inner wiring cannot be seen, a lookup inside it is assumed to read all the
+    integer fields, apart from flags and pictures.
+    """
     if asked := _first_asks_for(layer):
         return {f.name: asked for f in fields if f.kind != "image" and _can_be(f, asked)}
     opaque = isinstance(layer, keras.layers.Layer) and not isinstance(layer, keras.Sequential)
@@ -100,7 +103,7 @@ def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -
 
 
 def input_shape(model: Any) -> tuple[int | None, ...] | None:
-    """That of a model's one input, with the batch, if it declares one."""
+    """Returns the declared shape of a model's only input, with the batch axis, or None."""
     inputs = list(getattr(model, "inputs", None) or ())
     return tuple(inputs[0].shape) if len(inputs) == 1 else None
 

@@ -12,7 +12,7 @@ from tfagents_lite.ops import keys
 
 
 def initializers(config: Config, fan_in: int, gain: float = math.sqrt(2)) -> dict[str, Any]:
-    """Keyword arguments for a Keras layer. `fan_in` heeds only a gain that makes it smaller."""
+    """Returns a Keras layer's initializer arguments. The `fan_in` scheme ignores a gain above 1."""
     if config.initializer == "orthogonal":
         return {"kernel_initializer": keras.initializers.Orthogonal(gain)}
     bound = (min(gain, 1.0) if config.initializer == "fan_in" else 1) / math.sqrt(fan_in)

@@ -53,7 +53,7 @@ def parameter_count(actions: Actions) -> int:
 
 
 def _log_normal_cdf(z: Tensor) -> Tensor:
-    """Far down, where erfc underflows, it is Mills's ratio."""
+    """Returns the standard normal's log CDF, using Mills's ratio where erfc underflows."""
     near, far = tf.maximum(z, -8.0), tf.minimum(z, -8.0)
     tail = -0.5 * tf.square(far) - _LOG_ROOT_TAU - tf.math.log(-far - 1 / far)
     return tf.where(z > -8, tf.math.log(0.5 * tf.math.erfc(-near / math.sqrt(2))), tail)
@@ -65,7 +65,7 @@ class Distribution:
 
     Args:
         actions: `agent.spaces.actions`.
-        parameters: [..., parameter_count], and then a log deviation for each number in a Box.
+        parameters: [..., parameter_count], then a log standard deviation for each Box dimension.
 
     Example:
         >>> actions = tl.agents.PPO("CartPole-v1").spaces.actions
@@ -97,15 +97,15 @@ class Distribution:
         return x if self._kind == "Discrete" else tf.reduce_sum(x, -1)
 
     def log_prob(self, action: Tensor, clipped: bool = False) -> Tensor:
-        """[...], summed over an action's entries.
+        """Returns the log probability [...] of an action, summed over its entries.
 
         Args:
             action: In the agent's units.
-            clipped: Whether it is as the env got it, so that a Box's bound stands for any sample
-                beyond it.
+            clipped: Whether the action was clipped to a Box's bounds, as the env got it. An action
+                at a bound then has the probability of all samples beyond that bound.
 
         Returns:
-            The log of its chance or density.
+            The log probability, or the log density for continuous actions.
         """
         if self._entries:
             each = self._split(action).items()
@@ -127,7 +127,7 @@ class Distribution:
         return self._summed(-tf.nn.sparse_softmax_cross_entropy_with_logits(chosen, logits))
 
     def entropy(self) -> Tensor:
-        """[...], in nats."""
+        """Returns the entropy [...], in nats."""
         if self._entries:
             return sum(entry.entropy() for entry in self._entries.values())
         x = self._location
@@ -155,7 +155,7 @@ class Distribution:
         return tf.argmax(x, -1) if key is None else keys.categorical(key, x)
 
     def outputs(self) -> dict[str, Tensor]:
-        """What an export shows of this distribution."""
+        """Returns the action probabilities that an export outputs. A Box has none."""
         if self._entries or self._kind == "Box":
             return {
                 name.replace("action", output, 1): x

@@ -1,4 +1,4 @@
-"""Turns raw observations into what a torso reads. It is all part of the export."""
+"""Preprocesses raw observations into a torso's inputs. Exports include all this preprocessing."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CENTERED_GAIN = 4.0
 
 
 def as_picture(field: Field, x: Tensor) -> Tensor:
-    """[N, H, W, C] floats, in [0, 1] if the space is bounded, from a batch [..., *field.shape]."""
+    """Converts [..., *field.shape] to [N, H, W, C] floats, in [0, 1] for a bounded space."""
     x = tf.reshape(x, [-1, *field.shape])
     if len(field.shape) == 2:
         x = x[..., None]
@@ -35,7 +35,7 @@ def as_picture(field: Field, x: Tensor) -> Tensor:
 
 
 def code(field: Field, x: Tensor) -> Tensor:
-    """float32, with all leading axes merged: a picture, one-hot codes or the numbers themselves."""
+    """Encodes a field as a float32 picture, one-hot codes or numbers, with leading axes merged."""
     if field.kind in ("image", "grid"):
         return jit(lambda: as_picture(field, x))
     if field.kind == "category":
@@ -46,7 +46,7 @@ def code(field: Field, x: Tensor) -> Tensor:
 
 
 def decode(field: Field, x: Tensor) -> Tensor:
-    """The observation nearest to `x`, which is laid out as `code` gives it."""
+    """Inverts `code`: returns the observation that is nearest to the encoded `x`."""
     if field.kind == "category":
         choices = [tf.argmax(part, -1) for part in tf.split(x, field.sizes, -1)]
         return tf.reshape(
@@ -66,9 +66,10 @@ def decode(field: Field, x: Tensor) -> Tensor:
 
 
 def treatment(field: Field, config: Config, declared: str = "") -> str:
-    """How a field is prepared: one_hot, ids, standardized, centred, or plain as `code` gives it.
+    """Returns how a field is preprocessed: one_hot, ids, standardized, centred or plain.
 
-    The user's `inputs` come first, then what their model declares, and then the field's space.
+    A plain field is left as `code` gives it. The user's `inputs` take precedence, then what their
+    model declares, and then the field's space.
 
     Args:
         declared: "ids" or "raw", if the user's model reads it so.
@@ -93,10 +94,10 @@ def _numbers(field: Field, x: Tensor) -> Tensor:
 
 
 def _coded_as(how: str, field: Field, x: Tensor) -> Tensor:
-    """What is left to do after this is to standardize or centre it."""
+    """Encodes a field for the treatment `how`, up to but excluding standardizing or centring."""
     if how == "ids":
         ids = tf.cast(_numbers(field, x), tf.int64)
-        numbered = field.labels and isinstance(field.labels[0], int)  # Steps hold their places.
+        numbered = field.labels and isinstance(field.labels[0], int)  # Steps hold label indices.
         return tf.gather(tf.constant(field.labels, tf.int64), ids) if numbered else ids
     if how == "standardized" and field.kind in ("vector", "category") and field.scale == 1:
         return _numbers(field, x)  # They are centred before they are narrowed to float32.
@@ -120,7 +121,7 @@ class ObservationEncoder:
     channel.
 
     Args:
-        declared: By field, how the user's model reads it.
+        declared: Maps a field's name to "ids" or "raw", if the user's model reads it so.
     """
 
     def __init__(self, spaces: Spaces, config: Config, declared: Mapping[str, str]) -> None:
@@ -148,11 +149,11 @@ class ObservationEncoder:
         return blank_inputs(self.fields, self.treatments)
 
     def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """float32 tensors, or int64 ids, with all leading axes merged into one."""
+        """Returns each field preprocessed, as float32 or int64 ids, with leading axes merged."""
         return {field.name: self._code(field, observation[field.name]) for field in self.fields}
 
     def picture(self, field: Field, x: Tensor) -> Tensor:
-        """[N, H, W, C] within a span of about 1, whatever the units."""
+        """Returns a picture [N, H, W, C] whose values span about 1, whatever the env's units."""
         if field.name in self._statistics and field.dtype not in ("uint8", "int8", "bool"):
             return self._code(field, x) / _CENTERED_GAIN
         return as_picture(field, x)
@@ -163,7 +164,8 @@ class ObservationEncoder:
         return tf.stop_gradient(moments.mean) if moments else 0.0
 
     def _code(self, field: Field, x: Tensor) -> Tensor:
-        if field.name in self._backgrounds:  # Most pixels never change, so no spread divides them.
+        # Most pixels never change, so images are centred but not divided by a standard deviation.
+        if field.name in self._backgrounds:
             mean = self.background(field)
 
             def centred() -> Tensor:
@@ -176,7 +178,10 @@ class ObservationEncoder:
         return statistics.standardize(coded) if statistics else coded
 
     def _shown(self, picture: Tensor) -> Tensor:
-        """0 for a frame that `flicker` blanked. Centred, it would drown all that moves."""
+        """Returns 0 for frames that `flicker` blanked, and 1 for the others.
+
+        A blank frame minus the mean image would swamp the moving parts of the picture.
+        """
         if not self._flickers:
             return 1.0
         return tf.sign(tf.reduce_max(tf.abs(picture), self._frame_axes, keepdims=True))
@@ -189,7 +194,7 @@ class ObservationEncoder:
             if statistics := self._statistics.get(field.name):
                 statistics.update(_coded_as("standardized", field, x), workers)
             if field.name == ACHIEVED and self._hindsight and DESIRED in self._statistics:
-                # These become goals too, and the env's own may never vary.
+                # Hindsight uses achieved goals as desired goals, and the env's own may never vary.
                 self._statistics[DESIRED].update(_coded_as("standardized", field, x), workers)
 
     @property
@@ -202,7 +207,7 @@ class ObservationEncoder:
         return [x for x in wide if x in self._statistics and self._statistics[x].needs_float64]
 
     def never_varied(self) -> dict[str, Array]:
-        """By field, the standardized numbers that have always been the same, and so read as 0."""
+        """Returns a mask, per standardized field, of entries that never varied and so read as 0."""
         return {
             name: (statistics.variance.numpy() == 0) & (statistics.count.numpy() > 0)
             for name, statistics in self._statistics.items()

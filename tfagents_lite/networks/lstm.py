@@ -14,7 +14,7 @@ from tfagents_lite.ops.control import jit, scan
 
 
 def _gates(z: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Input, candidate, forget and output, in TF1's order and with its forget bias of 1."""
+    """Returns the input, candidate, forget and output gates (TF1's order, forget bias 1)."""
     i, g, f, o = tf.split(z, 4, -1)
     return tf.sigmoid(i), tf.tanh(g), tf.sigmoid(f + 1.0), tf.sigmoid(o)
 

@@ -12,7 +12,7 @@ CLIP = 10.0
 
 
 class Workers(Protocol):
-    """Joins a tensor over the processes of a run."""
+    """Reduces a tensor across the worker processes of a run."""
 
     @property
     def workers(self) -> int: ...
@@ -37,11 +37,11 @@ class RunningMeanStd:
         return tf.sqrt(self.variance)
 
     def standardize(self, x: Tensor) -> Tensor:
-        """The same in any units. An entry that has never varied gives 0."""
+        """Standardizes `x`, whatever its units. An entry that has never varied gives 0."""
         return self.scaled(x - self.mean)
 
     def scaled(self, centred: Tensor) -> Tensor:
-        """Divides by the spread, and clips."""
+        """Divides centred values by the standard deviation, and clips them to `CLIP`."""
         varied = self.variance > 0
         factor = tf.math.rsqrt(tf.where(varied, self.variance, 1.0))
         # LiteRT's converter would fold a factor of 0 into a constant, which has no batch axis.

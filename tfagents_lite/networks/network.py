@@ -1,4 +1,4 @@
-"""The one shape of network: a torso, an optional LSTM and linear heads."""
+"""The network architecture that all agents use: a torso, an optional LSTM and linear heads."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ class Network(keras.Model):
     """Maps steps [T, B] and a state [B, S] to outputs [T, B, size] and the next state.
 
     Acting is an unroll of length one, and without an LSTM the state is empty. The LSTM follows the
-    dense layers, unless the options put it first or they read an action, which is not for it to
-    remember.
+    dense layers, unless the options put it first or the dense layers take an action as input, which
+    the LSTM must not remember.
 
     `Agent.add_network` makes one. Calling it returns each head's output by name, with the
     `features` that the heads read, and then the state.
@@ -73,22 +73,25 @@ class Network(keras.Model):
 
     @property
     def losses(self) -> list[Tensor]:
-        """Those of the regularizers in a user's torso."""
+        """The regularization losses of a user's torso."""
         return self.torso.losses
 
     @property
     def output_shape(self) -> str:
-        """For Keras's `summary`."""
+        """The name and size of each head, for Keras's `summary`."""
         return ", ".join(f"{head.name} {head.units}" for head in self.heads)
 
     def named_variables(self) -> dict[str, Variable]:
-        """Names for checkpoints. Keras's own change from one process or version to the next."""
+        """Returns the variables by checkpoint name. Keras's names vary by process and version."""
         parts: list[Any] = [self.torso, *([self.lstm] if self.lstm else []), *self.heads]
         return {f"{part.name}/{i}": v.value for part in parts for i, v in enumerate(part.variables)}
 
     def rows_that_read(self, chosen: Mapping[str, Array]) -> list[tuple[Variable, Array]]:
-        """The kernels that read the observation directly. `chosen` marks some numbers of some
-        fields, and each kernel comes with the mark of each of its rows, or 0."""
+        """Returns the kernels that read the observation directly, each with a mark per row.
+
+        `chosen` gives marks to some entries of some fields. A kernel's row has the mark of the
+        entry that it reads, or 0.
+        """
         columns, hidden = self.torso.columns_of(chosen), list(self.torso.hidden)
         layers = hidden[:1] or ([] if self.lstm and not self._lstm_first else list(self.heads))
         kernels = [x.kernel for layer in layers for x in (layer.linear, layer.sigma) if x]
@@ -98,8 +101,10 @@ class Network(keras.Model):
         return [(k.value, r) for k, r in zip(kernels, rows, strict=True) if columns.any()]
 
     def forget_unvaried_inputs(self) -> None:
-        """Sets to 0 the weights of inputs that have never varied, which are still as they began.
-        No output changes now, and none will when those inputs start to vary."""
+        """Zeroes the weights of inputs that have never varied, which are still untrained.
+
+        No output changes now, and none will when those inputs start to vary.
+        """
         for kernel, rows in self.rows_that_read(self._inputs.never_varied()):
             kernel.assign(np.where(rows[:, None] > 0, np.float32(0), kernel.numpy()))
 
@@ -121,7 +126,7 @@ class Network(keras.Model):
 
         Args:
             steps: [T, B]
-            state: [B, S], on entering the first of them.
+            state: [B, S], the recurrent state before the first step.
             action: [T, B, A], for a network that takes one.
             training: Whether dropout and batch normalization are on.
             at: [N, B]. A recurrent network reads all the steps, and gives outputs for these
@@ -151,7 +156,7 @@ class Network(keras.Model):
         return outputs | {"features": _by_time(x, length)}, state
 
     def hidden_units(self, steps: Step) -> Tensor:
-        """[B, units], the last dense layer's, for steps [B] and with no earlier memory."""
+        """Returns the last dense layer's output [B, units] for steps [B], from a zero state."""
         x = self.torso.encode(self._inputs(steps.observation))
         extra = [self._actions.encode(steps.action)] * self._takes_action
         if self._lstm_first:
@@ -160,7 +165,7 @@ class Network(keras.Model):
         return self.torso.dense(x, tf.concat(extra, -1) if extra else None)
 
     def _remember(self, x: Tensor, steps: Step, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The LSTM reads the last action and reward too. An episode starts with zero for both."""
+        """Runs the LSTM on `x` and the last action and reward, both zero at an episode's start."""
         assert self.lstm is not None
         x, first = _by_time(x, steps.first.shape[0]), steps.first[..., None]
         action = tf.where(
@@ -183,7 +188,7 @@ def _by_time(x: Tensor, length: int) -> Tensor:
 
 
 def _picked(rows: Tensor, steps: Step, at: Tensor) -> Tensor:
-    """Of the rows for all the steps, those at these times. A product keeps the gradient dense."""
+    """Selects the rows at times `at`, by a one-hot product that keeps the gradient dense."""
     if at is None:
         return rows
     length = steps.first.shape[0]

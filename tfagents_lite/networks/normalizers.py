@@ -15,9 +15,9 @@ from tfagents_lite.ops.control import jit
 class Normalizers(NamedTuple):
     inputs: ObservationEncoder
     rewards: RewardNormalizer
-    discounted_return: Variable  # [B], of each env's episode so far.
+    discounted_return: Variable  # [B], each env's running discounted return.
     workers: Workers
-    compilable: bool  # XLA cannot take a sum over workers.
+    compilable: bool  # Whether updates may use XLA, which cannot sum over workers.
 
     def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
         """Calls `learn`, and adds `unroll` to the statistics."""

@@ -11,14 +11,15 @@ from tfagents_lite.losses.returns import Transitions
 from tfagents_lite.networks.moments import RunningMeanStd, Workers
 from tfagents_lite.ops.control import scan
 
-LARGEST_RETURN = 5.0  # Once normalized (Lee et al. 2025). So no reward exceeds twice this.
+# The bound on a normalized return's size (Lee et al. 2025). So no reward exceeds twice this.
+LARGEST_RETURN = 5.0
 
 
 class RewardNormalizer:
-    """Turns the env's rewards into those that agents learn from, and values back.
+    """Converts env rewards to those that agents learn from, and values back to the env's units.
 
-    It follows each env's discounted sum of rewards so far. That runs on through a time limit, as
-    a bootstrapped value does, so that values stay within the range that it has seen.
+    The normalizer tracks each env's discounted sum of rewards so far. The sum continues through a
+    time limit, as a bootstrapped value does, so that values stay within the range of sums seen.
     """
 
     def __init__(self, config: Config) -> None:
@@ -37,7 +38,10 @@ class RewardNormalizer:
         return reward * self._config.reward_scale
 
     def _divisor(self) -> Tensor:
-        """The spread of returns, unless that is small beside the largest of them."""
+        """Returns the reward divisor: the standard deviation of returns, with a lower limit.
+
+        The limit keeps the largest return within `LARGEST_RETURN` once it is normalized.
+        """
         if not self._moments:
             return 1.0
         largest = tf.reduce_max(self._extremes[:2]) / LARGEST_RETURN
@@ -67,7 +71,10 @@ class RewardNormalizer:
             self._input_unit.assign(tf.reduce_max(self._extremes[2:]))
 
     def return_range(self) -> tuple[Tensor, Tensor]:
-        """The lowest and the highest return or reward so far, as they are learned. It holds 0."""
+        """Returns the lowest and highest return or reward so far, in the units that agents learn.
+
+        The range always includes 0.
+        """
         high, low = tf.unstack(tf.reduce_max(tf.reshape(self._extremes, [2, 2]), 0))
         return -low / self._divisor(), high / self._divisor()
 
@@ -109,7 +116,7 @@ class RewardNormalizer:
         self._extremes.assign(tf.maximum(self._extremes, workers.largest(seen)))
 
     def fit(self, steps: Step) -> None:
-        """As `update` would over one stream of arrays, unless it has statistics already."""
+        """Fits the statistics to one stream of NumPy steps as `update` would, unless they exist."""
         from scipy.signal import lfilter
 
         if self._extremes.numpy().any() or (self._moments and self._moments.count > 0):

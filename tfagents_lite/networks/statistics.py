@@ -1,4 +1,4 @@
-"""The running statistics that standardize observations, which outliers cannot ruin."""
+"""Running statistics that standardize observations and are robust to outliers."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.networks.moments import CLIP, RunningMeanStd, Workers
 
 RARE = 0.01  # An extreme value may be an outlier while it is at most this share of the readings.
-LONGEST_FADE = 10_000  # Readings.
+LONGEST_FADE = 10_000  # The most readings over which an entry that starts to vary fades in.
 _LARGEST = float(np.finfo(np.float32).max)
 _BEYOND = 1e39  # No observation is this large.
 
 
 class _Group(NamedTuple):
-    """Some of the readings of each entry, in float64."""
+    """The count, mean and variance of a subset of each entry's readings, in float64."""
 
     count: Tensor
     mean: Tensor
@@ -26,7 +26,7 @@ class _Group(NamedTuple):
 
     @property
     def varies(self) -> Tensor:
-        """Whether its spread is more than the rounding of its mean."""
+        """Whether the standard deviation exceeds the rounding error of the mean."""
         return self.variance > tf.square(1e-13 * self.mean)
 
 
@@ -44,7 +44,7 @@ def _winsorized(x: Tensor, mean: Tensor, variance: Tensor, varies: Tensor) -> Te
 
 
 def from_moments(mean: Array, variance: Array, count: Array) -> dict[str, Array]:
-    """The other variables of `ObservationStatistics`, for readings of which only this is known."""
+    """Derives the other variables of `ObservationStatistics` from a mean, variance and count."""
     zeros = np.zeros(np.shape(mean))
     constant_for = np.where(variance > 0, 0.0, count)
     rows = [zeros + count, mean, variance, zeros - _BEYOND, zeros, zeros + _BEYOND, zeros]
@@ -76,12 +76,15 @@ class ObservationStatistics:
 
     @property
     def needs_float64(self) -> bool:
-        """Whether float32's steps around some entry's mean are over a hundredth of its spread."""
+        """Whether float32's spacing at some entry's mean is over 1% of its standard deviation."""
         spread, step = self._moments.spread.numpy(), np.spacing(np.abs(self._moments.mean.numpy()))
         return bool(((spread > 0) & (step > 0.01 * spread)).any())
 
     def standardize(self, x: Tensor) -> Tensor:
-        """float32, and the same in any units. Wider numbers are centred before they are cast."""
+        """Returns `x` standardized, as float32. The result does not depend on the units of `x`.
+
+        Dtypes with more precision than float32 are centred before they are cast.
+        """
         mean = tf.convert_to_tensor(self._moments.mean)
         if x.dtype == tf.float64:
             centred = tf.cast(x - tf.cast(mean, tf.float64), tf.float32)
@@ -124,7 +127,7 @@ class ObservationStatistics:
         self._publish(whole, constant_for)
 
     def _with_extremes(self, rest: _Group, extremes: list[tuple[Tensor, Tensor]]) -> _Group:
-        """All the readings. A rare extreme is winsorized by the spread of the others."""
+        """Merges the extremes into `rest`. A rare extreme is winsorized by the others' spread."""
         readings, none = rest.count + extremes[0][1] + extremes[1][1], tf.zeros_like(rest.count)
         common = [
             _Group(tf.where(count > tf.maximum(RARE * readings, 1.5), count, none), value, none)

@@ -9,12 +9,12 @@ from tfagents_lite.ops.control import jit
 
 
 def update_target(target: Any, source: Any, rate: float = 1.0) -> None:
-    """Moves one model's weights towards another's.
+    """Moves a target model's weights towards a source model's (Polyak averaging).
 
     Args:
         target: The Keras model that changes.
-        source: One with weights of the same shapes.
-        rate: The share of the way to go. 1 copies the weights.
+        source: A model with weights of the same shapes.
+        rate: The fraction of the difference to apply, often called tau. 1 copies the weights.
 
     Example:
         >>> source = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])

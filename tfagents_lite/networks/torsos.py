@@ -33,7 +33,7 @@ _HIDDEN = {"nature": (512,), "unreal": (256,), "light": (256,), "resnet": (256,)
 
 
 def _architecture(field: Field, config: Config, automatic: Mapping[str, str]) -> str:
-    """Which convolutions read a field; mlp means none."""
+    """Returns the name of the convolution stack for a field, or "mlp" for none."""
     if config.torso == "conv1d" and len(field.shape) == 2:
         return "conv1d"
     if field.kind not in ("image", "grid"):
@@ -83,7 +83,7 @@ class Torso(keras.Model):
         blank: A batch of coded fields, for their shapes and dtypes.
         usual: The convolutions that `torso="auto"` gives to an image and to a grid.
         custom: Makes the user's own torso, which replaces all of that.
-        extra_width: Of a vector, such as a critic's action, that joins before the dense layers.
+        extra_width: The width of an extra input to the dense layers, such as a critic's action.
     """
 
     def __init__(
@@ -137,8 +137,11 @@ class Torso(keras.Model):
         return self._custom_call.penalties() if self._custom_call else []
 
     def columns_of(self, chosen: Mapping[str, Array]) -> Array:
-        """For each column of `encode`'s result, the mark in `chosen` of the observed number that it
-        holds, or 0. Convolutions and a user's model leave no number as it came."""
+        """Returns, for each column of `encode`'s result, its observation entry's mark in `chosen`.
+
+        The mark is 0 for unmarked entries, and for columns from convolutions or a user's model,
+        which pass no entry through unchanged.
+        """
         if self.custom is not None:
             return np.zeros(self.encoded_width, int)
         marks = []
@@ -155,7 +158,7 @@ class Torso(keras.Model):
         return _joined([seen.get(field, coded[field]) for field in self._order])
 
     def dense(self, x: Tensor, extra: Tensor | None = None, key: Key | None = None) -> Tensor:
-        """The dense layers, on what `encode` gave. `key` draws the noise of noisy layers."""
+        """Applies the dense layers to `encode`'s result. `key` draws the noise of noisy layers."""
         if extra is not None:
             x = _joined([x, extra])
         for i, layer in enumerate(self.hidden):

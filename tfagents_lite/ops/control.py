@@ -34,10 +34,10 @@ def jit(function: Callable[[], T], wanted: bool = True) -> T:
 
     Args:
         function: Takes no arguments.
-        wanted: False calls it as it is.
+        wanted: If False, the function is called without XLA.
 
     Returns:
-        Its result.
+        The function's result.
 
     Example:
         >>> int(tl.ops.jit(lambda: tf.constant(1) + 1))
@@ -61,11 +61,11 @@ def take(tree: T, index: Any) -> T:
     """Indexes every tensor in a nest.
 
     Args:
-        tree: Such as a `Step`.
-        index: None adds a time axis of length 1.
+        tree: A nest of tensors, such as a `Step`.
+        index: The index to apply. None adds a time axis of length 1.
 
     Returns:
-        The same nest, of `x[index]`.
+        The same nest, with each tensor `x` replaced by `x[index]`.
 
     Example:
         >>> tl.ops.take({"x": tf.zeros([8])}, None)["x"].shape.as_list()
@@ -86,11 +86,11 @@ def while_loop(condition: Callable[..., Tensor], body: Callable[..., Any], start
 
 
 def repeat(count: Any, body: Callable[[Tensor], Any]) -> None:
-    """A compiled loop, for its effects on variables.
+    """Runs `body` `count` times in a compiled loop, for its side effects on variables.
 
     Args:
         count: A number or a tensor.
-        body: Takes the turn's number.
+        body: Takes the iteration's index.
 
     Example:
         >>> total = tf.Variable(0)
@@ -111,7 +111,9 @@ def repeat(count: Any, body: Callable[[Tensor], Any]) -> None:
 
 
 def when(condition: Tensor, body: Callable[[], Any]) -> None:
-    """A compiled `if`, for its effects. Unlike with `tf.cond`, XLA copies no variable.
+    """Runs `body` for its side effects if `condition` is true, in compiled code.
+
+    Unlike `tf.cond`, this makes XLA copy no variable.
 
     Args:
         condition: A boolean tensor.
@@ -157,7 +159,7 @@ def scan(
         return i + 1, carry, {n: a.write(t, tf.cast(flat[n], a.dtype)) for n, a in arrays.items()}
 
     def held_as(dtype: Any) -> Any:
-        """A GPU has no arrays of narrow integers."""
+        """Returns the dtype to store rows in. A GPU has no TensorArray of narrow integers."""
         narrow = dtype.is_integer and dtype.size < 4 and placement.off_host(placement.current())
         return tf.int32 if narrow else dtype
 

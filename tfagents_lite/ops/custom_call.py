@@ -17,7 +17,7 @@ import numpy as np
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
 
-VERSION = (0, 4)  # The newest that this was checked against. XLA refuses one that is too old.
+VERSION = (0, 4)  # The newest FFI version checked. XLA refuses a version that is too old.
 _GETTERS = "XLA_FFI_GetApi", "_ZN3xla3ffi12GetXlaFfiApiEv"  # TensorFlow 2.19 has only the second.
 _INTERNAL_ERROR, _METADATA = 13, 1
 _STABLEHLO_TYPES = {"bool": "i1", "bfloat16": "bf16"} | {
@@ -36,7 +36,7 @@ def _structure(**fields: Any) -> Any:
     return type("Structure", (ctypes.Structure,), {"_fields_": list(named.items())})
 
 
-_Function = ctypes.CFUNCTYPE(c_void_p, c_void_p)  # From a structure to an error, or to null.
+_Function = ctypes.CFUNCTYPE(c_void_p, c_void_p)  # Takes a struct, and returns an error or null.
 _Version = _structure(major=c_int, minor=c_int)
 _Api = _structure(version=_Version, own=c_void_p, error=_Function, _=c_void_p * 2, add=_Function)
 _Error = _structure(message=c_char_p, code=c_int)
@@ -58,12 +58,12 @@ class _Extension(ctypes.Structure):
         ("struct_size", c_size_t),
         ("type", c_int),
         ("next", c_void_p),
-        ("metadata", POINTER(_Metadata)),  # Only if its type says so.
+        ("metadata", POINTER(_Metadata)),  # Valid only if `type` is _METADATA.
     )
 
 
 Handler = Callable[[Any, Any], None]
-_registered: list[Any] = []  # XLA holds their addresses for good.
+_registered: list[Any] = []  # Keeps the callbacks alive, since XLA holds their addresses for ever.
 _thread = threading.local()
 
 
@@ -81,7 +81,10 @@ def _api() -> Any:
 
 
 def register(name: str, handler: Handler) -> bool:
-    """Returns whether XLA took it. It gets the operands' and results' buffers, on any thread."""
+    """Registers `handler` as an XLA custom call, and returns whether that succeeded.
+
+    The handler gets the buffers of the operands and of the results, and may run on any thread.
+    """
     if not (api := _api()):
         return False
 
@@ -94,7 +97,7 @@ def register(name: str, handler: Handler) -> bool:
             version = asked.metadata.contents.version
             version.major, version.minor = min(VERSION, (api.version.major, api.version.minor))
             return None
-        if not hasattr(_thread, "kept"):  # Or Python builds this thread's state anew each time.
+        if not hasattr(_thread, "kept"):  # Else Python rebuilds the thread state on each call.
             _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
         try:
             handler(frame.given.items, frame.wanted.items)
@@ -116,19 +119,19 @@ def _view(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def view(buffers: Any, index: int, shape: tuple[int, ...], dtype: Any) -> Array:
-    """XLA's own memory, which is valid only until the handler returns."""
+    """Returns a NumPy view of an XLA buffer, which is valid only until the handler returns."""
     return _view(buffers[index][0].data, shape, dtype)
 
 
 def _type(x: Any) -> str:
-    """Flat, so that XLA has no layout to choose."""
+    """Returns a tensor's StableHLO type, flattened so that XLA has no layout to choose."""
     if not (x.shape.is_fully_defined() and x.dtype.name in _STABLEHLO_TYPES):
         raise Unfit(x)
     return f"tensor<{x.shape.num_elements()}x{_STABLEHLO_TYPES[x.dtype.name]}>"
 
 
 def call(name: str, operands: Sequence[Tensor], specs: Sequence[Any]) -> list[Tensor]:
-    """Traces a call of a handler. Only what depends on its results is sure to follow it."""
+    """Traces a call of a handler. Only ops that use its results are sure to run after it."""
     from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 
     given, wanted = list(map(_type, operands)), ", ".join(map(_type, specs))

@@ -27,7 +27,7 @@ _WAITING = {
 
 @contextlib.contextmanager
 def _exact_arithmetic() -> Iterator[None]:
-    """With Grappler's arithmetic pass, two traces of one graph can round differently."""
+    """Turns off Grappler's arithmetic pass, with which two traces can round differently."""
     grappler, name = tf.config.optimizer, "arithmetic_optimization"
     before = grappler.get_experimental_options().get(name)
     grappler.set_experimental_options({name: False})
@@ -38,7 +38,7 @@ def _exact_arithmetic() -> Iterator[None]:
 
 
 def _waits(graph: Any) -> bool:
-    """Whether it has such an op outside XLA."""
+    """Whether the graph has one of the `_WAITING` ops outside XLA."""
     whole = graph.as_graph_def()
     functions = {function.signature.name: function for function in whole.library.function}
     nodes = list(whole.node)
@@ -72,16 +72,16 @@ def _execute_on(device: str, execute: Callable[..., Any], *arguments: Any) -> An
 class Traced:
     """A function from tensors or arrays to a list of tensors, traced once and for all.
 
-    It is called through TensorFlow's own executing function. The public call checks its arguments,
-    and takes four times as long as a small network does. Even so each tensor that goes in or out
-    costs microseconds, so empty ones, such as a feed-forward network's state, are not passed.
-    It runs on the device on which it was `placed` when it was traced.
+    Calls use TensorFlow's internal execute function, because the public call checks its arguments
+    and takes four times as long as a small network does. Each tensor that goes in or out still
+    costs microseconds, so empty ones, such as a feed-forward network's state, are not passed. The
+    function runs on the device on which it was `placed` when it was traced.
 
     Args:
-        xla: Whether all of it is one XLA program, which runs on the calling thread.
+        xla: Whether the whole function is one XLA program, which runs on the calling thread.
         ordered: Whether its ops are to run one at a time, whatever the size of TensorFlow's pool.
-            Else the order of a sum, and so its last bit, can vary. It is for one CPU device.
-        prune: Whether it may be traced twice, so as not to pass what it never reads either.
+            Otherwise a sum's order, and so its last bit, can vary. Use this on one CPU device only.
+        prune: Whether to drop arguments that the function never reads, which takes a second trace.
     """
 
     def __init__(
@@ -115,7 +115,8 @@ class Traced:
 
         pooled = tf.config.threading.get_inter_op_parallelism_threads() != 1
         ordered = ordered and pooled and not xla
-        executor = _ONE_AT_A_TIME if ordered else ""  # It runs only loops that were traced for it.
+        # The single-threaded executor runs only loops that were traced for it.
+        executor = _ONE_AT_A_TIME if ordered else ""
 
         def trace() -> Any:
             compiled = tf.function(without_empties, autograph=False, jit_compile=xla or None)
@@ -138,7 +139,7 @@ class Traced:
             self._execute = functools.partial(_execute_on, device, self._execute)
 
     def resources(self, written: bool = False) -> set[int]:
-        """The ids of the handles of the variables that it uses, or of those that it may change."""
+        """Returns the handle ids of the variables used, or of those that may be `written`."""
         from tensorflow.python.framework import auto_control_deps_utils as analysis
 
         graph = self._function.graph
@@ -148,7 +149,7 @@ class Traced:
 
     @property
     def variables(self) -> list[Variable]:
-        """Those that it reads, each on one device."""
+        """The variables that the function reads. Distributed ones appear as per-device copies."""
         watched = self._function.graph.variables
         by_handle = {id(x.handle): x for v in watched for x in getattr(v, "values", [v])}
         return [by_handle[id(x)] for x in self._captured if id(x) in by_handle]

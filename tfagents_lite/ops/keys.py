@@ -32,14 +32,14 @@ def _mix(x: Tensor) -> Tensor:
 def derive_seed(*numbers: int) -> int:
     """An independent 31-bit seed for each tuple of non-negative integers.
 
-    Saved episodes are played again from these, so this is part of the checkpoint format.
+    Saved episodes are replayed from these seeds, so this hash is part of the checkpoint format.
     """
     text = b"%d " * len(numbers) % numbers
     return int.from_bytes(hashlib.blake2b(text, digest_size=4).digest()) >> 1
 
 
 def key(seed: Any) -> Key:
-    """A random key. An algorithm's methods are handed theirs.
+    """Makes a random key from a seed. An algorithm's methods receive their keys as arguments.
 
     Args:
         seed: A whole number.
@@ -54,11 +54,11 @@ def key(seed: Any) -> Key:
 
 
 def fold_in(key: Key, number: Any) -> Key:
-    """An independent key for each number.
+    """Derives a new key from `key` and `number`. Each number gives an independent key.
 
     Args:
-        key: The parent.
-        number: From 0 up. It may be a tensor.
+        key: The parent key.
+        number: A non-negative integer, which may be a tensor.
 
     Returns:
         A new key.
@@ -70,7 +70,7 @@ def fold_in(key: Key, number: Any) -> Key:
 
 
 def from_pair(seed: Tensor) -> Key:
-    """From an export's `seed` input."""
+    """Makes a key from the two integers of an export's `seed` input."""
     return fold_in(key(seed[0]), tf.cast(seed[1], tf.int64))
 
 
@@ -86,7 +86,7 @@ def uniform(key: Key, shape: Sequence[Any], low: Any = 0.0, high: Any = 1.0) -> 
 
     Args:
         key: Use each key once.
-        shape: Of the result.
+        shape: The shape of the result.
         low: The lower end.
         high: The upper end.
 
@@ -100,11 +100,11 @@ def uniform(key: Key, shape: Sequence[Any], low: Any = 0.0, high: Any = 1.0) -> 
 
 
 def integers(key: Key, shape: Sequence[Any], high: Any) -> Tensor:
-    """Whole numbers from 0 to below `high`.
+    """Draws uniform random integers from 0 to `high` - 1.
 
     Args:
         key: Use each key once.
-        shape: Of the result.
+        shape: The shape of the result.
         high: How many choices there are.
 
     Returns:
@@ -121,7 +121,7 @@ def normal(key: Key, shape: Sequence[Any]) -> Tensor:
 
     Args:
         key: Use each key once.
-        shape: Of the result.
+        shape: The shape of the result.
 
     Returns:
         float32.
@@ -150,19 +150,19 @@ def categorical(key: Key, logits: Tensor) -> Tensor:
 
 
 def permutations(key: Key, count: int, size: int) -> Tensor:
-    """[count, size] orders of range(size)."""
+    """Returns `count` random permutations of range(size), as [count, size]."""
     return tf.argsort(tf.cast(_bits(key, [count, size], 31), tf.int32), stable=True)
 
 
 def poisson(key: Key, mean: float) -> Tensor:
-    """One draw, by inverting the distribution function."""
+    """Draws one Poisson sample, by inverting the cumulative distribution function."""
     counts = range(int(mean + 10 * math.sqrt(mean) + 10))
     mass = [math.exp(k * math.log(max(mean, 1e-30)) - mean - math.lgamma(k + 1)) for k in counts]
     return tf.reduce_sum(tf.cast(uniform(key, []) > np.cumsum(mass, dtype="f4"), tf.int32))
 
 
 def shape_of(x: Tensor) -> list[Any]:
-    """A shape for a random draw, also in an export, whose batch size is unknown.
+    """Returns the shape of `x` for a random draw, even in an export with an unknown batch size.
 
     Args:
         x: A tensor.

@@ -18,18 +18,18 @@ _scope = threading.local()
 
 
 def current() -> str:
-    """Empty where TensorFlow is left to choose."""
+    """Returns the device that `placed` set on this thread, or "" if TensorFlow chooses."""
     return getattr(_scope, "device", "")
 
 
 def off_host(device: str) -> bool:
-    """A second logical CPU counts, and so stands in for a GPU in the tests."""
+    """Whether `device` is off the host. A second logical CPU counts, as the tests' mock GPU."""
     return device not in ("", HOST)
 
 
 @contextlib.contextmanager
 def placed(device: str) -> Iterator[None]:
-    """For making variables and for tracing, on this thread. An empty `device` changes nothing."""
+    """Puts this thread's new variables and traces on `device`, unless `device` is empty."""
     with contextlib.ExitStack() as stack:
         if device:
             stack.callback(setattr, _scope, "device", current())
@@ -50,7 +50,10 @@ def _create(create: Callable[..., Any], **asked: Any) -> Any:
 
 
 class Int32Variable:
-    """Holds int64. A GPU keeps an int32 variable on the host, where XLA cannot reach it."""
+    """An int32 variable that is stored as int64.
+
+    On a GPU, TensorFlow keeps an int32 variable in host memory, where XLA cannot reach it.
+    """
 
     def __init__(self, wide: Any) -> None:
         self._wide, self.shape, self.dtype, self.device = wide, wide.shape, tf.int32, wide.device

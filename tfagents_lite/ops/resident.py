@@ -1,12 +1,12 @@
 """An XLA program that keeps running between calls from Python.
 
-To launch a program takes several times as long as a small network's update. So this one is a loop
-that waits for a call, answers it, and waits again. It runs on a thread of its own, and the caller's
-thread stays free for the env.
+Launching an XLA program takes several times as long as a small network's update. So this program is
+a loop that waits for a call, answers it, and waits again. The loop runs on its own thread, and the
+caller's thread stays free for the env.
 
-While it runs it holds its variables' locks, and perhaps TensorFlow's pool. It ends when it is told
-to, when it has waited a moment, and every so often. So whoever else wants a variable is at worst
-delayed, and always meets its latest value.
+While the program runs, it holds its variables' locks, and perhaps TensorFlow's thread pool. It ends
+on request, after `PATIENCE` without a call, and after `LONGEST_STAY`. So other code that needs a
+variable is at worst delayed, and always sees the latest value.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ from tfagents_lite.ops import custom_call
 from tfagents_lite.ops.control import while_loop
 from tfagents_lite.ops.custom_call import view
 
-PATIENCE = 0.004  # Seconds. A launch is a small part of any longer step.
-LONGEST_STAY = 0.1  # Seconds.
+PATIENCE = 0.004  # Seconds to wait for a call. A launch is a small part of any longer step.
+LONGEST_STAY = 0.1  # Seconds after which the program ends, even if calls keep coming.
 _FEWEST_SKIPPED, _MOST_SKIPPED = 4, 1000
-_END = -1  # In place of a function's number.
+_END = -1  # The function number that tells the program to end.
 _TURN = (2,), np.int32  # The program's number, and that of the function that is to run.
 _RECEIVE, _REPLY = "tfagents_lite_receive", "tfagents_lite_reply"
 
@@ -52,7 +52,7 @@ class _Call:
 
 
 class _Calls:
-    """A queue whose wait makes no object, such as an exception, that could start the collector."""
+    """A queue of calls. Waiting allocates no object that could trigger garbage collection."""
 
     def __init__(self) -> None:
         self._waiting, self._bell = collections.deque[_Call](), threading.Lock()
@@ -62,7 +62,7 @@ class _Calls:
 
     def put(self, call: _Call) -> None:
         self._waiting.append(call)
-        with contextlib.suppress(RuntimeError):  # It has been rung already.
+        with contextlib.suppress(RuntimeError):  # The lock was already released.
             self._bell.release()
 
     def get(self, seconds: float = -1) -> _Call | None:
@@ -73,7 +73,7 @@ class _Calls:
 
 
 class _Backoff:
-    """A wait in vain may have held someone up, so ever more of the next ones are skipped."""
+    """Skips exponentially more waits after each timeout, which may have blocked other code."""
 
     def __init__(self) -> None:
         self._to_skip, self._penalty = 0, _FEWEST_SKIPPED
@@ -90,7 +90,7 @@ class _Backoff:
 
 
 class _Signature:
-    """The places, shapes and dtypes of a function's buffers, and how the wait after it has gone."""
+    """The indices, shapes and dtypes of a function's buffers, and the backoff after its calls."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         def layout(tensors: Sequence[Any], start: int) -> list[tuple[int, tuple[int, ...], Any]]:
@@ -99,15 +99,15 @@ class _Signature:
             ]
 
         self.inputs = [x for x in layout(inputs, 0) if 0 not in x[1]]
-        self.outputs, self.backoff = layout(outputs, 1), _Backoff()  # They follow the turn.
+        self.outputs, self.backoff = layout(outputs, 1), _Backoff()  # Buffer 0 holds the turn.
 
 
 class _Server:
-    """What a `Resident`'s thread and XLA's threads see of it."""
+    """The thread that runs a `Resident`'s program, and the state shared with XLA's threads."""
 
     def __init__(self, launch: Callable[..., Any], signatures: dict[int, _Signature]) -> None:
         self._calls, self._called = _Calls(), False
-        self._deferred: list[_Call] = []  # Until it is known that they did not fail.
+        self._deferred: list[_Call] = []  # Deferred calls, kept until they are checked for errors.
         self._launch, self._signatures = launch, signatures
         self._call: _Call | None = None  # Taken, and not yet answered.
         self._closing, self._deadline, self._number = _Call(_END, ()), 0.0, next(_numbers)
@@ -147,8 +147,10 @@ class _Server:
         turn[0], turn[1] = self._number, call.function if call else _END
 
     def ask(self, call: _Call) -> Any:
-        """The collector is off meanwhile. A finalizer that ran inside the program and wanted one of
-        its variables would wait for ever."""
+        """Sends a call to the program and waits for the answer, with garbage collection off.
+
+        A finalizer that ran inside the program and needed one of its variables would deadlock.
+        """
         if sys.is_finalizing() or not self.thread.is_alive():
             raise UsageError(
                 "An agent cannot train in a forked process, or once Python is shutting down. Make "
@@ -175,7 +177,7 @@ class _Server:
         self._calls.put_quietly(call)
 
     def end(self) -> None:
-        call = _Call(_END, ())  # First, since making it may start the collector, and so `close`.
+        call = _Call(_END, ())  # Made first, since allocating may trigger the GC, and so `close`.
         if self._called:
             self.ask(call)
             self._called = False
@@ -197,12 +199,15 @@ def _end_all() -> None:
 
 @atexit.register
 def _on_exit() -> None:
-    """XLA must not call a Python that is shutting down. Other exit handlers may still follow."""
+    """Ends all programs, since XLA must not call Python while the interpreter shuts down.
+
+    Other exit handlers may still make calls after this one.
+    """
     _exiting.set()
     _end_all()
 
 
-if hasattr(os, "register_at_fork"):  # A child would inherit the locks, and nobody to free them.
+if hasattr(os, "register_at_fork"):  # A forked child would inherit locks that no thread releases.
     os.register_at_fork(before=_end_all)
 
 
@@ -218,11 +223,13 @@ def available() -> bool:
 
 
 class Resident:
-    """Functions from arrays to lists of arrays, which may read and change variables on the CPU.
+    """Runs functions inside one long-lived XLA program on the CPU.
+
+    Each function maps arrays to a list of arrays, and may read and change variables.
 
     Args:
-        functions: Each comes with a function that gives its arguments' specs, once those before it
-            have been traced.
+        functions: Pairs of a function and a callable that returns its argument specs. The callable
+            runs after the earlier functions have been traced.
         trace: Makes one XLA program of a function and its specs.
 
     Raises:
@@ -244,7 +251,7 @@ class Resident:
             return tuple(following)
 
         def answer_while_asked(index: int, turn: Tensor) -> Tensor:
-            """A loop, since with `tf.cond` XLA would copy the variables."""
+            """Loops while function `index` is requested. `tf.cond` would copy the variables."""
             return while_loop(lambda x: x[1] == index, functools.partial(answer, index), (turn,))[0]
 
         def answer_each(turn: Tensor) -> tuple[Tensor]:
@@ -265,9 +272,12 @@ class Resident:
         return answer
 
     def defer(self, function: int, *arguments: Array) -> None:
-        """A call with no answer, made before the next one or the `end`. It saves a hand-over."""
+        """Queues a call that needs no result, to run before the next call or `end`.
+
+        Deferring saves one switch between threads.
+        """
         self._server.defer(_Call(function, arguments))
 
     def end(self) -> None:
-        """Frees the variables now. The next call starts the program again."""
+        """Ends the program now, which unlocks its variables. The next call starts it again."""
         self._server.end()

@@ -45,7 +45,10 @@ def as_keras(variable: Variable, name: str = "weight") -> Any:
 
 
 def _clone(optimizer: Any, rate: float | None) -> Any:
-    """Keras's config would lose a rate that is a function, and the exclusions from weight decay."""
+    """Copies a Keras optimizer.
+
+    Keras's config alone would lose a callable learning rate and the exclusions from weight decay.
+    """
     config, own = optimizer.get_config(), optimizer._learning_rate
     config["learning_rate"] = rate if rate is not None else own if callable(own) else float(own)
     clone = type(optimizer).from_config(config)
@@ -56,7 +59,10 @@ def _clone(optimizer: Any, rate: float | None) -> Any:
 
 
 class OptimizerFactory:
-    """The first optimizer that has no rate of its own is the user's, and the others are clones.
+    """Builds an agent's optimizers.
+
+    If the user gave a Keras optimizer, the first optimizer with no learning rate of its own uses
+    that object, and the others use clones of it.
 
     Attributes:
         followers: The rules whose rate is the `learning_rate` option.
@@ -107,7 +113,7 @@ class OptimizerFactory:
         )
 
     def _weight(self, original: Any, variable: Variable) -> Any:
-        """What the rule changes: the first device's copy, or one that all actors share."""
+        """Returns the weight to update: the first device's copy, or one that actors share."""
         shared = self._config.actor_count > 1
         changed = tf.Variable(variable) if shared else self._replicas.copies(variable)[0]
         if not isinstance(original, keras.Variable):

@@ -1,9 +1,9 @@
 """Keeps a network from memorizing its replay through inputs that are only noise.
 
-A number that is drawn afresh at every step gives each transition a fingerprint, by which a network
-that sees it dozens of times can recall its luck. So the first layer's weights of such a number are
-under a group lasso, which only a steady gradient overcomes. A number that carries over from one
-step to the next, as a position does, is spared: there the same lasso also removed useful inputs.
+An input that is drawn afresh at every step gives each transition a fingerprint, so a network that
+replays it dozens of times can memorize its random outcome. The first layer's weights for such an
+input are therefore under a group lasso, which only a steady gradient overcomes. An input that
+carries over between steps, such as a position, is exempt, since the lasso can remove useful ones.
 """
 
 from __future__ import annotations
@@ -28,10 +28,10 @@ def shrunk_rows(kernel: Tensor, amounts: Tensor) -> Tensor:
 
 
 class InputPenalty:
-    """Follows how each number of the vector fields correlates with its value a step later.
+    """Tracks the lag-1 autocorrelation of each vector input, and penalizes the uncorrelated ones.
 
     Attributes:
-        places: By field, the place of each of its numbers among all of them, counted from 1.
+        places: For each field, the index of each of its entries among all vector inputs, from 1.
     """
 
     def __init__(self, inputs: ObservationEncoder, weight: float) -> None:
@@ -45,7 +45,7 @@ class InputPenalty:
         self.sums = tf.Variable(tf.zeros([4, width], tf.float64), trainable=False)
 
     def update(self, observation: Mapping[str, Tensor], paired: Tensor, workers: Workers) -> None:
-        """Takes observations [T + 1, B]. `paired` [T, B] marks the changes within an episode."""
+        """Adds observations [T + 1, B]. `paired` [T, B] marks consecutive steps of one episode."""
         coded, (length, envs) = self._inputs(observation), paired.shape
         each = [tf.reshape(coded[name], [length + 1, envs, -1]) for name in self.places]
         x = tf.concat([tf.cast(numbers, tf.float64) for numbers in each], -1)
@@ -54,7 +54,7 @@ class InputPenalty:
         self.sums.assign_add(workers.total(sums))
 
     def weights(self) -> Tensor:
-        """The penalty on each number, after a 0 that stands for every other row of a kernel."""
+        """Returns each input's penalty weight, after a leading 0 for unpenalized kernel rows."""
         _, mean, square, change = tf.unstack(tf.math.divide_no_nan(self.sums, self.sums[0]))
         variance = square - mean**2
         correlation = tf.where(variance > 0, 1 - tf.math.divide_no_nan(change, 2 * variance), 0)
@@ -62,7 +62,7 @@ class InputPenalty:
         return tf.pad(self._weight * share, [[1, 0]])
 
     def shrink(self, kernels: list[tuple[Variable, Array]], rate: Tensor) -> None:
-        """Takes kernels, each with the place of the number that each of its rows reads."""
+        """Applies the group lasso's step to kernels, each paired with its rows' input indices."""
         amounts = rate * self.weights()
         for kernel, places in kernels:
             kernel.assign(shrunk_rows(kernel, tf.gather(amounts, places)))

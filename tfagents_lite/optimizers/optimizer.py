@@ -1,4 +1,4 @@
-"""The one gradient step: differentiate on each replica, sum, clip, apply."""
+"""The gradient step that all agents use: differentiate on each replica, sum, clip and apply."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ class Optimizer:
     """Trains `variables` by a `UpdateRule`, whose weights are those variables or a shared original.
 
     Args:
-        models: Their regularizers are added to every loss.
-        label: Goes before the names of this optimizer's own metrics.
+        models: The models whose regularizers are added to every loss.
+        label: A prefix for the names of this optimizer's own metrics.
         xla_gradients: Whether XLA, if it is on, compiles the whole forward and backward pass.
         input_penalty: Shrinks the rows of first layers after every update, if there is one.
     """
@@ -106,7 +106,7 @@ class Optimizer:
         return self._variables[0] is not self._weights[0]
 
     def refresh(self) -> None:
-        """Brings other devices' copies, or an actor's own, up to the rule's weights."""
+        """Copies the rule's weights to other devices' copies, or to an actor's own variables."""
         for variable, weight in zip(self._variables, self._weights, strict=True):
             for copy in self._replicas.copies(variable):
                 if copy is not weight:
@@ -119,7 +119,7 @@ class Optimizer:
             self.refresh()
 
     def adopt(self) -> None:
-        """Makes the rule's weights this actor's, which Python code may have changed."""
+        """Copies this actor's variables, which Python may have changed, to the rule's weights."""
         for variable, weight in zip(self._variables, self._weights, strict=True):
             weight.assign(variable)
 

@@ -1,7 +1,7 @@
 """Update rules: from packed gradients to new weights.
 
-Our Adam and RMSProp update all small variables as one vector, which Keras's take one by one.
-The tests hold them to Keras's results.
+The built-in Adam and RMSProp update all small variables as one vector, whereas Keras's update them
+one by one. The tests check that the results match Keras's.
 """
 
 from __future__ import annotations
@@ -34,25 +34,25 @@ class UpdateRule(abc.ABC):
 
     @abc.abstractmethod
     def learning_rate(self) -> Tensor:
-        """That of the next update."""
+        """Returns the learning rate of the next update."""
 
     @abc.abstractmethod
     def set_learning_rate(self, rate: float) -> None:
-        """Holds it there, with no new trace."""
+        """Fixes the learning rate at `rate`, without retracing."""
 
     @abc.abstractmethod
     def rate_set_by_hand(self) -> float | None:
-        """The rate, if it is no longer the one that the options ask for."""
+        """Returns the learning rate if it was changed from the configured one, or else None."""
 
     @abc.abstractmethod
     def pack(self, gradients: Sequence[Tensor]) -> list[Tensor]:
-        """As vectors, which replicas can sum."""
+        """Flattens gradients into vectors, which replicas can sum."""
 
     @abc.abstractmethod
     def _apply(self, packs: Sequence[Tensor]) -> None: ...
 
     def finalize(self) -> bool:
-        """Does what the rule does at the end of training. Returns whether the weights changed."""
+        """Runs any end-of-training step of the rule, and returns whether the weights changed."""
         return False
 
     def apply(self, packs: Sequence[Tensor]) -> Tensor:

@@ -9,7 +9,7 @@ from tfagents_lite.core.types import Tensor, Variable
 
 
 class Clock:
-    """Counts for compiled code. Asynchronous actors and a game's players share one.
+    """Step and update counters for compiled code. Asynchronous actors and players share one clock.
 
     Attributes:
         steps: An int64 variable: steps so far, over all envs and workers.
@@ -35,5 +35,5 @@ class Clock:
         return tf.minimum(tf.cast(self.steps, tf.float32) * self._per_step, 1.0)
 
     def annealed(self, start: float, anneal: bool = True) -> Tensor:
-        """`start`, which if `anneal` falls linearly to 0 at `total_steps`."""
+        """Returns `start`, decayed linearly to 0 at `total_steps` if `anneal` is true."""
         return start * (1.0 - self.progress()) if anneal else tf.constant(start)

@@ -22,7 +22,8 @@ _CHUNK_BYTES = 2**26  # A checkpoint moves this much at a time, so replay is nev
 
 
 class Position(NamedTuple):
-    """Where steps are. `row` counts every row ever written, so it never wraps.
+    """The locations of steps in a replay buffer. `row` counts all rows ever written, and never
+    wraps.
 
     Args:
         row: int64, [...]
@@ -37,7 +38,7 @@ class Position(NamedTuple):
     env: Tensor
 
     def ahead(self, rows: Tensor | int) -> Position:
-        """The positions so many steps later."""
+        """Returns the positions that are `rows` steps later in the same envs."""
         row = self.row + rows
         return Position(row, tf.broadcast_to(self.env, row.shape))
 
@@ -47,7 +48,9 @@ class Position(NamedTuple):
 
 
 class ReplayBuffer:
-    """[rows, envs] steps, with observations in their own dtype and each stacked frame once.
+    """A ring buffer of [rows, envs] steps.
+
+    Observations keep their own dtype, and each frame of a frame stack is stored only once.
 
     `Agent.add_replay` makes one. A step holds the action that led to it, so a transition is two
     consecutive steps, and it is valid unless the first of them is `last`.
@@ -71,7 +74,7 @@ class ReplayBuffer:
         warmup_rows: int = 0,
         sharers: int = 1,
     ) -> None:
-        self.extras, self._fewest_rows = dict(extras), 0  # That a window can be drawn from.
+        self.extras, self._fewest_rows = dict(extras), 0  # The fewest rows that hold a window.
         self._warmup_rows = tf.Variable(warmup_rows, dtype=tf.int64, trainable=False)
         if taken := extras.keys() & {"action", "signals", *(f.name for f in spaces.fields)}:
             raise UsageError(f"Replay keeps {taken.pop()} itself. Give the extra another name.")
@@ -98,14 +101,17 @@ class ReplayBuffer:
                 for name, (shape, dtype) in columns.items()
             }
         self.written = tf.Variable(0, dtype=tf.int64, trainable=False)
-        self.variables: dict[str, Variable] = {}  # Its sampler's, which are saved with it.
+        self.variables: dict[str, Variable] = {}  # The sampler's variables, saved with the buffer.
         self.after_adding: Callable[[int], None] = lambda rows: None
 
     @classmethod
     def sized(
         cls, config: ReplayConfig, spaces: Spaces, window: int, extras: Mapping[str, int], here: int
     ) -> ReplayBuffer:
-        """One actor's, for windows of up to `window` steps, with `here` workers on the machine."""
+        """Builds one actor's buffer for windows of up to `window` steps.
+
+        `here` is the number of workers on this machine, which share its memory.
+        """
         actors = config.actor_count
         own = math.ceil(config.num_envs / actors)
         envs, history = own * actors, spaces.frame_stack - 1
@@ -125,12 +131,12 @@ class ReplayBuffer:
         self._warmup_rows.assign(max(rows, self._fewest_rows))
 
     def ready(self) -> Tensor:
-        """Whether warm-up is over. Workers write in step, so they agree."""
+        """Whether warm-up is over. Workers write in lockstep, so they all get the same answer."""
         return self.written >= self._warmup_rows
 
     @property
     def oldest(self) -> Tensor:
-        """The first row whose observation is whole."""
+        """The oldest row whose stacked frames are all still in the buffer."""
         return tf.maximum(self.written - self.rows, 0) + self.history
 
     def _width(self, extra: str) -> int:
@@ -177,7 +183,7 @@ class ReplayBuffer:
         return self._columns[name].sparse_read(self.slot(position))
 
     def _peek(self, name: str, position: Position) -> Array:
-        """A column's values, from Python."""
+        """Returns a column's values at `position` as a NumPy array. Call this from Python."""
         return self._read(name, position).numpy()
 
     def _poke(self, name: str, position: Position, values: Array) -> None:
@@ -194,7 +200,7 @@ class ReplayBuffer:
         return self._read("action", position)
 
     def extra(self, name: str, position: Position) -> Tensor:
-        """What was added beside these steps, [..., width]."""
+        """Returns the extra `name` that was stored with these steps, as [..., width]."""
         if not self._width(name):  # The state of a feed-forward network.
             return tf.zeros([*position.row.shape, 0])
         return self._read(name, position)

@@ -1,7 +1,7 @@
-"""Hindsight experience replay (Andrychowicz et al. 2017), as it is kept and as it is drawn.
+"""Storage and goal relabelling for hindsight experience replay (Andrychowicz et al. 2017).
 
 The env's `compute_reward` is Python, and cannot run in a compiled update. So when an episode ends,
-each of its steps is given some later steps of that episode, with what their goals would have paid.
+each of its steps stores some later steps of that episode as goals, with the reward for each goal.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ WIDTH = 3 * GOALS  # For each goal: the rows ahead, or 0 until it is known; the 
 
 
 def packed(ahead: Array, reward: Array, terminal: Array) -> Array:
-    """[N, WIDTH], from [N, GOALS] of each."""
+    """Packs row offsets, rewards and terminal flags, each [N, GOALS], into [N, WIDTH]."""
     each = np.broadcast_arrays(ahead, reward, terminal)
     return np.stack(each, -1).reshape(-1, WIDTH).astype(np.float32)
 
@@ -35,8 +35,10 @@ def relabelled(
     share: float,
     rewards: Any,
 ) -> dict[str, Any]:
-    """The batch, in which this share of the transitions have another goal. Those span one step,
-    since the actions that followed were not aimed at it."""
+    """Returns the batch with a `share` of its transitions relabelled with hindsight goals.
+
+    A relabelled transition spans one step, since the later actions were not aimed at the new goal.
+    """
     count, first = start.row.shape[0], take(start, None)
     known = tf.reshape(replay.extra(EXTRA, start), [count, GOALS, 3])
     pick = tf.one_hot(keys.integers(keys.fold_in(key, 0), [count], GOALS), GOALS)

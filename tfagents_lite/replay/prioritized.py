@@ -15,7 +15,7 @@ _LADDER = 1024  # Quantiles of the errors that ranks are read from.
 
 
 class PrioritizedSampler:
-    """Draws windows of `length` steps in proportion to their error, or 1 / rank, to the `alpha`.
+    """Draws windows of `length` steps in proportion to error ** `alpha`, or (1 / rank) ** `alpha`.
 
     A new window has the highest priority. One that is unfinished or overwritten has none.
 
@@ -23,8 +23,8 @@ class PrioritizedSampler:
     quantiles, and everything is sorted again after as many draws as there are windows.
 
     Args:
-        replay: It is saved with this buffer.
-        length: Of a window.
+        replay: The buffer to draw from. The priorities are saved with it.
+        length: The number of steps in a window.
         alpha: The exponent on priorities.
         by_rank: Whether priority is one over the rank of the error.
 
@@ -45,7 +45,7 @@ class PrioritizedSampler:
             self._losses = tf.Variable(tf.zeros([self._size]), trainable=False)
             self._ladder = tf.Variable(tf.zeros([_LADDER]), trainable=False)
             self._ranked = tf.Variable(1.0, trainable=False)  # Windows at the last sort.
-            self._due = tf.Variable(0.0, trainable=False)  # Draws until the next.
+            self._due = tf.Variable(0.0, trainable=False)  # Draws until the next sort.
             self.variables |= {"losses": self._losses, "ladder": self._ladder}
             self.variables |= {"ranked": self._ranked, "due": self._due}
         replay.variables |= {f"priorities/{name}": v for name, v in self.variables.items()}
@@ -64,8 +64,8 @@ class PrioritizedSampler:
 
     def _added(self, rows: int) -> None:
         replay = self._replay
-        # From the windows that have just become whole, through the new rows, to the oldest
-        # ones, whose stacks have just lost a frame.
+        # Priorities change for the windows that have just become complete, for the new rows, and
+        # for the oldest rows, whose frame stacks have just lost a frame.
         span = self._length - 1 + rows + replay.history
         envs = tf.range(replay.envs, dtype=tf.int64)
         position = Position(

@@ -17,16 +17,16 @@ def starts(replay: ReplayBuffer, length: int) -> Tensor:
 
 
 def uniform(replay: ReplayBuffer, key: Key, count: int, length: int) -> Position:
-    """Draws windows with equal chances.
+    """Samples windows of consecutive steps uniformly from a replay buffer.
 
     Args:
         replay: The buffer.
-        key: For the draw.
-        count: How many.
-        length: The consecutive steps in each.
+        key: The random key.
+        count: The number of windows.
+        length: The number of steps in each window.
 
     Returns:
-        [count], where they start.
+        The start positions of the windows, [count].
 
     Example:
         >>> replay = tl.agents.DQN("CartPole-v1").replay
@@ -49,11 +49,11 @@ def reward_skewed(
     length: int,
     measure: Callable[[Tensor], Tensor] = lambda reward: reward,
 ) -> tuple[Position, Tensor, Tensor]:
-    """Windows whose last reward is zero by that `measure`, and the others, equally often.
+    """Samples windows so that `measure` of the last reward is zero and non-zero equally often.
 
-    While there is only one kind, it is all that is drawn. Windows lie within one episode; the
-    second result is false if there is no such window at all. The third is the chance of the
-    likeliest of a zero, a positive and a negative reward.
+    If only one kind of window exists, only that kind is drawn. Windows lie within one episode.
+    Returns the start positions, a flag that is false if no such window exists, and the probability
+    of the likeliest reward class: zero, positive or negative.
     """
     oldest = replay.oldest
     rows = oldest + tf.range(replay.rows, dtype=tf.int64)

@@ -36,10 +36,11 @@ class CQLConfig(OfflineConfig, DQNConfig):
 
     double: bool = True
     conservative_weight: float = option(
-        1.0, "Of the penalty on actions that were not logged, per spread of the TD errors. More "
-        "stays nearer the logs.", low=0)
+        1.0, "Weight of the penalty on actions that were not logged, per standard deviation of the "
+        "TD errors. A higher one keeps the policy nearer the logs.", low=0)
     conservative_temperature: float = option(
-        1.0, "Of the penalty's softmax, in the units of the rewards that are learned.", above=0)
+        1.0, "Temperature of the penalty's softmax, in the units of the rewards that are learned.",
+        above=0)
 
 
 # Normalized Q values differ by hundredths, so the paper's temperature of 1 would only clone the

@@ -299,7 +299,7 @@ class PrefillConfig(ReplayConfig):
 class DatasetConfig(PrefillConfig):
     """For agents that learn from logs alone."""
 
-    env: str = option("", "An env to evaluate on, which also gives the spaces. It needs none.")
+    env: str = option("", "An optional env to evaluate on, which also gives the spaces.")
     dataset: str = option(
         "", "The logs: a CSV, Excel, JSON lines, Parquet or .npz file, a folder of them, or "
         "minari:ID.")
@@ -314,7 +314,7 @@ class DatasetConfig(PrefillConfig):
         fixed=True)
     estimate: bool = option(
         False, "End the run with fitted Q evaluation, and log eval/estimated_return.")
-    fingerprint: str = option("", "Of the steps that the run began with.", fixed=True)
+    fingerprint: str = option("", "A hash of the steps that the run began with.", fixed=True)
 
     @property
     def task(self) -> str:

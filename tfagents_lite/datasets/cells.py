@@ -25,7 +25,7 @@ def plain(cell: Any) -> str:
 
 
 def tidy(text: str) -> str:
-    """Normalises whitespace and the Unicode encoding of accents."""
+    """Normalizes whitespace and the Unicode encoding of accents."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 

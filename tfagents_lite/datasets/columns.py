@@ -34,12 +34,12 @@ ROLES = (*_ARRAYS, *_SINGLE)
 
 
 def spelt(name: Any) -> str:
-    """Normalises a name: `Observation 0` and `observation[0]` both become `observation_0`."""
+    """Normalizes a name: `Observation 0` and `observation[0]` both become `observation_0`."""
     return re.sub(r"\W+", "_", str(name).lower()).strip("_")
 
 
 def without_unit(heading: str) -> str:
-    """Normalises a heading and drops its unit, as in `Reward [EUR]`. `obs[0]` keeps its index."""
+    """Normalizes a heading and drops its unit, as in `Reward [EUR]`. `obs[0]` keeps its index."""
     return spelt(re.sub(r"\s*[(\[](?!\d+[)\]])[^()\[\]]*[)\]]\s*$", "", heading))
 
 

@@ -105,7 +105,7 @@ class Parts:
     @functools.cached_property
     def input_penalty(self) -> InputPenalty | None:
         """The input penalty, or None if it is off, no input is a vector, or the network is the
-        user's. A user's model has its own regularisers."""
+        user's. A user's model has its own regularizers."""
         inputs, weight = self.normalizers.inputs, self.config.input_penalty
         if not weight or self.torsos or all(field.kind != "vector" for field in inputs.fields):
             return None
@@ -127,9 +127,9 @@ class Parts:
         flag.assign(tf.maximum(flag, tf.cast(varied, tf.float32)))
 
     def update_around(self, unroll: Unroll, learn: Callable[[], None]) -> None:
-        """Calls `learn` and updates the normalisers from `unroll`.
+        """Calls `learn` and updates the normalizers from `unroll`.
 
-        A multi-player game has no normalisers of its own; each of its policies has them.
+        A multi-player game has no normalizers of its own; each of its policies has them.
         """
         if self.spaces.players:
             learn()

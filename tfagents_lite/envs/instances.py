@@ -90,7 +90,7 @@ def _refuse(config: EnvConfig, names: str, what: str) -> None:
 
 
 def fingerprint(env: Any) -> list[Any]:
-    """Summarises an env's attributes, to detect whether other code has stepped or reset it."""
+    """Summarizes an env's attributes, to detect whether other code has stepped or reset it."""
 
     def mark(value: Any) -> Any:
         if isinstance(value, np.ndarray):

@@ -1,4 +1,4 @@
-"""Summarises how an env's observations, actions and masks are interpreted."""
+"""Summarizes how an env's observations, actions and masks are interpreted."""
 
 from __future__ import annotations
 

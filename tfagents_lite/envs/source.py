@@ -165,7 +165,7 @@ class EnvSource:
             log.warning("Text in the observation is left out: %s.", ", ".join(self.left_out))
 
     def refuse_adapting_wrapper(self) -> None:
-        """Rejects a normalising wrapper, whose running statistics the export would lack."""
+        """Rejects a normalizing wrapper, whose running statistics the export would lack."""
         if self.adapting:
             flag = "observations" if "Observation" in self.adapting else "returns"
             raise UsageError(

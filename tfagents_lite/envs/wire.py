@@ -1,4 +1,4 @@
-"""Serialises the messages between the trainer and its env workers.
+"""Serializes the messages between the trainer and its env workers.
 
 Arrays go as bytes. Pickling a step's few small arrays takes as long as a MuJoCo step does.
 """

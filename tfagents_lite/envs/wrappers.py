@@ -26,7 +26,7 @@ def _map(function: Any, space: gym.Space, value: Any, path: tuple = ()) -> Any:
 
 
 def adapting(around: list[Any]) -> str:
-    """Returns the name of a Gymnasium normalising wrapper that still updates its statistics, or ""
+    """Returns the name of a Gymnasium normalizing wrapper that still updates its statistics, or ""
     if `around` has none."""
     for layer in around:
         # Vector wrappers have the same names.

@@ -24,7 +24,7 @@ def output_name(name: str, inputs: Any) -> str:
 
 
 def convert(signature: Any, spaces: Spaces) -> bytes:
-    """Converts a concrete function with named inputs and outputs to a serialised ONNX model."""
+    """Converts a concrete function with named inputs and outputs to a serialized ONNX model."""
     with silenced():
         tf2onnx, runtime = (import_extra(x, "onnx", "--onnx") for x in ("tf2onnx", "onnxruntime"))
     specs = signature.structured_input_signature[1]

@@ -69,7 +69,7 @@ def default_logdir(
     usual = f"runs/{'-'.join(words)}-seed{config.seed}"
     numbered = (f"{usual}-{i}" for i in itertools.count(1))
     nameless = "<" in agent + config.task + config.network
-    # A run that is given Python objects cannot be recognised, so it always gets a new folder.
+    # A run that is given Python objects cannot be recognized, so it always gets a new folder.
     if not (nameless or Arguments.of(config.env_kwargs).holds_objects):
         for path in (usual, *sorted(glob.glob(f"{usual}-[0-9]*"))):
             if _is_same_command(RunFolder(path), given, objects):

@@ -223,7 +223,7 @@ def check_resuming(make: Make, options: Mapping[str, Any], folder: Path) -> Agen
     for one in (agent, loaded):
         one.fit(steps, verbose=0)
     _require(len(traces) == 1, f"learn was traced {len(traces)} times. Make no variable in it")
-    broken = "It goes on otherwise after save and load. Make all state by the add_ methods"
+    broken = "It trains differently after save and load. Make all state by the add_ methods"
     _same(_state(loaded, ""), _state(agent, ""), broken)
     return agent
 

@@ -107,7 +107,7 @@ def test_the_stubs_for_editors_are_current():
 def test_every_public_name_has_an_entry_in_the_reference_and_every_entry_exists():
     text = (ROOT / "docs" / "api.rst").read_text()
     directives, module, documented = (
-        "currentmodule|automodule|autoclass|autofunction|autoexception",
+        "\\w*module|autoclass|autofunction|autoexception",
         "",
         [],
     )

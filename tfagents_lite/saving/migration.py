@@ -148,9 +148,10 @@ def tensors(old: Mapping[str, Array], run: Mapping[str, Any]) -> dict[str, Array
     apart = players and run.get("players") == "independent"
     for prefix in [f"weights/{player['name']}/" for player in players] if apart else ["weights/"]:
         new |= {prefix + k: x for k, x in _policy_weights(_under(prefix, "", old), run).items()}
-    for name in (name for name in old if name.startswith("local/discounted_return")):
-        # A Q agent explores afresh until this is set, and the run may have found its rewards.
-        new[name.replace("discounted_return", "reward_has_varied")] = np.ones((), np.float32)
+    if "target_period" in run:
+        # A Q agent explores afresh until this flag is set, and the run may have found its rewards.
+        for name in (name for name in old if name.startswith("local/discounted_return")):
+            new[name.replace("discounted_return", "reward_has_varied")] = np.ones((), np.float32)
     for counts in (name for name in old if name.startswith("local/pool/counts")):
         # Self-play's earlier policies are stacked along a first axis, and each actor has its own.
         prefix, actor = "local/pool/weights/", counts.removeprefix("local/pool/counts")

@@ -21,7 +21,7 @@ def test_keywords_are_flags_and_presets_apply():
     agent = tl.agents.PPO("CartPole-v1", clip="0.1")
     assert (agent.config.clip, agent.config.epochs, agent.config.layer_norm) == (0.1, 8, True)
     assert inspect.signature(tl.agents.PPO).parameters["clip"].default == 0.2
-    assert "clip: How far from 1" in pydoc.render_doc(tl.agents.PPO)
+    assert "clip: Clip range of the" in pydoc.render_doc(tl.agents.PPO)
     assert all(
         x in str(agent) for x in ("PPO on CartPole-v1", "clip=0.1", "(64, 64)", "Discrete [2]")
     )

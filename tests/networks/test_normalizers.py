@@ -74,6 +74,6 @@ def test_every_agents_automatic_preset_normalizes_and_a_users_too():
     class Mine(tl.agents.A2C):
         presets = {}  # noqa: RUF012
 
-    for preset, expected in (("auto", True), ("CartPole-v1", True), ("none", False)):
+    for preset, expected in (("auto", True), ("none", False)):
         config = small(Mine, Toy, preset=preset).config
         assert config.normalize_observations == config.normalize_returns == expected

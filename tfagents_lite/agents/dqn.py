@@ -135,7 +135,7 @@ class DQN(OffPolicyAgent):
         config = self.config
         learns_otherwise = config.hindsight or getattr(config, "prefill", "") or config.init_from
         if not (learns_otherwise or isinstance(config, DatasetConfig)):
-            self._reward_has_varied = self._parts.follow_rewards()
+            self._reward_has_varied = self.follow_rewards()
 
     def forward(
         self,

@@ -196,6 +196,14 @@ class Algorithm(abc.ABC):
         """
         return self._parts.add_variable(name, initial)
 
+    def follow_rewards(self) -> Variable:
+        """Adds a flag that says whether the env has yet given anything to learn from.
+
+        Returns:
+            A variable that is 0 until an episode terminates or its rewards differ, and then 1.
+        """
+        return self._parts.follow_rewards()
+
     def add_optimizer(
         self, trained: Sequence[Any], name: str = "main", learning_rate: float | None = None
     ) -> Optimizer:

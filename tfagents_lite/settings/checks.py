@@ -36,9 +36,9 @@ def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
     if same or source.adopt(saved):
         return
     parts: list[Any] = [*saved.fields, saved.actions]
-    for labels in (x.labels for x in parts if x.labels and isinstance(x.labels[0], str)):
+    if texts := [x.labels[0] for x in parts if x.labels and isinstance(x.labels[0], str)]:
         raise UsageError(
-            f"{run} learned from logs with text such as {labels[0]!r}, and nothing says which of "
+            f"{run} learned from logs with text such as {texts[0]!r}, and nothing says which of "
             f"{source.config.env}'s numbers that is. Save those columns as the env's own numbers, "
             "and train on them with this --env."
         )

@@ -103,12 +103,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         _require_trust(folder, values, given, things)
         named |= set(stored.get("given", ()))
         if not origin and Path(given.get("config", "")).is_file():
-            copied = _copied(name, cls, given["config"])[0]
-            for edited in differing(stored, {k: x for k, x in copied.items() if k not in named}):
-                raise UsageError(
-                    f"{given['config']} has another {edited} than the run in {folder.path}. Give "
-                    f"--{edited} to change that run, or another --logdir to start a new one."
-                )
+            _refuse_edited_config(name, cls, given["config"], folder, named)
         source = probe(values, spaces) if "env" in given or not (origin and saved.env) else None
         if source:
             check_spaces(spaces, source, f"the run in {folder.path}")
@@ -246,6 +241,19 @@ def _require_trust(
     stored = folder.read_config()  # Approval covers a name together with the file's arguments.
     used = [name for name in from_the_file if values.get(name) != ""]
     folder.require_trust(stored, used, given.get("trust", False))
+
+
+def _refuse_edited_config(
+    agent: str, cls: type[Algorithm], path: str, folder: RunFolder, flags: set[str]
+) -> None:
+    """A resumed run keeps its own settings, so an edit to its `--config` would have no effect."""
+    stored = folder.read_config()
+    copied = _copied(agent, cls, path)[0]
+    if edited := differing(stored, {k: x for k, x in copied.items() if k not in flags}):
+        raise UsageError(
+            f"{path} has another {edited[0]} than the run in {folder.path}. Give "
+            f"--{edited[0]} to change that run, or another --logdir to start a new one."
+        )
 
 
 def _read_alike(spaces: Spaces, earlier: Spaces) -> Spaces:

@@ -3,7 +3,8 @@
     python -m benchmarks.identical COMMIT [--only=dqn] [--jobs=2] [--keep=FOLDER]
 
 Both sides run through the commands, so their insides may differ in any way. Every tensor of the
-last checkpoint is compared: weights, optimizer, priorities, random keys and counters.
+last checkpoint is compared: weights, optimizer, priorities, random keys and counters. So is any
+estimate from logs.
 """
 
 import argparse
@@ -15,9 +16,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
+import tfagents_lite as tl
 from benchmarks.commits import ROOT, unpack
 
 _CART = dict(env="CartPole-v1", total_steps=2000)
@@ -27,6 +30,8 @@ _MIXED = dict(env="tests.toys:Everything", total_steps=300, num_envs=2, unroll_l
 _LSTM = dict(recurrent=True, lstm_size=8)
 _GAME = dict(env="tests.games:Levers", total_steps=600, unroll_length=10)
 _MAZE = dict(env="lite/Maze-v0", total_steps=400, num_envs=2, unroll_length=5, warmup_steps=40)
+_TURNS = dict(env="tictactoe_v3", total_steps=1500, pool_every=400)
+_LOGS = dict(dataset="{folder}/CartPole-v1.npz", total_steps=200)
 # `Everything` has pictures, a grid, categories and a mask. Asynchronous actors are never
 # reproducible, so A3C has one.
 CASES: dict[str, dict[str, Any]] = {
@@ -52,16 +57,36 @@ CASES: dict[str, dict[str, Any]] = {
     "ddpg: prioritized": dict(_SWING, prioritized=True, noise="ou"),
     "td3": dict(_SWING, n_step=2),
     "sac": _SWING,
+    "sac: recurrent": dict(_SWING, sequence_length=4, **_LSTM),
+    "dqn: hindsight": dict(_REPLAY, env="lite/BitFlip-v0", her=True),
+    "ppo: overlapped": dict(_CART, overlap=True, unroll_length=32),
+    "dqn: overlapped": dict(_REPLAY, overlap=True),
+    "impala: overlapped": _CART,
+    "ppo: turn-based": dict(_TURNS, num_envs=8, unroll_length=16),
+    "dqn: turn-based": dict(_TURNS, warmup_steps=200),
+    "ppo: mixed actions": dict(env="benchmarks.tasks:Orders", total_steps=3000),
+    "bc: offline": _LOGS,
+    "cql: offline": _LOGS,
+    "iql: offline, estimated": dict(_LOGS, estimate=True),
+    "td3bc: offline": dict(_LOGS, dataset="{folder}/Pendulum-v1.npz"),
+    "dqn: prefilled": dict(_REPLAY, prefill=_LOGS["dataset"]),
     "vae: pictures": _MAZE,
     "pixel_a3c": dict(total_steps=100, crop=12, channels=4, reward_map_size=3),
 }
 
 
-def trained(tree: Path, case: str, logdir: Path) -> dict[str, np.ndarray]:
+def record_logs(folder: Path) -> None:
+    """Records the random episodes that the offline cases read."""
+    for env in ("CartPole-v1", "Pendulum-v1"):
+        (space := gym.make(env).action_space).seed(0)
+        tl.record(lambda _, space=space: space.sample(), folder / f"{env}.npz", env, episodes=10)
+
+
+def trained(tree: Path, case: str, logdir: Path, logs: str) -> dict[str, np.ndarray]:
     """The last checkpoint of a case, run by the code in `tree`."""
     agent = case.partition(":")[0]
     options = CASES[case] | ({} if agent == "vae" else {"eval_episodes": 0})
-    flags = [f"--{name}={value}" for name, value in options.items()]
+    flags = [f"--{name}={value}".replace("{folder}", logs) for name, value in options.items()]
     if not (logdir / "summary.json").exists():
         command = [sys.executable, "-m", f"bin.train_{agent}", f"--logdir={logdir}", *flags]
         done = subprocess.run(command, cwd=tree, capture_output=True, text=True)
@@ -71,7 +96,9 @@ def trained(tree: Path, case: str, logdir: Path) -> dict[str, np.ndarray]:
     if not summary["updates"]:
         raise RuntimeError("It made no update.")
     reader = tf.train.load_checkpoint(f"{logdir}/checkpoints/step-{summary['steps']}/variables")
-    return {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+    found = {name: reader.get_tensor(name) for name in reader.get_variable_to_shape_map()}
+    last = json.loads((logdir / "metrics.jsonl").read_text().splitlines()[-1])
+    return found | {name: np.float64(x) for name, x in last.items() if name.startswith("eval/")}
 
 
 def difference(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> str:
@@ -91,12 +118,14 @@ def main() -> int:
     cases = [case for case in CASES if any(word in case for word in args.only or [""])]
     with tempfile.TemporaryDirectory() as scratch:
         commit = unpack(args.commit, tree := Path(scratch, "tree"))
+        record_logs(Path(scratch))
 
         def compare(case: str) -> str:
             name = "".join(letter if letter.isalnum() else "_" for letter in case)
             try:
-                theirs = trained(tree, case, Path(args.keep or scratch, commit, name).absolute())
-                return difference(trained(ROOT, case, Path(scratch, name)), theirs)
+                kept = Path(args.keep or scratch, commit, name).absolute()
+                theirs = trained(tree, case, kept, scratch)
+                return difference(trained(ROOT, case, Path(scratch, name), scratch), theirs)
             except RuntimeError as error:
                 return str(error)
 

@@ -19,12 +19,12 @@ import numpy as np
 from benchmarks.workloads import WORKLOADS
 from tfagents_lite import CompiledEnv, configure
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.engine.learner import Learner
-from tfagents_lite.engine.preparing import prepare
 from tfagents_lite.envs.compiled import CompiledBatch
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.ops.control import repeat
+from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.settings.resolving import resolve_run
+from tfagents_lite.trainer.preparing import prepare
 
 
 class Still(CompiledEnv):
@@ -71,10 +71,10 @@ def measure(name: str) -> list[float]:
                 seen = Still(source.spaces.zeros(1)["observation"] + 1)
                 batch = CompiledBatch(seen, source.spaces, size, time_limit=None)
                 source.batch = lambda *_, batch=batch, **__: batch
-            learner = stack.enter_context(contextlib.closing(Learner(job, replicas)))
-            stack.enter_context(learner.connected(source))
-            advance = functools.partial(learner.advance, until=10**9, stop=lambda: False)
-            while not learner.updates:
+            runners = stack.enter_context(contextlib.closing(RunnerGroup(job, replicas)))
+            stack.enter_context(runners.connected(source))
+            advance = functools.partial(runners.run, until=10**9, stop=lambda: False)
+            while not runners.updates:
                 advance(1000)
             parts.append((advance, size * length))
         counts, seen_times = [1] * 3, [[], [], []]

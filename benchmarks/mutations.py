@@ -57,10 +57,10 @@ FAULTS = {
         "old + (1 - rate) *",
     ),
     "Adam's means are not saved": ("optimizers/rules.py", "enumerate(self._means)", "[]"),
-    "The random key is not saved": ("engine/loop.py", 'add("key", ', "tf.Variable("),
+    "The random key is not saved": ("runners/actor_learner.py", 'add("key", ', "tf.Variable("),
     "Priorities are not saved": ("replay/prioritized.py", "replay.variables |=", "_ ="),
     "Running episodes are not played again": (
-        "engine/actor.py",
+        "runners/envs.py",
         "self._arrays = dict(arrays)",
         "pass",
     ),

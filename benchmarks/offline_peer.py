@@ -26,7 +26,7 @@ def _flat(observation: Any, rows: int) -> Any:
 
 class D3rlpy:
     def __init__(self, python: str, agent: Any, updates: int) -> None:
-        steps = agent._session.trainer.job.dataset_parts()[0].stream
+        steps = agent._trainer.job.dataset_parts()[0].stream
         self._actions, self._folder = agent.spaces.actions, tempfile.TemporaryDirectory()
         seen = _flat(steps.observation, len(steps.first))
         np.savez(

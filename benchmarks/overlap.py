@@ -60,31 +60,31 @@ def speed(name: str, changes: dict[str, Any]) -> dict[str, float]:
         registry.find(name)(lambda: Waits(gym.make(env)), overlap=on, **options)
         for on in (False, True)
     )
-    Waits.batch, actor = plain.config.num_envs, plain._session.learner.actors[0]
-    arrive, learning = actor.unroller.arrive, [0.0]
+    Waits.batch, runner = plain.config.num_envs, plain._trainer.runners.first
+    arrive, learning = runner.unroller.arrive, [0.0]
 
     def timed_arrive(step: Any, _: bool) -> bool:
-        """In no hurry, so that learning is done here, apart from the next decision."""
+        """Never defers the update, so that it is timed apart from the next decision."""
         start, whole = time.perf_counter(), arrive(step)
         learning[0] += whole * (time.perf_counter() - start)
         return whole
 
     def turn(agent: Any) -> Any:
         """Seconds a step: in all, and the plain agent's in its env and its learner."""
-        before = np.array([agent.steps, time.perf_counter(), actor.env_seconds, *learning])
+        before = np.array([agent.steps, time.perf_counter(), runner.env_seconds, *learning])
         agent.fit(steps, verbose=0)
-        after = [agent.steps, time.perf_counter(), actor.env_seconds, *learning] - before
+        after = [agent.steps, time.perf_counter(), runner.env_seconds, *learning] - before
         return after[1:] / after[0]
 
     for agent in (plain, overlapped):
         turn(agent)
-    actor.unroller.arrive = timed_arrive
+    runner.unroller.arrive = timed_arrive
     for _ in range(3):
         _, in_env, in_learner = turn(plain)
         Waits.seconds = max(Waits.seconds + in_learner - in_env, 0)
     whole, in_env, in_learner = turn(plain)
     shares = {"env": round(in_env / whole, 2), "learner": round(in_learner / whole, 2)}
-    actor.unroller.arrive = arrive
+    runner.unroller.arrive = arrive
     turns = [(turn(plain)[0], turn(overlapped)[0]) for _ in range(TURNS)]
     whole, both = map(statistics.median, zip(*turns, strict=True))
     return shares | {"plain": round(1 / whole), "overlap": round(1 / both)}

@@ -129,7 +129,7 @@ def train(name, folder, picture=True, **changes):
     with int32_on_the_host():
         agent = registry.find(name)(**given)
         agent.fit(2 if name in OFFLINE else 36, verbose=0)
-    variables = agent._session.learner.variables
+    variables = agent._trainer.runners.first.variables
     assert agent.updates > 0 and {v.device[-5:] for v in variables.values()} == {"CPU:1"}, name
     assert (missing := unplaceable()) <= LEFT_TO_THE_HOST, (name, missing)
     return agent

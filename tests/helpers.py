@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,8 +18,9 @@ import tfagents_lite
 from tfagents_lite.core import process
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
-from tfagents_lite.engine.loop import Loop
 from tfagents_lite.ops import keys
+from tfagents_lite.runners.actor_learner import ActorLearner
+from tfagents_lite.runners.compiled import collect
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.saving.store import VariableStore
 from tfagents_lite.settings.resolving import resolve_run
@@ -33,10 +35,10 @@ class Built(NamedTuple):
 
     def collect(self):
         """One unroll from fresh envs, eagerly."""
-        loop = Loop(self.agent, dataclasses.replace(self.handed, store=VariableStore()), 0)
+        actor = ActorLearner(self.agent, dataclasses.replace(self.handed, store=VariableStore()), 0)
         with contextlib.closing(self.source.batch(self.agent.num_envs)) as env:
-            loop.start(env.reset(0))
-            return loop.collect(env)
+            actor.start(env.reset(0))
+            return collect(actor, env)
 
     @property
     def variables(self):
@@ -88,7 +90,7 @@ def small(agent, env="tests.toys:Counter", **options):
 
 def state(agent):
     """All that a checkpoint would hold in variables."""
-    return {name: v.numpy() for name, v in agent._session.learner.variables.items()}
+    return agent._trainer.runners.get_state().tensors
 
 
 def saved(logdir):
@@ -160,3 +162,10 @@ TINY = dict(
     preset="none", num_envs=2, unroll_length=4, hidden_sizes=(4,), initializer="fan_in",
     total_steps=16, eval_episodes=0, eager=True,
 )  # fmt: skip
+
+
+def run_example(code, scope):
+    """Runs a block of the manual, with each budget of steps or episodes cut to a few."""
+    budget = r"(fit\(|total_steps=|steps [<>]=? )(\d[\d_]*)"
+    code = re.sub(budget, lambda found: f"{found[1]}{min(int(found[2]), 300)}", code)
+    exec(re.sub(r"episodes=\d{2,}", "episodes=5", code), scope)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tfagents_lite
-from tests.helpers import ROOT
+from tests.helpers import ROOT, run_example
 from tfagents_lite.cli import commands, flags, reference, stubs
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import offered, parsed
@@ -29,7 +29,9 @@ def test_a_pages_examples_run_and_leave_an_export(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"__name__": "__main__"}
     for code in EXAMPLES[name]:
-        exec(code, scope if name == "tutorial" else dict(scope))  # Its blocks make one program.
+        run_example(
+            code, scope if name == "tutorial" else dict(scope)
+        )  # Its blocks make one program.
     assert list(tmp_path.glob("**/1/saved_model.pb"))
 
 

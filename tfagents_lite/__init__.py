@@ -60,4 +60,4 @@ __all__ = [
 ]
 
 _register_envs()
-_import_with("keras", "tfagents_lite.agents.model")
+_import_with("keras", "tfagents_lite.trainer.keras_model")

@@ -8,8 +8,8 @@ import tfagents_lite
 from tests.helpers import assert_same, logged, saved
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
-from tfagents_lite.engine.learner import Learner
 from tfagents_lite.ops.control import take
+from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.serving.signatures import ServingPolicy, twin_name
 from tfagents_lite.settings import registry
 from tfagents_lite.testing import contract
@@ -118,10 +118,10 @@ def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp
     given |= dict(total_steps=150, checkpoint_every=70, log_every=30)
     given["compile"] = "graph"  # The tests above use XLA.
     given |= {} if name == "vae" else {"eval_episodes": 0}
-    learners, traces, advance = [], [], Learner.advance
+    groups, traces, advance = [], [], RunnerGroup.run
     agent = registry.find(name)
     monkeypatch.setattr(
-        Learner, "advance", lambda self, *a: learners.append(self) or advance(self, *a)
+        RunnerGroup, "run", lambda self, *a: groups.append(self) or advance(self, *a)
     )
     monkeypatch.setattr(agent, "learn", lambda *a, real=agent.learn: traces.append(1) or real(*a))
     whole, broken = tmp_path / "whole", tmp_path / "broken"
@@ -131,8 +131,8 @@ def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp
     assert len(traces) == given.get("actors", 1)
     assert progress.updates > 0
 
-    live = learners[-1]
-    serve, (step, _) = ServingPolicy(live.algorithm), live.loops[0].current
+    live = groups[-1]
+    serve, (step, _) = ServingPolicy(live.algorithm), live.first.actor.current
     known = take(step.observation, slice(1)) | {"reward": tf.ones([1]), "seed": tf.constant([3, 4])}
     known["action"] = live.parts.spaces.actions.to_env(step.action[:1])
     known["image"] = tf.random.stateless_uniform([1, 7, 11, 1], [0, 0])

@@ -14,7 +14,7 @@ import pytest
 from tests.agents.test_contract import ROWS, options
 from tests.helpers import resolve
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.engine.learner import Learner
+from tfagents_lite.runners.group import RunnerGroup
 
 GOLDEN = Path(__file__).with_name("golden.json")
 # Adam's usual epsilon would blow up the rounding of gradients near 0, which differs between CPUs.
@@ -29,14 +29,14 @@ def first_updates(name):
     """The logged means, and how far each network or weight moved along a fixed direction."""
     given = options(name, "tests.toys:Counter") | STEADY | OWN.get(name, {})
     job, source = resolve(name, **given)
-    learner = Learner(job, Replicas())
-    with contextlib.closing(learner), learner.connected(source):
-        weights = {k: v for k, v in sorted(learner.variables.items()) if k.startswith("weights/")}
+    runners = RunnerGroup(job, Replicas())
+    with contextlib.closing(runners), runners.connected(source):
+        weights = dict(sorted(runners.parts.store.weights.items()))
         weights = {k: v for k, v in weights.items() if not k.endswith(("/tally", "/gain"))}
         before = {k: v.numpy() for k, v in weights.items()}
-        while learner.updates < 4:
-            learner.advance(1, 10**6, lambda: False)
-        found = learner.metrics() | {"steps": learner.steps, "updates": learner.updates}
+        while runners.updates < 4:
+            runners.run(1, 10**6, lambda: False)
+        found = runners.metrics() | {"steps": runners.steps, "updates": runners.updates}
     for key, variable in weights.items():
         change = np.ravel(variable.numpy() - before[key]).astype(float)
         part = "/".join(key.split("/")[:2])

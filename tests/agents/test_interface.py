@@ -93,7 +93,7 @@ def test_any_run_loads_predicts_without_its_env_and_stays_as_it_is(maze_run, mon
         if fresh:
             agent.reset()
         assert agent.predict(observation) in range(4)
-        values.append(agent._session.predictors[""].outputs["value"])
+        values.append(agent._predictors[""].outputs["value"])
     assert values[0] == values[2] != values[1]
     assert_allclose(agent.model(observation[None])["value"], [values[0]], atol=1e-6)
     with pytest.raises(tl.UsageError, match="holds a run with its logs"):

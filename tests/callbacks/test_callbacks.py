@@ -8,7 +8,8 @@ import tfagents_lite as tl
 from tests import toys
 from tests.helpers import assert_same, small
 from tfagents_lite.core.lazy import keras
-from tfagents_lite.engine.evaluation import Evaluation, Evaluator
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.evaluation.evaluator import Evaluator
 
 callbacks = keras.callbacks
 

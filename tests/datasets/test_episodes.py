@@ -13,9 +13,9 @@ from tfagents_lite.core.describing import describe
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.datasets import dataset
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.engine import prefill
-from tfagents_lite.engine.learner import Learner
 from tfagents_lite.replay.buffer import Position
+from tfagents_lite.runners import prefill
+from tfagents_lite.runners.group import RunnerGroup
 
 SPACES = describe(gym.spaces.Box(-9, 9, (2,)), gym.spaces.Discrete(3, start=-1), {})
 CLEAN = """episode,observation_0,observation_1,action,reward,terminated,truncated
@@ -116,10 +116,10 @@ def test_replay_holds_the_files_transitions_and_no_others(tmp_path, caplog):
     job, source = resolve(
         "acer", "tests.toys:Counter", num_envs=2, eager=True, prefill=tmp_path / "log.csv"
     )
-    learner = Learner(job, Replicas())
-    with contextlib.closing(learner), learner.connected(source):
-        prefill.prefill(learner, job.config.prefill)
-        replay = learner.parts.replay
+    runners = RunnerGroup(job, Replicas())
+    with contextlib.closing(runners), runners.connected(source):
+        prefill.prefill(runners, job.config.prefill)
+        replay = runners.parts.replay
         steps = replay.steps(
             Position(tf.zeros([2], tf.int64), tf.range(2, dtype=tf.int64)).window(
                 int(replay.written)

@@ -56,7 +56,7 @@ def test_workers_step_and_resume_as_one_process_does():
     with batch("CartPole-v1", 3) as here, batch("CartPole-v1", 3, env_workers=2) as there:
         here.reset(5), there.reset(5)
         now = play(here, actions)[-1]
-        assert there.rejoin(now, here.snapshot())
+        assert there.rejoin(now, here.get_state())
         for ours, theirs in zip(play(here, actions), play(there, actions), strict=True):
             tf.nest.map_structure(np.testing.assert_array_equal, ours, theirs)
 

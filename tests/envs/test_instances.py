@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import tfagents_lite as tl
 from tests import toys
 from tests.helpers import assert_same, build, small, state
+from tfagents_lite.runners.compiled import collect
 
 
 class Watched(toys.Counter):
@@ -100,10 +101,10 @@ class Masked(toys.Counter):
 
 def stream(env):
     agent = small("A2C", env, unroll_length=9)
-    with contextlib.closing(agent._session.source.batch(2)) as envs:
-        loop = agent._session.learner.loops[0]
-        loop.start(envs.reset(0))
-        return loop.collect(envs).steps, envs.drain_info()
+    with contextlib.closing(agent._trainer.source.batch(2)) as envs:
+        actor = agent._trainer.runners.first.actor
+        actor.start(envs.reset(0))
+        return collect(actor, envs).steps, envs.drain_info()
 
 
 @pytest.mark.parametrize("mode", gym.vector.AutoresetMode)

@@ -12,7 +12,7 @@ from tests.helpers import launch, logged, wait_for
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.agents import ppo
 from tfagents_lite.cli import flags
-from tfagents_lite.core.types import Progress
+from tfagents_lite.core.progress import Progress
 from tfagents_lite.distribute.signals import Interrupted
 from tfagents_lite.experiments import search, sweeping, trials
 
@@ -59,7 +59,7 @@ def started(monkeypatch):
             self.environment = environment
             runs.append(self)
 
-        def receive(self):
+        def next_report(self):
             self.done, gamma = self.step == self.end, self.given["gamma"]
             if gamma == 0 or len(runs) == self.limit:
                 self.done = True
@@ -78,7 +78,7 @@ def started(monkeypatch):
 
         interrupt = close = leave
 
-    monkeypatch.setattr(sweeping, "Child", Child)
+    monkeypatch.setattr(sweeping, "ChildRun", Child)
     monkeypatch.setattr(sweeping, "ready", list)
     return runs, Child
 

@@ -88,7 +88,7 @@ def test_every_goal_was_achieved_later_in_the_same_episode(name, env, options):
 
 
 def test_an_episode_that_goes_on_and_on_is_relabelled_as_it_goes(monkeypatch):
-    monkeypatch.setattr("tfagents_lite.engine.hindsight.FURTHEST", 10)
+    monkeypatch.setattr("tfagents_lite.replay.relabelling.FURTHEST", 10)
     (now, goal, *_), _ = batches(small("DQN", Stamped(longest=10**6), her=True), 60)
     ahead = (goal - now)[goal[:, 0] >= 0, 1]
     assert ahead.min() >= 1 and 5 < ahead.max() <= 10

@@ -68,7 +68,7 @@ def test_a_snapshot_restores_the_replay():
     replay, copy = make_replay(5, envs=2), make_replay(5, envs=2)
     for t in range(8):
         add(replay, [t, t], reward=t)
-    copy.restore(dict(replay.snapshot()))
+    copy.set_state(dict(replay.get_state()))
     assert copy.written.numpy() == 8
     np.testing.assert_array_equal(copy.steps(at(3, 7)).observation["observation"], [[3, 3], [7, 7]])
 

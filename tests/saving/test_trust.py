@@ -124,7 +124,7 @@ def test_a_stored_model_may_only_compute():
 def test_a_file_cannot_point_outside_its_run():
     run = train("a2c", "tests.games:Levers", "run", players="independent", **TINY)
     edit(run.logdir / "summary.json", export="../../home")
-    assert tl.load(run, logdir=run)._session.trainer.recorder.final_export() is None
+    assert tl.load(run, logdir=run)._trainer.recorder.final_export() is None
     path = run.logdir / "config.json"
     path.write_text(path.read_text().replace('"name": "left"', '"name": "../../left"'))
     with pytest.raises(UsageError, match="cannot be a player's name"):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
 from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import MultiAgentConfig
@@ -11,6 +9,7 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Presets, Unroll
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.ops.control import jit
+from tfagents_lite.replay.batches import UnrollBatch
 
 
 # fmt: off
@@ -69,7 +68,7 @@ class A2C(ActorCritic):
         }
         self.optimizer.minimize(self.loss, batch)
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: UnrollBatch) -> Loss:
         """The policy, value and entropy terms. Override it to change or add to them.
 
         Args:

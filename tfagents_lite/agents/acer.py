@@ -23,6 +23,7 @@ from tfagents_lite.networks import Distribution, masked, update_target
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
 from tfagents_lite.replay import samplers
+from tfagents_lite.replay.batches import UnrollBatch
 
 
 # fmt: off
@@ -160,7 +161,7 @@ class ACER(Agent):
         if self.average:
             update_target(self.average, self.network, 1 - self.config.average_decay)
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: UnrollBatch) -> Loss:
         """The policy, Q and entropy terms, of a fresh or a replayed sequence.
 
         Args:

@@ -11,19 +11,24 @@ from typing import Any, NoReturn, SupportsFloat, overload
 
 import gymnasium as gym
 
-from tfagents_lite.agents import describing
-from tfagents_lite.agents.session import Session
 from tfagents_lite.core import process
 from tfagents_lite.core.config import DatasetConfig
-from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.errors import Diverged, UsageError
+from tfagents_lite.core.options import parse_option
 from tfagents_lite.core.types import Location
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.estimates import Estimate
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.instances import SpacePair
+from tfagents_lite.estimation import estimating
+from tfagents_lite.monitoring.progress import ProgressDisplay
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder, checked_path
+from tfagents_lite.settings import describing
 from tfagents_lite.settings.resolving import resolve
+from tfagents_lite.trainer import live
+from tfagents_lite.trainer.by_hand import ByHand
+from tfagents_lite.trainer.preparing import opening_lines
 
 _OPTIONAL = ("env", "eval_env", "network", "optimizer", "logdir")  # None leaves them unset.
 
@@ -81,7 +86,9 @@ class Agent(Algorithm):
         keywords = {
             k: v for k, v in {**options, "env": env}.items() if v is not None or k not in _OPTIONAL
         }
-        self._session = Session(self, resolve(type(self), keywords, origin), origin)
+        self._trainer = live.open_trainer(self, resolve(type(self), keywords, origin), origin)
+        self._by_hand, self._predictors = ByHand(self._trainer), live.Predictors(self._trainer)
+        self._trainable, self._introduced = live.trainable_flags(self._trainer), False
 
     def __init_subclass__(cls) -> None:
         if "__init__" in vars(cls):
@@ -89,9 +96,8 @@ class Agent(Algorithm):
                 f"{cls.__name__} must not have an __init__, which loading and exports would skip. "
                 "Declare options in its Config, and build in build_policy and build_learner."
             )
-        if not issubclass(cls.Config, Algorithm.Config) or "__dataclass_fields__" not in vars(
-            cls.Config
-        ):
+        decorated = "__dataclass_fields__" in vars(cls.Config)
+        if not (issubclass(cls.Config, Algorithm.Config) and decorated):
             raise UsageError(
                 f"{cls.__name__}.Config must extend an agent's, under @tfagents_lite.options."
             )
@@ -106,9 +112,9 @@ class Agent(Algorithm):
         )
 
     def __repr__(self) -> str:
-        if "_session" not in vars(self):
+        if "_trainer" not in vars(self):
             return super().__repr__()
-        config = dataclasses.replace(self.config, **self._session.learner.parts.resolved)
+        config = dataclasses.replace(self.config, **self._trainer.runners.parts.resolved)
         return describing.describe(
             type(self).__name__, config, self.spaces, self.steps, self.updates
         )
@@ -116,20 +122,20 @@ class Agent(Algorithm):
     @property
     def steps(self) -> int:
         """Steps so far, over all envs. Compiled code reads `clock.steps`."""
-        return self._session.learner.steps + self._session.learner.pending_steps
+        return self._trainer.runners.steps + self._trainer.runners.pending_steps
 
     @property
     def updates(self) -> int:
         """Gradient steps so far. Compiled code reads `clock.updates`."""
-        return self._session.learner.updates
+        return self._trainer.runners.updates
 
     @functools.cached_property
     def model(self) -> Any:
         """The live policy as a `keras.Model`, from a batch of raw observations to a dict of the
         export's outputs. It saves as `.keras`, which loads after `import tfagents_lite`."""
-        from tfagents_lite.agents.model import PolicyModel
+        from tfagents_lite.trainer.keras_model import PolicyModel
 
-        return PolicyModel.live(self._session.trainer)
+        return PolicyModel.live(self._trainer.runners)
 
     def fit(
         self,
@@ -161,8 +167,32 @@ class Agent(Algorithm):
             >>> history.history["step"][-1] == agent.steps
             True
         """
-        given = {name: value for name, value in options.items() if value is not None}
-        return self._session.fit(steps, callbacks or (), verbose, given)
+        from tfagents_lite.trainer.keras_callbacks import KerasCallbacks
+
+        trainer, display = self._trainer, ProgressDisplay()
+        live.check_can_train(trainer, self._trainable, "fit()")
+        users = KerasCallbacks(callbacks or (), self, trainer, verbose)
+        given = users.options | {name: x for name, x in options.items() if x is not None}
+        logdir, source = (
+            parse_option(self.Config, "logdir", given.pop("logdir", "")),
+            trainer.source,
+        )
+        until = trainer.plan.next_fit(steps, given, users.monitors_evaluation)
+        if logdir:
+            trainer.write_to(RunFolder(logdir))
+        if verbose and not self._introduced:
+            self._introduced = True
+            print(opening_lines(trainer.job, source), flush=True)
+        try:
+            trainer.fit(until, [users, display] if verbose else [users])
+        except Diverged:
+            if not users.stops_on_nan():
+                raise
+        finally:
+            display.close()
+            if self.config.single_instance:
+                trainer.close()
+        return users.history
 
     @overload
     def evaluate(self, *, dataset: Any, **options: Any) -> Estimate: ...
@@ -187,7 +217,11 @@ class Agent(Algorithm):
             >>> len(agent.evaluate(episodes=3).returns)
             3
         """
-        return self._session.evaluate(env, options)
+        live.check_has_policy(self._trainer)
+        job, algorithm = self._trainer.job, self._trainer.runners.algorithm
+        if estimating.wanted(env, options, job.config.env):
+            return estimating.of_live(job, algorithm, options)
+        return live.play(self._trainer, env, options)
 
     def predict(
         self,
@@ -212,7 +246,7 @@ class Agent(Algorithm):
             >>> agent.predict(np.zeros([5, 4])).shape
             (5,)
         """
-        return self._session.predictor(player)(observation, reward, info)
+        return self._predictors[player](observation, reward, info)
 
     def reset(self) -> None:
         """Starts a new episode: for a recurrent policy in `predict`, and for `act`.
@@ -220,9 +254,9 @@ class Agent(Algorithm):
         Example:
             >>> agent.reset()
         """
-        for predictor in self._session.predictors.values():
+        for predictor in self._predictors.values():
             predictor.reset()
-        self._session.learner.stepper.cut_episode()
+        self._by_hand.runner.cut_episode()
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """Chooses an exploring action, for a simulator that calls the agent.
@@ -243,7 +277,10 @@ class Agent(Algorithm):
             >>> action = learner.act(env.reset()[0])
             >>> learner.observe(*env.step(action))
         """
-        return self._session.act(observation, info)
+        if not self._by_hand.runner.engaged:
+            live.check_can_train(self._trainer, self._trainable, "act()")
+            self._by_hand.start(observation, info)
+        return self._by_hand.call(self._by_hand.runner.act, observation, info)
 
     def observe(
         self,
@@ -265,7 +302,8 @@ class Agent(Algorithm):
         Example:
             See `act`.
         """
-        self._session.observe(observation, reward, terminated, truncated, info)
+        arrival = observation, reward, terminated, truncated, info
+        self._by_hand.call(self._by_hand.runner.observe, *arrival)
 
     def export(self, folder: Location, *, litert: bool = False, onnx: bool = False) -> Path:
         """Writes the live policy as a SavedModel, in the layout that TensorFlow Serving reads.
@@ -283,9 +321,8 @@ class Agent(Algorithm):
             'serving/1'
         """
         process.refuse_fork()
-        tensors = {name: v.numpy() for name, v in self._session.learner.policy_variables.items()}
-        saved = checkpoint.Contents({"step": self.steps}, tensors)
-        return self._session.trainer.job.export(saved, checked_path(folder, "output"), litert, onnx)
+        saved = checkpoint.Contents({"step": self.steps}, self._trainer.runners.policy_weights())
+        return self._trainer.job.export(saved, checked_path(folder, "output"), litert, onnx)
 
     def save(self, folder: Location) -> Path:
         """Writes the whole state as a run folder, which `tfagents_lite.load` opens.
@@ -300,7 +337,9 @@ class Agent(Algorithm):
             >>> tl.load(agent.save("saved")).steps == agent.steps
             True
         """
-        return self._session.save(folder)
+        process.refuse_fork()
+        self._trainer.save_to(run := RunFolder(folder))
+        return run.path
 
     def close(self) -> None:
         """Closes the agent's envs and files, as deleting it would. The agent stays usable.
@@ -308,4 +347,4 @@ class Agent(Algorithm):
         Example:
             >>> agent.close()
         """
-        self._session.trainer.close()
+        self._trainer.close()

@@ -15,6 +15,7 @@ from tfagents_lite.core.types import Decision, Key, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import Distribution, masked, parameter_count
 from tfagents_lite.ops.control import take
+from tfagents_lite.replay.batches import ReplayBatch
 
 # Without this floor, the likelihood of deterministic logged actions would grow without bound.
 LEAST_LOG_DEVIATION = -3.0
@@ -64,16 +65,16 @@ class BC(OfflineAgent):
         distribution = self.distribution(take(step, None))
         return Decision(distribution.choose(key), distribution.outputs(), state)
 
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         return self.optimizer.minimize(self.loss, batch).per_sample
 
-    def log_prob(self, batch: dict[str, Any]) -> Tensor:
+    def log_prob(self, batch: ReplayBatch) -> Tensor:
         """Returns the log probabilities [1, B] of the logged actions, or 0 between episodes."""
         valid, action = batch["valid"] > 0, batch["action"][0]
         each = self.distribution(batch["step"], True).log_prob(action, clipped=True)
         return tf.where(valid, each[None], 0.0)
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: ReplayBatch) -> Loss:
         """The negative log likelihood of the logged actions.
 
         Args:

@@ -18,6 +18,7 @@ from tfagents_lite.core.types import Histogram, Key, Presets, Step, Tensor
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import when
 from tfagents_lite.replay import samplers
+from tfagents_lite.replay.batches import ReplayBatch
 
 # The number of updates between surveys of the returns in replay, and of sequences in a survey.
 _SURVEY_PERIOD, _SURVEY_STRETCHES = 100, 32
@@ -86,7 +87,7 @@ class C51(dqn.DQN):
             high = tf.maximum(seen[1], low) + margin
         return low + (high - low) * np.linspace(0, 1, self.config.atoms, dtype="f4")
 
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         if None in (self.config.min_return, self.config.max_return):
             due = self.clock.updates % _SURVEY_PERIOD == 0
             when(due, lambda: self._survey_returns(keys.fold_in(key, 51)))

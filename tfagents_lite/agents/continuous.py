@@ -22,6 +22,7 @@ from tfagents_lite.networks import update_target
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take
 from tfagents_lite.replay import Position
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 # fmt: off
@@ -110,13 +111,13 @@ class ContinuousAgent(OffPolicyAgent):
         for target, critic in zip(self.target_critics, self.critics, strict=True):
             update_target(target, critic, rate)
 
-    def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
+    def sample(self, start: Position, importance: Tensor) -> ReplayBatch:
         if not self.config.recurrent:
             return super().sample(start, importance)
         batch = self.sample_sequences(start, importance, self.config.burn_in)
-        steps, state, ahead = (batch.pop(name) for name in ("steps", "state", "ahead"))
+        steps, state, ahead = batch.pop("steps"), batch.pop("state"), batch.pop("ahead")
         times = self.config.burn_in + tf.range(ahead.shape[0], dtype=tf.int64)[:, None]
-        now = Window(steps, state, tf.broadcast_to(times, ahead.shape))
+        now: Any = Window(steps, state, tf.broadcast_to(times, ahead.shape))
         return batch | {"step": now, "next": now._replace(at=times + ahead)}
 
     def _run(
@@ -164,7 +165,7 @@ class ContinuousAgent(OffPolicyAgent):
         return tf.where(self.warming_up(), keys.uniform(key, action.shape, -1.0, 1.0), action)
 
     @abc.abstractmethod
-    def next_value(self, batch: dict[str, Any]) -> Tensor:
+    def next_value(self, batch: ReplayBatch) -> Tensor:
         """Returns the bootstrap value of the next step. Override it for another target.
 
         Args:
@@ -174,7 +175,7 @@ class ContinuousAgent(OffPolicyAgent):
             [T, B], where T is 1 unless the agent is recurrent.
         """
 
-    def critic_loss(self, batch: dict[str, Any]) -> Loss:
+    def critic_loss(self, batch: ReplayBatch) -> Loss:
         """The critics' squared TD error.
 
         Args:
@@ -188,7 +189,7 @@ class ContinuousAgent(OffPolicyAgent):
         errors = losses.squared_error(q, tf.broadcast_to(target, q.shape))
         return self.reduced(batch, tf.reduce_sum(errors, 0), q, target)
 
-    def reduced(self, batch: dict[str, Any], each: Tensor, q: Tensor, target: Tensor) -> Loss:
+    def reduced(self, batch: ReplayBatch, each: Tensor, q: Tensor, target: Tensor) -> Loss:
         """Builds the critics' `Loss` from the row losses `each`, `q` and the mean TD `target`."""
         each, error = each * batch["valid"], tf.abs(target - q)
         rows = {

@@ -17,6 +17,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Presets
 from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.replay.batches import ReplayBatch
 
 # A floor on the size of the TD errors, as a multiple of `conservative_temperature`. The errors
 # vanish on logs that are fitted exactly.
@@ -69,14 +70,14 @@ class CQL(OfflineAgent, DQN):
         super().build_learner()
         self.recent_td_loss = self.add_variable("recent_td_loss", 0.0)
 
-    def _minimize(self, batch: dict[str, Any]) -> Loss:
+    def _minimize(self, batch: ReplayBatch) -> Loss:
         least = LEAST_SPREAD * self.config.conservative_temperature
         spread = tf.maximum(tf.sqrt(2 * self.recent_td_loss), least)
         loss = super()._minimize(batch | {"td_spread": spread})
         self.recent_td_loss.assign_add(0.01 * (loss.metrics["loss/q"] - self.recent_td_loss))
         return loss
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: ReplayBatch) -> Loss:
         """Returns DQN's loss plus the CQL penalty: logsumexp of Q, less the logged action's Q.
 
         Args:

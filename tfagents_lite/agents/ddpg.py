@@ -15,6 +15,7 @@ from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss
 from tfagents_lite.networks import update_target
 from tfagents_lite.ops import keys
+from tfagents_lite.replay.batches import ReplayBatch
 
 SATURATED = 2.0  # The actor's output before tanh is penalized beyond this, where tanh is 0.96.
 
@@ -93,24 +94,24 @@ class DDPG(ContinuousAgent):
         action = self.random_until_learning(key, action + noise)
         return Decision(tf.clip_by_value(action, -1.0, 1.0), {}, state)
 
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         per_sample = self.optimizer.minimize(self.critic_loss, batch).per_sample
         self.update_actor(batch)
         return per_sample
 
-    def update_actor(self, batch: dict[str, Any]) -> None:
+    def update_actor(self, batch: ReplayBatch) -> None:
         self.actor_optimizer.minimize(self.actor_loss, batch)
         self.update_target_critics(self.config.target_rate)
         update_target(self.target_actor, self.actor, self.config.target_rate)
 
-    def next_action(self, batch: dict[str, Any]) -> Tensor:
+    def next_action(self, batch: ReplayBatch) -> Tensor:
         return self.choose(self.target_actor, batch["next"])
 
-    def next_value(self, batch: dict[str, Any]) -> Tensor:
+    def next_value(self, batch: ReplayBatch) -> Tensor:
         q = self.q_values(self.target_critics, batch["next"], self.next_action(batch))
         return tf.reduce_min(q, 0)  # With two critics, the smaller Q.
 
-    def actor_loss(self, batch: dict[str, Any]) -> Loss:
+    def actor_loss(self, batch: ReplayBatch) -> Loss:
         """Minus the Q value of the actor's own action, which is not the replayed one.
 
         Args:

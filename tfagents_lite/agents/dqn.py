@@ -20,6 +20,7 @@ from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import masked, update_target
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, when
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 # fmt: off
@@ -61,8 +62,8 @@ class DQNConfig(QConfig):
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
 # Boltzmann temperatures are low because normalized Q values are small.
-COOL = dict(temperature_start=0.2, temperature_end=0.005)
-_NORMALIZED = _SWITCHES | COOL
+BOLTZMANN_DEFAULTS = dict(temperature_start=0.2, temperature_end=0.005)
+_NORMALIZED = _SWITCHES | BOLTZMANN_DEFAULTS
 _PIXELS = dict(_SWITCHES, n_step=8, prioritized=True, num_envs=16, learning_rate=1e-3,
                anneal_learning_rate=True, optimizer_epsilon=1.5e-4, target_period=100,
                warmup_steps=5_000, exploration_fraction=0.08, epsilon_end=0.01, epsilon_repeat=0.9,
@@ -82,7 +83,7 @@ PRESETS: Presets = {
     "board": dict(torso="auto"),
     "her": dict(n_step=1, gamma=0.98, epsilon_repeat=0.0),
     "pretrained": dict(epsilon_end=0.02, epsilon_repeat=0.0, learning_rate=2.5e-4),
-    "image": IMAGE | _PIXELS | COOL,
+    "image": IMAGE | _PIXELS | BOLTZMANN_DEFAULTS,
     "atari": dict(ATARI | _PIXELS, replay_capacity=250_000, checkpoint_every=250_000),
     "paper": dict(PAPER, optimizer="rmsprop", rmsprop_decay=0.95, optimizer_epsilon=1e-5,
                   learning_rate=2.5e-4, epsilon_end=0.1),
@@ -212,7 +213,7 @@ class DQN(OffPolicyAgent):
         q, repeat = self.q_values(prediction[0], step), self.config.epsilon_repeat
         return Decision(self._explored(q, step, key, rate, warming_up, repeat), {}, state)
 
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         config = self.config
         batch = batch | {"key": key} if config.noisy else batch
         per_sample = self._minimize(batch).per_sample
@@ -228,14 +229,14 @@ class DQN(OffPolicyAgent):
         self.metrics.add({f"train/{name}": self.exploration_rate(self.clock.progress())})
         return per_sample
 
-    def _minimize(self, batch: dict[str, Any]) -> Loss:
+    def _minimize(self, batch: ReplayBatch) -> Loss:
         return self.optimizer.minimize(self.loss, batch)
 
-    def noise_keys(self, batch: dict[str, Any], count: int) -> list[Key | None]:
+    def noise_keys(self, batch: ReplayBatch, count: int) -> list[Key | None]:
         """Returns a random key for each of `count` passes, or Nones if layers are not noisy."""
         return [keys.fold_in(batch["key"], i) if "key" in batch else None for i in range(count)]
 
-    def predictions(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    def predictions(self, batch: ReplayBatch) -> tuple[Tensor, Tensor, Tensor]:
         """Runs the networks on a batch, for the TD loss.
 
         Returns the online network's prediction at the current step, the target network's at the
@@ -282,7 +283,7 @@ class DQN(OffPolicyAgent):
         """Returns the TD error [T, B], whose magnitude is the priority. See `td_loss`."""
         return reward + discount * self.mean(following) - self.mean(taken)
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: ReplayBatch) -> Loss:
         """The TD loss of a batch. Override it to add a term.
 
         Args:
@@ -293,9 +294,7 @@ class DQN(OffPolicyAgent):
         """
         return self.loss_from(batch, *self.predictions(batch))
 
-    def loss_from(
-        self, batch: dict[str, Any], now: Tensor, following: Tensor, next_q: Tensor
-    ) -> Loss:
+    def loss_from(self, batch: ReplayBatch, now: Tensor, following: Tensor, next_q: Tensor) -> Loss:
         """Computes `loss` from the outputs of `predictions`."""
         taken = losses.select(now, batch["action"], axis=2)
         following = tf.stop_gradient(self.bootstrap(following, next_q))

@@ -6,8 +6,6 @@ next episode, where the LSTM starts again from zero.
 
 from __future__ import annotations
 
-from typing import Any
-
 from tfagents_lite.agents import dqn
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, SequenceConfig
 from tfagents_lite.core.lazy import tf
@@ -15,6 +13,7 @@ from tfagents_lite.core.options import options
 from tfagents_lite.core.types import Presets, Tensor
 from tfagents_lite.ops.control import expand_like, take
 from tfagents_lite.replay import Position
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 # fmt: off
@@ -30,13 +29,14 @@ class DRQNConfig(dqn.DQNConfig, SequenceConfig):
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3, target_period=100)
+_NORMALIZED = _SWITCHES | dqn.BOLTZMANN_DEFAULTS
 _PIXELS = dict(unroll_length=1, batch_size=8, total_steps=2_000_000)
 PRESETS: Presets = {
-    "vector": dict(_SWITCHES | dqn.COOL, hidden_sizes=(64,), layer_norm=True, lstm_size=64,
+    "vector": dict(_NORMALIZED, hidden_sizes=(64,), layer_norm=True, lstm_size=64,
                    num_envs=4, unroll_length=4, learning_rate=2e-3, anneal_learning_rate=True,
                    target_period=25, n_step=5, loss="squared", epsilon_end=0.02,
                    input_penalty=INPUT_PENALTY),
-    "grid": dict(_SWITCHES | dqn.COOL, num_envs=8, learning_rate=5e-4, exploration_fraction=0.3),
+    "grid": dict(_NORMALIZED, num_envs=8, learning_rate=5e-4, exploration_fraction=0.3),
     "image": dqn.PRESETS["image"] | _PIXELS,
     "atari": dqn.PRESETS["atari"] | _PIXELS,
     "paper": dict(total_steps=10_000_000, torso="nature", hidden_sizes=(), lstm_size=512,
@@ -62,10 +62,10 @@ class DRQN(dqn.DQN):
         config = self.config
         super().build_replay(config.burn_in + config.sequence_length, config.stored_state)
 
-    def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
+    def sample(self, start: Position, importance: Tensor) -> ReplayBatch:
         return self.sample_sequences(start, importance, self.config.burn_in)
 
-    def predictions(self, batch: dict[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+    def predictions(self, batch: ReplayBatch) -> tuple[Tensor, Tensor, Tensor]:
         config = self.config
         burn_in, length = config.burn_in, config.sequence_length
         steps = take(batch["steps"], slice(burn_in, None))

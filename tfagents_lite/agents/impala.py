@@ -6,8 +6,6 @@ each worker has a learner of its own. A compiled env has no lag.
 
 from __future__ import annotations
 
-from typing import Any
-
 from tfagents_lite import losses
 from tfagents_lite.agents import a2c
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, total_loss
@@ -18,6 +16,7 @@ from tfagents_lite.core.options import options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.ops.control import take
+from tfagents_lite.replay.batches import UnrollBatch
 
 
 # fmt: off
@@ -76,7 +75,7 @@ class IMPALA(ActorCritic):
         }
         self.optimizer.minimize(self.loss, batch)
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: UnrollBatch) -> Loss:
         """The policy, value and entropy terms. Override it to change or add to them.
 
         Args:

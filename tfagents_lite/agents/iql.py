@@ -18,6 +18,7 @@ from tfagents_lite.core.types import Decision, Key, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import update_target
 from tfagents_lite.ops.control import take
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 # fmt: off
@@ -83,7 +84,7 @@ class IQL(BC):
         action, outputs, state = super().policy(step, state, key)
         return Decision(action, outputs | {"value": self.value(take(step, None))[0]}, state)
 
-    def targets(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+    def targets(self, batch: ReplayBatch) -> ReplayBatch:
         """Computes the targets of V and Q, and the cloning weights. Override it for other weights.
 
         Args:
@@ -102,12 +103,12 @@ class IQL(BC):
             "cloning_weight": tf.exp(tf.minimum(exponent, math.log(config.max_weight))),
         }
 
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         per_sample = super().update(batch | self.targets(batch), key)
         self._move_targets(self.config.target_rate)
         return per_sample
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: ReplayBatch) -> Loss:
         """Sums the losses of V, Q and the policy. Each has gradients only for its own networks.
 
         Args:

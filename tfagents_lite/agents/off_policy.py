@@ -14,6 +14,7 @@ from tfagents_lite.core.types import Key, Tensor, Unroll
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
 from tfagents_lite.replay import Position, PrioritizedSampler, hindsight, samplers
+from tfagents_lite.replay.batches import ReplayBatch, transitions
 
 INPUT_PENALTY = 0.1  # The `input_penalty` of the presets for vector observations.
 
@@ -109,7 +110,7 @@ class OffPolicyAgent(Agent):
             extras[hindsight.EXTRA] = tf.zeros([*unroll.valid.shape, hindsight.WIDTH])
         replay.add(unroll.after, extras)
 
-        def batch(start: Position, importance: Tensor, key: Key) -> dict[str, Any]:
+        def batch(start: Position, importance: Tensor, key: Key) -> ReplayBatch:
             drawn = self.sample(start, importance)
             if not config.her:
                 return drawn
@@ -132,7 +133,7 @@ class OffPolicyAgent(Agent):
         """Whether actions are to be random, as they are until the first update."""
         return self.clock.updates == 0 if self.config.random_warmup else tf.constant(False)
 
-    def sample(self, start: Position, importance: Tensor) -> dict[str, Any]:
+    def sample(self, start: Position, importance: Tensor) -> ReplayBatch:
         """Reads n-step transitions. Only the first and last observation of each is read.
 
         Args:
@@ -143,23 +144,9 @@ class OffPolicyAgent(Agent):
             `step`, `action`, `reward`, `discount`, the `next` step, `importance`, `valid` (0
             between episodes) and `weight` (to average over the valid), each [1, B, ...].
         """
-        replay, first = self.replay, take(start, None)
-        signals = replay.signals(start.window(self.window))
-        transitions = self.rewards.transitions(signals)
-        reward, discount, ahead = losses.n_step_returns(transitions, self.config.n_step)
-        valid = ~signals.last[:1]
-        return {
-            "step": replay.steps(first),
-            "action": replay.actions(first.ahead(1)),
-            "reward": reward,
-            "discount": discount,
-            "next": replay.steps(first.ahead(ahead)),
-            "valid": tf.cast(valid, tf.float32),
-            "weight": self.mean_weights(valid),
-            "importance": importance[None],
-        }
+        return transitions(self, self.replay, start, importance, self.window)
 
-    def sample_sequences(self, start: Position, importance: Tensor, burn_in: int) -> dict[str, Any]:
+    def sample_sequences(self, start: Position, importance: Tensor, burn_in: int) -> ReplayBatch:
         """Reads whole windows, for a recurrent network. One may cross into the next episode.
 
         Args:
@@ -195,7 +182,7 @@ class OffPolicyAgent(Agent):
         return tf.math.divide_no_nan(tf.reduce_sum(each, 0), tf.reduce_sum(valid, 0))
 
     @abc.abstractmethod
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         """Learns from one batch.
 
         Args:

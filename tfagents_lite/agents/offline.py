@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from tfagents_lite.agents import estimating
 from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.agents.pictures import IMAGE
 from tfagents_lite.core.config import SELF_PLAY_OPTIONS, DatasetConfig
@@ -13,6 +12,7 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Array, Key, Presets, Unroll
 from tfagents_lite.datasets.dataset import Dataset
 from tfagents_lite.engine.estimates import EstimateOptions
+from tfagents_lite.estimation import estimating
 from tfagents_lite.ops import keys
 from tfagents_lite.replay import samplers
 

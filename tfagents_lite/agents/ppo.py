@@ -22,6 +22,7 @@ from tfagents_lite.core.types import Key, Presets, Tensor, Unroll
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import jit, tree_map, while_loop
+from tfagents_lite.replay.batches import UnrollBatch
 
 LARGEST_LAG_WEIGHT = 2.0
 
@@ -171,7 +172,7 @@ class PPO(ActorCritic):
         data = tree_map(cut, data)
         return data | {"state": data["state"][:1]}
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: UnrollBatch) -> Loss:
         """The policy, value and entropy terms of one minibatch. Override it to add to them.
 
         Args:

@@ -6,7 +6,6 @@ Many envs take the place of replay, and layer normalization replaces the target 
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
@@ -19,6 +18,7 @@ from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import masked
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import jit, repeat, take, tree_map
+from tfagents_lite.replay.batches import UnrollBatch
 
 
 # fmt: off
@@ -130,7 +130,7 @@ class PQN(Agent):
         repeat(config.epochs * count, update)
         self.metrics.add({"train/epsilon": self.epsilon()})
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: UnrollBatch) -> Loss:
         """The squared error of one minibatch. Override it to change or add to it.
 
         Args:

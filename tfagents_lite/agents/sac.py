@@ -17,6 +17,7 @@ from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import squashed_normal
 from tfagents_lite.ops import keys
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 # fmt: off
@@ -92,7 +93,7 @@ class SAC(ContinuousAgent):
         action, _ = self.choose(steps, noise)
         return Decision(self.random_until_learning(key, action[0]), {}, state)
 
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         noise, next_noise = tf.unstack(keys.normal(key, [2, *batch["action"].shape]))
         batch = batch | {"noise": noise, "next_noise": next_noise}
         per_sample = self.optimizer.minimize(self.critic_loss, batch).per_sample
@@ -100,12 +101,12 @@ class SAC(ContinuousAgent):
         self.update_target_critics(self.config.target_rate)
         return per_sample
 
-    def next_value(self, batch: dict[str, Any]) -> Tensor:
+    def next_value(self, batch: ReplayBatch) -> Tensor:
         action, log_prob = self.choose(batch["next"], batch["next_noise"])
         smaller_q = tf.reduce_min(self.q_values(self.target_critics, batch["next"], action), 0)
         return smaller_q - tf.exp(self.log_temperature) * log_prob
 
-    def actor_loss(self, batch: dict[str, Any]) -> Loss:
+    def actor_loss(self, batch: ReplayBatch) -> Loss:
         """Sums the actor's and the temperature's losses. No gradient passes between the two.
 
         Args:

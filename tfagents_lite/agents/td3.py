@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from tfagents_lite.agents import ddpg
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Tensor
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import when
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 @options
@@ -38,14 +37,14 @@ class TD3(ddpg.DDPG):
     presets = ddpg.TUNED
     critic_count = 2
 
-    def update(self, batch: dict[str, Any], key: Key) -> Tensor:
+    def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         noise = self.config.target_noise * keys.normal(key, batch["action"].shape)
         clip = self.config.target_noise_clip
         return super().update(batch | {"noise": tf.clip_by_value(noise, -clip, clip)}, key)
 
-    def next_action(self, batch: dict[str, Any]) -> Tensor:
+    def next_action(self, batch: ReplayBatch) -> Tensor:
         return tf.clip_by_value(super().next_action(batch) + batch["noise"], -1.0, 1.0)
 
-    def update_actor(self, batch: dict[str, Any]) -> None:
+    def update_actor(self, batch: ReplayBatch) -> None:
         update = super().update_actor
         when(self.clock.updates % self.config.actor_delay == 0, lambda: update(batch))

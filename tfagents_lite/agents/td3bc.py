@@ -12,6 +12,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.ops.control import when
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 # fmt: off
@@ -43,7 +44,7 @@ class TD3BC(OfflineAgent, TD3):
     presets = OfflineAgent.presets
     continued_by = ("td3",)
 
-    def update_actor(self, batch: dict[str, Any]) -> None:
+    def update_actor(self, batch: ReplayBatch) -> None:
         def update() -> None:
             action = self.choose(self.actor, batch["step"])
             q = self.q_values(self.critics[:1], batch["step"], action)[0]
@@ -52,7 +53,7 @@ class TD3BC(OfflineAgent, TD3):
 
         when(self.clock.updates % self.config.actor_delay == 0, update)
 
-    def actor_loss(self, batch: dict[str, Any]) -> Loss:
+    def actor_loss(self, batch: ReplayBatch) -> Loss:
         """Minus the scaled Q of the actor's action, and its squared distance from the logged one.
 
         Args:

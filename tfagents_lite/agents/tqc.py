@@ -6,8 +6,6 @@ the smaller of two Q values.
 
 from __future__ import annotations
 
-from typing import Any
-
 from tfagents_lite import losses
 from tfagents_lite.agents import sac
 from tfagents_lite.agents.continuous import Window
@@ -17,6 +15,7 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Presets, Step, Tensor
 from tfagents_lite.losses import Loss
 from tfagents_lite.losses.distributional import lowest
+from tfagents_lite.replay.batches import ReplayBatch
 
 
 # fmt: off
@@ -59,7 +58,7 @@ class TQC(sac.SAC):
         """The mean of all quantiles. Only targets are truncated."""
         return tf.reduce_mean(self.q_values(self.critics, steps, action), 0)
 
-    def next_value(self, batch: dict[str, Any]) -> Tensor:
+    def next_value(self, batch: ReplayBatch) -> Tensor:
         """[T, B, kept]: the lowest of the target critics' quantiles, with the entropy bonus."""
         config = self.config
         action, log_prob = self.choose(batch["next"], batch["next_noise"])
@@ -67,7 +66,7 @@ class TQC(sac.SAC):
         kept = lowest(pooled, self.critic_count * (config.quantiles - config.dropped_quantiles))
         return kept - tf.exp(self.log_temperature) * log_prob[..., None]
 
-    def critic_loss(self, batch: dict[str, Any]) -> Loss:
+    def critic_loss(self, batch: ReplayBatch) -> Loss:
         """The critics' quantile loss, averaged over each one's quantiles.
 
         Args:

@@ -7,7 +7,7 @@ control and value replay share one replayed sequence.
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, Prediction, total_loss
 from tfagents_lite.agents.pictures import ATARI, IMAGE
@@ -101,6 +101,17 @@ class Sequence(NamedTuple):
     mean_weight: Tensor  # [T, B], weights that sum to 1 even with `sum_over_time`.
 
 
+class UnrealBatch(TypedDict, total=False):
+    fresh: Sequence
+    state: Tensor
+    entropy_weight: Tensor
+    replayed: Sequence  # For value replay and pixel control.
+    replayed_state: Tensor
+    frames: dict[str, Tensor]  # For reward prediction, as are `reward` and `reward_weight`.
+    reward: Tensor
+    reward_weight: Tensor
+
+
 class UNREAL(ActorCritic):
     """A recurrent actor-critic with pixel control, value replay and reward prediction (Jaderberg
     et al. 2016).
@@ -179,9 +190,9 @@ class UNREAL(ActorCritic):
             weight = tf.cast(valid, tf.float32) / columns
         return Sequence(steps, self.rewards.transitions(steps), weight, mean_weight)
 
-    def _batch(self, unroll: Unroll, key: Key) -> dict[str, Any]:
+    def _batch(self, unroll: Unroll, key: Key) -> UnrealBatch:
         replay, count, length = self.replay, self.num_envs, self.config.unroll_length + 1
-        batch = {"fresh": self._sequence(unroll.steps), "state": unroll.states[:1]}
+        batch = UnrealBatch(fresh=self._sequence(unroll.steps), state=unroll.states[:1])
         anneal = self.config.anneal_entropy
         batch["entropy_weight"] = self.clock.annealed(self.config.entropy_weight, anneal)
         if replay and self._replays:
@@ -202,7 +213,7 @@ class UNREAL(ActorCritic):
             self.metrics.add({"reward_prediction/base_rate": base_rate})
         return batch
 
-    def loss(self, batch: dict[str, Any]) -> Loss:
+    def loss(self, batch: UnrealBatch) -> Loss:
         """The actor-critic's loss on a fresh unroll, and the auxiliary tasks' on replay.
 
         Args:
@@ -243,7 +254,7 @@ class UNREAL(ActorCritic):
             terms |= self._reward_terms(batch)
         return Loss(self.total(terms, batch["entropy_weight"]), terms)
 
-    def _reward_terms(self, batch: dict[str, Any]) -> dict[str, Tensor]:
+    def _reward_terms(self, batch: UnrealBatch) -> dict[str, Tensor]:
         assert self.reward_head is not None
         features, reward = self._reward_features(batch["frames"]), batch["reward"][0]
         logits = self.reward_head(features)

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, overload
 
-from tfagents_lite.agents import estimating
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Location
 from tfagents_lite.datasets.dataset import read
-from tfagents_lite.engine import estimates
 from tfagents_lite.engine.estimates import Estimate, EstimateOptions
 from tfagents_lite.engine.evaluation import Evaluation
-from tfagents_lite.engine.playing import PlayOptions, play, play_function
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.estimation import estimating
+from tfagents_lite.estimation.actions import function_actions, served_actions
+from tfagents_lite.evaluation.playing import PlayOptions, play, play_function
 from tfagents_lite.saving.folder import run_folder
 from tfagents_lite.serving import loading
 from tfagents_lite.serving.signatures import ServingPolicy
@@ -109,9 +109,7 @@ def evaluate(
         own, logs = estimating.parse({k: v for k, v in options.items() if k != "checkpoint"})
         data = estimating.dataset_for(logs, own, stored, spaces)
         serve, state_size = policy()
-        return estimating.estimate(
-            data, estimates.served_actions(serve, state_size, data, own), own
-        )
+        return estimating.estimate(data, served_actions(serve, state_size, data, own), own)
     for name in sorted(plain.keys() & {"columns", "gamma", "updates"}):
         raise UsageError(f"--{name} is for an estimate from logs. Give --dataset, or drop it.")
     config = stored_env(folder, env, asked.trust)
@@ -126,7 +124,7 @@ def _evaluate_function(function: Callable[..., Any], env: Any, options: Mapping[
     if estimating.wanted(env, options, "needed"):
         asked, logs = estimating.parse(options)
         data = read(logs, asked.columns, trust=asked.trust)
-        return estimating.estimate(data, estimates.function_actions(function, data), asked)
+        return estimating.estimate(data, function_actions(function, data), asked)
     played = PlayOptions.from_keywords({k: x for k, x in options.items() if k != "trust"})
     source, cap = source_for_function(env, **played.env_changes)
     return play_function(function, source, played, cap)

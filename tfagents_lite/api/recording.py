@@ -18,9 +18,9 @@ from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Location
 from tfagents_lite.datasets import minari_files, writing
-from tfagents_lite.engine.evaluation import Evaluator
-from tfagents_lite.engine.playing import FunctionPlayer
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.evaluation.evaluator import Evaluator
+from tfagents_lite.evaluation.playing import FunctionPlayer
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import run_folder

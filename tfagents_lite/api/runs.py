@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import atexit
-import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,20 @@ from tfagents_lite.agents.base import Agent
 from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import parse_option
-from tfagents_lite.core.types import Location, Progress
+from tfagents_lite.core.progress import Progress, TrainerCallback
+from tfagents_lite.core.types import Location
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest
-from tfagents_lite.engine.preparing import opening_lines, prepare
-from tfagents_lite.engine.trainer import Trainer
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.making import make_single
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.monitoring import notebooks
-from tfagents_lite.monitoring.progress import display
+from tfagents_lite.monitoring.progress import ProgressDisplay
 from tfagents_lite.saving.folder import RunFolder, run_folder
 from tfagents_lite.settings import sources
 from tfagents_lite.settings.resolving import Resolved, resolve_run, stored_agent, stored_env
+from tfagents_lite.trainer.loop import Trainer
+from tfagents_lite.trainer.preparing import opening_lines
 
 AgentLike = str | type[Agent]
 
@@ -62,60 +62,67 @@ def finished(logdir: Location) -> Run:
     return Run(folder.path, folder.path / summary["export"], summary)
 
 
-def run_to(
-    resolved: Resolved, until: int, stop: StopRequest | None = None
-) -> Generator[Progress, None, None]:
-    """Trains in this process. Closing the generator ends the run there."""
-    job, source, eval_env, _, weights = resolved
-    assert source is not None
-    folder, eval_source = (
-        RunFolder(job.config.logdir),
-        sources.for_evaluation(job.config, source, eval_env),
-    )
-    with contextlib.ExitStack() as stack:
-        if strategies.place(job.config)[0] == 0:
-            stack.enter_context(folder.claimed())
-        job, replicas = prepare(job)
-        stop = stop or StopRequest(job.config.env)
-        # The strategy installs its own SIGTERM handler, so ours must come after it.
-        stack.enter_context(stop)
-        if replicas.chief:
-            source.announce()
-        trainer = stack.enter_context(contextlib.closing(Trainer(job, replicas, folder, weights)))
-        # The run now has a fixed `total_steps`, so drop any plan that `fit` saved.
-        trainer.extra_state = {}
-        with (
-            trainer.running(until, source, eval_source, stop) as reports,
-            contextlib.suppress(GeneratorExit),
-        ):
-            yield from reports
+@contextlib.contextmanager
+def opened_trainer(resolved: Resolved) -> Iterator[Trainer]:
+    """Gives a trainer that has its run folder to itself, and closes it afterwards."""
+    folder, (rank, _) = RunFolder(resolved.job.config.logdir), strategies.place(resolved.job.config)
+    with folder.claimed() if rank == 0 else contextlib.nullcontext():
+        trainer = Trainer(resolved, folder)
+        with trainer.stop, contextlib.closing(trainer):  # An env may also hang as it closes.
+            yield trainer
 
 
-def start(resolved: Resolved, stop: StopRequest | None = None) -> Generator[Progress, None, None]:
-    """Trains to `total_steps`, here or in workers."""
-    config = resolved.job.config
-    run = functools.partial(run_to, resolved, config.total_steps)
-    if config.strategy == "multi_worker":
-        return launcher.supervise(config, run, stop or StopRequest())
-    return run(stop)
+def _fit_here(resolved: Resolved, callbacks: Sequence[TrainerCallback]) -> None:
+    with opened_trainer(resolved) as trainer:
+        trainer.fit(trainer.job.config.total_steps, callbacks)
+
+
+def _in_workers(resolved: Resolved, stop: StopRequest) -> Generator[Progress, None, None]:
+    return launcher.supervise(resolved.job.config, functools.partial(_fit_here, resolved), stop)
+
+
+def fit(resolved: Resolved, callbacks: Sequence[TrainerCallback]) -> None:
+    """Trains to `total_steps`. If workers do that, the callbacks get only the chief's reports."""
+    if resolved.job.config.strategy != "multi_worker":
+        _fit_here(resolved, callbacks)
+        return
+    with contextlib.closing(_in_workers(resolved, StopRequest())) as reports:
+        for progress in reports:
+            for callback in callbacks:
+                callback.on_progress(progress)
+            if any(callback.stop_training for callback in callbacks):
+                break
 
 
 def _resolved(agent: AgentLike, env: Any, given: dict[str, Any]) -> Resolved:
     return resolve_run(agent, given if env is None else given | {"env": env})
 
 
-def _handed_out(resolved: Resolved) -> Generator[Progress, None, None]:
-    """Yields progress reports to the user's code, and closes the run at exit if still open."""
-    stop = StopRequest(resolved.job.config.env)
-    with contextlib.closing(start(resolved, stop)) as reports, contextlib.ExitStack() as stack:
+def _reports(resolved: Resolved) -> Generator[Progress, None, None]:
+    """Yields each stretch's report. While the user's code runs, signals are left to that code."""
+    config = resolved.job.config
+    if config.strategy == "multi_worker":
+        with contextlib.closing(_in_workers(resolved, stop := StopRequest())) as reports:
+            for progress in reports:
+                with stop.paused():
+                    yield progress
+        return
+    with opened_trainer(resolved) as trainer, trainer.running(), contextlib.suppress(GeneratorExit):
+        while trainer.goes_on(config.total_steps):
+            progress = trainer.train_stretch(config.total_steps)
+            with trainer.stop.paused():
+                yield progress
+
+
+def _closed_at_exit(reports: Generator[Progress, None, None]) -> Generator[Progress, None, None]:
+    """Passes the reports on, and ends the run when the program exits if it is still open."""
+    with contextlib.closing(reports), contextlib.ExitStack() as stack:
         for i, progress in enumerate(reports):
-            # Registering this late makes `close` run before the exit handlers of TensorFlow and the
-            # envs.
+            # Registered this late, it runs before the exit handlers of TensorFlow and the envs.
             if i == 0:
                 atexit.register(close := reports.close)
                 stack.callback(atexit.unregister, close)
-            with stop.paused():
-                yield progress
+            yield progress
 
 
 def training(agent: AgentLike, env: Any = None, **options: Any) -> Generator[Progress, None, None]:
@@ -138,7 +145,7 @@ def training(agent: AgentLike, env: Any = None, **options: Any) -> Generator[Pro
         ...     if progress.updates > 100:
         ...         break
     """
-    return _handed_out(_resolved(agent, env, options))
+    return _closed_at_exit(_reports(_resolved(agent, env, options)))
 
 
 def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options: Any) -> Run:
@@ -160,12 +167,10 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
     """
     resolved = _resolved(agent, env, options)
     config = resolved.job.config
-    with contextlib.closing(start(resolved)) as reports:
-        if progress and resolved.source:
-            print(opening_lines(resolved.job, resolved.source), flush=True)
-            display(reports)
-        else:
-            collections.deque(reports, maxlen=0)
+    if progress and resolved.source:
+        print(opening_lines(resolved.job, resolved.source), flush=True)
+    with contextlib.closing(ProgressDisplay()) as display:
+        fit(resolved, [display] if progress else [])
     if strategies.place(config)[0]:
         return Run(Path(config.logdir), RunFolder(config.logdir).exports, {})
     return finished(config.logdir)

@@ -11,17 +11,7 @@ from typing import Any
 import cloudpickle
 
 from tfagents_lite.core.lazy import keras
-
-
-def layers_of(model: Any) -> list[Any]:
-    """Returns the model and all its nested layers. Keras has no public API for a plain layer's."""
-    return model._flatten_layers()
-
-
-def producer(tensor: Any) -> tuple[Any, list[Any]]:
-    """The operation that made a symbolic tensor, and its inputs. Keras keeps these private."""
-    operation, node, _ = tensor._keras_history
-    return operation, list(operation._inbound_nodes[node].input_tensors)
+from tfagents_lite.core.private import layers_of
 
 
 def custom_objects(model: Any) -> dict[str, Any]:

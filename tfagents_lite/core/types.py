@@ -6,7 +6,6 @@ comes on the next step. The transition between those two is the *joining row*: n
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -112,12 +111,12 @@ class Unroll(NamedTuple):
         return tf.nest.map_structure(lambda x: x[1:], self.steps)
 
 
-class Resumable(Protocol):
+class ArrayState(Protocol):
     """State that is saved as arrays rather than as variables."""
 
-    def snapshot(self) -> Iterator[tuple[str, Array]]: ...
+    def get_state(self) -> Iterator[tuple[str, Array]]: ...
 
-    def restore(self, arrays: Mapping[str, Array]) -> None: ...
+    def set_state(self, arrays: Mapping[str, Array]) -> None: ...
 
 
 class Env(Protocol):
@@ -133,11 +132,11 @@ class Env(Protocol):
 
     def packed_step(self, action: Tensor) -> Packed: ...
 
-    def snapshot(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         """Returns the state that `rejoin` needs, apart from `variables`."""
 
     def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
-        """Restores the envs to `step` from a snapshot and `variables`. Returns whether it could."""
+        """Restores the envs to `step` from `get_state` and `variables`, if it can."""
 
     def abandon(self) -> None:
         """Makes the next step start new episodes."""
@@ -156,16 +155,3 @@ class Histogram(NamedTuple):
 
     values: Tensor
     weights: Tensor
-
-
-@dataclasses.dataclass(frozen=True)
-class Progress:
-    """The progress that a run reports during training."""
-
-    steps: int
-    total_steps: int
-    updates: int
-    steps_per_second: float
-    mean_return: float | None  # The mean return of recent training episodes.
-    eval_mean_return: float | None  # The mean return of the latest evaluation.
-    metrics: dict[str, float]  # What was logged at this step, if anything.

@@ -12,15 +12,18 @@ import json
 import logging
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Generator
 
+from tfagents_lite.core.children import Lost, ready
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import TrainingError
 from tfagents_lite.core.hardware import VISIBLE_CARDS, nvidia_cards
+from tfagents_lite.core.progress import Progress
 from tfagents_lite.distribute import strategies
-from tfagents_lite.distribute.child import Child, Lost, Reports, ready
+from tfagents_lite.distribute.child_runs import ChildRun, Fit
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
 
+Reports = Generator[Progress, None, None]
 _RESUME = "The last checkpoint is intact, and the same command resumes from it."
 
 
@@ -35,20 +38,20 @@ def local_cluster(size: int) -> list[str]:
     ]
 
 
-def supervise(config: Config, start: Callable[[], Reports], stop: StopRequest) -> Reports:
-    """Calls `start` in each worker, and passes on the first one's reports."""
+def supervise(config: Config, fit: Fit, stop: StopRequest) -> Reports:
+    """Calls `fit` in each worker, and passes on the first one's reports."""
     if strategies.needs_launcher(config):
         clusters = local_cluster(config.num_workers or strategies.DEFAULT_WORKERS)
     else:
         strategies.place(config)
         clusters = [os.environ["TF_CONFIG"]]
-    workers: list[Child] = []
+    workers: list[ChildRun] = []
     cards = nvidia_cards() if strategies.needs_launcher(config) else []
     with stop, contextlib.ExitStack() as stack:
         for cluster in clusters:
             level = logging.WARNING if workers else logging.INFO
             card = {VISIBLE_CARDS: cards[len(workers) % len(cards)]} if cards else {}
-            workers.append(Child(start, {"TF_CONFIG": cluster} | card, level))
+            workers.append(ChildRun(fit, {"TF_CONFIG": cluster} | card, level))
             stack.callback(workers[-1].close)
         try:
             yield from _listen(workers, stop)
@@ -60,7 +63,7 @@ def supervise(config: Config, start: Callable[[], Reports], stop: StopRequest) -
             ) from None
 
 
-def _listen(workers: list[Child], stop: StopRequest) -> Reports:
+def _listen(workers: list[ChildRun], stop: StopRequest) -> Reports:
     interrupt, forwarded, leaving = None, False, False
     while running := [worker for worker in workers if not worker.done]:
         if stop.made() and not forwarded:
@@ -69,7 +72,7 @@ def _listen(workers: list[Child], stop: StopRequest) -> Reports:
                 worker.interrupt()
         for worker in ready(running):
             try:
-                if (progress := worker.receive()) and worker is workers[0] and not leaving:
+                if (progress := worker.next_report()) and worker is workers[0] and not leaving:
                     yield progress
             except GeneratorExit:
                 leaving = True

@@ -27,6 +27,9 @@ class Interrupted(KeyboardInterrupt):
         super().__init__(message)
         self.number = number
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interrupted, (str(self), self.number)
+
     def _render_traceback_(self) -> list[str]:
         """What IPython shows in place of the stack."""
         return [str(self)]
@@ -42,6 +45,8 @@ def signal_number(interrupt: KeyboardInterrupt) -> int:
 
 class StopRequest:
     """A context manager that records stop signals. Several may be open, and exit in any order.
+
+    A request may be entered again. When it is entered afresh, it forgets any earlier signal.
 
     Args:
         env: The name of the env, in case it hangs.
@@ -81,6 +86,8 @@ class _Listener:
         self._heard = 0.0
 
     def add(self, request: StopRequest) -> None:
+        if request not in self._requests:
+            request.number = 0
         if not self._previous:
             self._previous = {n: signal.signal(n, self._handle) for n in STOP_SIGNALS}
             reader, self._writer = socket.socketpair()
@@ -94,7 +101,8 @@ class _Listener:
         self._requests.append(request)
 
     def remove(self, request: StopRequest) -> None:
-        self._requests = [other for other in self._requests if other is not request]
+        with contextlib.suppress(ValueError):
+            self._requests.remove(request)
         on_main = threading.current_thread() is threading.main_thread()
         if self._previous and on_main and not self._requests:
             self.restore()

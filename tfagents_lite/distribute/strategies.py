@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import signal
 from typing import Any
 
 from tfagents_lite.core.config import Config
@@ -64,7 +65,7 @@ def place(config: Config) -> tuple[int, int]:
 def local_devices(config: Config, device: str) -> int:
     if config.strategy != "mirrored":
         return 1
-    gpus = len(tf.config.get_visible_devices("GPU")) * device.startswith("GPU")
+    gpus = len(tf.config.get_visible_devices("GPU")) if device.startswith("GPU") else 0
     return gpus or config.num_workers or DEFAULT_WORKERS
 
 
@@ -89,6 +90,8 @@ def make_replicas(config: Config, device: str = "") -> Replicas:
     try:
         with _port_guard(config, workers):
             strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        with contextlib.suppress(TypeError, ValueError):  # The strategy would swallow SIGTERM.
+            signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         return Replicas(strategy, rank, workers, here, device)
     except RuntimeError as error:
         raise UsageError(

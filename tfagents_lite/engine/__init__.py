@@ -1,1 +1,1 @@
-"""What runs an algorithm: the compiled loop, the trainer and evaluation."""
+"""What a run is made of: its algorithm, the resources and settings of that, and its results."""

@@ -21,32 +21,35 @@ class Algorithm(abc.ABC):
     """The part of `Agent` that an algorithm's author implements and calls."""
 
     Config: ClassVar[type[common.Config]] = common.Config
-    """The class of its options, which are its keywords and its flags."""
+    """The dataclass that declares the agent's options, which are its keywords and its flags."""
     presets: ClassVar[Presets] = {}
     """Option values by kind of observation ("vector", "grid", "image", "atari"), for "continuous"
     actions, for "recurrent" runs, by env id, or by a name for `preset=`."""
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
-    """The action spaces that it takes. It may also have "Tuple" and "Dict"."""
+    """The kinds of action space that the agent supports. "Tuple" and "Dict" may be added."""
     needs_bounds: ClassVar[bool] = False
     """Whether a Box of actions must be bounded."""
     has_policy: ClassVar[bool] = True
     """False for a model that only collects data, and has nothing to evaluate."""
     general_purpose: ClassVar[bool] = True
-    """False for one that serves a single application, and is never suggested for an env."""
+    """False for an agent that serves a single application, and is never suggested for an env."""
     reads_rewards: ClassVar[bool] = True
-    """False for an offline agent whose dataset need have none."""
+    """False for an offline agent that can learn from a dataset without rewards."""
     continued_by: ClassVar[tuple[str, ...]] = ()
-    """For an offline agent, the online ones whose `init_from` takes its weights."""
+    """For an offline agent, the online agents whose `init_from` can take its weights."""
     acts_in_xla: ClassVar[bool] = True
     """False if acting is mostly large convolutions, which a CPU runs faster without XLA."""
     state_size: int = 0
     """The width of the recurrent state. Set it in `build_policy`."""
-    config: common.Config
-    """The options, with presets applied."""
+
+    @property
+    def config(self) -> common.Config:
+        """The options, with presets applied."""
+        return self._parts.config
 
     def _attach(self, parts: Parts) -> None:
         self._parts = parts
-        self.config, self.spaces, self.num_envs = parts.config, parts.spaces, parts.num_envs
+        self.spaces, self.num_envs = parts.spaces, parts.num_envs
         self.clock, self.metrics, self.replicas = parts.clock, parts.metrics, parts.replicas
         if not parts.spaces.players:  # Each policy in a game has its own.
             self.inputs, self.rewards = parts.normalizers.inputs, parts.normalizers.rewards

@@ -56,7 +56,7 @@ def _no_gpu() -> str:
 def choose(job: Job) -> Choice:
     """Returns the training device and the reason for it, without starting TensorFlow's runtime."""
     config, gpus = job.config, len(tf.config.get_visible_devices("GPU"))
-    asked, host = parsed(config.device), HOST * bool(gpus)
+    asked, host = parsed(config.device), HOST if gpus else ""
     theirs = job.keras_objects.devices if config.strategy == "single" else {}
     owner = min(theirs, default="")
     own = theirs.get(owner, "")

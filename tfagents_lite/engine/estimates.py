@@ -1,24 +1,16 @@
-"""Off-policy evaluation: its options, its result, and the policy's actions on logged steps."""
+"""The options and the result of estimating a return from logs."""
 
 from __future__ import annotations
 
 import dataclasses
-import inspect
 import math
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tfagents_lite.core.config import TRUST_HELP
-from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.dataset import Dataset
 from tfagents_lite.engine.evaluation import Evaluation
-from tfagents_lite.serving.loading import Signature
 
 ESTIMATED = "eval/estimated_return"
 TRUSTED = 0.1  # The largest share of unusual actions that passes without a warning.
@@ -79,9 +71,12 @@ class Estimate:
 
     @classmethod
     def of(
-        cls, starts: Array, logged: Evaluation, data: Dataset, gamma: float, *strays: float
+        cls, starts: Array, logged: Evaluation, data: Dataset, gamma: float, *distances: float
     ) -> Estimate:
-        """Builds an estimate from `starts` [episodes, members], the first steps' Q values."""
+        """Builds an estimate from `starts` [episodes, members], the first steps' Q values.
+
+        `distances` are `deviation` and `unusual`.
+        """
         from scipy.special import stdtrit
 
         episodes, members = starts.shape
@@ -91,15 +86,16 @@ class Estimate:
             float(stdtrit(members - 1, 0.975)) * math.sqrt(variance),
         )
         ours, theirs = (mean, (mean - margin, mean + margin)), (logged.mean_return, logged.interval)
-        (deviation, unusual), discrete = strays, data.spaces.actions.kind == "Discrete"
+        (deviation, unusual), discrete = distances, data.spaces.actions.kind == "Discrete"
         return cls(*ours, *theirs, gamma, deviation, unusual, episodes, data.steps, discrete)
 
     def __str__(self) -> str:
         def line(mean: float, interval: tuple[float, float]) -> str:
-            known = math.isfinite(interval[0])
-            return f"{mean:,.5g}" + " (95% interval {:,.5g} to {:,.5g})".format(*interval) * known
+            if not math.isfinite(interval[0]):
+                return f"{mean:,.5g}"
+            return "{:,.5g} (95% interval {:,.5g} to {:,.5g})".format(mean, *interval)
 
-        strays = (
+        differs = (
             f"takes another action than the logs in {self.deviation:.0%} of steps"
             if self.discrete
             else f"is {self.deviation:.0%} of the actions' range from the logged action"
@@ -109,10 +105,11 @@ class Estimate:
             f"({self.steps:,} steps):",
             f"  this policy  {line(self.mean_return, self.interval)}",
             f"  the logs     {line(self.logged_return, self.logged_interval)}",
-            f"It {strays}. In {self.unusual:.0%} of steps the logs hardly ever have its action.",
+            f"It {differs}. In {self.unusual:.0%} of steps the logs hardly ever have its action.",
         ]
-        doubt = "Do not trust the estimate: the logs do not show what those actions lead to."
-        return "\n".join(lines + [doubt] * (self.unusual > TRUSTED))
+        if self.unusual > TRUSTED:
+            lines += ["Do not trust the estimate: the logs do not show what those actions lead to."]
+        return "\n".join(lines)
 
     def metrics(self) -> dict[str, float]:
         """Returns the results under the metric names that a run logs."""
@@ -122,72 +119,3 @@ class Estimate:
             "eval/deviation": self.deviation,
             "eval/unusual": self.unusual,
         }
-
-
-def rows_at_once(data: Dataset) -> int:
-    """Returns how many of the dataset's steps a network is given in one call."""
-    return max(2**22 // (512 + data.spaces.observation_bytes), 1)
-
-
-def served_actions(serve: Signature, state_size: int, data: Dataset, asked: Any) -> Array:
-    """Returns a policy's action at each logged step. A recurrent one is fed the logged actions."""
-    steps, actions = data.stream, data.spaces.actions
-    chosen, random = np.empty_like(steps.action), np.random.default_rng(asked.seed)
-    firsts, lasts = np.flatnonzero(steps.first), np.flatnonzero(steps.last)
-    size = rows_at_once(data)
-
-    def choose(rows: Array, **memory: Array) -> Any:
-        inputs = {name: x[rows] for name, x in steps.observation.items()} | memory
-        inputs |= {"seed": random.integers(2**31, size=2, dtype=np.int32)} if asked.explore else {}
-        outputs = serve(**{name: tf.constant(x) for name, x in inputs.items()})
-        chosen[rows] = actions.from_outputs(outputs)
-        return outputs.get("state")
-
-    if not state_size:
-        for start in range(0, len(chosen), size):
-            choose(np.arange(start, min(start + size, len(chosen))))
-        return chosen
-    taken = actions.to_floats(actions.from_env(tf.constant(steps.action))).numpy()
-    for start in range(0, len(firsts), size):
-        rows, ends = firsts[start : start + size], lasts[start : start + size]
-        state = np.zeros((len(rows), state_size), np.float32)
-        while len(rows):
-            state = np.array(choose(rows, state=state, reward=steps.reward[rows]))[rows < ends]
-            rows, ends = rows[rows < ends] + 1, ends[rows < ends]
-            state[:, -actions.width :] = taken[rows]
-    return chosen
-
-
-def function_actions(function: Callable[..., Any], data: Dataset) -> Array:
-    """Returns a function's action at each logged step, calling it as `FunctionPlayer` does."""
-    steps, spaces = data.stream, data.spaces
-    extras = {"reward", "info"} & inspect.signature(function).parameters.keys()
-    chosen, actions = np.empty_like(steps.action), spaces.actions
-    for row in range(len(chosen)):
-        if steps.first[row]:
-            getattr(function, "reset", lambda: None)()
-        if steps.terminal[row]:
-            chosen[row] = steps.action[row]
-            continue
-        seen = {name: x[row] for name, x in steps.observation.items()}
-        known = {"reward": steps.reward[row], "info": {MASK: seen[MASK]} if MASK in seen else {}}
-        given = function(spaces.as_observed(seen), **{name: known[name] for name in extras})
-        try:
-            chosen[row] = actions.flat(given)
-        except (TypeError, ValueError, LookupError):
-            raise UsageError(
-                f"The function gave {given!r:.80}, and the logs have {actions}."
-            ) from None
-    return chosen
-
-
-def check_known(chosen: Array, data: Dataset) -> None:
-    """Refuses actions outside the dataset's space, for which a Q network has no output."""
-    actions = data.spaces.actions
-    if actions.sizes and not actions.parts:
-        counted = chosen.reshape(len(chosen), -1) - actions.starts
-        if (outside := ((counted < 0) | (counted >= actions.sizes)).any(1)).any():
-            raise UsageError(
-                f"The policy takes the action {chosen[outside.argmax()]}, which {data.name} never "
-                "does, so nothing there tells what it leads to."
-            )

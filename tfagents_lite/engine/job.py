@@ -27,8 +27,11 @@ from tfagents_lite.serving import saved_model
 from tfagents_lite.serving.signatures import ServingPolicy
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Job:
+    """One run's settings. Every part of the run reads `config` from here, so a change that `fit`
+    makes to it reaches them all."""
+
     agent: str  # The agent's name in `config.json`.
     algorithm: type[Algorithm]
     config: Config
@@ -49,7 +52,7 @@ class Job:
         if not (self.supply and isinstance(self.config, DatasetConfig)):
             return text
         share = self.config.validation_split
-        held_out = f"\n  held out {share:.0%}, for evaluation" * bool(share)
+        held_out = f"\n  held out {share:.0%}, for evaluation" if share else ""
         return f"{self.supply.whole(self.config, self.spaces)}{held_out}\n{text}"
 
     def settings(self) -> dict[str, Any]:
@@ -59,7 +62,7 @@ class Job:
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **changes))
 
     def parts(self, replicas: Replicas | None = None) -> Parts:
-        return Parts.new(self.config, self.spaces, self.keras_objects, replicas or Replicas())
+        return Parts.new(self, self.spaces, self.keras_objects, replicas or Replicas())
 
     def build_policy(self, parts: Parts, instance: Algorithm | None = None) -> Algorithm:
         """Builds an algorithm's policy, but not its learner. Uses `instance` first, if given."""

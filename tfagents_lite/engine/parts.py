@@ -6,12 +6,12 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tfagents_lite.core.config import Config
-from tfagents_lite.core.layers import layers_of
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import Metrics
+from tfagents_lite.core.private import layers_of
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Tensor, Unroll, Variable
 from tfagents_lite.distribute.replicas import Replicas
@@ -32,11 +32,15 @@ from tfagents_lite.saving.store import VariableStore
 T = TypeVar("T")
 
 
+class HasConfig(Protocol):
+    config: Config
+
+
 @dataclasses.dataclass
 class Parts:
     """An algorithm's resources. Each asynchronous actor and each policy in a game has its own."""
 
-    config: Config
+    job: HasConfig
     spaces: Spaces
     num_envs: int
     replicas: Replicas
@@ -55,10 +59,15 @@ class Parts:
     _reward_has_varied: Variable | None = dataclasses.field(default=None, init=False)
 
     @classmethod
-    def new(cls, config: Config, spaces: Spaces, users: KerasObjects, replicas: Replicas) -> Parts:
+    def new(cls, job: HasConfig, spaces: Spaces, users: KerasObjects, replicas: Replicas) -> Parts:
+        config = job.config
         clock, envs = Clock(config.total_steps), math.ceil(config.num_envs / config.actor_count)
         factory = OptimizerFactory(config, clock, replicas, users.optimizer, users.schedule)
-        return cls(config, spaces, envs, replicas, clock, users.torsos(config.network), factory)
+        return cls(job, spaces, envs, replicas, clock, users.torsos(config.network), factory)
+
+    @property
+    def config(self) -> Config:
+        return self.job.config
 
     def for_actor(self) -> Parts:
         own: dict[str, Any] = {"metrics": Metrics(), "store": VariableStore(), "replay": None}

@@ -156,7 +156,7 @@ class Atari:
         seen, self._lives_seen = self._lives_seen, [0.0, 0]
         return {"lives": seen} if seen[1] else {}
 
-    def snapshot(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         return {"seed": np.array(derive_seed(self._seed, self._steps))}
 
     def replay(self, arrays: Mapping[str, Array]) -> None:

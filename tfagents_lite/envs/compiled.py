@@ -169,7 +169,7 @@ class CompiledBatch:
         }
         return Step(observation, reward, age == 0, last, terminal)
 
-    def snapshot(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         return {}
 
     def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:

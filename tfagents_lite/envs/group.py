@@ -165,7 +165,7 @@ class EnvGroup:
         """The sum and count of each number seen in `info`."""
         return self._info.drain()
 
-    def snapshot(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         arrays = {}
         for index, episode in zip(self._indices, self._episodes, strict=True):
             arrays[f"{index}/number"] = np.array(episode.number)

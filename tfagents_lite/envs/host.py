@@ -43,15 +43,15 @@ class HostEnv:
     def packed_step(self, action: Tensor) -> Packed:
         return self.step(action).packed()
 
-    def snapshot(self) -> dict[str, Array]:
-        return self.envs.snapshot()
+    def get_state(self) -> dict[str, Array]:
+        return self.envs.get_state()
 
     def abandon(self) -> None:
         self.envs.abandon()
 
     def rejoin(self, step: Step, saved: Mapping[str, Array]) -> bool:
         with self.surroundings:
-            again = self.envs.replay(saved) if saved.keys() == self.snapshot().keys() else None
+            again = self.envs.replay(saved) if saved.keys() == self.get_state().keys() else None
         return again is not None and all(
             np.array_equal(ours, theirs)
             for ours, theirs in zip(

@@ -10,9 +10,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from tfagents_lite.core.children import self_contained
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.imports import import_extra, import_module, import_object
-from tfagents_lite.envs.shipping import self_contained
 
 # id: class, time limit
 _OURS = {

@@ -183,9 +183,9 @@ class SeatedGroup:
         self.outcomes = step.observation.pop(TURN)[:, OUTCOME]
         return step
 
-    def snapshot(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         own = {"opponent/state": self._states.copy(), "opponent/seed": self._seed}
-        return self._group.snapshot() | own
+        return self._group.get_state() | own
 
     def replay(self, arrays: Mapping[str, Array]) -> Step | None:
         self._states, self._seed = arrays["opponent/state"].copy(), arrays["opponent/seed"]

@@ -169,7 +169,7 @@ class VectorEnvAdapter:
     def drain_info(self) -> dict[str, list[float]]:
         return self._info.drain()
 
-    def snapshot(self) -> dict[str, Array]:
+    def get_state(self) -> dict[str, Array]:
         return {"seed": np.array(derive_seed(self._seed, self._steps))}
 
     def replay(self, arrays: Mapping[str, Array]) -> None:

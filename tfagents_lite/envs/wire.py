@@ -1,13 +1,11 @@
-"""Serializes the messages between the trainer and its env workers.
+"""Encodes the steps that go between the trainer and its env workers.
 
 Arrays go as bytes. Pickling a step's few small arrays takes as long as a MuJoCo step does.
 """
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +13,6 @@ from tfagents_lite.core.types import Array, Step
 
 Raw = tuple[str, tuple[int, ...], bytes]  # An array's dtype, shape and contents.
 RawStep = tuple[list[str], list[Raw]]  # Observation names; observation arrays, then the others.
-
-
-def send(pipe: Any, message: Any) -> None:
-    pipe.send_bytes(pickle.dumps(message))  # `pipe.send` builds a new pickler each time.
 
 
 def raw(x: Array) -> Raw:

@@ -9,14 +9,14 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import psutil
 
-from tfagents_lite.core.errors import TrainingError, UsageError
+from tfagents_lite.core.children import Child, Failure, Lost, Parcel, checked, send
+from tfagents_lite.core.errors import TrainingError
 from tfagents_lite.core.hangs import STOP_SIGNALS, calls_env
 from tfagents_lite.core.hardware import share_gpu_memory
 from tfagents_lite.core.surroundings import seed_globally
@@ -24,20 +24,8 @@ from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs import wire
 from tfagents_lite.envs.checks import failure
 from tfagents_lite.envs.group import EnvGroup
-from tfagents_lite.envs.shipping import Parcel
 
 _CLOSING_SECONDS = 3.0
-
-
-class WorkerTraceback(Exception):
-    """Carries the text of a traceback from a worker."""
-
-
-def keep_private(pipe: Any) -> None:
-    """Stops an env's subprocesses from inheriting the pipe. They would hold it open, and so hide
-    this process's death."""
-    if os.name == "posix":
-        os.set_inheritable(pipe.fileno(), False)
 
 
 def _end_with_parent() -> None:
@@ -77,7 +65,6 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
     if os.name == "posix":
         os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    keep_private(pipe)
     share_gpu_memory()
     seed_globally(seed)
     with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
@@ -86,15 +73,10 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
             method, args = pipe.recv()
             try:
                 group = group or stack.enter_context(contextlib.closing(build.open()(indices)))
-                answer: tuple[Any, str | None] = (_carry_out(group, method, args), None)
-            except UsageError as error:
-                answer = (error, None)
+                answer = _carry_out(group, method, args)
             except Exception as error:
-                ours = isinstance(error, TrainingError)
-                shown = error.__cause__ if ours else error
-                lines = traceback.format_exception(shown) if shown else []
-                answer = (str(error) if ours else failure(error), "".join(lines))
-            wire.send(pipe, answer)
+                answer = Failure.of(error, failure)
+            send(pipe, answer)
 
 
 class EnvWorkers:
@@ -103,52 +85,38 @@ class EnvWorkers:
     def __init__(
         self, build: Callable[[range], EnvGroup], size: int, count: int, seed: int
     ) -> None:
-        context = multiprocessing.get_context("spawn")  # A fork after TensorFlow starts can hang.
         self._shares = [
             range(p[0], p[-1] + 1) for p in np.array_split(range(size), min(count, size))
         ]
-        self._pipes, self._processes, parcel = [], [], Parcel(build)
-        for share in self._shares:
-            ours, theirs = context.Pipe()
-            args = (theirs, parcel, share, seed)
-            process = context.Process(target=_serve, args=args, daemon=True)
-            process.start()
-            theirs.close()
-            self._pipes.append(ours)
-            self._processes.append(process)
-            with contextlib.suppress(ConnectionError):
-                # Any first call makes the worker build its envs, while the caller goes on.
-                ours.send(("successes", ()))
+        parcel = Parcel(build)
+        self._children = [Child(_serve, parcel, own, seed, daemon=True) for own in self._shares]
+        for child in self._children:
+            # Any first call makes the worker build its envs, while the caller goes on.
+            child.send(("successes", ()))
         self._starting = True
 
     @calls_env
     def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
-        pipes = self._pipes[: len(arguments)]
+        children = self._children[: len(arguments)]
         if self._starting:
             self._starting = False
-            self._answers(self._pipes)
-        with contextlib.suppress(ConnectionError):  # `_answers` reports a worker's death.
-            for pipe, args in zip(pipes, arguments, strict=True):
-                wire.send(pipe, (method, args))
-        return self._answers(pipes)
+            self._answers(self._children)
+        for child, args in zip(children, arguments, strict=True):
+            child.send((method, args))
+        return self._answers(children)
 
-    def _answers(self, pipes: list[Any]) -> list[Any]:
+    def _answers(self, children: list[Child]) -> list[Any]:
+        answers = [child.receive() for child in children]  # All are read before any is raised.
         try:
-            answers = [pipe.recv() for pipe in pipes]
-        except (EOFError, ConnectionError):
+            return list(map(checked, answers))
+        except Lost:
             raise TrainingError(
                 "an env worker died. Use --env_workers=0 to see why; a script that trains with "
                 "workers needs `if __name__ == '__main__':`."
             ) from None
-        for value, lines in answers:
-            if isinstance(value, UsageError):
-                raise value
-            if lines is not None:
-                raise TrainingError(value) from (WorkerTraceback(lines) if lines else None)
-        return [value for value, _ in answers]
 
     def _all(self, method: str, *args: Any) -> list[Any]:
-        return self._call(method, [args] * len(self._pipes))
+        return self._call(method, [args] * len(self._children))
 
     def reset(self, seed: int) -> Step:
         return wire.joined_step(self._all("reset", seed))
@@ -174,8 +142,8 @@ class EnvWorkers:
                 merged[name] = np.add(merged.get(name, 0.0), tally)
         return merged
 
-    def snapshot(self) -> dict[str, Array]:
-        return {name: array for part in self._all("snapshot") for name, array in part.items()}
+    def get_state(self) -> dict[str, Array]:
+        return {name: array for part in self._all("get_state") for name, array in part.items()}
 
     def replay(self, arrays: Mapping[str, Array]) -> Step | None:
         steps = self._all("replay", dict(arrays))
@@ -185,12 +153,11 @@ class EnvWorkers:
         return self._call("render", [()])[0]
 
     def close(self) -> None:
-        for pipe in self._pipes:
-            pipe.close()
+        for child in self._children:
+            child.pipe.close()
         deadline = time.monotonic() + _CLOSING_SECONDS
-        for process in self._processes:
-            process.join(max(deadline - time.monotonic(), 0))
-            if process.pid and process.is_alive():
-                _kill(process.pid)
-                process.kill()
-                process.join()
+        for child in self._children:
+            child.process.join(max(deadline - time.monotonic(), 0))
+            if child.process.pid and child.process.is_alive():
+                _kill(child.process.pid)
+            child.close(0)

@@ -10,15 +10,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.api.runs import AgentLike, start
+from tfagents_lite.api.runs import AgentLike, fit
 from tfagents_lite.core import arguments
 from tfagents_lite.core.arguments import Arguments
+from tfagents_lite.core.children import Lost, ready
 from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.hardware import VISIBLE_CARDS, cores, nvidia_cards
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.surroundings import seed_globally
-from tfagents_lite.distribute.child import Child, Lost, Reports, ready
+from tfagents_lite.distribute.child_runs import ChildRun
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.envs import instances
 from tfagents_lite.experiments import curves, search
@@ -66,13 +67,13 @@ class Sweep:
         return str(self.logdir)
 
 
-def _training(agent: AgentLike, pruning: bool, **given: Any) -> Reports:
+def _training(agent: AgentLike, pruning: bool, callbacks: Any, /, **given: Any) -> None:
     seed_globally(given["seed"])
     resolved = resolve_run(agent, given)
     if pruning:  # Pruning compares trials at each evaluation, so none may be skipped.
         job = resolved.job.with_options(eval_every=resolved.job.config.eval_period)
         resolved = resolved._replace(job=job)
-    return start(resolved)
+    fit(resolved, callbacks)
 
 
 class _Sweeper:
@@ -87,8 +88,8 @@ class _Sweeper:
         self._record = Record(self._root, {"agent": asked.agent, "search": asked.search} | recorded)
         self._earlier = sorted(self._root.glob("*/seed*/config.json"))
         self._search, self._handles = None, dict[Trial, Any]()
-        self._running: dict[Child, tuple[Trial, int]] = {}
-        self._cards, self._card_of = nvidia_cards(), dict[Child, str]()
+        self._running: dict[ChildRun, tuple[Trial, int]] = {}
+        self._cards, self._card_of = nvidia_cards(), dict[ChildRun, str]()
         if asked.search:
             # With one seed throughout, a resumed search would draw its first settings again.
             seed = len(self._record.trials)
@@ -194,7 +195,7 @@ class _Sweeper:
             **given,
         )
         card = self._card_for(given)
-        child = Child(
+        child = ChildRun(
             begin, {VISIBLE_CARDS: card} if card else {}, label=f"{trial.name}, seed {seed}: "
         )
         self._running[child], self._card_of[child] = (trial, seed), card
@@ -213,10 +214,10 @@ class _Sweeper:
             return {}
         return {"config": str(others[0])}
 
-    def _hear(self, child: Child, stop: StopRequest) -> None:
+    def _hear(self, child: ChildRun, stop: StopRequest) -> None:
         trial, seed = self._running[child]
         try:
-            progress = child.receive()
+            progress = child.next_report()
             if child.done and not trial.pruned:
                 if not (curve := self._curve(trial, seed)).values:
                     raise TrainingError("No episode ended. Sweep with --eval_episodes above 0.")

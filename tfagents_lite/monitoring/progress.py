@@ -6,12 +6,12 @@ import importlib
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from typing import Any
 
 from tqdm import tqdm
 
 from tfagents_lite.core.process import in_notebook
-from tfagents_lite.core.types import Progress
+from tfagents_lite.core.progress import Progress, TrainerCallback
 from tfagents_lite.monitoring import notebooks
 
 SECONDS_BETWEEN_LINES = 10
@@ -39,41 +39,53 @@ def _count(progress: Progress) -> str:
     return ": ".join(filter(None, words))
 
 
-def display(reports: Iterator[Progress]) -> None:
-    """Shows reports until they end."""
-    (_in_cell if in_notebook() else _on_bar if sys.stderr.isatty() else _in_lines)(reports)
+class ProgressDisplay(TrainerCallback):
+    """Shows each report in the way that suits where the program runs. Close it afterwards."""
 
+    def __init__(self) -> None:
+        self._bar: Any = None
+        self._cell: Any = None
+        self._rows: list[dict[str, float]] = []
+        self._next_time = 0.0
 
-def _in_cell(reports: Iterator[Progress]) -> None:
-    show = importlib.import_module("IPython.display").DisplayHandle()
-    rows, due, draw = [], 0.0, show.display
-    for progress in reports:
-        rows += [progress.metrics | {"step": progress.steps}] if progress.metrics else []
-        if time.monotonic() >= due or progress.steps >= progress.total_steps:
-            page = notebooks.bar(progress.steps, progress.total_steps)
-            page += notebooks.text(_count(progress)) + notebooks.curve(rows)
-            draw({"text/html": page, "text/plain": _count(progress)}, raw=True)
-            due, draw = time.monotonic() + 0.25, show.update
-
-
-def _in_lines(reports: Iterator[Progress]) -> None:
-    due = 0.0
-    for progress in reports:
-        if time.monotonic() >= due or progress.steps >= progress.total_steps:
-            due = time.monotonic() + SECONDS_BETWEEN_LINES
+    def on_progress(self, progress: Progress) -> None:
+        if in_notebook():
+            self._show_in_cell(progress)
+        elif sys.stderr.isatty():
+            self._show_on_bar(progress)
+        elif self._is_due(progress, SECONDS_BETWEEN_LINES):
             print(_count(progress), flush=True)
 
+    def _is_due(self, progress: Progress, seconds_between: float) -> bool:
+        if due := time.monotonic() >= self._next_time or progress.steps >= progress.total_steps:
+            self._next_time = time.monotonic() + seconds_between
+        return due
 
-def _on_bar(reports: Iterator[Progress]) -> None:
-    layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}"
-    bar = None
-    try:
-        for progress in reports:
-            bar = bar or tqdm(
-                total=max(progress.total_steps, 1), bar_format=layout, dynamic_ncols=True
-            )
-            bar.n = min(progress.steps, bar.total)
-            bar.set_postfix_str(_describe(progress))
-    finally:
-        if bar is not None:
-            bar.close()
+    def _show_in_cell(self, progress: Progress) -> None:
+        if progress.metrics:
+            self._rows.append(progress.metrics | {"step": progress.steps})
+        if not self._is_due(progress, 0.25):
+            return
+        page = notebooks.bar(progress.steps, progress.total_steps)
+        page += notebooks.text(_count(progress)) + notebooks.curve(self._rows)
+        shown = {"text/html": page, "text/plain": _count(progress)}
+        if self._cell:
+            self._cell.update(shown, raw=True)
+        else:
+            self._cell = importlib.import_module("IPython.display").DisplayHandle()
+            self._cell.display(shown, raw=True)
+
+    def _show_on_bar(self, progress: Progress) -> None:
+        if self._bar is None:
+            layout = "{percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}"
+            total = max(progress.total_steps, 1)
+            self._bar = tqdm(total=total, bar_format=layout, dynamic_ncols=True)
+        self._bar.n = min(progress.steps, self._bar.total)
+        self._bar.set_postfix_str(_describe(progress))
+
+    def on_end(self) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

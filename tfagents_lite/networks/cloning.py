@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.layers import custom_objects, layers_of
+from tfagents_lite.core.layers import custom_objects
 from tfagents_lite.core.lazy import keras
+from tfagents_lite.core.private import layers_of
 
 
 def trainable_flags(model: Any) -> list[bool]:

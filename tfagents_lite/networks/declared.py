@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core.layers import layers_of, producer
 from tfagents_lite.core.lazy import keras
+from tfagents_lite.core.private import layers_of, producer
 from tfagents_lite.core.spaces import Field
 
 
@@ -68,9 +68,10 @@ def _sources(tensor: Any, inputs: dict[int, Field], seen: set[int]) -> Iterator[
         yield inputs[id(tensor)]
     elif id(tensor) not in seen:
         seen.add(id(tensor))
-        operation, arguments = producer(tensor)
-        for argument in arguments if _passes_on(operation) else ():
-            yield from _sources(argument, inputs, seen)
+        operation, arguments = producer(tensor) or (None, [])
+        if _passes_on(operation):
+            for argument in arguments:
+                yield from _sources(argument, inputs, seen)
 
 
 def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -> dict[str, str]:
@@ -91,7 +92,7 @@ def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -
         while waiting:
             if id(tensor := waiting.pop()) not in visited:
                 visited.add(id(tensor))
-                operation, arguments = producer(tensor)
+                operation, arguments = producer(tensor) or (model, tensors)  # Or it is opaque.
                 waiting += arguments
                 if isinstance(operation, keras.layers.Layer):
                     read = [f for x in arguments for f in _sources(x, inputs, set())]

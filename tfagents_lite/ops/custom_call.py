@@ -14,10 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core import private
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
 
-VERSION = (0, 4)  # The newest FFI version checked. XLA refuses a version that is too old.
+# The versions of that header from TensorFlow 2.19 to 2.22, which have these layouts. A wrong layout
+# could crash the process, so any other version is left alone.
+VERSIONS = {(0, 1), (0, 2), (0, 3), (0, 4)}
 _GETTERS = "XLA_FFI_GetApi", "_ZN3xla3ffi12GetXlaFfiApiEv"  # TensorFlow 2.19 has only the second.
 _INTERNAL_ERROR, _METADATA = 13, 1
 _STABLEHLO_TYPES = {"bool": "i1", "bfloat16": "bf16"} | {
@@ -69,14 +72,16 @@ _thread = threading.local()
 
 @functools.cache
 def _api() -> Any:
-    from tensorflow.python import _pywrap_tfe
-
-    library = ctypes.CDLL(_pywrap_tfe.__file__)  # Its dependencies are searched too.
+    """Returns XLA's table of functions, or None unless its structs are known to be those above."""
+    if not ((path := private.xla_library()) and private.xla_call_module()):
+        return None
+    library = ctypes.CDLL(path)  # Its dependencies are searched too.
     for name in _GETTERS:
         if getter := getattr(library, name, None):
             getter.restype = POINTER(_Api)
             api = getter().contents
-            return api if api.version.major == VERSION[0] else None
+            known = (api.version.major, api.version.minor) in VERSIONS
+            return api if known and api.struct_size >= ctypes.sizeof(_Api) else None
     return None
 
 
@@ -95,7 +100,7 @@ def register(name: str, handler: Handler) -> bool:
             and (asked := _Extension.from_address(frame.extension)).type == _METADATA
         ):
             version = asked.metadata.contents.version
-            version.major, version.minor = min(VERSION, (api.version.major, api.version.minor))
+            version.major, version.minor = api.version.major, api.version.minor
             return None
         if not hasattr(_thread, "kept"):  # Else Python rebuilds the thread state on each call.
             _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
@@ -132,8 +137,7 @@ def _type(x: Any) -> str:
 
 def call(name: str, operands: Sequence[Tensor], specs: Sequence[Any]) -> list[Tensor]:
     """Traces a call of a handler. Only ops that use its results are sure to run after it."""
-    from tensorflow.compiler.tf2xla.ops import gen_xla_ops
-
+    call_module: Any = private.xla_call_module()
     given, wanted = list(map(_type, operands)), ", ".join(map(_type, specs))
     names = [f"%a{i}" for i in range(len(given))]
     module = f"""module {{
@@ -144,7 +148,7 @@ def call(name: str, operands: Sequence[Tensor], specs: Sequence[Any]) -> list[Te
         return {", ".join(f"%r#{i}" for i in range(len(specs)))} : {wanted}
       }}
     }}"""
-    results = gen_xla_ops.xla_call_module(
+    results = call_module(
         [tf.reshape(x, [-1]) for x in operands],
         version=9,
         module=module,

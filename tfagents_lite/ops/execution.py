@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from tfagents_lite.core import private
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor, Variable
 from tfagents_lite.ops import placement
@@ -44,7 +45,7 @@ def _waits(graph: Any) -> bool:
     nodes = list(whole.node)
     while nodes:
         node = nodes.pop()
-        if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b:
+        if private.must_compile(node):
             continue
         if node.op in _WAITING:
             return True
@@ -64,6 +65,16 @@ def _read(graph: Any) -> list[bool]:
     return [x.op in needed for x in graph.inputs]
 
 
+def _public_call(function: Any, executor: str) -> Callable[[list[Tensor]], list[Tensor]]:
+    """Returns a slower way to call a traced function, with the same options as the quick one."""
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True)
+    rewriting = config.graph_options.rewrite_options
+    rewriting.arithmetic_optimization = rewriting.OFF
+    options = dict(config_proto=config.SerializeToString(), executor_type=executor)
+    options |= dict(f=function, Tout=[x.dtype for x in function.outputs])
+    return lambda inputs: tf.raw_ops.StatefulPartitionedCall(args=inputs, **options)
+
+
 def _execute_on(device: str, execute: Callable[..., Any], *arguments: Any) -> Any:
     with tf.device(device):
         return execute(*arguments)
@@ -72,10 +83,10 @@ def _execute_on(device: str, execute: Callable[..., Any], *arguments: Any) -> An
 class Traced:
     """A function from tensors or arrays to a list of tensors, traced once and for all.
 
-    Calls use TensorFlow's internal execute function, because the public call checks its arguments
-    and takes four times as long as a small network does. Each tensor that goes in or out still
-    costs microseconds, so empty ones, such as a feed-forward network's state, are not passed. The
-    function runs on the device on which it was `placed` when it was traced.
+    Calls use TensorFlow's private execute function if they can, because the public call checks its
+    arguments and takes four times as long as a small network does. Each tensor that goes in or out
+    still costs microseconds, so empty ones, such as a feed-forward network's state, are not passed.
+    The function runs on the device on which it was `placed` when it was traced.
 
     Args:
         xla: Whether the whole function is one XLA program, which runs on the calling thread.
@@ -92,9 +103,6 @@ class Traced:
         ordered: bool = False,
         prune: bool = False,
     ) -> None:
-        from tensorflow.python.eager import context, execute
-        from tensorflow.python.framework.ops import EagerTensor
-
         self._passed = [i for i, spec in enumerate(specs) if spec.shape.num_elements() != 0]
         self._empty: dict[int, Tensor] = {}
 
@@ -120,32 +128,41 @@ class Traced:
 
         def trace() -> Any:
             compiled = tf.function(without_empties, autograph=False, jit_compile=xla or None)
+            if xla and not quick:  # Only a call inside a graph carries the mark for XLA.
+                compiled = tf.function(compiled.__call__, autograph=False)
             return compiled.get_concrete_function(*(specs[i] for i in self._passed))
 
         with _exact_arithmetic(), tf.experimental.function_executor_type(executor):
+            quick = private.quick_calls()
             traced = trace()
             if prune and not all(read := _read(traced.graph)[: len(self._passed)]):
                 self._passed = list(itertools.compress(self._passed, read))
                 traced = trace()
-            self._function = traced
-            options = context.context().function_call_options.config_proto_serialized
         traced.add_to_graph()
+        self._function, self._captured = traced, traced.captured_inputs
         executor = "" if ordered and _waits(traced.graph) else executor
-        self._tensor, self._execute = EagerTensor, execute.quick_execute
-        self._op, self._captured = (traced.name, len(traced.outputs)), traced.captured_inputs
-        attributes = None if xla else ("executor_type", executor, "config_proto", options)
-        self._setting = attributes, context.context()
+        self._tensor: Any = quick.tensor if quick else tf.convert_to_tensor
+        self._execute: Callable[..., Any]
+        self._setting: tuple[Any, ...] = ()
+        if quick:
+            self._execute = functools.partial(quick.execute, traced.name, len(traced.outputs))
+            attributes = None if xla else ("executor_type", executor, "config_proto", quick.config)
+            self._setting = attributes, quick.context
+        else:
+            self._execute = _public_call(traced, executor)
         if device := placement.current():
             self._execute = functools.partial(_execute_on, device, self._execute)
 
     def resources(self, written: bool = False) -> set[int]:
         """Returns the handle ids of the variables used, or of those that may be `written`."""
-        from tensorflow.python.framework import auto_control_deps_utils as analysis
-
-        graph = self._function.graph
-        read = analysis.get_read_only_resource_input_indices_graph(graph) if written else []
+        read = (private.read_only_inputs(self._function.graph) or []) if written else []
         captured = enumerate(self._captured, len(self._passed))
         return {id(x) for i, x in captured if x.dtype == tf.resource and i not in read}
+
+    @property
+    def knows_writes(self) -> bool:
+        """Whether `resources` can tell writing from reading. If not, all count as written."""
+        return private.read_only_inputs(self._function.graph) is not None
 
     @property
     def variables(self) -> list[Variable]:
@@ -165,7 +182,7 @@ class Traced:
         for i in self._passed:
             # With a device's name, even an empty one, making a tensor takes five times as long.
             given.append(x if type(x := arguments[i]) is tensor else tensor(x, None))
-        results = self._execute(*self._op, given + self._captured, *self._setting) or []
+        results = self._execute(given + self._captured, *self._setting) or []
         for i, empty in self._empty.items():
             results.insert(i, empty)
         return results

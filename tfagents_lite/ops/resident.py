@@ -33,13 +33,14 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.ops import custom_call
 from tfagents_lite.ops.control import while_loop
 from tfagents_lite.ops.custom_call import view
+from tfagents_lite.ops.execution import Traced
 
 PATIENCE = 0.004  # Seconds to wait for a call. A launch is a small part of any longer step.
 LONGEST_STAY = 0.1  # Seconds after which the program ends, even if calls keep coming.
 _FEWEST_SKIPPED, _MOST_SKIPPED = 4, 1000
 _END = -1  # The function number that tells the program to end.
 _TURN = (2,), np.int32  # The program's number, and that of the function that is to run.
-_RECEIVE, _REPLY = "tfagents_lite_receive", "tfagents_lite_reply"
+_RECEIVE, _REPLY, _PROBE = (f"tfagents_lite_{name}" for name in ("receive", "reply", "probe"))
 
 
 class _Call:
@@ -213,13 +214,20 @@ if hasattr(os, "register_at_fork"):  # A forked child would inherit locks that n
 
 @functools.cache
 def available() -> bool:
-    """Whether this build of TensorFlow lets XLA call Python."""
+    """Whether this build of TensorFlow lets XLA call Python. A tiny program tries it."""
 
     def handler(method: Callable[..., None]) -> custom_call.Handler:
         return lambda given, wanted: method(_servers[view(given, 0, *_TURN)[0]], given, wanted)
 
     methods = {_RECEIVE: _Server.receive, _REPLY: _Server.reply}
-    return all(custom_call.register(name, handler(x)) for name, x in methods.items())
+    handlers = {name: handler(x) for name, x in methods.items()} | {_PROBE: lambda *_: None}
+    if not all(custom_call.register(*entry) for entry in handlers.items()):
+        return False
+    try:
+        Traced(lambda: custom_call.call(_PROBE, [], [tf.TensorSpec([1])]), [], xla=True)()
+    except Exception:
+        return False
+    return True
 
 
 class Resident:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from tfagents_lite.core import private
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
@@ -36,26 +37,11 @@ class Owner(Protocol):
     def shared(self, name: str, build: Callable[[], T]) -> T: ...
 
 
-def as_keras(variable: Variable, name: str = "weight") -> Any:
-    """A Keras variable with the same storage."""
-    dtype, trainable = variable.dtype.name, variable.trainable
-    weight = keras.Variable(variable, dtype=dtype, trainable=trainable, name=name)
-    weight._value = variable  # Before 3.10, Keras makes a copy.
-    return weight
-
-
 def _clone(optimizer: Any, rate: float | None) -> Any:
-    """Copies a Keras optimizer.
-
-    Keras's config alone would lose a callable learning rate and the exclusions from weight decay.
-    """
-    config, own = optimizer.get_config(), optimizer._learning_rate
-    config["learning_rate"] = rate if rate is not None else own if callable(own) else float(own)
-    clone = type(optimizer).from_config(config)
-    for name, value in vars(optimizer).items():
-        if name.startswith("_exclude_from_weight_decay"):
-            setattr(clone, name, {} if name.endswith("cache") else value)
-    return clone
+    """Copies a Keras optimizer, with `rate` as its learning rate if that is given."""
+    own = rate if rate is not None else private.learning_rate_function(optimizer)
+    changes = {} if own is None else {"learning_rate": own}
+    return type(optimizer).from_config(optimizer.get_config() | changes)
 
 
 class OptimizerFactory:
@@ -73,8 +59,13 @@ class OptimizerFactory:
     ) -> None:
         self._config, self._clock, self._replicas = config, clock, replicas
         self._optimizer, self._schedule = optimizer, schedule
-        self._undecayed = set(getattr(optimizer, "_exclude_from_weight_decay", ()))
+        self._undecayed = private.decay_exclusions(optimizer)
         self.followers: list[UpdateRule] = []
+
+    def set_learning_rate(self, rate: float) -> None:
+        """Sets the rate of every optimizer that follows the option, in place of any annealing."""
+        for rule in self.followers:
+            rule.set_learning_rate(rate)
 
     def build(
         self, trained: Sequence[Any], name: str, rate: float | None, owner: Owner
@@ -95,7 +86,8 @@ class OptimizerFactory:
         def build_rule() -> UpdateRule:
             weights = [self._weight(*pair) for pair in zip(originals, variables, strict=True)]
             rule = self._rule(weights, originals, rate)
-            self.followers += [rule] * (rate is None)
+            if rate is None:
+                self.followers.append(rule)
             self._clock.count_updates_by(rule.count)
             return rule
 
@@ -117,10 +109,10 @@ class OptimizerFactory:
         shared = self._config.actor_count > 1
         changed = tf.Variable(variable) if shared else self._replicas.copies(variable)[0]
         if not isinstance(original, keras.Variable):
-            return as_keras(changed)
+            return private.as_keras(changed)
         if changed is variable:
             return original
-        weight = as_keras(changed, original.name)
+        weight = private.as_keras(changed, original.name)
         weight.constraint = original.constraint
         return weight
 
@@ -142,8 +134,9 @@ class OptimizerFactory:
         elif isinstance(optimizer.learning_rate, keras.Variable):
             optimizer.learning_rate = config.learning_rate  # A resumed run may have a new one.
         # The user's exclusions name their own model's variables, of which these may be copies.
-        key = optimizer._var_key
-        own = (key(cloning.original_of(weight)) for weight in originals)
-        if spared := {key(w) for w, k in zip(weights, own, strict=True) if k in self._undecayed}:
-            optimizer._exclude_from_weight_decay = self._undecayed | spared
+        is_excluded, patterns = self._undecayed
+        if is_excluded or patterns:
+            pairs = zip(weights, map(cloning.original_of, originals), strict=True)
+            spared = [weight for weight, own in pairs if is_excluded and is_excluded(own)]
+            optimizer.exclude_from_weight_decay(spared, patterns)
         return KerasRule(weights, config.max_grad_norm, optimizer)

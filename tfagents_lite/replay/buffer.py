@@ -227,7 +227,7 @@ class ReplayBuffer:
 
         return jit(blank_earlier_episodes)
 
-    def snapshot(self) -> Iterator[tuple[str, Array]]:
+    def get_state(self) -> Iterator[tuple[str, Array]]:
         yield "written", self.written.numpy()
         filled = min(int(self.written) * self.envs, self.size)
         for start in range(0, filled, self._chunk):
@@ -235,7 +235,7 @@ class ReplayBuffer:
             for name, column in self._columns.items():
                 yield f"{name}/{start}", column.sparse_read(slots).numpy()
 
-    def restore(self, arrays: Mapping[str, Array]) -> None:
+    def set_state(self, arrays: Mapping[str, Array]) -> None:
         self.written.assign(arrays["written"])
         for key in arrays:
             name, _, start = key.rpartition("/")

@@ -15,6 +15,7 @@ from tfagents_lite.core.spaces import ACHIEVED, DESIRED
 from tfagents_lite.core.types import Array, Key, Step, Tensor
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import expand_like, take, tree_map
+from tfagents_lite.replay.batches import ReplayBatch
 from tfagents_lite.replay.buffer import Position, ReplayBuffer
 
 EXTRA, GOALS = "hindsight", 8
@@ -28,13 +29,13 @@ def packed(ahead: Array, reward: Array, terminal: Array) -> Array:
 
 
 def relabelled(
-    batch: dict[str, Any],
+    batch: ReplayBatch,
     replay: ReplayBuffer,
     start: Position,
     key: Key,
     share: float,
     rewards: Any,
-) -> dict[str, Any]:
+) -> ReplayBatch:
     """Returns the batch with a `share` of its transitions relabelled with hindsight goals.
 
     A relabelled transition spans one step, since the later actions were not aimed at the new goal.
@@ -53,10 +54,13 @@ def relabelled(
     following = aimed(replay.steps(first.ahead(1)))._replace(reward=reward, terminal=terminal > 0)
     both = tree_map(lambda *xs: tf.concat(xs, 0), batch["step"], following)
     transition = rewards.transitions(both)
-    others = {"step": aimed(batch["step"]), "next": following}
-    others |= {"reward": transition.reward, "discount": transition.discount}
 
     def chosen(new: Tensor, old: Tensor) -> Tensor:
         return tf.where(expand_like(swapped, old), new, old)
 
-    return batch | {name: tree_map(chosen, new, batch[name]) for name, new in others.items()}
+    return batch | {
+        "step": tree_map(chosen, aimed(batch["step"]), batch["step"]),
+        "next": tree_map(chosen, following, batch["next"]),
+        "reward": chosen(transition.reward, batch["reward"]),
+        "discount": chosen(transition.discount, batch["discount"]),
+    }

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import time
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import Diverged, UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array, Resumable, Variable
+from tfagents_lite.core.types import Array, Variable
 from tfagents_lite.core.version import FORMAT_VERSION
 from tfagents_lite.saving import files
 
@@ -31,8 +32,18 @@ class OtherNetwork(UsageError):
 
 
 class Contents(NamedTuple):
+    """What a checkpoint holds.
+
+    Attributes:
+        state: Plain values, which are stored as JSON.
+        tensors: The values of variables.
+        arrays: Named arrays by their owner, such as a replay buffer. They may be large, so they are
+            written and read one at a time: as an iterator of pairs, and by `opened_arrays`.
+    """
+
     state: dict[str, Any]
     tensors: dict[str, Array]
+    arrays: Mapping[str, Any] = {}
 
 
 def is_common(name: str) -> bool:
@@ -81,13 +92,8 @@ def remove(path: Path) -> None:
         (kept / name).unlink()
 
 
-def write(
-    path: Path,
-    state: Mapping[str, Any],
-    variables: Mapping[str, Variable],
-    resumables: Mapping[str, Resumable],
-) -> None:
-    tensors = {name: variable.numpy() for name, variable in variables.items()}
+def write(path: Path, contents: Contents) -> None:
+    state, tensors, arrays = contents
     for name, value in tensors.items():
         if is_common(name) and not np.isfinite(value).all():
             raise Diverged(f"Training diverged: {name} is not finite. Lower --learning_rate.")
@@ -101,11 +107,11 @@ def write(
             tensors=[tf.constant(value) for value in tensors.values()],
         )
         with zipfile.ZipFile(draft / "arrays.npz", "w") as archive:
-            for owner, resumable in resumables.items():
-                for name, array in resumable.snapshot():
+            for owner, named in arrays.items():
+                for name, array in named:
                     with archive.open(f"{owner}/{name}.npy", "w", force_zip64=True) as entry:
                         np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
-        about = {"format_version": FORMAT_VERSION, "arrays": list(resumables)}
+        about = {"format_version": FORMAT_VERSION, "arrays": list(arrays)}
         (draft / "state.json").write_text(json.dumps({**state, **about}))
         if path.exists():  # The old checkpoint stays readable until the new one has its name.
             if not _is_ours(path):
@@ -144,11 +150,12 @@ class _Entries(Mapping[str, Array]):
         return sum(1 for _ in self)
 
 
-def restore_arrays(path: Path, resumables: Mapping[str, Resumable]) -> None:
+@contextlib.contextmanager
+def opened_arrays(path: Path, owners: Iterable[str]) -> Iterator[dict[str, Mapping[str, Array]]]:
+    """Gives each owner's arrays by name. An error in reading them is raised as `Damaged`."""
     try:
         with np.load(path / "arrays.npz", allow_pickle=False) as archive:
-            for owner, resumable in resumables.items():
-                resumable.restore(_Entries(archive, owner))
+            yield {owner: _Entries(archive, owner) for owner in owners}
     except UsageError:
         raise
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:

@@ -187,7 +187,7 @@ class RunFolder:
 
     def read_checkpoint(self, path: Path) -> checkpoint.Contents:
         """Reads one of the run's checkpoints, and migrates it to the current format."""
-        state, tensors = contents = checkpoint.read(path)
+        state, tensors, _ = contents = checkpoint.read(path)
         if "format_version" in state or not self.config.exists():
             return contents
         state = migration.state(state, self.read_summary(), self.read_metrics())
@@ -213,6 +213,17 @@ class RunFolder:
         files.write_json(self.config, {**version, **settings, **about, "versions": _versions()})
         if keras_objects or self.keras_objects.exists():
             files.write_json(self.keras_objects, {**version, "objects": keras_objects})
+
+    def is_same(self, other: RunFolder) -> bool:
+        return self.path.resolve() == other.path.resolve()
+
+    def refuse_run(self) -> None:
+        """Raises an error if the folder already holds a run."""
+        if self.config.exists():
+            raise UsageError(
+                f"{self.path} already holds a run. To resume it, give logdir when you make the "
+                "agent. Otherwise use another folder."
+            )
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:

@@ -13,13 +13,14 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.layers import pickled
 from tfagents_lite.core.lazy import keras
+from tfagents_lite.core.private import decay_exclusions
 from tfagents_lite.networks import cloning
 from tfagents_lite.networks.custom import TorsoSource
 
 
 def serialized(thing: Any) -> dict[str, Any] | None:
     """Returns the Keras config of `thing`, or None if the config could not rebuild it."""
-    if any(getattr(thing, f"_exclude_from_weight_decay{end}", None) for end in ("", "_pattern")):
+    if any(decay_exclusions(thing)):
         return None
     try:
         with warnings.catch_warnings():

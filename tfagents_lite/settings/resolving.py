@@ -16,11 +16,11 @@ from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import Label, offered, parsed
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
-from tfagents_lite.engine import opponents
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs import goals, instances
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.evaluation import opponents
 from tfagents_lite.networks import declared
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
@@ -59,7 +59,7 @@ class Resolved(NamedTuple):
     job: Job
     source: EnvSource | None  # None for a run that is loaded without an env.
     eval_env: Any  # The object, if any, that the option stands for.
-    given: dict[str, Any]  # The options that the user set.
+    given: set[str]  # The options that the user set in this call.
     weights: dict[str, Array] | None  # The initial weights, from `init_from`.
 
 
@@ -164,7 +164,7 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
     job = Job(
         name, cls, config, spaces, users, things.get("opponent"), supply, tuple(sorted(named))
     )
-    return Resolved(job, source, things.get("eval_env"), asked, weights)
+    return Resolved(job, source, things.get("eval_env"), set(asked), weights)
 
 
 def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
@@ -179,9 +179,10 @@ def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
         logdir = default_logdir(name, cls.Config(**copied | given), copied | given, own)
         keywords = {**keywords, "logdir": logdir}
     resolved = resolve(agent, keywords)
-    return resolved._replace(
-        job=dataclasses.replace(resolved.job, config=resolved.job.config.with_periods())
-    )
+    # A later `fit` of this run keeps the budget and the periods, as if the user had given them.
+    fixed = "total_steps", "eval_every", "checkpoint_every", "log_every"
+    resolved.job.config = resolved.job.config.with_periods()
+    return resolved._replace(given={*resolved.given, *fixed})
 
 
 def stored_agent(

@@ -25,12 +25,12 @@ from tfagents_lite.core.types import Array, Tensor, Unroll
 from tfagents_lite.datasets.dataset import Dataset, read
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import expand_like, take
+from tfagents_lite.runners.compiled import collect
 from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import registry
 from tfagents_lite.testing.probe import Probe
 
-# Adam's epsilon is raised, because the usual one would amplify rounding errors in a gradient near
-# 0.
+# The usual epsilon of Adam would amplify the rounding errors in a gradient that is nearly 0.
 SMALL = dict(
     preset="none", num_envs=2, unroll_length=6, hidden_sizes=(8,), lstm_size=4, eval_episodes=0,
     replay_capacity=200, warmup_steps=0, batch_size=8, optimizer_epsilon=1e-3, total_steps=1000,
@@ -105,10 +105,7 @@ def _logs(env: Any, env_kwargs: Any) -> Dataset:
 
 
 def _state(agent: Agent, prefix: str = "weights/") -> dict[str, Array]:
-    variables = agent._session.learner.variables
-    return {
-        name: variable.numpy() for name, variable in variables.items() if name.startswith(prefix)
-    }
+    return agent._trainer.runners.get_state(lambda name: name.startswith(prefix)).tensors
 
 
 def _require(condition: Any, broken: str) -> None:
@@ -134,7 +131,7 @@ def _until_it_learns(agent: Agent) -> int:
     before, each = _state(agent), agent.config.num_envs * agent.config.unroll_length
     for calls in range(1, 21):
         agent.fit(each, verbose=0)
-        learns = agent.updates or not agent._session.learner.parts.optimizers
+        learns = agent.updates or not agent._trainer.runners.parts.optimizers
         if (
             calls > 1
             and learns
@@ -147,15 +144,15 @@ def _until_it_learns(agent: Agent) -> int:
 def check_joining_rows(make: Make) -> None:
     def learned(poisoned: bool) -> dict[str, Array]:
         agent = make(eager=True)
-        if agent._session.trainer.job.supply:
+        if agent._trainer.job.supply:
             return _learned_from_logs(make, agent, poisoned)
-        loop = agent._session.learner.loops[0]
-        with contextlib.closing(agent._session.source.batch(agent.num_envs)) as env:
-            loop.start(env.reset(0))
+        actor = agent._trainer.runners.first.actor
+        with contextlib.closing(agent._trainer.source.batch(agent.num_envs)) as env:
+            actor.start(env.reset(0))
             # Updates the normalizers' statistics.
-            loop.parts.update_around(loop.collect(env), lambda: None)
-            loop.start(env.reset(0))
-            unroll = loop.collect(env)
+            actor.parts.update_around(collect(actor, env), lambda: None)
+            actor.start(env.reset(0))
+            unroll = collect(actor, env)
 
         def poison(x: Tensor, choices: bool = False) -> Tensor:
             junk = (
@@ -186,7 +183,7 @@ def _learned_from_logs(make: Make, agent: Agent, poisoned: bool) -> dict[str, Ar
     If `poisoned`, the reward and action of each episode's first step are corrupted, since they
     belong to the row that joins two episodes.
     """
-    data = agent._session.trainer.job.dataset_parts()[0]
+    data = agent._trainer.job.dataset_parts()[0]
     steps, first = data.stream, data.stream.first
     action = np.where(expand_like(first, steps.action), np.roll(steps.action, 2, 0), steps.action)
     spoilt = steps._replace(reward=np.where(first, np.float32(1e3), steps.reward), action=action)
@@ -229,12 +226,12 @@ def check_resuming(make: Make, options: Mapping[str, Any], folder: Path) -> Agen
 
 
 def check_serving(agent: Agent, folder: Path) -> None:
-    served, (step, _) = ServingPolicy(agent), agent._session.learner.loops[0].current
+    served, (step, _) = ServingPolicy(agent), agent._trainer.runners.first.actor.current
     inputs = dict(step.observation) | {"action": agent.spaces.actions.to_env(step.action)}
     inputs |= {"reward": step.reward, "state": tf.zeros([agent.num_envs, served.state_size])}
     inputs = {name: inputs[name] for name in served.signatures()["serving_default"][1]}
-    if agent._session.trainer.job.supply:  # An offline agent has no current step.
-        inputs |= take(agent._session.trainer.job.dataset_parts()[0].stream.observation, slice(1))
+    if agent._trainer.job.supply:  # An offline agent has no current step.
+        inputs |= take(agent._trainer.job.dataset_parts()[0].stream.observation, slice(1))
     expected, path = agent.model(inputs), agent.export(folder / "exports")
     signatures = tf.saved_model.load(str(path)).signatures
     _same(signatures["serving_default"](**inputs), expected, "The export is not the model", 1e-5)
@@ -243,7 +240,7 @@ def check_serving(agent: Agent, folder: Path) -> None:
     _same(saved(inputs), expected, "The model changes when it is saved", 1e-5)
     if agent.has_policy:
         signatures["sample"](**inputs, seed=tf.constant([1, 2]))
-        observation, info = agent._session.source.single().reset(seed=0)
+        observation, info = agent._trainer.source.single().reset(seed=0)
         ours, theirs = (
             {"action": agent.spaces.actions.flat(policy(observation, 0.0, info))}
             for policy in (agent.predict, load_policy(path))
@@ -272,16 +269,16 @@ def check_units(make: Make, kind: str) -> None:
 def check_by_hand(make: Make) -> None:
     fitted, agent = (make(num_envs=1, eager=True) for _ in range(2))
     _until_it_learns(fitted)
-    seed, episodes = fitted._session.learner.loops[0].seed, 0
-    with contextlib.closing(agent._session.source.single()) as env:
-        compiled = agent._session.source.compiled
-        learner, ended = agent._session.learner, True
-        while learner.steps < fitted.steps:
+    seed, episodes = fitted._trainer.runners.first.actor.seed, 0
+    with contextlib.closing(agent._trainer.source.single()) as env:
+        compiled = agent._trainer.source.compiled
+        runners, ended = agent._trainer.runners, True
+        while runners.steps < fitted.steps:
             if ended:
                 observation, info = env.reset(seed=keys.derive_seed(seed, 0, episodes))
                 episodes += 1
             action = agent.act(observation, info)
-            if learner.steps < fitted.steps:
+            if runners.steps < fitted.steps:
                 observation, reward, terminated, truncated, info = env.step(action)
                 agent.observe(observation, reward, terminated, truncated, info)
                 ended = terminated or truncated

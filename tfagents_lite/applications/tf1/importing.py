@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -154,5 +153,6 @@ def import_tf1(
     weights["weights/rewards/extremes"] = np.zeros(4, np.float32)  # No reward has been seen yet.
     trained = for_trained_policy(resolved.job.config)
     job = resolved.job.with_options(**{k: x for k, x in trained.items() if k not in options})
-    collections.deque(runs.run_to(resolved._replace(job=job, weights=weights), until=0), maxlen=0)
+    with runs.opened_trainer(resolved._replace(job=job, weights=weights)) as trainer:
+        trainer.fit(until=0)
     return runs.finished(logdir)

@@ -1,0 +1,1 @@
+"""Estimates a policy's return from logs, without an env."""

@@ -1,0 +1,1 @@
+"""Plays episodes with a policy, alone or against an opponent."""

@@ -1,0 +1,1 @@
+"""The training loop, with its logs, evaluations, checkpoints and health checks."""

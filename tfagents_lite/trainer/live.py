@@ -1,0 +1,98 @@
+"""What an agent that is held in Python does with its trainer between calls of `fit`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tfagents_lite.core import process
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.distribute import strategies
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.engine.multi_agent import by_player
+from tfagents_lite.evaluation import playing
+from tfagents_lite.networks import cloning
+from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.serving.loading import Predictor
+from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.settings import objects, sources
+from tfagents_lite.settings.resolving import Resolved
+from tfagents_lite.trainer.loop import Trainer
+
+
+def open_trainer(agent: Algorithm, resolved: Resolved, origin: RunFolder | None) -> Trainer:
+    """Returns the trainer of a new agent, or of one that is loaded from the run in `origin`."""
+    config = resolved.job.config
+    if strategies.needs_launcher(config):
+        raise UsageError(
+            "Local workers are processes of their own, and an agent lives in this one. Use "
+            "tfagents_lite.train(), or set TF_CONFIG in each worker."
+        )
+    folder = RunFolder(config.logdir) if config.logdir else None
+    if folder and origin and folder.is_same(origin):
+        origin = None
+    elif folder and origin:
+        folder.refuse_run()
+    return Trainer(resolved, folder, agent, origin)
+
+
+def trainable_flags(trainer: Trainer) -> list[list[bool]]:
+    return [cloning.trainable_flags(layer) for layer in trainer.runners.policy_layers]
+
+
+def check_can_train(trainer: Trainer, flags_when_built: list[list[bool]], method: str) -> None:
+    process.refuse_fork()
+    if trainer.is_running:
+        raise UsageError(f"{method} cannot be called from a callback of fit().")
+    if trainable_flags(trainer) != flags_when_built:
+        raise UsageError(
+            "A layer was frozen or unfrozen after the agent was made, which its optimizer would "
+            "not follow. Make a new agent with the model."
+        )
+
+
+def check_has_policy(trainer: Trainer) -> None:
+    process.refuse_fork()
+    if not (algorithm := trainer.job.algorithm).has_policy:
+        raise UsageError(f"{algorithm.__name__} has no policy. Call its model instead.")
+
+
+class Predictors(dict[str, Predictor]):
+    """The live policy's predictor for each player, which is made when it is first asked for."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+
+    def __getitem__(self, player: str) -> Predictor:
+        check_has_policy(self._trainer)
+        if player not in self:
+            policies = by_player(self._trainer.runners.algorithm)
+            if (policy := policies.get(player, policies.get(""))) is None:
+                raise UsageError(f"Each player has a policy. Pass player= one of {list(policies)}.")
+            served = ServingPolicy(policy)
+            self[player] = Predictor(served.concrete(), served.spaces, served.state_size)
+        return super().__getitem__(player)
+
+
+def play(trainer: Trainer, env: Any, keywords: Mapping[str, Any]) -> Evaluation:
+    """Plays episodes with the live policy, on `env` or else on the run's own."""
+    plain, things = objects.split(keywords)
+    asked, job, runners = playing.PlayOptions.from_keywords(plain), trainer.job, trainer.runners
+    if trainer.is_running and job.config.single_instance:
+        raise UsageError("With single_instance, evaluate between calls of fit, or by eval_every.")
+    changes = asked.env_changes
+    own = trainer.known_source.instance if trainer.known_source else None
+    if env is None and changes == dict.fromkeys(changes):
+        source = trainer.source
+    else:
+        env = env if env is not None else own if own is not None else trainer.source.maker
+        source = sources.another(job.config, job.spaces, "this agent", env, **changes)
+    played = source.instance
+    if own is not None and played is not None and played.unwrapped is own.unwrapped:
+        if trainer.is_running:
+            raise UsageError("Nothing evaluates on an instance in mid-training. Pass another env.")
+        runners.first.forget_instance()
+    served, device = ServingPolicy(runners.algorithm), runners.parts.replicas.device
+    cap, opponent = job.config.eval_max_steps, things.get("opponent")
+    return playing.play(served, served.state_size, source, asked, cap, opponent, device)

@@ -1,0 +1,57 @@
+"""What comes before training: threads, devices, the opening lines and the runners."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from tfagents_lite.core import process
+from tfagents_lite.core.config import DatasetConfig
+from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.distribute import strategies
+from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.engine import devices
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.job import Job
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.runners.group import RunnerGroup
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.trainer.validation import describe_cost
+
+
+def prepare(job: Job) -> tuple[Job, Replicas]:
+    """Sets up threads, device and strategy. The returned job has the settings in force."""
+    device = devices.choose(job).device
+    chains = max(strategies.local_devices(job.config, device), job.config.actor_count)
+    threads = process.use_threads(job.config.threads, chains)
+    if job.config.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    config = dataclasses.replace(job.config, threads=threads)
+    replicas = strategies.make_replicas(config, device)
+    return dataclasses.replace(job, config=strategies.agreed(config, replicas)), replicas
+
+
+def opening_lines(job: Job, source: EnvSource) -> str:
+    """Says how the env is read, where the run trains, and what evaluation will cost."""
+    config, lines = job.config, [job.reading(source), str(devices.choose(job))]
+    spare = not source.lent or (isinstance(config, DatasetConfig) and config.env)
+    if config.eval_episodes and (config.eval_env or spare):
+        lines.append(describe_cost(config, source))
+    return "\n".join(lines)
+
+
+def build_runners(
+    job: Job, replicas: Replicas, weights: Any, instance: Algorithm | None
+) -> RunnerGroup:
+    try:
+        return RunnerGroup(job, replicas, weights, instance)
+    except checkpoint.OtherNetwork as error:
+        origin = job.config.init_from
+        if origin and (agent := RunFolder(origin).read_config()["agent"]) != job.agent:
+            raise UsageError(
+                f"--init_from={origin} is a run of {agent}, whose networks are not those of "
+                f"{job.agent}. Start from a run of {job.agent}."
+            ) from error
+        raise

@@ -1,0 +1,270 @@
+"""Evaluates a policy while it trains, and chooses the weights that are served.
+
+The rule is this. Every evaluation of a run plays the same episodes, and the weights that score
+highest on them are served. A score that was measured in an earlier call or process is measured
+again before it is compared. Once training has gone on without evaluation, the latest weights are
+served. `RunFolder.weights` reads the outcome for everything that opens a run.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tfagents_lite.core.config import Config, DatasetConfig
+from tfagents_lite.core.errors import Aborted
+from tfagents_lite.core.types import Array
+from tfagents_lite.distribute.strategies import chiefs_number
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.engine.job import Job
+from tfagents_lite.envs.instances import fingerprint
+from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.evaluation import opponents
+from tfagents_lite.evaluation.evaluator import Evaluator
+from tfagents_lite.ops.keys import derive_seed
+from tfagents_lite.runners.group import RunnerGroup
+from tfagents_lite.saving import checkpoint
+from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.trainer.plan import is_due
+from tfagents_lite.trainer.recorder import Recorder
+
+SHARE = 0.2  # The largest ratio of evaluation to training steps, unless the user asks for more.
+ANIMATION_FRAMES = 150
+# Seed indices for the episodes that select the best weights, and for those that then score them.
+_CHOOSING, _REPORTING = 2**40, 2**40 + 1
+
+Stop = Callable[[], bool]
+
+
+def is_rationed(config: Config, source: EnvSource) -> bool:
+    """Whether evaluation keeps to `SHARE`. A compiled env costs next to nothing, an offline run has
+    no budget of env steps, and `stop_at_return` needs its evaluations."""
+    asked = config.eval_every is not None or config.stop_at_return is not None
+    return not (asked or source.compiled or isinstance(config, DatasetConfig))
+
+
+def describe_cost(config: Config, source: EnvSource) -> str:
+    """Says how many steps evaluation will take, beside those of training."""
+    episodes = f"{config.eval_episodes:,} episode{'s' if config.eval_episodes > 1 else ''}"
+    if is_rationed(config, source):
+        most = int(SHARE * config.total_steps)
+        return (
+            f"Each evaluation plays {episodes}. Together they take at most {most:,} more steps, or "
+            "else there is only one, at the end."
+        )
+    times = -(-config.total_steps // config.eval_period) if config.eval_period else 1
+    if times > 1:  # The chosen weights are also scored on fresh episodes.
+        times += 1
+    steps = times * config.eval_episodes * (source.time_limit or 0)
+    at_most = f", which is at most {steps:,} more steps" if steps else ""
+    return f"Each evaluation plays {episodes}, and there are up to {max(times, 1):,}{at_most}."
+
+
+def _scores_are_comparable(job: Job) -> bool:
+    """Whether evaluation scores can rank a run's weights.
+
+    In a simultaneous-move game they cannot: the other players change too, and one's loss may be
+    another's gain. Against a random opponent nearly every policy wins, and the rest is luck.
+    """
+    saturates = job.spaces.seats and job.config.opponent == opponents.RANDOM
+    return not (job.spaces.players or saturates)
+
+
+class Validation:
+    """Decides when a run is evaluated, plays the episodes on the chief, and keeps the best weights.
+
+    Attributes:
+        source: The source of the evaluation envs. None turns evaluation off.
+        training_source: The source of the training envs, which `single_instance` closes meanwhile.
+        evaluated_step: The step of the latest evaluation.
+        frames: The start of the latest episode that was watched.
+    """
+
+    def __init__(self, runners: RunnerGroup) -> None:
+        self._runners, self._job, self._replicas = runners, runners.job, runners.parts.replicas
+        self.evaluated_step = self._skipped_step = -1
+        self.source: EnvSource | None = None
+        self.training_source: EnvSource | None = None
+        self.evaluator: Evaluator | None = None
+        self.best: float | None = None
+        self.best_step, self.frames = 0, list[Array]()
+        self._test: Any = None  # The `_current_test` that `best` was measured on, if known.
+        self._reported: tuple[int, float] | None = None  # A step, and its weights' fresh score.
+        self._state: dict[str, Any] = {
+            "serves": "latest",  # Or "best".
+            "count": 0,  # The number of evaluations.
+            "steps": 0,  # The env steps that those evaluations took.
+            # Steps spent on rescoring. The budget leaves them out, or a resumed run would differ.
+            "other_steps": 0,
+            "longest": 0.0,  # The largest mean episode length so far.
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        steps = {"evaluated": self.evaluated_step, "passed_over": self._skipped_step}
+        return steps | {"evaluation": self._state}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self._state |= state.get("evaluation", {})
+        self.evaluated_step = int(chiefs_number(self._replicas, state.get("evaluated", -1)))
+        self._skipped_step = int(chiefs_number(self._replicas, state.get("passed_over", -1)))
+
+    @property
+    def steps(self) -> int:
+        """The total number of env steps that evaluation has taken."""
+        return self._state["steps"] + self._state["other_steps"]
+
+    def note_unevaluated_training(self) -> None:
+        """The latest weights are served from now until the next evaluation."""
+        self._state["serves"] = "latest"
+
+    def note_length(self, mean_length: float) -> None:
+        self._state["longest"] = max(self._state["longest"], mean_length)
+
+    def is_due(self) -> bool:
+        """Whether to evaluate now. An evaluation that would exceed the step budget is skipped."""
+        config, steps = self._job.config, self._runners.steps
+        if not is_due(config.eval_period, max(self.evaluated_step, self._skipped_step), steps):
+            return False
+        if chiefs_number(self._replicas, self._can_afford(config)):
+            return True
+        self._skipped_step = steps
+        return False
+
+    def _can_afford(self, config: Config) -> bool:
+        """Whether the step budget allows another evaluation, besides the final one and the reported
+        score. The budget is spread over the run."""
+        source = self.source
+        if source is None or not is_rationed(config, source):
+            return True
+        limit = None if source.atari else source.time_limit  # Atari's is hardly ever reached.
+        cost = config.eval_episodes * (limit or self._state["longest"] or config.eval_max_steps)
+        room, spent = SHARE * config.total_steps - 2 * cost, self._state["steps"]
+        done = self._runners.steps / config.total_steps
+        return spent + cost <= room and spent + cost / 2 <= room * done
+
+    def reached_target(self) -> bool:
+        """Whether the best score has reached `stop_at_return`.
+
+        After a kill, the best score may come from beyond the restored checkpoint. That score does
+        not count until training reaches its step again.
+        """
+        target = self._job.config.stop_at_return
+        if target is None or self.best is None or self._state["serves"] != "best":
+            return False
+        return self.best >= target and self.best_step <= self._runners.steps
+
+    def _current_test(self) -> Any:
+        """Identifies the evaluation set-up: the env source, episode count and instance's state."""
+        assert self.source is not None
+        instance = self.source.instance
+        marks = None if instance is None else fingerprint(instance)
+        return self.source, self._job.config.eval_episodes, marks
+
+    def update_best(self, recorder: Recorder | None, stop: Stop) -> None:
+        """Rescores or clears `best` if the evaluation set-up changed. `stop` raises `Aborted`."""
+        if self.best is None or self.source is None or self._test == self._current_test():
+            return
+        self._reported = None
+        if recorder and _scores_are_comparable(self._job):
+            self.best = self._score_best(recorder, _CHOOSING, stop)
+        else:
+            self.best = None
+
+    def evaluate(self, recorder: Recorder | None, stop: Stop, watch: bool) -> Evaluation | None:
+        """Evaluates the weights, and saves them if they are the best. Returns None if stopped."""
+        try:
+            self.update_best(recorder, stop)
+            result, steps = self._play(recorder, _CHOOSING, stop, watch)
+        except Aborted:
+            return None
+        self._state["count"] += 1
+        self._state["steps"] += steps
+        self._state["serves"] = "best"
+        self.note_length(result.mean_length)
+        if (
+            self.best is None
+            or result.mean_return >= self.best
+            or not _scores_are_comparable(self._job)
+        ):
+            if recorder:
+                recorder.saver.save_best(result.mean_return)
+            self.best_step, self.best = self._runners.steps, result.mean_return
+        return result
+
+    def reported_score(self, recorder: Recorder, stop: Stop) -> float | None:
+        """The served weights' mean return, on episodes that had no part in choosing them. Raises
+        `Aborted` if stopped."""
+        if self.best is None or self.source is None or self._state["serves"] != "best":
+            return None
+        if self._state["count"] == 1 or not _scores_are_comparable(
+            self._job
+        ):  # Nothing was chosen.
+            return self.best
+        if not self._reported or self._reported[0] != self.best_step:
+            self._reported = self.best_step, self._score_best(recorder, _REPORTING, stop)
+        return self._reported[1]
+
+    def _score_best(self, recorder: Recorder, episodes: int, stop: Stop) -> float:
+        variables = self._runners.policy_variables
+        self._runners.settle()
+        live = self._runners.policy_weights()
+        try:
+            checkpoint.assign(variables, recorder.folder.weights("best").tensors)
+            result, steps = self._play(recorder, episodes, stop, watch=False)
+        finally:
+            checkpoint.assign(variables, live)
+        self._state["other_steps"] += steps
+        return result.mean_return
+
+    def _play(
+        self, recorder: Recorder | None, episodes: int, stop: Stop, watch: bool
+    ) -> tuple[Evaluation, int]:
+        """Plays one evaluation. Returns its result and the number of env steps taken."""
+
+        def keep(frame: Array) -> bool:
+            self.frames.append(frame)
+            return len(self.frames) < ANIMATION_FRAMES
+
+        self.frames = [] if watch else self.frames
+        with self._only_env(self._job.config.single_instance):
+            evaluator = self._evaluator_for(render=bool(recorder))
+            before, seed = evaluator.steps, derive_seed(self._job.config.seed, episodes)
+            result = evaluator(seed, keep if watch else None, stop)
+        self._test = self._current_test()
+        return result, evaluator.steps - before
+
+    def _evaluator_for(self, render: bool) -> Evaluator:
+        config, old = self._job.config, self.evaluator
+        if old and (old.source, old.episodes) == (self.source, config.eval_episodes):
+            return old
+        self.close()
+        assert self.source is not None
+        served = ServingPolicy(self._runners.algorithm)
+        self.evaluator = Evaluator(
+            served, served.state_size, self.source, config.eval_episodes, config.eval_max_steps,
+            render=render, opponent=self._job.opponent or config.opponent,
+            device=self._runners.parts.replicas.device,
+        )  # fmt: skip
+        return self.evaluator
+
+    @contextlib.contextmanager
+    def _only_env(self, single_instance: bool) -> Iterator[None]:
+        """Under `single_instance`, evaluation's env takes the place of training's for a while."""
+        if not single_instance:
+            yield
+            return
+        assert self.training_source is not None
+        self._runners.close()
+        try:
+            yield
+        except Aborted:  # The run is about to be saved and left.
+            self.close()
+            raise
+        self.close()
+        self._runners.connect(self.training_source)
+
+    def close(self) -> None:
+        evaluator, self.evaluator = self.evaluator, None
+        if evaluator:
+            evaluator.close()

@@ -29,9 +29,10 @@ def test_a_pages_examples_run_and_leave_an_export(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"__name__": "__main__"}
     for code in EXAMPLES[name]:
-        run_example(
-            code, scope if name == "tutorial" else dict(scope)
-        )  # Its blocks make one program.
+        if name == "tutorial":  # Its blocks make one program, which must beat a rule.
+            exec(code, scope)
+        else:
+            run_example(code, dict(scope))
     assert list(tmp_path.glob("**/1/saved_model.pb"))
 
 

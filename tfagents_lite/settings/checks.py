@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from tfagents_lite.core import process
@@ -43,7 +44,8 @@ def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
             "and train on them with this --env."
         )
     fix = "Use the same env, or start a new run."
-    fix = "Its spaces were inferred from logs. Train it with this --env." if saved.inferred else fix
+    if saved.inferred:
+        fix = "Its spaces were inferred from logs. Train it with this --env."
     for part, old, new in (
         ("observations", saved.fields, source.spaces.fields),
         ("actions", saved.actions, source.spaces.actions),
@@ -66,11 +68,11 @@ def _fits(cls: type[Algorithm], spaces: Spaces) -> bool:
 
 
 def fitting_agents(spaces: Spaces, offline: bool = False) -> list[str]:
-    every = {name: registry.find(name) for name in registry.names()}
-    agents = {
-        k: cls for k, cls in every.items() if issubclass(cls.Config, DatasetConfig) == offline
-    }
-    return [name for name, cls in agents.items() if cls.general_purpose and _fits(cls, spaces)]
+    def suits(cls: type[Algorithm]) -> bool:
+        is_offline = issubclass(cls.Config, DatasetConfig)
+        return is_offline == offline and cls.general_purpose and _fits(cls, spaces)
+
+    return [name for name in registry.names() if suits(registry.find(name))]
 
 
 def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces) -> None:
@@ -80,16 +82,14 @@ def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces) -> None:
     if spaces.players or (spaces.seats and (offline or not cls.has_policy)):
         raise UsageError(f"{agent} plays alone. For this PettingZoo game, use a2c or ppo.")
     kind, able = spaces.actions.kind, fitting_agents(spaces, offline)
-    why = (
-        "scales its actions to their bounds, and this Box is unbounded"
-        if kind in cls.action_kinds
-        else f"cannot take {kind} actions"
-    )
+    why = f"cannot take {kind} actions"
+    if kind in cls.action_kinds:
+        why = "scales its actions to their bounds, and this Box is unbounded"
     what = "these logs" if offline else "this env"
-    hint = (
-        f" They are taken to be {spaces.actions}; --action_space overrides that." * spaces.inferred
-    )
-    raise UsageError(f"{agent} {why}. These agents can serve {what}: {', '.join(able)}.{hint}")
+    message = f"{agent} {why}. These agents can serve {what}: {', '.join(able)}."
+    if spaces.inferred:
+        message += f" They are taken to be {spaces.actions}; --action_space overrides that."
+    raise UsageError(message)
 
 
 def _players(asked: str, spaces: Spaces) -> str:
@@ -100,7 +100,9 @@ def _players(asked: str, spaces: Spaces) -> str:
         raise UsageError(
             f"--players={asked} needs a PettingZoo game in which all move at once. Drop it."
         )
-    return asked if asked != "auto" or not kinds else "shared" if kinds == 1 else "independent"
+    if asked == "auto" and kinds:
+        return "shared" if kinds == 1 else "independent"
+    return asked
 
 
 def _refuse_open_port(config: Config) -> None:
@@ -163,7 +165,23 @@ def completed(config: Config, spaces: Spaces) -> Config:
 def _threads(config: Config, spaces: Spaces) -> int:
     if devices.is_tiny(config, spaces):
         return 1
-    sharing = (
-        config.num_workers or DEFAULT_WORKERS if needs_launcher(config) else config.actor_count
-    )
-    return max(1, cores() // sharing)
+    workers = config.num_workers or DEFAULT_WORKERS
+    return max(1, cores() // (workers if needs_launcher(config) else config.actor_count))
+
+
+def with_num_envs(config: Config, size: int, asked: Mapping[str, Any]) -> Config:
+    """Fits `config` to an env that the user has already made, which fixes the number of envs."""
+    for name, needed in (("num_envs", size), ("actors", 1)):
+        if asked.get(name, needed) != needed:
+            if config.single_instance:
+                raise UsageError(f"With --single_instance, --{name} is {needed}.")
+            raise UsageError(
+                f"{config.env} cannot be copied, so --{name} is {needed}. For more, pass an id or "
+                "a function that makes an env."
+            )
+    if config.strategy == "multi_worker":
+        raise UsageError("Each worker makes its own envs. Pass an id or a function that makes one.")
+    if (config.num_envs, config.actor_count) == (size, 1):
+        return config
+    changes = {k: v for k, v in config.rebatched(size).items() if k not in asked}
+    return dataclasses.replace(config, **changes)

@@ -20,7 +20,7 @@ def supply_for(cls: type[Algorithm], objects: Mapping[str, Any]) -> Supply | Non
     return Supply(objects, cls.action_kinds, cls.reads_rewards) if offline else None
 
 
-def settled(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -> Any:
+def with_fingerprint(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -> Any:
     """Checks the dataset, and returns `config` with the dataset's fingerprint.
 
     A resumed run must already have the same fingerprint.
@@ -30,14 +30,11 @@ def settled(config: Any, cls: type[Algorithm], supply: Supply, spaces: Spaces) -
     data = supply.whole(config, spaces)
     kept, held_out = (part.stream.reward.any() for part in supply.parts(config, spaces))
     if cls.reads_rewards and not kept:
-        held = " that is not held out" * bool(held_out)
+        which, fix = "", "Name their column in --columns, or imitate the logs with train_bc."
+        if held_out:
+            which, fix = " that is not held out", "Lower --validation_split."
         raise UsageError(
-            f"Every reward in {data.name}{held} is 0, so none tells one action from another. "
-            + (
-                "Lower --validation_split."
-                if held
-                else "Name their column in --columns, or imitate the logs with train_bc."
-            )
+            f"Every reward in {data.name}{which} is 0, so none tells one action from another. {fix}"
         )
     if config.estimate and not held_out:
         raise UsageError(

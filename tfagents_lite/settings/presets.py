@@ -30,7 +30,7 @@ _YIELDS_TO = {
 _TRAINED_WARMUP = 500  # Steps.
 
 
-def under(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, Any]) -> Any:
+def overridden(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, Any]) -> Any:
     """Merges a preset's `values` with the `given` options, which take precedence."""
     dropped = {name for name, parts in _YIELDS_TO.items() if any(map(given.get, parts))}
     dropped |= {"normalize_returns"} if cls.Config.in_reward_units(given) else set()

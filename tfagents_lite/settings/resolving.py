@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,33 +27,21 @@ from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.saving.keras_objects import KerasObjects, serialized
 from tfagents_lite.settings import objects, offline, registry
-from tfagents_lite.settings.checks import check_actions, check_spaces, completed
+from tfagents_lite.settings.checks import check_actions, check_spaces, completed, with_num_envs
 from tfagents_lite.settings.naming import PER_LAUNCH, default_logdir, differing
-from tfagents_lite.settings.presets import for_trained_policy, preset, under
+from tfagents_lite.settings.presets import for_trained_policy, overridden, preset
 
-_KERAS = ("network", "optimizer", "learning_rate")
-_READING = (
-    "inputs",
-    "image_size",
-    "normalize_observations",
-    "normalize_returns",
-    "center_images",
+# The options that trained weights depend on: how inputs are coded, and the networks' architecture.
+_PREPROCESSING = (
+    "inputs", "image_size", "normalize_observations", "normalize_returns", "center_images",
     "doom_health",
-)
-_SHAPING = (
-    *(
-        "torso",
-        "hidden_sizes",
-        "activation",
-        "layer_norm",
-        "recurrent",
-        "lstm_size",
-        "shared_torso",
-    ),
-    *("dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale"),
+)  # fmt: skip
+_ARCHITECTURE = (
+    "torso", "hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso",
+    "dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale",
     "pixel_control_relu",
-)
-_WAY_OUT = "Use another --logdir; --init_from starts it from this run's weights."
+)  # fmt: skip
+_NEW_RUN_HINT = "Use another --logdir; --init_from starts it from this run's weights."
 
 
 class Resolved(NamedTuple):
@@ -63,6 +52,48 @@ class Resolved(NamedTuple):
     weights: dict[str, Array] | None  # The initial weights, from `init_from`.
 
 
+class _Request:
+    """The agent and the keywords of one call, parsed."""
+
+    def __init__(self, agent: Any, keywords: Mapping[str, Any]) -> None:
+        keywords = dict(keywords)
+        self.custom_objects = keywords.pop("custom_objects", None)
+        self.cls = registry.find(agent, self.custom_objects)
+        self.agent = registry.name_for(self.cls)
+        plain, self.objects = objects.split(keywords)
+        self.asked = parsed(self.cls.Config, plain)  # The options that the user set.
+        self.implied = objects.implied(plain, self.objects)  # By a Keras optimizer or schedule.
+        self.supply = offline.supply_for(self.cls, self.objects)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.implied | self.asked
+
+    @functools.cached_property
+    def copied(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The options and the Keras objects of what `--config` names, if it is given."""
+        path = self.asked.get("config")
+        return _read_copied(self.agent, self.cls, path) if path else ({}, {})
+
+    def env_source(self, values: Mapping[str, Any], spaces: Spaces | None) -> EnvSource:
+        """Inspects the env that `values` name. Without one, `spaces` or the dataset stands in."""
+        whole: Any = self.cls.Config(**values)
+        config = EnvConfig.from_values(vars(whole))
+        if self.supply and not config.env:
+            return instances.NoEnv(config, spaces or self.supply.whole(whole, None).spaces)
+        return instances.source_for(config, self.objects.get("env"))
+
+
+class _Settings(NamedTuple):
+    """A new or a resumed run's settings, before the checks that both get."""
+
+    values: dict[str, Any]
+    spaces: Spaces
+    source: EnvSource | None
+    keras_objects: dict[str, Any]  # Their stored configs.
+    named: set[str]  # The options that the user has set, in this or an earlier launch.
+
+
 def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = None) -> Resolved:
     """Resolves an agent's keywords into a job, which has a run folder only if one is given.
 
@@ -70,119 +101,123 @@ def resolve(agent: Any, keywords: Mapping[str, Any], origin: RunFolder | None = 
         keywords: The flags. Some may be Python objects, and `custom_objects` may be among them.
         origin: A run that is loaded. Its env may be replaced, or left out.
     """
-    keywords = dict(keywords)
-    custom_objects = keywords.pop("custom_objects", None)
-    cls = registry.find(agent, custom_objects)
-    name = registry.name_for(cls)
-    plain, things = objects.split(keywords)
-    asked = parsed(cls.Config, plain)
-    given = objects.implied(plain, things) | asked
-    folder = origin or (RunFolder(given["logdir"]) if given.get("logdir") else None)
-    stored_objects: dict[str, Any] = {}
-    named = set(asked)
+    return _resolve(_Request(agent, keywords), origin)
 
-    supply = offline.supply_for(cls, things)
 
-    def probe(values: Mapping[str, Any], spaces: Spaces | None = None) -> EnvSource:
-        whole: Any = cls.Config(**values)
-        config = EnvConfig.from_values(vars(whole))
-        if supply and not config.env:
-            return instances.NoEnv(config, spaces or supply.whole(whole, None).spaces)
-        return instances.source_for(config, things.get("env"))
+def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
+    """Resolves options for a command, which always has a run folder and trains to `total_steps`."""
+    request = _Request(agent, keywords)
+    if not request.asked.get("logdir"):
+        request.asked["logdir"] = _default_logdir(request)
+    resolved = _resolve(request, None)
+    # A later `fit` of this run keeps the budget and the periods, as if the user had given them.
+    fixed = "total_steps", "eval_every", "checkpoint_every", "log_every"
+    resolved.job.config = resolved.job.config.with_periods()
+    return resolved._replace(given={*resolved.given, *fixed})
 
+
+def _default_logdir(request: _Request) -> str:
+    copied, theirs = request.copied
+    given, things = copied | request.asked, request.objects
+    own = {k: x["config"] for k, x in theirs.items() if k not in request.asked}
+    own |= {k: serialized(things[k]) for k in things.keys() & {"optimizer", "learning_rate"}}
+    return default_logdir(request.agent, request.cls.Config(**given), given, own)
+
+
+def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
+    name, cls, asked, things = request.agent, request.cls, request.asked, request.objects
+    folder = origin or (RunFolder(asked["logdir"]) if asked.get("logdir") else None)
     if folder and (origin or folder.config.exists()):
-        stored, stored_objects = folder.read_config(), folder.read_keras_objects()
-        if not origin and stored["agent"] != name and not is_renamed(stored["agent"], name):
-            raise UsageError(
-                f"{folder.path} holds a run of {stored['agent']}, not {name}. {_WAY_OUT}"
-            )
-        saved = cls.Config.from_values(stored)
-        if origin:
-            saved = _for_loading(saved, given, things.get("env", given.get("env")))
-        values, spaces = _resumed(folder, saved, given), folder.read_spaces()
-        _require_trust(folder, values, given, things)
-        named |= set(stored.get("given", ()))
-        if not origin and Path(given.get("config", "")).is_file():
-            _refuse_edited_config(name, cls, given["config"], folder, named)
-        source = probe(values, spaces) if "env" in given or not (origin and saved.env) else None
-        if source:
-            check_spaces(spaces, source, f"the run in {folder.path}")
-        _drop_replaced_rate(stored_objects, saved, asked)
+        values, spaces, source, stored, named = _resumed_run(request, folder, bool(origin))
     else:
-        if given.get("config"):
-            copied, stored_objects = _copied(name, cls, given["config"])
-            _require_trust(_settings_folder(given["config"]), copied | given, given, things)
-            given = copied | given
-        switches, logged = [name for name in ("recurrent", "her") if given.get(name)], None
-        if given.get("init_from"):
-            start = RunFolder(given["init_from"], "init_from")
-            given = _inherited(name, cls, start, given.get("trust", False)) | given
-            if "dataset" in start.read_config():
-                switches, logged = [*switches, "pretrained"], start.read_spaces()
-        if given.get("network"):  # The user's own model gets pictures at the size that it declares.
-            given = {"image_size": declared.picture_side(things.get("network"))} | given
-        source = probe(given, logged)
-        values = preset(name, cls, given.get("preset", "auto"), source, switches)
-        values = under(values, cls, given)
-        if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
-            source = probe(values, logged)
-        if logged:  # The offline run's weights are only valid for its own bounds.
-            check_spaces(logged, source, f"the run in {given['init_from']}")
-        spaces = source.spaces
-        if given.get("init_from"):
-            spaces = _read_alike(spaces, start.read_spaces())
-        if asked.get("init_from"):
-            values |= {
-                k: x for k, x in for_trained_policy(cls.Config(**values)).items() if k not in asked
-            }
+        values, spaces, source, stored, named = _new_run(request)
     check_actions(name, cls, spaces)
-    config = cls.Config(**values)
+    config, supply = cls.Config(**values), request.supply
     if supply and not origin:
-        config = offline.settled(config, cls, supply, spaces)
+        config = offline.with_fingerprint(config, cls, supply, spaces)
     if source:
         source.refuse_adapting_wrapper()
-    if source and config.hindsight:
-        goals.check(source)
-    if source and source.size and not supply:
-        config = _sized(config, source.size, asked)
-    if source and (config.num_envs > 1 or (config.eval_episodes and not config.eval_env)):
-        source.refuse_repeats()
-    if source and config.eval_episodes:
-        opponents.find(things.get("opponent") or config.opponent, spaces)
-    users = KerasObjects(
-        {k: things[k] for k in _KERAS if k in things}, stored_objects, custom_objects
-    )
-    if config.anneal_learning_rate and (things.keys() | stored_objects.keys()) & {*_KERAS[1:]}:
+        if config.hindsight:
+            goals.check(source)
+        if source.size and not supply:
+            config = with_num_envs(config, source.size, asked)
+        if config.num_envs > 1 or (config.eval_episodes and not config.eval_env):
+            source.refuse_repeats()
+        if config.eval_episodes:
+            opponents.find(things.get("opponent") or config.opponent, spaces)
+    own = {k: things[k] for k in ("network", "optimizer", "learning_rate") if k in things}
+    users = KerasObjects(own, stored, request.custom_objects)
+    if config.anneal_learning_rate and {*own, *stored} & {"optimizer", "learning_rate"}:
         raise UsageError(
             "anneal_learning_rate does not work with a Keras optimizer or schedule. Use "
             "keras.optimizers.schedules.PolynomialDecay, which counts updates."
         )
     weights = None
     if config.init_from and not (folder and checkpoint.listed(folder.checkpoints, "step")):
-        config, weights = _initialized(config)
-    config = completed(config, spaces)
-    job = Job(
-        name, cls, config, spaces, users, things.get("opponent"), supply, tuple(sorted(named))
-    )
+        config, weights = _initial_weights(config)
+    config, opponent = completed(config, spaces), things.get("opponent")
+    job = Job(name, cls, config, spaces, users, opponent, supply, tuple(sorted(named)))
     return Resolved(job, source, things.get("eval_env"), set(asked), weights)
 
 
-def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
-    """Resolves options for a command, which always has a run folder and trains to `total_steps`."""
-    if not keywords.get("logdir"):
-        cls = registry.find(agent)
-        plain, things = objects.split({k: v for k, v in keywords.items() if k != "custom_objects"})
-        given, name = parsed(cls.Config, plain), registry.name_for(cls)
-        copied, theirs = _copied(name, cls, given["config"]) if given.get("config") else ({}, {})
-        own = {k: x["config"] for k, x in theirs.items() if k not in given}
-        own |= {k: serialized(things[k]) for k in things.keys() & {"optimizer", "learning_rate"}}
-        logdir = default_logdir(name, cls.Config(**copied | given), copied | given, own)
-        keywords = {**keywords, "logdir": logdir}
-    resolved = resolve(agent, keywords)
-    # A later `fit` of this run keeps the budget and the periods, as if the user had given them.
-    fixed = "total_steps", "eval_every", "checkpoint_every", "log_every"
-    resolved.job.config = resolved.job.config.with_periods()
-    return resolved._replace(given={*resolved.given, *fixed})
+def _new_run(request: _Request) -> _Settings:
+    """Layers the preset, what `init_from`'s weights need, `--config` and the user's options."""
+    name, cls, asked = request.agent, request.cls, request.asked
+    copied, keras_objects = request.copied
+    given = copied | request.given
+    if asked.get("config"):
+        _require_trust(_settings_folder(asked["config"]), given, request)
+    switches = [switch for switch in ("recurrent", "her") if given.get(switch)]
+    start = RunFolder(given["init_from"], "init_from") if given.get("init_from") else None
+    logged = None  # The spaces of `start`, if it is an offline run.
+    if start:
+        given = _inherited(name, cls, start, given.get("trust", False)) | given
+        if "dataset" in start.read_config():
+            switches, logged = [*switches, "pretrained"], start.read_spaces()
+    if given.get("network"):  # The user's own model gets pictures at the size that it declares.
+        given = {"image_size": declared.picture_side(request.objects.get("network"))} | given
+    source = request.env_source(given, logged)
+    values = preset(name, cls, given.get("preset", "auto"), source, switches)
+    values = overridden(values, cls, given)
+    if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
+        source = request.env_source(values, logged)  # The preset changed how the env is wrapped.
+    if logged:  # The offline run's weights are only valid for its own bounds.
+        check_spaces(logged, source, f"the run in {given['init_from']}")
+    spaces = _with_readings(source.spaces, start.read_spaces()) if start else source.spaces
+    if asked.get("init_from"):
+        trained = for_trained_policy(cls.Config(**values))
+        values |= {k: x for k, x in trained.items() if k not in asked}
+    return _Settings(values, spaces, source, keras_objects, set(asked))
+
+
+def _resumed_run(request: _Request, folder: RunFolder, loading: bool) -> _Settings:
+    """Applies the user's options to a run's saved ones. A loaded run may do without its env."""
+    name, given = request.agent, request.given
+    stored, keras_objects = folder.read_config(), folder.read_keras_objects()
+    if not loading and stored["agent"] != name and not is_renamed(stored["agent"], name):
+        raise UsageError(
+            f"{folder.path} holds a run of {stored['agent']}, not {name}. {_NEW_RUN_HINT}"
+        )
+    saved = request.cls.Config.from_values(stored)
+    if loading:
+        saved = _for_loading(saved, given, request.objects.get("env", given.get("env")))
+    values, spaces = _merged(folder, saved, given), folder.read_spaces()
+    _require_trust(folder, values, request)
+    named = {*request.asked, *stored.get("given", ())}
+    # A resumed run keeps its own settings, so an edit to its `--config` would have no effect.
+    if not loading and Path(given.get("config", "")).is_file():
+        from_file = {k: x for k, x in request.copied[0].items() if k not in named}
+        if edited := differing(stored, from_file):
+            raise UsageError(
+                f"{given['config']} has another {edited[0]} than the run in {folder.path}. Give "
+                f"--{edited[0]} to change that run, or another --logdir to start a new one."
+            )
+    source = None
+    if "env" in given or not (loading and saved.env):
+        source = request.env_source(values, spaces)
+        check_spaces(spaces, source, f"the run in {folder.path}")
+    _drop_replaced_rate(keras_objects, saved, request.asked)
+    return _Settings(values, spaces, source, keras_objects, named)
 
 
 def stored_agent(
@@ -207,13 +242,7 @@ def stored_job(
         folder.require_trust(stored, ["network", "keras_objects"], trust)
     given = {} if network is None else {"network": network}
     users = KerasObjects(given, folder.read_keras_objects(), custom_objects)
-    return Job(
-        stored["agent"],
-        cls,
-        cls.Config.from_values(stored),
-        folder.read_spaces(),
-        users,
-    )
+    return Job(stored["agent"], cls, cls.Config.from_values(stored), folder.read_spaces(), users)
 
 
 def stored_env(folder: RunFolder, env: Any, trust: bool) -> RunConfig:
@@ -227,37 +256,20 @@ def stored_env(folder: RunFolder, env: Any, trust: bool) -> RunConfig:
     return RunConfig.from_values(stored)
 
 
-def _require_trust(
-    folder: RunFolder,
-    values: Mapping[str, Any],
-    given: Mapping[str, Any],
-    things: Mapping[str, Any],
-) -> None:
+def _require_trust(folder: RunFolder, values: Mapping[str, Any], request: _Request) -> None:
     """Requires trust for code named by settings that come from the file rather than the call."""
+    given = request.given
     from_the_file = {name for name in values if given.get(name) != values[name]}
     if any(values.get(name) for name in from_the_file & {"env_kwargs", "eval_env_kwargs"}):
         from_the_file |= {"env", "eval_env"}  # Naming an env does not approve a file's arguments.
-    if folder.read_keras_objects().keys() - things.keys():
+    if folder.read_keras_objects().keys() - request.objects.keys():
         from_the_file.add("keras_objects")
     stored = folder.read_config()  # Approval covers a name together with the file's arguments.
     used = [name for name in from_the_file if values.get(name) != ""]
     folder.require_trust(stored, used, given.get("trust", False))
 
 
-def _refuse_edited_config(
-    agent: str, cls: type[Algorithm], path: str, folder: RunFolder, flags: set[str]
-) -> None:
-    """A resumed run keeps its own settings, so an edit to its `--config` would have no effect."""
-    stored = folder.read_config()
-    copied = _copied(agent, cls, path)[0]
-    if edited := differing(stored, {k: x for k, x in copied.items() if k not in flags}):
-        raise UsageError(
-            f"{path} has another {edited[0]} than the run in {folder.path}. Give "
-            f"--{edited[0]} to change that run, or another --logdir to start a new one."
-        )
-
-
-def _read_alike(spaces: Spaces, earlier: Spaces) -> Spaces:
+def _with_readings(spaces: Spaces, earlier: Spaces) -> Spaces:
     """Copies each entry's preprocessing from `earlier`, since inherited weights depend on it."""
     readings = {field.name: field.reading for field in earlier.all_fields}
     return spaces.changed(
@@ -273,7 +285,9 @@ def _settings_folder(path: str) -> RunFolder:
     return folder
 
 
-def _copied(agent: str, cls: type[Algorithm], path: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _read_copied(
+    agent: str, cls: type[Algorithm], path: str
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns another run's options, and the config of its Keras optimizer or schedule.
 
     A Keras model is not copied: it has weights, so the user must pass it again.
@@ -298,7 +312,7 @@ def _inherited(agent: str, cls: type[Algorithm], origin: RunFolder, trust: bool)
     """The options that another run's weights depend on, whatever the presets say today."""
     stored = origin.read_config()
     continued = offline.continues(agent, cls, stored, origin, trust)
-    names = [*_READING, *(_SHAPING if stored["agent"] == agent or continued else ())]
+    names = [*_PREPROCESSING, *(_ARCHITECTURE if stored["agent"] == agent or continued else ())]
     if continued:
         stored["shared_torso"] = False
     theirs = vars(cls.Config.from_values({k: stored[k] for k in names if k in stored}))
@@ -320,11 +334,12 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
     return dataclasses.replace(saved, **changes)
 
 
-def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+def _merged(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the saved options with the `given` changes. Refuses to change a fixed option."""
     saved = vars(config)
     values = {name: value for name, value in saved.items() if name not in PER_LAUNCH}
     for name in given.keys() & values.keys():
-        if _stands_for(name, values[name], given[name]):
+        if _is_same_setting(name, values[name], given[name]):
             values[name] = given[name]
     changed = {k: v for k, v in given.items() if k in values and v != values[k]}
     for field in dataclasses.fields(config):
@@ -333,7 +348,7 @@ def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dic
                 continue
             old, new = (json.dumps(side[field.name]) for side in (saved, given))
             raise UsageError(
-                f"{folder.path} holds a run with --{field.name}={old}, not {new}. {_WAY_OUT}"
+                f"{folder.path} holds a run with --{field.name}={old}, not {new}. {_NEW_RUN_HINT}"
             )
     for name in changed.keys() - {"total_steps"}:
         log.warning("--%s changes from %s to %s.", name, saved[name], changed[name])
@@ -342,7 +357,7 @@ def _resumed(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dic
     return dict(given) | values | changed
 
 
-def _stands_for(name: str, old: Any, new: Any) -> bool:
+def _is_same_setting(name: str, old: Any, new: Any) -> bool:
     """Whether a setting is the saved one, though given in another form or by a new name."""
     if isinstance(new, Arguments):
         return arguments.same(old, new)
@@ -362,25 +377,7 @@ def _drop_replaced_rate(stored: dict[str, Any], saved: Config, asked: Mapping[st
             )
 
 
-def _sized(config: Config, size: int, asked: Mapping[str, Any]) -> Config:
-    """Fits `config` to an env that the user has already made, which fixes the number of envs."""
-    for name, needed in (("num_envs", size), ("actors", 1)):
-        if asked.get(name, needed) != needed:
-            if config.single_instance:
-                raise UsageError(f"With --single_instance, --{name} is {needed}.")
-            raise UsageError(
-                f"{config.env} cannot be copied, so --{name} is {needed}. For more, pass an id or "
-                "a function that makes an env."
-            )
-    if config.strategy == "multi_worker":
-        raise UsageError("Each worker makes its own envs. Pass an id or a function that makes one.")
-    if (config.num_envs, config.actor_count) == (size, 1):
-        return config
-    changes = {k: v for k, v in config.rebatched(size).items() if k not in asked}
-    return dataclasses.replace(config, **changes)
-
-
-def _initialized(config: Config) -> tuple[Config, dict[str, Array]]:
+def _initial_weights(config: Config) -> tuple[Config, dict[str, Array]]:
     origin = RunFolder(config.init_from, "init_from")
     stored = origin.read_config()
     if config.activation not in ("auto", theirs := stored.get("activation", config.activation)):

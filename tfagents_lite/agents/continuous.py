@@ -18,7 +18,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
-from tfagents_lite.networks import update_target
+from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take
 from tfagents_lite.replay import Position
@@ -86,11 +86,9 @@ class ContinuousAgent(OffPolicyAgent):
         """The number of values that a critic predicts. Their mean is Q."""
         return 1
 
-    def _add_critics(self, name: str) -> list[Any]:
-        names, heads = (
-            (f"{name}_{i}" for i in range(self.critic_count)),
-            {"q": (self.return_size, 1.0)},
-        )
+    def _add_critics(self, prefix: str) -> list[Any]:
+        names = [f"{prefix}_{i}" for i in range(self.critic_count)]
+        heads = {"q": (self.return_size, 1.0)}
         return [self.add_network(name, heads, takes_action=True) for name in names]
 
     def build_policy(self) -> None:
@@ -100,16 +98,12 @@ class ContinuousAgent(OffPolicyAgent):
     def build_learner(self) -> None:
         config = self.config
         self.target_critics = self._add_critics("target_critic")
-        self.update_target_critics(1)
+        update_targets(self.target_critics, self.critics)
         self.optimizer = self.add_optimizer(self.critics)
         if config.recurrent:
             self.build_replay(config.burn_in + config.sequence_length, config.stored_state)
         else:
             self.build_replay()
-
-    def update_target_critics(self, rate: float) -> None:
-        for target, critic in zip(self.target_critics, self.critics, strict=True):
-            update_target(target, critic, rate)
 
     def sample(self, start: Position, importance: Tensor) -> ReplayBatch:
         if not self.config.recurrent:
@@ -155,9 +149,8 @@ class ContinuousAgent(OffPolicyAgent):
             return steps, state
         seen = Window(steps, state[None], None)
         states = [self._run(self.actor, 0, seen, None, False)[1]]
-        states += [
-            self._run(q, 1 + i, seen, steps.action, False)[1] for i, q in enumerate(self.critics)
-        ]
+        for place, critic in enumerate(self.critics, 1):
+            states.append(self._run(critic, place, seen, steps.action, False)[1])
         return seen, tf.concat(states, -1)
 
     def random_until_learning(self, key: Key, action: Tensor) -> Tensor:

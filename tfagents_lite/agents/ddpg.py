@@ -13,7 +13,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss
-from tfagents_lite.networks import update_target
+from tfagents_lite.networks.targets import update_target, update_targets
 from tfagents_lite.ops import keys
 from tfagents_lite.replay.batches import ReplayBatch
 
@@ -101,7 +101,7 @@ class DDPG(ContinuousAgent):
 
     def update_actor(self, batch: ReplayBatch) -> None:
         self.actor_optimizer.minimize(self.actor_loss, batch)
-        self.update_target_critics(self.config.target_rate)
+        update_targets(self.target_critics, self.critics, self.config.target_rate)
         update_target(self.target_actor, self.actor, self.config.target_rate)
 
     def next_action(self, batch: ReplayBatch) -> Tensor:

@@ -16,7 +16,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
-from tfagents_lite.networks import update_target
+from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops.control import take
 from tfagents_lite.replay.batches import ReplayBatch
 
@@ -60,12 +60,8 @@ class IQL(BC):
 
     def build_learner(self) -> None:
         self.q_networks, self.target_q_networks = self._add_twins("q"), self._add_twins("target_q")
-        self._move_targets(1)
+        update_targets(self.target_q_networks, self.q_networks)
         self.optimizer = self.add_optimizer([*self.trained, self.critic, *self.q_networks])
-
-    def _move_targets(self, rate: float) -> None:
-        for target, network in zip(self.target_q_networks, self.q_networks, strict=True):
-            update_target(target, network, rate)
 
     def value(self, steps: Step, training: bool = False) -> Tensor:
         """Returns the state value V, [1, B]."""
@@ -105,7 +101,7 @@ class IQL(BC):
 
     def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         per_sample = super().update(batch | self.targets(batch), key)
-        self._move_targets(self.config.target_rate)
+        update_targets(self.target_q_networks, self.q_networks, self.config.target_rate)
         return per_sample
 
     def loss(self, batch: ReplayBatch) -> Loss:

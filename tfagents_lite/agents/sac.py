@@ -16,6 +16,7 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import squashed_normal
+from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops import keys
 from tfagents_lite.replay.batches import ReplayBatch
 
@@ -98,7 +99,7 @@ class SAC(ContinuousAgent):
         batch = batch | {"noise": noise, "next_noise": next_noise}
         per_sample = self.optimizer.minimize(self.critic_loss, batch).per_sample
         self.actor_optimizer.minimize(self.actor_loss, batch)
-        self.update_target_critics(self.config.target_rate)
+        update_targets(self.target_critics, self.critics, self.config.target_rate)
         return per_sample
 
     def next_value(self, batch: ReplayBatch) -> Tensor:

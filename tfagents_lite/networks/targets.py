@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from tfagents_lite.core.lazy import tf
@@ -32,3 +33,8 @@ def update_target(target: Any, source: Any, rate: float = 1.0) -> None:
             old.assign(new if exact else old + rate * (new - old))
 
     jit(move, not any(isinstance(old, tf.distribute.DistributedValues) for old, _ in pairs))
+
+
+def update_targets(targets: Sequence[Any], sources: Sequence[Any], rate: float = 1.0) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        update_target(target, source, rate)

@@ -140,9 +140,8 @@ class ACER(Agent):
 
         def replayed_update(i: Tensor) -> None:
             count, length = config.batch_size or self.num_envs, config.unroll_length + 1
-            window = samplers.uniform(replay, keys.fold_in(key, i + 1), count, length).window(
-                length
-            )
+            start = samplers.uniform(replay, keys.fold_in(key, i + 1), count, length)
+            window = start.window(length)
             state = replay.extra("state", take(window, slice(1)))
             self._update(replay.steps(window), state, replay.extra("behaviour", window)[1:])
 

@@ -59,9 +59,8 @@ class ActorCritic(Agent):
     def build_policy(self) -> None:
         config, actions = self.config, self.spaces.actions
         policy, value = {"policy": (parameter_count(actions), 0.01)}, {"value": (1, 1.0)}
-        shared = (
-            self.spaces.kind != "vector" if config.shared_torso is None else config.shared_torso
-        )
+        if (shared := config.shared_torso) is None:
+            shared = self.spaces.kind != "vector"
         self.resolve_option("shared_torso", shared)
         heads, torso = policy | value if shared else policy, self.image_torso
         self.network = self.add_network("network", heads, image_torso=torso)
@@ -99,10 +98,8 @@ class ActorCritic(Agent):
             outputs, new_state = critics | outputs, tf.concat([new_state, critic_state], -1)
         parameters = masked(outputs["policy"], self.spaces.mask(steps.observation))
         if self.log_deviation is not None:
-            spread = (
-                tf.zeros_like(parameters[..., : self.log_deviation.shape[0]]) + self.log_deviation
-            )
-            parameters = tf.concat([parameters, spread], -1)
+            zeros = tf.zeros_like(parameters[..., : self.log_deviation.shape[0]])
+            parameters = tf.concat([parameters, zeros + self.log_deviation], -1)
         value = outputs["value"][..., 0] if with_value else None
         return Prediction(parameters, value, outputs["features"]), new_state
 

@@ -21,7 +21,7 @@ from tfagents_lite.replay import samplers
 from tfagents_lite.replay.batches import ReplayBatch
 
 # The number of updates between surveys of the returns in replay, and of sequences in a survey.
-_SURVEY_PERIOD, _SURVEY_STRETCHES = 100, 32
+_SURVEY_PERIOD, _SURVEY_SEQUENCES = 100, 32
 
 
 # fmt: off
@@ -97,7 +97,7 @@ class C51(dqn.DQN):
         """Widens the support to cover the discounted returns of long sequences from replay."""
         replay = self.replay
         horizon = min(math.ceil(3 / max(1 - self.config.gamma, 3e-3)), replay.rows - 1)
-        rows = samplers.uniform(replay, key, _SURVEY_STRETCHES, 1).window(horizon + 1)
+        rows = samplers.uniform(replay, key, _SURVEY_SEQUENCES, 1).window(horizon + 1)
         self.rewards.cover(replay.signals(rows), rows.row[1:] < replay.written, self.replicas)
 
     def mean(self, prediction: Tensor) -> Tensor:
@@ -116,9 +116,8 @@ class C51(dqn.DQN):
     ) -> Tensor:
         """The KL divergence: the loss, less the target's own entropy, which nothing can remove."""
         target = self._target(reward, discount, following)
-        return losses.cross_entropy(taken, target) + tf.reduce_sum(
-            tf.math.xlogy(target, target), -1
-        )
+        loss = losses.cross_entropy(taken, target)
+        return loss + tf.reduce_sum(tf.math.xlogy(target, target), -1)
 
     def summaries(self, step: Step, state: Tensor) -> dict[str, Any]:
         mass = tf.nn.softmax(self._best_prediction(step, state))

@@ -50,7 +50,7 @@ class QConfig(OffPolicyConfig, EpsilonConfig):
 
     @property
     def weight_noise(self) -> float:
-        return self.noisy_sigma * self.noisy
+        return self.noisy_sigma if self.noisy else 0.0
 
 
 @options
@@ -134,7 +134,7 @@ class DQN(OffPolicyAgent):
         self.optimizer = self.add_optimizer([self.network])
         self.build_replay()
         config = self.config
-        learns_otherwise = config.hindsight or getattr(config, "prefill", "") or config.init_from
+        learns_otherwise = config.hindsight or config.prefill or config.init_from
         if not (learns_otherwise or isinstance(config, DatasetConfig)):
             self._reward_has_varied = self.follow_rewards()
 
@@ -191,9 +191,8 @@ class DQN(OffPolicyAgent):
     ) -> Tensor:
         mask = self.spaces.mask(step.observation)
         if self.config.exploration == "boltzmann":
-            return keys.categorical(
-                key, tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask)
-            )
+            logits = tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask)
+            return keys.categorical(key, logits)
         return epsilon_greedy(q, mask, step, key, tf.where(random, 1.0, rate), repeat)
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:

@@ -94,7 +94,8 @@ class OffPolicyAgent(Agent):
         config = self.config
         self.window = steps + config.n_step
         extras = {"state": self.state_size} if store_state else {}
-        extras |= {hindsight.EXTRA: hindsight.WIDTH} if config.her else {}
+        if config.her:
+            extras[hindsight.EXTRA] = hindsight.WIDTH
         self.replay = self.add_replay(self.window, extras)
         self._sampler = None
         if config.prioritized:

@@ -132,11 +132,9 @@ class UNREAL(ActorCritic):
         config, spaces, torso = self.config, self.spaces, self.network.torso
         self.pixel_head = self.reward_head = None
         if config.pixel_control and spaces.picture and spaces.actions.kind == "Discrete":
+            sizes = self.network.width, spaces.actions.sizes[0]
             self.pixel_head = self.add_model(
-                "pixel_control",
-                lambda: PixelHead(
-                    config, self.network.width, spaces.actions.sizes[0], config.pixel_control_relu
-                ),
+                "pixel_control", lambda: PixelHead(config, *sizes, config.pixel_control_relu)
             )
             self.trained.append(self.pixel_head)
         if config.reward_prediction:
@@ -148,12 +146,8 @@ class UNREAL(ActorCritic):
             )
             self.trained.append(self.reward_head)
 
-    def reward_logits(self, observation: dict[str, Tensor]) -> Tensor:
-        """Returns logits [B, 3] for the next reward's sign, from three observations [3, B]."""
-        assert self.reward_head is not None
-        return self.reward_head(self._reward_features(observation))
-
     def _reward_features(self, observation: dict[str, Tensor]) -> Tensor:
+        """Returns the input of `reward_head`, from three observations [3, B]."""
         return self._encode(self.inputs(observation), training=True)
 
     def build_learner(self) -> None:
@@ -294,9 +288,8 @@ class UNREAL(ActorCritic):
         mask = self.spaces.mask(steps.observation)
         best = tf.reduce_max(masked(q, None if mask is None else mask[:, :, None, None]), -1)
         discount = tf.where(steps.terminal[1:], 0.0, self.config.pixel_control_gamma)
-        target = lambda_returns(
-            Transitions(self._pixel_change(steps), discount, steps.last[1:]), best
-        )
+        transitions = Transitions(self._pixel_change(steps), discount, steps.last[1:])
+        target = lambda_returns(transitions, best)
         return auxiliary.pixel_control(q[:-1], steps.action[1:], target)
 
     def summaries(self, step: Step, state: Tensor) -> dict[str, Tensor]:
@@ -313,11 +306,8 @@ class UNREAL(ActorCritic):
         t = tf.argmax(tf.reduce_sum(change, [1, 2]) * tf.cast(~steps.last[:-1, 0], tf.float32))
         q = value.select(head.q_values(head(predicted.features))[t], steps.action[t + 1])[0]
         frame = as_picture(field, steps.observation[field.name][t + 1])[0]
-        panels = [
-            frame if frame.shape[-1] == 3 else frame[..., -1:],
-            change[t, ..., None],
-            q[..., None],
-        ]
+        frame = frame if frame.shape[-1] == 3 else frame[..., -1:]
+        panels = [frame, change[t, ..., None], q[..., None]]
         panels = [tf.nn.relu(x) / (tf.reduce_max(tf.abs(x)) + 1e-8) * tf.ones([3]) for x in panels]
         panels = [tf.image.resize(x, (160, 160), "nearest") for x in panels]
         framed = [tf.pad(x, [[2, 2], [2, 2], [0, 0]], constant_values=0.5) for x in panels]

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import logging
 import re
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -56,7 +57,7 @@ class Report:
         lines = [self.reading, "With random actions:"]
         lines += [f"  {name:<{width}}  {text}" for name, text in self.measured.items()]
         lines.append(f"Agents that fit: {', '.join(self.agents)}")
-        found = [self.fault] * bool(self.fault) + self.suspect
+        found = [self.fault, *self.suspect] if self.fault else self.suspect
         lines += ["Suspect:", *(f"  - {x}" for x in found)] if found else ["Nothing is suspect."]
         return "\n".join(lines)
 
@@ -83,25 +84,19 @@ def _gymnasiums_findings(source: EnvSource) -> list[str]:
     spaces = source.spaces
     if spaces.players or spaces.seats or source.atari or isinstance(source, instances.VectorSource):
         return []
+    found = []
     with source.surroundings(), warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         with contextlib.closing(source.single()) as env:
             try:
                 check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
-                found = []
             except ENV_FAILURES as error:
-                raised_here = "env_checker" in _innermost_file(error)
-                found = [failure(error)] * (raised_here or not spaces.masks)
+                innermost, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+                if "env_checker" in innermost.f_code.co_filename or not spaces.masks:
+                    found.append(failure(error))
     found += [str(one.message) for one in said if one.category is UserWarning]
     plain = (re.sub(r"\x1b\[\d*m|WARN: ", "", x).partition("\n")[0] for x in found)
     return [f"Gymnasium's checker: {x}" for x in dict.fromkeys(plain) if not re.search(_HANDLED, x)]
-
-
-def _innermost_file(error: BaseException) -> str:
-    trace: Any = error.__traceback__
-    while trace.tb_next:
-        trace = trace.tb_next
-    return trace.tb_frame.f_code.co_filename
 
 
 def _span(values: Any) -> str:
@@ -124,23 +119,21 @@ def _suspect(survey: Survey, source: EnvSource) -> Iterator[str]:
     steps, spaces = len(survey.rewards), source.spaces
     if not survey.returns and not source.time_limit:
         yield f"No episode ended in {steps:,} steps. If none ever does, set --max_episode_steps."
-    if (
-        len(survey.returns) == survey.terminated == survey.equally_long >= 5
-        and survey.lengths[0] > 1
-    ):
+    all_alike = len(survey.returns) == survey.terminated == survey.equally_long >= 5
+    if all_alike and survey.lengths[0] > 1:
         yield (
             f"Every episode terminated after {survey.lengths[0]} steps. If that is a time limit "
             "which the observation does not show, return truncated instead."
         )
-    # In a game, the players' rewards may sum to 0.
-    if steps and not any(survey.rewards) and not spaces.players:
-        yield "Every reward was 0. If rewards are that rare, an agent may never find one."
-    for field in () if spaces.players or not steps else spaces.fields:
-        low, high = (np.asarray(x, float) / field.scale for x in survey.ranges[field.name])
-        if field.kind != "mask" and (low == high).all():
-            yield f"{field.name} never changed."
-        if field.kind == "image" and field.dtype == "uint8" and 0 < high.max() < 0.02:
-            yield f"{field.name} stays under 2% of its Box's upper bound. Lower that bound."
+    if steps and not spaces.players:  # In a game, the players' rewards may sum to 0.
+        if not any(survey.rewards):
+            yield "Every reward was 0. If rewards are that rare, an agent may never find one."
+        for field in spaces.fields:
+            low, high = (np.asarray(x, float) / field.scale for x in survey.ranges[field.name])
+            if field.kind != "mask" and (low == high).all():
+                yield f"{field.name} never changed."
+            if field.kind == "image" and field.dtype == "uint8" and 0 < high.max() < 0.02:
+                yield f"{field.name} stays under 2% of its Box's upper bound. Lower that bound."
     if not all(entry.bounded for entry in spaces.actions.entries.values()) and not spaces.players:
         yield "The actions are unbounded, so agents start by trying values near 0."
     if not survey.repeats:
@@ -177,7 +170,8 @@ def check(env: Any = None, **options: Any) -> Report:
             survey.play(source, asked.episodes, asked.seconds, asked.seed)
         except (TrainingError, UsageError, gym.error.Error) as error:
             fault = f"A run would stop: {error}"
-    suspect += [] if fault else [*_suspect(survey, source), *_gymnasiums_findings(source)]
+    if not fault:
+        suspect += [*_suspect(survey, source), *_gymnasiums_findings(source)]
     as_by_default = Config(normalize_observations=not source.atari)
     read_as = reading(source, functools.partial(treatment, config=as_by_default))
     return Report(read_as, _measured(survey), fitting_agents(source.spaces), suspect, fault)

@@ -110,8 +110,8 @@ def evaluate(
         data = estimating.dataset_for(logs, own, stored, spaces)
         serve, state_size = policy()
         return estimating.estimate(data, served_actions(serve, state_size, data, own), own)
-    for name in sorted(plain.keys() & {"columns", "gamma", "updates"}):
-        raise UsageError(f"--{name} is for an estimate from logs. Give --dataset, or drop it.")
+    if stray := sorted(plain.keys() & {"columns", "gamma", "updates"}):
+        raise UsageError(f"--{stray[0]} is for an estimate from logs. Give --dataset, or drop it.")
     config = stored_env(folder, env, asked.trust)
     source = sources.another(config, spaces, f"the run in {folder.path}", env, **asked.env_changes)
     serve, state_size = policy()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -75,12 +74,10 @@ def record(
         )
     if path.is_dir() or (path.exists() and not asked.overwrite):
         raise UsageError(f"--output={path} exists. Choose another name, or add --overwrite.")
-    find = (
-        source_for_function
-        if callable(logdir)
-        else functools.partial(_source_of, logdir, asked.trust)
-    )
-    source, cap = find(env, env_kwargs=asked.env_kwargs)
+    if callable(logdir):
+        source, cap = source_for_function(env, env_kwargs=asked.env_kwargs)
+    else:
+        source, cap = _source_for_run(logdir, env, asked)
     if as_minari:
         minari_files.check_new(asked.output)
     else:
@@ -112,21 +109,18 @@ def record(
     return path
 
 
-def _source_of(logdir: Any, trust: bool, env: Any, **changes: Any) -> tuple[EnvSource, int]:
+def _source_for_run(logdir: Location, env: Any, asked: RecordOptions) -> tuple[EnvSource, int]:
     folder = run_folder(logdir)
-    config, spaces = stored_env(folder, env, trust), folder.read_spaces()
+    config, spaces = stored_env(folder, env, asked.trust), folder.read_spaces()
     agent = folder.read_config()["agent"]
-    if (
-        spaces.players
-        or spaces.seats
-        or (agent in registry.BUILT_IN and not registry.find(agent).general_purpose)
-    ):
+    is_application = agent in registry.BUILT_IN and not registry.find(agent).general_purpose
+    if spaces.players or spaces.seats or is_application:
         raise UsageError(
             f"Only single-player policies can be recorded, and {folder.path} has none."
         )
-    return sources.another(
-        config, spaces, f"the run in {folder.path}", env, **changes
-    ), config.eval_max_steps
+    run = f"the run in {folder.path}"
+    source = sources.another(config, spaces, run, env, env_kwargs=asked.env_kwargs)
+    return source, config.eval_max_steps
 
 
 def _columns(rows: Mapping[str, list[Array]], spaces: Spaces, greedy: bool) -> dict[str, Array]:

@@ -47,7 +47,8 @@ class Command(NamedTuple):
 
     def parse(self, argv: Sequence[str]) -> dict[str, Any]:
         agents = registry.names() if self.passes_on else []
-        agents = [own] if agents and ":" in (own := flags.value_of("agent", argv)) else agents
+        if agents and ":" in (own := flags.value_of("agent", argv)):
+            agents = [own]
         configs = (registry.find(agent).Config for agent in agents)
         return flags.parse([self.options, *configs, *self.also], argv, self.rest)
 
@@ -145,7 +146,7 @@ def _sweep(given: dict[str, Any], prefix: str) -> None:
         setting = shlex.join(f"--{k}={as_text(v)}" for k, v in trial.options.items())
         print(f"{score:>10}  {setting or 'as given'}")
     root = result.logdir if result.logdir.name.strip(".") else result.logdir.resolve()
-    print(f"Compare them with:\n  {prefix}report {'./' * (not root.anchor)}{_quoted(root)}")
+    print(f"Compare them with:\n  {prefix}report {'' if root.anchor else './'}{_quoted(root)}")
     folders = (f"{root.as_posix()}-best{i or ''}" for i in itertools.count())
     best = result.best_options | {"logdir": next(x for x in folders if not os.path.exists(x))}
     words = (f"--{name}={as_text(value)}" for name, value in best.items())

@@ -42,7 +42,8 @@ def stubs() -> str:
         keywords = (f"{o}: {_written(describing.annotation(config, o))} = ..." for o in options)
         lines = [""]
         for parameter in (*_FIRST, *keywords):
-            lines += [""] * (len(lines[-1]) + len(parameter) > 90)
+            if len(lines[-1]) + len(parameter) > 90:
+                lines.append("")
             lines[-1] += f" {parameter},"
         body = "".join(f"       {line}\n" for line in lines)
         classes.append(f"\nclass {name}(_{name}):\n    def __init__(\n{body}    ) -> None: ...\n")

@@ -50,16 +50,17 @@ def _confine(port: int) -> bool:
     found = False
     for own in _sockets_on(port):
         if own.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-            if not own.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16).startswith(
-                _DEVICE
-            ):
+            bound_to = own.getsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, 16)
+            if not bound_to.startswith(_DEVICE):
                 own.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, _DEVICE)
             found = True
-    for own in _sockets_on(port) if found else ():
+    if not found:
+        return False
+    for own in _sockets_on(port):
         with contextlib.suppress(OSError):  # A listening socket has no peer.
             if not _is_local(own.getpeername()[0]):
                 own.shutdown(socket.SHUT_RDWR)
-    return found
+    return True
 
 
 @contextlib.contextmanager

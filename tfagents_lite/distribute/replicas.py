@@ -83,10 +83,8 @@ class Replicas:
         """
         if self.strategy is None:
             return function(batch)
-        allowed, samples = (
-            jit_allowed(),
-            min(x.shape[1] for x in tf.nest.flatten(batch) if _rank(x)),
-        )
+        allowed = jit_allowed()
+        samples = min(x.shape[1] for x in tf.nest.flatten(batch) if _rank(x))
         if samples < self.local:
             raise UsageError(
                 f"A batch of {samples} cannot be split over {self.local} devices. Raise "

@@ -67,7 +67,7 @@ class Sweep:
         return str(self.logdir)
 
 
-def _training(agent: AgentLike, pruning: bool, callbacks: Any, /, **given: Any) -> None:
+def _train(agent: AgentLike, pruning: bool, callbacks: Any, /, **given: Any) -> None:
     seed_globally(given["seed"])
     resolved = resolve_run(agent, given)
     if pruning:  # Pruning compares trials at each evaluation, so none may be skipped.
@@ -141,9 +141,8 @@ class _Sweeper:
         return self._root / trial.name / f"seed{seed}"
 
     def _waiting(self, trial: Trial) -> list[int]:
-        return (
-            [] if trial.pruned else [s for s in self._seeds if s not in trial.scores | trial.errors]
-        )
+        ended = trial.scores | trial.errors
+        return [] if trial.pruned else [seed for seed in self._seeds if seed not in ended]
 
     def _runs(self) -> Iterator[tuple[Trial, int]]:
         """Yields the trials and seeds to run. A search draws a setting only when a job is free."""
@@ -186,18 +185,11 @@ class _Sweeper:
         given |= self._older_settings(trial, seed)
         if issubclass(self._cls, DatasetConfig) and not given.keys() & {"env", "eval_env"}:
             given["estimate"] = True  # With no env, the run can be ranked only by an estimate.
-        begin = functools.partial(
-            _training,
-            self._agent,
-            bool(self._search and self._asked.prune),
-            logdir=self._logdir(trial, seed),
-            seed=seed,
-            **given,
-        )
+        pruning, logdir = bool(self._search and self._asked.prune), self._logdir(trial, seed)
+        begin = functools.partial(_train, self._agent, pruning, logdir=logdir, seed=seed, **given)
         card = self._card_for(given)
-        child = ChildRun(
-            begin, {VISIBLE_CARDS: card} if card else {}, label=f"{trial.name}, seed {seed}: "
-        )
+        environment = {VISIBLE_CARDS: card} if card else {}
+        child = ChildRun(begin, environment, label=f"{trial.name}, seed {seed}: ")
         self._running[child], self._card_of[child] = (trial, seed), card
 
     def _card_for(self, given: dict[str, Any]) -> str:
@@ -347,8 +339,8 @@ def sweep(agent: AgentLike, env: Any = None, **options: Any) -> Sweep:
     varied = {name for axes in (asked.search, *(asked.grid or ())) for name in axes}
     if {"seed", "logdir"} & (varied | set(shared)):
         raise UsageError("A sweep gives each run its seed and folder. Use --seeds=0,1,2.")
-    for name in varied & set(shared):
-        raise UsageError(f"--{name} is both given and varied. Drop one of the two.")
+    if both := varied & set(shared):
+        raise UsageError(f"--{min(both)} is both given and varied. Drop one of the two.")
     folder = RunFolder(asked.logdir)
     if folder.config.exists():
         raise UsageError(f"--logdir={folder.path} holds a single run. Use another folder.")

@@ -27,14 +27,12 @@ def categorical_projection(points: Tensor, mass: Tensor, support: Array) -> Tens
         array([0.75, 0.25, 0.  ], dtype=float32)
     """
     atoms, rows = support.shape[0], points.shape[:-1]
-    place = (tf.clip_by_value(points, support[0], support[-1]) - support[0]) * (
-        (atoms - 1) / (support[-1] - support[0])
-    )
+    offset = tf.clip_by_value(points, support[0], support[-1]) - support[0]
+    place = offset * ((atoms - 1) / (support[-1] - support[0]))
     below = tf.minimum(tf.floor(place), atoms - 2.0)
     upwards = mass * tf.minimum(place - below, 1.0)
-    slot = tf.cast(below, tf.int32) + atoms * np.arange(rows.num_elements(), dtype="i4").reshape(
-        *rows, 1
-    )
+    row_starts = atoms * np.arange(rows.num_elements(), dtype="i4").reshape(*rows, 1)
+    slot = tf.cast(below, tf.int32) + row_starts
     shares, slots = tf.stack([mass - upwards, upwards]), tf.stack([slot, slot + 1])
     summed = tf.math.unsorted_segment_sum(shares, slots, rows.num_elements() * atoms)
     return tf.reshape(summed, [*rows, atoms])

@@ -159,11 +159,8 @@ def n_step_returns(transitions: Transitions, n: int) -> tuple[Tensor, Tensor, Te
     """
     _check("n_step_returns", transitions)
     rows = transitions.reward.shape[0] - n + 1
-    total, discount, going = (
-        transitions.reward[:rows],
-        transitions.discount[:rows],
-        ~transitions.last[:rows],
-    )
+    total, discount = transitions.reward[:rows], transitions.discount[:rows]
+    going = ~transitions.last[:rows]
     ahead = tf.ones_like(total, tf.int64)
     for k in range(1, n):
         total += tf.where(going, discount * transitions.reward[k : k + rows], 0.0)

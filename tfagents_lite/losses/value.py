@@ -110,9 +110,8 @@ def expectile_loss(prediction: Tensor, target: Tensor, expectile: float) -> Tens
         >>> tl.losses.expectile_loss(tf.zeros(2), tf.constant([2.0, -2.0]), 0.75).numpy()
         array([3., 1.], dtype=float32)
     """
-    return tf.where(target > prediction, expectile, 1 - expectile) * squared_error(
-        prediction, target
-    )
+    weight = tf.where(target > prediction, expectile, 1 - expectile)
+    return weight * squared_error(prediction, target)
 
 
 @shapes(q_values="... A", action="...")

@@ -75,9 +75,8 @@ class TorsoSource:
             self._looked_at.append((shapes, model := _built(model, shapes)))
         names = _matched(model.input, fields, shapes) if isinstance(model, keras.Function) else None
         found = declared.readings(model, fields, names)
-        self._declared |= {
-            f.name: found[f.name] for f in fields if f.name in found and not f.reading
-        }
+        unset = (field.name for field in fields if not field.reading)
+        self._declared |= {name: found[name] for name in unset if name in found}
         return found
 
     def _new_model(self, shapes: Shapes) -> Any:
@@ -220,9 +219,8 @@ def _matched(inputs: Any, fields: Sequence[Field], shapes: Shapes) -> list[str]:
         return list(keys)
     by_shape = {shape: name for name, shape in shapes.items()}
     wanted = [tuple(x.shape[1:]) for _, x in flat]
-    if len(flat) == len(fields) == len(by_shape) and (
-        len(flat) == 1 or set(wanted) == set(by_shape)
-    ):
+    one_each = len(flat) == len(fields) == len(by_shape)
+    if one_each and (len(flat) == 1 or set(wanted) == set(by_shape)):
         return [by_shape.get(shape, fields[0].name) for shape in wanted]
     entries = {keys[name]: shape for name, shape in shapes.items()}
     raise UsageError(

@@ -51,9 +51,9 @@ def _of_whole_layer(layer: Any, fields: Sequence[Field]) -> dict[str, str]:
     opaque = isinstance(layer, keras.layers.Layer) and not isinstance(layer, keras.Sequential)
     inside = {_asks_for(inner) for inner in layers_of(layer)} if opaque else set()
     found = {f.name: "raw" for f in fields if "raw" in inside and f.kind == "vector"}
-    for field in fields if "ids" in inside else ():
+    for field in fields:
         whole = np.dtype(field.dtype).kind in "iu" and not field.zero_to_one
-        if whole and field.kind in ("vector", "category"):
+        if "ids" in inside and whole and field.kind in ("vector", "category"):
             found[field.name] = "ids"
     return found
 

@@ -81,7 +81,7 @@ class Distribution:
             sizes = [*map(parameter_count, leaves), *(leaf.box_width for leaf in leaves)]
             pieces = tf.split(parameters, sizes, -1)
             for i, (name, leaf) in enumerate(actions.entries.items()):
-                own = [pieces[i], pieces[len(leaves) + i]][: 1 + (leaf.kind == "Box")]
+                own = [pieces[i], pieces[len(leaves) + i]] if leaf.kind == "Box" else [pieces[i]]
                 self._entries[name] = Distribution(leaf, tf.concat(own, -1))
             self._split = actions.split
         elif self._kind == "Box":

@@ -25,9 +25,8 @@ def as_picture(field: Field, x: Tensor) -> Tensor:
     if len(field.shape) == 2:
         x = x[..., None]
     elif field.channels_first:
-        x = tf.transpose(
-            tf.reshape(x, [-1, math.prod(field.shape[:-2]), *field.shape[-2:]]), [0, 2, 3, 1]
-        )
+        x = tf.reshape(x, [-1, math.prod(field.shape[:-2]), *field.shape[-2:]])
+        x = tf.transpose(x, [0, 2, 3, 1])
     elif len(field.shape) == 4:
         frames, height, width, channels = field.shape
         x = tf.reshape(tf.transpose(x, [0, 2, 3, 1, 4]), [-1, height, width, frames * channels])
@@ -41,7 +40,7 @@ def code(field: Field, x: Tensor) -> Tensor:
     if field.kind == "category":
         indices = tf.cast(tf.reshape(x, [-1, len(field.sizes)]), tf.int64)
         return one_hots(indices - np.array(field.starts, np.int64), field.sizes)
-    x = tf.cast(tf.reshape(x, [-1, *(field.shape or (1,))]), tf.float32)
+    x = tf.cast(_numbers(field, x), tf.float32)
     return x if field.scale == 1 else x * (1 / field.scale)
 
 
@@ -49,9 +48,8 @@ def decode(field: Field, x: Tensor) -> Tensor:
     """Inverts `code`: returns the observation that is nearest to the encoded `x`."""
     if field.kind == "category":
         choices = [tf.argmax(part, -1) for part in tf.split(x, field.sizes, -1)]
-        return tf.reshape(
-            tf.cast(tf.stack(choices, -1) + field.starts, field.dtype), [-1, *field.shape]
-        )
+        values = tf.cast(tf.stack(choices, -1) + field.starts, field.dtype)
+        return tf.reshape(values, [-1, *field.shape])
     x = x if field.scale == 1 else tf.minimum(x, 1.0) * field.scale
     if field.kind in ("image", "grid"):
         if field.channels_first:

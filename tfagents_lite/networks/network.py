@@ -58,7 +58,7 @@ class Network(keras.Model):
         action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
         self._takes_action, units = takes_action, config.lstm_units
         self._lstm_first = bool(units) and (takes_action or config.lstm_first)
-        extra = action_width * takes_action + units * self._lstm_first
+        extra = (action_width if takes_action else 0) + (units if self._lstm_first else 0)
         usual = {"image": image_torso, "grid": "board" if spaces.seats else "grid"}
         self.torso = Torso(self._inputs.fields, self._inputs.blank(), config, usual, custom, extra)
         self.width, self.lstm, self.state_size = self.torso.width, None, 2 * units
@@ -158,7 +158,7 @@ class Network(keras.Model):
     def hidden_units(self, steps: Step) -> Tensor:
         """Returns the last dense layer's output [B, units] for steps [B], from a zero state."""
         x = self.torso.encode(self._inputs(steps.observation))
-        extra = [self._actions.encode(steps.action)] * self._takes_action
+        extra = [self._actions.encode(steps.action)] if self._takes_action else []
         if self._lstm_first:
             blank = tf.zeros([x.shape[0], self.state_size])
             extra.insert(0, self._remember(tf.cast(x, tf.float32), take(steps, None), blank)[0])
@@ -168,11 +168,8 @@ class Network(keras.Model):
         """Runs the LSTM on `x` and the last action and reward, both zero at an episode's start."""
         assert self.lstm is not None
         x, first = _by_time(x, steps.first.shape[0]), steps.first[..., None]
-        action = tf.where(
-            first,
-            self._actions.encode(tf.zeros_like(steps.action)),
-            self._actions.encode(steps.action),
-        )
+        no_action = self._actions.encode(tf.zeros_like(steps.action))
+        action = tf.where(first, no_action, self._actions.encode(steps.action))
         reward = tf.where(first, 0.0, self._rewards.as_input(steps.reward)[..., None])
         history = tf.concat([action, reward], -1)
         memory, state = self.lstm(tf.concat([x, history], -1), steps.first, state)

@@ -51,9 +51,9 @@ class RewardNormalizer:
         """The T transitions between T + 1 steps."""
         reward = self._scaled(steps.reward[1:])
         discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)
-        return Transitions(
-            reward / self._divisor() if self._moments else reward, discount, steps.last[1:]
-        )
+        if self._moments:
+            reward = reward / self._divisor()
+        return Transitions(reward, discount, steps.last[1:])
 
     def to_env(self, value: Tensor) -> Tensor:
         """A predicted value in the env's own units."""
@@ -129,5 +129,6 @@ class RewardNormalizer:
             returns[later] -= returns[latest] * gamma ** (later - latest)
         seen = [returns.max(), -returns.min(), reward.max(), -reward.min()]
         self._extremes.assign(np.maximum(seen, 0, dtype=np.float32))
-        for some in np.array_split(returns, len(returns) // 2**20 + 1) if self._moments else ():
-            self._moments.update(tf.constant(some), 1.0, lambda x: x)  # type: ignore[union-attr]
+        if self._moments:
+            for some in np.array_split(returns, len(returns) // 2**20 + 1):
+                self._moments.update(tf.constant(some), 1.0, lambda x: x)

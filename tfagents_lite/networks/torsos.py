@@ -101,16 +101,14 @@ class Torso(keras.Model):
         if not custom and config.torso not in ("auto", "mlp") and set(names.values()) == {"mlp"}:
             needs = "[time, features] windows" if config.torso == "conv1d" else "images"
             raise UsageError(f"--torso={config.torso} needs {needs}, and this env has none.")
-        self._order = list(blank)
         shapes = {name: tuple(x.shape[1:]) for name, x in blank.items()}
         self._convolved = [field for field, name in names.items() if name != "mlp"]
         self.convolutions = [
             _convolutions(names[f], shapes[f], config, dtype) for f in self._convolved
         ]
         outputs = (tuple(model.output.shape[1:]) for model in self.convolutions)
-        self._encoded_shapes = tuple(
-            (shapes | dict(zip(self._convolved, outputs, strict=True))).items()
-        )
+        encoded = shapes | dict(zip(self._convolved, outputs, strict=True))
+        self._encoded_shapes = tuple(encoded.items())
         self.custom, self._custom_call = None, custom and custom.next(fields, blank)
         if self._custom_call:
             self.custom = self._custom_call.model
@@ -155,7 +153,7 @@ class Torso(keras.Model):
         if self._custom_call:
             return _flat(self._custom_call(coded, training))
         seen = {f: m(coded[f]) for f, m in zip(self._convolved, self.convolutions, strict=True)}
-        return _joined([seen.get(field, coded[field]) for field in self._order])
+        return _joined([seen.get(name, coded[name]) for name, _ in self._encoded_shapes])
 
     def dense(self, x: Tensor, extra: Tensor | None = None, key: Key | None = None) -> Tensor:
         """Applies the dense layers to `encode`'s result. `key` draws the noise of noisy layers."""

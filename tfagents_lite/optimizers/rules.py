@@ -119,9 +119,9 @@ class PackedRule(UpdateRule):
         self._annealing = tf.Variable(float(config.anneal_learning_rate), trainable=False)
         sizes = [math.prod(weight.shape) for weight in weights]
         small = [i for i, size in enumerate(sizes) if size < _LARGE]
-        self._packs = [[i] for i in range(len(sizes)) if i not in small] + (
-            [small] if small else []
-        )
+        self._packs = [[i] for i in range(len(sizes)) if i not in small]
+        if small:
+            self._packs.append(small)
         self._sizes = [[sizes[i] for i in pack] for pack in self._packs]
 
         def statistic(start: float) -> list[Variable]:
@@ -174,6 +174,6 @@ class PackedRule(UpdateRule):
             return gradient * tf.math.rsqrt(square + epsilon)
         mean = follow(self._means[n], gradient, 0.9)
         square = follow(self._squares[n], tf.square(gradient), 0.999)
-        return (
-            mean * (1 / (1 - 0.9**count)) / (tf.sqrt(square * (1 / (1 - 0.999**count))) + epsilon)
-        )
+        unbiased_mean = mean * (1 / (1 - 0.9**count))
+        unbiased_square = square * (1 / (1 - 0.999**count))
+        return unbiased_mean / (tf.sqrt(unbiased_square) + epsilon)

@@ -82,7 +82,8 @@ class ReplayBuffer:
         self._spaces = spaces
         self.history = spaces.frame_stack - 1  # Older rows that an observation is made from.
         action = spaces.actions.zeros(1)
-        columns = {f.name: (f.shape[bool(self.history) :], f.dtype) for f in spaces.fields}
+        shapes = {f.name: f.shape[1:] if self.history else f.shape for f in spaces.fields}
+        columns = {f.name: (shapes[f.name], f.dtype) for f in spaces.fields}
         columns |= {name: ((width,), "float32") for name, width in extras.items() if width}
         columns["action"] = (tuple(action.shape[1:]), action.dtype.name)
         columns["signals"] = ((4,), "float32")  # Reward, first, last and terminal.
@@ -155,11 +156,8 @@ class ReplayBuffer:
             raise UsageError(f"This replay keeps {missing.pop()!r}, so add() must be given it.")
         flags = (tf.cast(flag, tf.float32) for flag in (steps.first, steps.last, steps.terminal))
         values = {k: x[:, :, -1] if self.history else x for k, x in steps.observation.items()}
-        values |= {
-            **extras,
-            "action": steps.action,
-            "signals": tf.stack([steps.reward, *flags], -1),
-        }
+        signals = tf.stack([steps.reward, *flags], -1)
+        values |= {**extras, "action": steps.action, "signals": signals}
         count = length * self.envs
         slots = (self.written * self.envs + tf.range(count, dtype=tf.int64)) % self.size
         for name, column in self._columns.items():
@@ -208,9 +206,8 @@ class ReplayBuffer:
     def steps(self, position: Position) -> Step:
         """Whole steps, in the shape of `position`."""
         observation = {f.name: self._observation(f.name, position) for f in self._spaces.fields}
-        return self.signals(position)._replace(
-            observation=observation, action=self.actions(position)
-        )
+        step = self.signals(position)
+        return step._replace(observation=observation, action=self.actions(position))
 
     def _observation(self, name: str, position: Position) -> Tensor:
         if not self.history:
@@ -221,9 +218,8 @@ class ReplayBuffer:
 
         def blank_earlier_episodes() -> Tensor:
             later_starts = tf.cumsum(tf.cast(first, tf.int32), -1, exclusive=True, reverse=True)
-            return tf.where(
-                expand_like(later_starts == 0, frames), frames, tf.zeros([], frames.dtype)
-            )
+            same_episode = expand_like(later_starts == 0, frames)
+            return tf.where(same_episode, frames, tf.zeros([], frames.dtype))
 
         return jit(blank_earlier_episodes)
 

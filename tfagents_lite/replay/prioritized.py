@@ -68,9 +68,8 @@ class PrioritizedSampler:
         # for the oldest rows, whose frame stacks have just lost a frame.
         span = self._length - 1 + rows + replay.history
         envs = tf.range(replay.envs, dtype=tf.int64)
-        position = Position(
-            tf.fill([replay.envs], replay.written + replay.history - span), envs
-        ).window(span)
+        first_rows = tf.fill([replay.envs], replay.written + replay.history - span)
+        position = Position(first_rows, envs).window(span)
         usable = (position.row >= replay.oldest) & (position.row + self._length <= replay.written)
         jit(lambda: self._set(position, tf.fill(usable.shape, self._top.value()), usable))
 

@@ -57,9 +57,8 @@ def reward_skewed(
     """
     oldest = replay.oldest
     rows = oldest + tf.range(replay.rows, dtype=tf.int64)
-    steps = replay.signals(
-        Position(*tf.meshgrid(rows, tf.range(replay.envs, dtype=tf.int64), indexing="ij"))
-    )
+    envs = tf.range(replay.envs, dtype=tf.int64)
+    steps = replay.signals(Position(*tf.meshgrid(rows, envs, indexing="ij")))
 
     def draw() -> tuple[Position, Tensor, Tensor]:
         size = replay.rows - length + 1

@@ -55,9 +55,8 @@ class SumTree:
             begins = tf.matmul(children, earlier)
             # The last child with weight that starts at or before `mass`: rounding cannot
             # lead to an empty one.
-            child = tf.reduce_max(
-                tf.where((children > 0) & (begins <= mass[:, None]), places, 0), -1
-            )
+            candidates = (children > 0) & (begins <= mass[:, None])
+            child = tf.reduce_max(tf.where(candidates, places, 0), -1)
             mass = tf.nn.relu(mass - tf.gather(begins, child, batch_dims=1))
             index = index * FAN_OUT + child
         return index, tf.gather(children, child, batch_dims=1)

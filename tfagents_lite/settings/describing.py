@@ -76,21 +76,8 @@ def describe(name: str, config: Options, spaces: Spaces, steps: int, updates: in
     keywords = ", ".join(
         f"{f.name}={values[f.name]!r}".replace(" ", "\0") for f in _own_first(type(config))
     )
-    rows = {
-        "observes": seen,
-        "acts in": str(actions),
-        "keywords": keywords,
-    }
-    body = (
-        textwrap.fill(
-            f"{label}: {text}",
-            100,
-            initial_indent="  ",
-            subsequent_indent="    ",
-            break_on_hyphens=False,
-        )
-        for label, text in rows.items()
-    )
+    rows = f"observes: {seen}", f"acts in: {actions}", f"keywords: {keywords}"
+    wrapper = textwrap.TextWrapper(100, "  ", subsequent_indent="    ", break_on_hyphens=False)
     task = values.get("dataset") or values["env"]
     title = f"{name} on {task}, after {steps:,} steps and {updates:,} updates"
-    return "\n".join([title, *body]).replace("\0", " ")
+    return "\n".join([title, *map(wrapper.fill, rows)]).replace("\0", " ")

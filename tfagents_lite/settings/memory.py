@@ -27,19 +27,18 @@ def check_memory(config: Config, spaces: Spaces) -> None:
     batch = config.usual_batch_size if isinstance(config, ReplayConfig) else 1
     length = (units and own.get("sequence_length")) or 1
     atoms = own.get("atoms", 0) + own.get("quantiles", 0)
+    weights = sum(map(math.prod, itertools.pairwise(widths)))
     floats = {
         ("An unroll", "--num_envs or --unroll_length"): unroll * numbers,
-        ("The network", "--hidden_sizes"): _COPIES
-        * sum(map(math.prod, itertools.pairwise(widths))),
+        ("The network", "--hidden_sizes"): _COPIES * weights,
         ("The LSTM", "--lstm_size"): _COPIES * 4 * units**2,
         ("A batch", "--batch_size"): batch * length * (numbers + 2 * sum(dense) + 4 * units),
         ("A batch's distributions", "--batch_size, or the atoms or quantiles"): batch * atoms**2,
         ("Shuffling an unroll", "--epochs"): own.get("epochs", 0) * unroll,
     }
     needs = {what: 4.0 * count for what, count in floats.items()}
-    needs["The workers", "--num_workers"] = (
-        _PROCESS * (config.num_workers or 0) * needs_launcher(config)
-    )
+    if needs_launcher(config):
+        needs["The workers", "--num_workers"] = _PROCESS * (config.num_workers or 0)
     for (what, flags), size in needs.items():
         if size > available_memory():
             raise UsageError(

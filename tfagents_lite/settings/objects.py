@@ -69,9 +69,9 @@ def implied(plain: Mapping[str, Any], objects: Mapping[str, Any]) -> dict[str, A
     found: dict[str, Any] = {}
     if (optimizer := objects.get("optimizer")) is not None:
         name = type(optimizer).__name__
-        for option in {"learning_rate", "optimizer_epsilon", "rmsprop_decay"} & plain.keys():
+        if clashing := {"learning_rate", "optimizer_epsilon", "rmsprop_decay"} & plain.keys():
             raise UsageError(
-                f"{name} has its own settings. Give {option} to it, and not to the agent."
+                f"{name} has its own settings. Give {min(clashing)} to it, and not to the agent."
             )
         if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             raise UsageError(

@@ -41,8 +41,8 @@ def find(agent: Any, custom_objects: Mapping[str, Any] | None = None) -> type[Al
         if agent in BUILT_IN:
             module, name = BUILT_IN[agent]
             found = getattr(importlib.import_module(module), name)
-        elif bare in (custom_objects or {}):
-            found = (custom_objects or {})[bare]
+        elif custom_objects and bare in custom_objects:
+            found = custom_objects[bare]
         elif agent.startswith("<"):
             if (found := getattr(sys.modules["__main__"], bare, None)) is None:
                 raise UsageError(

@@ -89,7 +89,7 @@ def test_the_originals_outputs_losses_gradients_and_updates(imported):
         base, seen["state"] = agent.forward(steps("base"), state)
         pc, vr = (agent.forward(steps(part), tf.zeros_like(state))[0] for part in ("pc", "vr"))
         q = agent.pixel_head.q_values(agent.pixel_head(pc.features))
-        logits = agent.reward_logits(frames("rp", 3))
+        logits = agent.reward_head(agent._reward_features(frames("rp", 3)))
         seen.update(base=base, vr=vr, q=q, logits=logits)
         advantage, target = column(u("base/advantage", T) - 0.5), column(u("base/return", T))
         rows = agent.loss_terms(base, actions("base/action"), advantage, target) | {

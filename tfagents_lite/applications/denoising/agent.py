@@ -125,7 +125,7 @@ class PixelA3C(Agent):
         from tfagents_lite.applications.denoising.network import PixelNetwork
 
         config, actions = self.config, len(filters.NAMES)
-        inputs = 1 + (_FILTERS + 1) * config.show_filters
+        inputs = _FILTERS + 2 if config.show_filters else 1
         value_maps = 3 if config.informed_critic else 1
         self.network = self.add_model(
             "network",
@@ -141,7 +141,8 @@ class PixelA3C(Agent):
         def code() -> tuple[Tensor, Tensor]:
             changes = _GAIN * (filters.outcomes(image) - image)
             more = [changes[..., -_FILTERS:], _GAIN * (noisy - image)]
-            return tf.concat([2 * image - 1, *more * self.config.show_filters], -1), changes
+            shown = more if self.config.show_filters else []
+            return tf.concat([2 * image - 1, *shown], -1), changes
 
         return jit(code)
 
@@ -205,9 +206,8 @@ class PixelA3C(Agent):
         config = self.config
         loss = self.optimizer.minimize(self.loss, self.prepare(unroll))
         if config.average_reward:
-            self.average_reward.assign_add(
-                config.average_reward_rate * loss.metrics["train/advantage"]
-            )
+            change = config.average_reward_rate * loss.metrics["train/advantage"]
+            self.average_reward.assign_add(change)
         ended = tf.cast(unroll.steps.last[1:], tf.float32)
         seen = unroll.steps.observation
         error = tf.reduce_mean(tf.square(seen[IMAGE] - seen[CLEAN])[1:], [2, 3, 4])
@@ -218,8 +218,8 @@ class PixelA3C(Agent):
         config, steps = self.config, unroll.steps
         # An unroll of whole episodes always ends in a reset, which needs no pass of the network.
         whole = config.unroll_length % (STEPS + 1) == 0
-        length = config.unroll_length - whole
-        valued = slice(length + (not whole))
+        length = config.unroll_length - 1 if whole else config.unroll_length
+        valued = slice(length if whole else length + 1)
         valid = tf.cast(unroll.valid[:length], tf.float32)
         weight = valid / (self.num_envs * self.replicas.workers)
         if config.rescale_short_unrolls:
@@ -309,9 +309,6 @@ class PixelA3C(Agent):
         image = step.observation[NOISY][:2]  # A batch of one can be far slower than two.
         made = self.denoise(image)
         maps = tf.gather(filters.COLOURS / 255, tf.cast(made["actions"][0], tf.int32))
-        panels = [x[0] * tf.ones([3]) for x in (image, made["image"])] + tf.unstack(
-            tf.cast(maps, tf.float32)
-        )
-        return {
-            "denoise/noisy_denoised_actions": tf.repeat(tf.repeat(tf.concat(panels, 1), 3, 0), 3, 1)
-        }
+        panels = [x[0] * tf.ones([3]) for x in (image, made["image"])]
+        picture = tf.concat(panels + tf.unstack(tf.cast(maps, tf.float32)), 1)
+        return {"denoise/noisy_denoised_actions": tf.repeat(tf.repeat(picture, 3, 0), 3, 1)}

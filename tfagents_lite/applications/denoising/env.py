@@ -85,11 +85,10 @@ class Denoise(CompiledEnv):
         self._noise, self._level, self._crop = noise, noise_level or usual, crop
         if self._level > highest:
             raise UsageError(f"--noise_level={noise_level:g}: for {noise}, at most {highest:g}.")
-        paths = (
-            photographs.listed(Path(images).expanduser(), "images")
-            if images
-            else photographs.bundled(photographs.BUNDLED)
-        )
+        if images:
+            paths = photographs.listed(Path(images).expanduser(), "images")
+        else:
+            paths = photographs.bundled(photographs.BUNDLED)
         self._files = tuple((path, path.stat().st_mtime_ns) for path in paths)
         plane = gym.spaces.Box(-np.inf, np.inf, (crop, crop, 1), np.float32)
         self.observation_space = gym.spaces.Dict(image=plane, noisy=plane, clean=plane)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 from collections.abc import Callable
 from pathlib import Path
@@ -84,11 +83,9 @@ def _denoise_file(run: Callable[..., Any], source: Path, target: Path, maps: boo
         pixels[..., channel], actions = denoise_plane(run, photograph.pixels[..., channel])
         if maps and channel == photograph.colours // 2:  # The green channel, in colour.
             for step, chosen in enumerate(actions, 1):
-                buffer = io.BytesIO()
-                action_map(chosen, f"Step {step}", photograph.orientation).save(buffer, "PNG")
-                files.write_bytes(
-                    target.with_name(f"{target.name}.actions-{step}.png"), buffer.getvalue()
-                )
+                drawn = action_map(chosen, f"Step {step}", photograph.orientation)
+                with files.atomically(Path(f"{target}.actions-{step}.png")) as draft:
+                    drawn.save(draft, "PNG")
     files.write_bytes(target, photograph.encode(pixels))
 
 
@@ -97,11 +94,7 @@ def _targets(source: Path, output: Path) -> dict[Path, Path]:
     found = photographs.listed(source, "input")
     # Skip earlier results in an output folder that lies inside the input folder.
     if source.is_dir() and output.resolve() != source.resolve():
-        found = [
-            path
-            for path in found
-            if output.resolve() not in path.parent.resolve().joinpath(path.name).parents
-        ]
+        found = [p for p in found if not p.parent.resolve().is_relative_to(output.resolve())]
     targets = {path: output / path.relative_to(root) for path in found}
     if not targets or {p.resolve() for p in found} & {p.resolve() for p in targets.values()}:
         raise UsageError(f"--output={output} would overwrite the input. Choose another folder.")

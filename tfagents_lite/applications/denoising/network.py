@@ -64,7 +64,7 @@ class PixelNetwork(keras.layers.Layer):
         actions: int,
         value_maps: int,
         shortcuts: bool,
-        guesses: bool = False,
+        guesses: bool,
     ) -> None:
         super().__init__(name="pixelwise")
 

@@ -60,7 +60,7 @@ def listed(path: Path, flag: str) -> list[Path]:
     if not found:
         raise UsageError(f"--{flag}={path} holds no {KINDS} file.")
     if others := [str(p.relative_to(path)) for p in every if p.suffix.lower() not in SUFFIXES]:
-        more = f" and {len(others) - 10:,} more" * (len(others) > 10)
+        more = f" and {len(others) - 10:,} more" if len(others) > 10 else ""
         log.warning("Skipped, as not %s: %s%s.", KINDS, ", ".join(others[:10]), more)
     return found
 
@@ -113,15 +113,13 @@ def _ordinary(image: Image.Image) -> Photograph:
         new = _keyed(new, pixels, key)
         made, buffer = Image.frombytes(plain.mode, plain.size, new.tobytes()), io.BytesIO()
         if mode == "P":  # Make a new palette, since the old one holds the noisy colours.
-            made = (
-                made.quantize()
-                if kept.pop("transparency", None) is not None
-                else made.convert("RGB").quantize()
-            )
+            if kept.pop("transparency", None) is None:
+                made = made.convert("RGB")
+            made = made.quantize()
         made.convert(mode, dither=Image.Dither.NONE).save(buffer, kind, **kept)
         return buffer.getvalue()
 
-    colours = pixels.shape[-1] - plain.mode.endswith("A")
+    colours = pixels.shape[-1] - 1 if plain.mode.endswith("A") else pixels.shape[-1]
     return Photograph(pixels, colours, image.getexif().get(_ORIENTATION, 1), encode)
 
 
@@ -133,7 +131,8 @@ def _deep_png(data: bytes, image: Image.Image) -> Photograph:
     extras, at = b"", 8
     while at + 8 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, at)
-        extras += data[at : at + length + 12] if kind in _PNG_EXTRAS else b""
+        if kind in _PNG_EXTRAS:
+            extras += data[at : at + length + 12]
         at += length + 12
 
     def encode(new: Array) -> bytes:

@@ -24,7 +24,7 @@ from tfagents_lite.networks.distributions import Distribution, masked, parameter
 from tfagents_lite.networks.inputs import code, decode
 from tfagents_lite.networks.moments import RunningMeanStd
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import expand_like, jit, repeat, take
+from tfagents_lite.ops.control import expand_like, jit, repeat, take, tree_map
 from tfagents_lite.replay import samplers
 from tfagents_lite.replay.buffer import Position
 from tfagents_lite.serving.loading import BehaviourPolicy
@@ -128,12 +128,10 @@ class VAE(Agent):
         }
         self._decoders["reward"] = decoder("reward", ())
         self.trained = [self._encoder, self._first, *self._decoders.values()]
-        shapes = {f.name: shapes[f.name] for f in self.fields if f.kind == "vector"} | {
-            "reward": ()
-        }
+        vectors = {f.name: shapes[f.name] for f in self.fields if f.kind == "vector"}
         self.moments = {
             name: self.add_model(f"changes/{name}", functools.partial(RunningMeanStd, shape))
-            for name, shape in shapes.items()
+            for name, shape in (vectors | {"reward": ()}).items()
         }
 
     def build_learner(self) -> None:
@@ -151,10 +149,9 @@ class VAE(Agent):
             return Decision(actions.from_env(action), {}, state)
         if actions.kind == "Box":
             return Decision(keys.uniform(key, [batch, actions.width], -1.0, 1.0), {}, state)
-        even = masked(
-            tf.zeros([batch, parameter_count(actions)]), self.spaces.mask(step.observation)
-        )
-        return Decision(Distribution(actions, even).choose(key), {}, state)
+        logits = tf.zeros([batch, parameter_count(actions)])
+        logits = masked(logits, self.spaces.mask(step.observation))
+        return Decision(Distribution(actions, logits).choose(key), {}, state)
 
     def encode(self, observation: Observation, action: Tensor, training: bool = False) -> Any:
         """The latent's mean and log variance, for a batch [N, ...]."""
@@ -213,15 +210,12 @@ class VAE(Agent):
         kl_weight = config.kl_weight * tf.minimum(warmed, 1.0)
 
         def update(i: Tensor) -> None:
-            steps = replay.steps(
-                samplers.uniform(replay, keys.fold_in(key, 2 * i), config.batch_size, 2).window(2)
-            )
-            noise = keys.normal(
-                keys.fold_in(key, 2 * i + 1), [1, config.batch_size, config.latent_size]
-            )
+            size = config.batch_size
+            start = samplers.uniform(replay, keys.fold_in(key, 2 * i), size, 2)
+            steps = replay.steps(start.window(2))
             batch = {
                 "steps": steps,
-                "noise": noise,
+                "noise": keys.normal(keys.fold_in(key, 2 * i + 1), [1, size, config.latent_size]),
                 "weight": self.mean_weights(~steps.last[:1]),
                 "kl_weight": kl_weight,
             }
@@ -231,12 +225,8 @@ class VAE(Agent):
 
     def _check(self, unroll: Unroll) -> None:
         """Updates the statistics of changes, and scores the model on steps not yet trained on."""
-        now, then = (
-            tf.nest.map_structure(
-                lambda x: tf.reshape(x, [-1, *x.shape[2:]]), take(unroll.steps, rows)
-            )
-            for rows in (slice(-1), slice(1, None))
-        )
+        now = tree_map(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), unroll.before)
+        then = tree_map(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), unroll.after)
         valid = tf.cast(~now.last, tf.float32)
         changes = self.changes(now.observation, then.observation, then.reward)
         for name, moments in self.moments.items():

@@ -186,7 +186,7 @@ class DQN(OffPolicyAgent):
         overdue = progress > self.config.exploration_fraction / 2
         return tf.where(overdue & (self._reward_has_varied == 0), tf.zeros_like(progress), progress)
 
-    def _explored(
+    def _sample_action(
         self, q: Tensor, step: Step, key: Key, rate: Tensor, random: Any = False, repeat: Any = None
     ) -> Tensor:
         mask = self.spaces.mask(step.observation)
@@ -201,7 +201,7 @@ class DQN(OffPolicyAgent):
         if key is None:
             action = tf.argmax(q, -1)
         else:
-            action = self._explored(q, step, key, self.exploration_rate(tf.constant(1.0)))
+            action = self._sample_action(q, step, key, self.exploration_rate(tf.constant(1.0)))
         return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
@@ -210,7 +210,7 @@ class DQN(OffPolicyAgent):
         prediction, state = self.forward(self.network, take(step, None), state, key=noise)
         rate, warming_up = self.exploration_rate(self._exploration_progress()), self.warming_up()
         q, repeat = self.q_values(prediction[0], step), self.config.epsilon_repeat
-        return Decision(self._explored(q, step, key, rate, warming_up, repeat), {}, state)
+        return Decision(self._sample_action(q, step, key, rate, warming_up, repeat), {}, state)
 
     def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         config = self.config

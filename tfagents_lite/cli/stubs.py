@@ -28,7 +28,7 @@ _FIRST = (
 )  # fmt: skip
 
 
-def _written(kind: Any) -> str:
+def _type_text(kind: Any) -> str:
     return kind.__name__ if type(kind) is type else str(kind).replace("typing.", "")
 
 
@@ -39,7 +39,7 @@ def stubs() -> str:
         name, config = cls.__name__, cls.Config
         imports.append(f"from {cls.__module__} import {name} as _{name}\n")
         options = (f.name for f in offered(config) if f.name not in describing.NAMED)
-        keywords = (f"{o}: {_written(describing.annotation(config, o))} = ..." for o in options)
+        keywords = (f"{o}: {_type_text(describing.annotation(config, o))} = ..." for o in options)
         lines = [""]
         for parameter in (*_FIRST, *keywords):
             if len(lines[-1]) + len(parameter) > 90:

@@ -29,7 +29,7 @@ from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.settings import objects, registry
 from tfagents_lite.settings.resolving import resolve_run
 
-_CHECKED = 10  # The number of settings that `check` tries, to see whether any can start.
+_SETTINGS_TRIED = 10  # The number of settings that `check` tries, to see whether any can start.
 
 
 # fmt: off
@@ -126,7 +126,7 @@ class _Sweeper:
         ranges = self._asked.search.items()
         lowest = {name: x[0] if isinstance(x, list) else x["low"] for name, x in ranges}
         errors = []
-        for setting in [*(trial.options for trial in self.trials[:_CHECKED]), lowest]:
+        for setting in [*(trial.options for trial in self.trials[:_SETTINGS_TRIED]), lowest]:
             try:
                 job, source, *_ = resolve_run(self._agent, given | setting)
                 tracking.prepare(job.config)
@@ -134,13 +134,13 @@ class _Sweeper:
                 return
             except Exception as error:  # The user's env may raise anything.
                 errors.append(error)
-        if len(self.trials) <= _CHECKED or len({str(error) for error in errors}) == 1:
+        if len(self.trials) <= _SETTINGS_TRIED or len({str(error) for error in errors}) == 1:
             raise errors[0]
 
     def _logdir(self, trial: Trial, seed: int) -> Path:
         return self._root / trial.name / f"seed{seed}"
 
-    def _waiting(self, trial: Trial) -> list[int]:
+    def _pending(self, trial: Trial) -> list[int]:
         ended = trial.scores | trial.errors
         return [] if trial.pruned else [seed for seed in self._seeds if seed not in ended]
 
@@ -149,17 +149,17 @@ class _Sweeper:
         if self._search:
             for trial in self.trials:
                 self._handles[trial] = self._search.ask(trial.options)[0]
-                self._hopeless(trial)
-                self._settle(trial)
+                self._should_prune(trial)  # Only to report its earlier evaluations to the search.
+                self._tell_if_finished(trial)
         # Seeds come outermost, so that a grid that is stopped early has covered every setting.
         for seed in self._seeds:
-            yield from ((trial, seed) for trial in self.trials if seed in self._waiting(trial))
+            yield from ((trial, seed) for trial in self.trials if seed in self._pending(trial))
         if not self._search:
             return
         for _ in range(len(self.trials), self._asked.trials):
             handle, setting = self._search.ask()
             if same := next((trial for trial in self.trials if trial.options == setting), None):
-                self._search.tell(handle, None if self._waiting(same) else same.score, same.pruned)
+                self._search.tell(handle, None if self._pending(same) else same.score, same.pruned)
                 continue
             trial = self._record.add(f"trial-{len(self.trials)}", setting)
             self.trials.append(trial)
@@ -169,20 +169,20 @@ class _Sweeper:
     def _curve(self, trial: Trial, seed: int) -> curves.Curve:
         return curves.merit(RunFolder(self._logdir(trial, seed)).read_metrics())
 
-    def _hopeless(self, trial: Trial) -> bool:
+    def _should_prune(self, trial: Trial) -> bool:
         assert self._search is not None
         rows = RunFolder(self._logdir(trial, self._seeds[0])).read_metrics()
         return self._search.hopeless(self._handles[trial], curves.of(rows, curves.EVALUATED).values)
 
-    def _settle(self, trial: Trial) -> None:
-        if self._search and trial in self._handles and not self._waiting(trial):
+    def _tell_if_finished(self, trial: Trial) -> None:
+        if self._search and trial in self._handles and not self._pending(trial):
             self._search.tell(self._handles.pop(trial), trial.score, trial.pruned)
 
     def _launch(self, trial: Trial, seed: int) -> None:
         self._record.write()
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
-        given |= self._older_settings(trial, seed)
+        given |= self._earlier_seeds_config(trial, seed)
         if issubclass(self._cls, DatasetConfig) and not given.keys() & {"env", "eval_env"}:
             given["estimate"] = True  # With no env, the run can be ranked only by an estimate.
         pruning, logdir = bool(self._search and self._asked.prune), self._logdir(trial, seed)
@@ -199,14 +199,14 @@ class _Sweeper:
         taken = [self._card_of[child] for child in self._running]
         return min(self._cards, key=taken.count, default="")
 
-    def _older_settings(self, trial: Trial, seed: int) -> dict[str, Any]:
+    def _earlier_seeds_config(self, trial: Trial, seed: int) -> dict[str, Any]:
         """Makes a resumed trial's new seeds use its stored config, even if presets have changed."""
         others = [path for path in self._earlier if path.parent.parent.name == trial.name]
         if not others or RunFolder(self._logdir(trial, seed)).config.exists():
             return {}
         return {"config": str(others[0])}
 
-    def _hear(self, child: ChildRun, stop: StopRequest) -> None:
+    def _read_report(self, child: ChildRun, stop: StopRequest) -> None:
         trial, seed = self._running[child]
         try:
             progress = child.next_report()
@@ -224,14 +224,14 @@ class _Sweeper:
         midway = progress is not None and progress.steps < progress.total_steps
         evaluated = progress is not None and curves.EVALUATED in progress.metrics
         if midway and evaluated and seed == self._seeds[0] and trial in self._handles:
-            trial.pruned = self._hopeless(trial)
+            trial.pruned = self._should_prune(trial)
             if trial.pruned:
                 log.info("%s is pruned.", trial.name)
                 for other in (c for c, (its, _) in self._running.items() if its is trial):
                     other.leave()
         if child.done or trial.pruned:
             self._record.write()
-            self._settle(trial)
+            self._tell_if_finished(trial)
 
     def run(self) -> None:
         runs, interrupt = self._runs(), None
@@ -246,7 +246,7 @@ class _Sweeper:
                     break
                 for child in ready(self._running):
                     try:
-                        self._hear(child, stop)
+                        self._read_report(child, stop)
                     except Interrupted as error:
                         stop.number = stop.number or error.number
                     if child.done:

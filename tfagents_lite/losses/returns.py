@@ -40,7 +40,7 @@ def _check(function: str, transitions: Transitions, **more: tuple[Tensor, str]) 
     check(function, dict(zip(Transitions._fields, own, strict=True)) | more)
 
 
-def _backwards(base: Tensor, carry_on: Tensor) -> Tensor:
+def _reverse_sums(base: Tensor, carry_on: Tensor) -> Tensor:
     """x[t] = base[t] + carry_on[t] * x[t + 1], with nothing after the end."""
 
     def row(later: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
@@ -51,7 +51,7 @@ def _backwards(base: Tensor, carry_on: Tensor) -> Tensor:
     return scan(row, tf.zeros_like(base[0]), base.shape[0], reverse=True)[1]
 
 
-def _corrected(
+def _plus_td_errors(
     transitions: Transitions, taken: Tensor, next_value: Tensor, trace: Any, weight: Tensor = None
 ) -> Tensor:
     """`taken` plus the sum of its later TD errors, each discounted, and multiplied by the traces
@@ -64,7 +64,7 @@ def _corrected(
         reward, discount, last = (expand_like(x, taken) for x in transitions)
         error = reward + discount * next_value - taken
         error = error if weight is None else weight * error
-        return taken + _backwards(error, tf.where(last, 0.0, discount * trace))
+        return taken + _reverse_sums(error, tf.where(last, 0.0, discount * trace))
 
     return jit(compute)
 
@@ -87,7 +87,7 @@ def lambda_returns(transitions: Transitions, values: Tensor, lambda_: float = 1.
         array([2.5, 3. ], dtype=float32)
     """
     _check("lambda_returns", transitions, values=(values, "T+1 B ..."))
-    return _corrected(transitions, values[:-1], values[1:], lambda_)
+    return _plus_td_errors(transitions, values[:-1], values[1:], lambda_)
 
 
 def retrace(transitions: Transitions, q_taken: Tensor, values: Tensor, ratio: Tensor) -> Tensor:
@@ -112,7 +112,7 @@ def retrace(transitions: Transitions, q_taken: Tensor, values: Tensor, ratio: Te
     _check("retrace", transitions, **rows)
     ratio = tf.stop_gradient(ratio)
     trace = tf.concat([tf.minimum(ratio[1:], 1.0), tf.zeros_like(ratio[:1])], 0)
-    return _corrected(transitions, q_taken, values[1:], trace)
+    return _plus_td_errors(transitions, q_taken, values[1:], trace)
 
 
 def vtrace(transitions: Transitions, values: Tensor, ratio: Tensor, lambda_: float = 1.0) -> Tensor:
@@ -137,7 +137,7 @@ def vtrace(transitions: Transitions, values: Tensor, ratio: Tensor, lambda_: flo
     """
     _check("vtrace", transitions, values=(values, "T+1 B"), ratio=(ratio, "T B"))
     weight = tf.minimum(tf.stop_gradient(ratio), 1.0)
-    return _corrected(transitions, values[:-1], values[1:], lambda_ * weight, weight)
+    return _plus_td_errors(transitions, values[:-1], values[1:], lambda_ * weight, weight)
 
 
 def n_step_returns(transitions: Transitions, n: int) -> tuple[Tensor, Tensor, Tensor]:

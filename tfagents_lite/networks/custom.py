@@ -63,7 +63,7 @@ class TorsoSource:
         self._trainable, self._borrowed = trainable, borrowed
         self.first: Any = None
         self._width, self._unread, self._declared = 0, list[str](), dict[str, str]()
-        self._looked_at: list[tuple[Shapes, Any]] = []  # Built by the function, and not yet used.
+        self._prebuilt: list[tuple[Shapes, Any]] = []  # Built by the function, and not yet used.
 
     def declared(self, fields: Sequence[Field], blank: Mapping[str, Tensor]) -> dict[str, str]:
         """Returns the fields that the model reads as "ids" or "raw".
@@ -72,7 +72,7 @@ class TorsoSource:
         """
         model, shapes = self._network, _shapes(blank)
         if not isinstance(model, keras.layers.Layer):
-            self._looked_at.append((shapes, model := _built(model, shapes)))
+            self._prebuilt.append((shapes, model := _built(model, shapes)))
         names = _matched(model.input, fields, shapes) if isinstance(model, keras.Function) else None
         found = declared.readings(model, fields, names)
         unset = (field.name for field in fields if not field.reading)
@@ -80,19 +80,19 @@ class TorsoSource:
         return found
 
     def _new_model(self, shapes: Shapes) -> Any:
-        if self._looked_at and (first := self._looked_at.pop(0))[0] == shapes:
+        if self._prebuilt and (first := self._prebuilt.pop(0))[0] == shapes:
             return first[1]
         return _built(self._network, shapes)
 
     def next(self, fields: Sequence[Field], blank: Mapping[str, Tensor]) -> CustomTorso:
         shapes = _shapes(blank)
         if not isinstance(self._network, keras.layers.Layer):
-            torso = self._tried(self._new_model(shapes), fields, blank)
+            torso = self._probe(self._new_model(shapes), fields, blank)
         else:
-            torso = self._tried(self._network, fields, blank)
+            torso = self._probe(self._network, fields, blank)
             if self._trainable:
                 cloning.set_trainable_flags(torso.model, self._trainable)
-            copy = self._tried(cloning.clone(torso.model), fields, blank)
+            copy = self._probe(cloning.clone(torso.model), fields, blank)
             cloning.copy_weights(copy.model, torso.model)  # Also for the first, to fail early.
             torso = copy if self._borrowed or self.first is not None else torso
         if self.first is None:
@@ -101,7 +101,7 @@ class TorsoSource:
                 self._unread = sorted(shapes.keys() - _matched(self.first.input, fields, shapes))
         return torso
 
-    def _tried(
+    def _probe(
         self, model: Any, fields: Sequence[Field], blank: Mapping[str, Tensor]
     ) -> CustomTorso:
         shapes = _shapes(blank)

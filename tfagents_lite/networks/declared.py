@@ -12,7 +12,7 @@ from tfagents_lite.core.private import layers_of, producer
 from tfagents_lite.core.spaces import Field
 
 
-def _asks_for(layer: Any) -> str:
+def _needed_form(layer: Any) -> str:
     """Returns "ids" for a lookup layer, "raw" for one that needs unscaled values, or else ""."""
     layers = keras.layers
     lookups = layers.Embedding, layers.IntegerLookup, layers.CategoryEncoding, layers.Hashing
@@ -23,33 +23,33 @@ def _asks_for(layer: Any) -> str:
     return "raw" if isinstance(layer, layers.Masking | layers.Discretization) else ""
 
 
-def _passes_on(operation: Any) -> bool:
+def _only_rearranges(operation: Any) -> bool:
     """Whether an operation only rearranges its inputs, judged mainly by its having no weights."""
     unbuilt = isinstance(operation, keras.layers.Layer) and not operation.built
     if unbuilt:
         return isinstance(operation, keras.layers.Flatten | keras.layers.Reshape)
     decodes = type(operation).__name__ == "Argmax"  # Such a model expects one-hot codes.
-    return not (getattr(operation, "weights", None) or _asks_for(operation) or decodes)
+    return not (getattr(operation, "weights", None) or _needed_form(operation) or decodes)
 
 
-def _first_asks_for(operation: Any) -> str:
-    """Applies `_asks_for` to a layer, or to a Sequential's first layer that does not reshape."""
+def _first_needed_form(operation: Any) -> str:
+    """Applies `_needed_form` to a layer, or to a Sequential's first layer that does not reshape."""
     if not isinstance(operation, keras.Sequential):
-        return _asks_for(operation)
-    first = next((layer for layer in operation.layers if not _passes_on(layer)), None)
-    return _first_asks_for(first) if first is not None else ""
+        return _needed_form(operation)
+    first = next((layer for layer in operation.layers if not _only_rearranges(layer)), None)
+    return _first_needed_form(first) if first is not None else ""
 
 
-def _of_whole_layer(layer: Any, fields: Sequence[Field]) -> dict[str, str]:
+def _layer_readings(layer: Any, fields: Sequence[Field]) -> dict[str, str]:
     """Returns "ids" or "raw" for each of `fields` that `layer` needs in that form.
 
     If the layer's inner wiring cannot be seen, a lookup inside it is assumed to read all the
     integer fields, apart from flags and pictures.
     """
-    if asked := _first_asks_for(layer):
-        return {f.name: asked for f in fields if f.kind != "image" and _can_be(f, asked)}
+    if asked := _first_needed_form(layer):
+        return {f.name: asked for f in fields if f.kind != "image" and _allows_form(f, asked)}
     opaque = isinstance(layer, keras.layers.Layer) and not isinstance(layer, keras.Sequential)
-    inside = {_asks_for(inner) for inner in layers_of(layer)} if opaque else set()
+    inside = {_needed_form(inner) for inner in layers_of(layer)} if opaque else set()
     found = {f.name: "raw" for f in fields if "raw" in inside and f.kind == "vector"}
     for field in fields:
         whole = np.dtype(field.dtype).kind in "iu" and not field.zero_to_one
@@ -58,7 +58,7 @@ def _of_whole_layer(layer: Any, fields: Sequence[Field]) -> dict[str, str]:
     return found
 
 
-def _can_be(field: Field, asked: str) -> bool:
+def _allows_form(field: Field, asked: str) -> bool:
     return field.kind != "mask" and (asked == "ids" or field.kind != "category")
 
 
@@ -69,7 +69,7 @@ def _sources(tensor: Any, inputs: dict[int, Field], seen: set[int]) -> Iterator[
     elif id(tensor) not in seen:
         seen.add(id(tensor))
         operation, arguments = producer(tensor) or (None, [])
-        if _passes_on(operation):
+        if _only_rearranges(operation):
             for argument in arguments:
                 yield from _sources(argument, inputs, seen)
 
@@ -82,7 +82,7 @@ def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -
     """
     by_name = {field.name: field for field in fields}
     if names is None:
-        found = _of_whole_layer(model, fields)
+        found = _layer_readings(model, fields)
         lone = len(fields) == 1 and input_shape(model) is not None
         tensors, names = (model.inputs, [fields[0].name]) if lone else ([], [])
     else:
@@ -96,7 +96,7 @@ def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -
                 waiting += arguments
                 if isinstance(operation, keras.layers.Layer):
                     read = [f for x in arguments for f in _sources(x, inputs, set())]
-                    found = _of_whole_layer(operation, read) | found
+                    found = _layer_readings(operation, read) | found
     for x, name in zip(tensors, names, strict=True):
         if not x.dtype.startswith(("float", "bfloat")) and by_name[name].kind != "mask":
             found[name] = "ids"

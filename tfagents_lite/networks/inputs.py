@@ -168,14 +168,14 @@ class ObservationEncoder:
 
             def centred() -> Tensor:
                 picture = code(field, x)
-                return _CENTERED_GAIN * self._shown(picture) * (picture - mean)
+                return _CENTERED_GAIN * self._visible(picture) * (picture - mean)
 
             return jit(centred)
         coded = _coded_as(self.treatments[field.name], field, x)
         statistics = self._statistics.get(field.name)
         return statistics.standardize(coded) if statistics else coded
 
-    def _shown(self, picture: Tensor) -> Tensor:
+    def _visible(self, picture: Tensor) -> Tensor:
         """Returns 0 for frames that `flicker` blanked, and 1 for the others.
 
         A blank frame minus the mean image would swamp the moving parts of the picture.
@@ -188,7 +188,7 @@ class ObservationEncoder:
         for field in self.fields:
             x = observation[field.name]
             if moments := self._backgrounds.get(field.name):
-                moments.update(picture := code(field, x), self._shown(picture), workers.total)
+                moments.update(picture := code(field, x), self._visible(picture), workers.total)
             if statistics := self._statistics.get(field.name):
                 statistics.update(_coded_as("standardized", field, x), workers)
             if field.name == ACHIEVED and self._hindsight and DESIRED in self._statistics:

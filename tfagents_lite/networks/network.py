@@ -143,12 +143,12 @@ class Network(keras.Model):
         x = self.torso.encode(self._inputs(steps.observation), training)
         extra = [] if action is None else [_rows(action)]
         if self._lstm_first:
-            memory, state = self._remember(tf.cast(x, tf.float32), steps, state)
-            x, extra = _picked(x, steps, at), [_picked(memory, steps, at), *extra]
+            memory, state = self._run_lstm(tf.cast(x, tf.float32), steps, state)
+            x, extra = _rows_at(x, steps, at), [_rows_at(memory, steps, at), *extra]
         x = self.torso.dense(x, tf.concat(extra, -1) if extra else None, layer_keys[0])
         if self.lstm and not self._lstm_first:
-            memory, state = self._remember(x, steps, state)
-            x = _picked(memory, steps, at)
+            memory, state = self._run_lstm(x, steps, state)
+            x = _rows_at(memory, steps, at)
         outputs = {
             head.name: _by_time(head(x, own), length)
             for head, own in zip(self.heads, layer_keys[1:], strict=True)
@@ -161,10 +161,10 @@ class Network(keras.Model):
         extra = [self._actions.encode(steps.action)] if self._takes_action else []
         if self._lstm_first:
             blank = tf.zeros([x.shape[0], self.state_size])
-            extra.insert(0, self._remember(tf.cast(x, tf.float32), take(steps, None), blank)[0])
+            extra.insert(0, self._run_lstm(tf.cast(x, tf.float32), take(steps, None), blank)[0])
         return self.torso.dense(x, tf.concat(extra, -1) if extra else None)
 
-    def _remember(self, x: Tensor, steps: Step, state: Tensor) -> tuple[Tensor, Tensor]:
+    def _run_lstm(self, x: Tensor, steps: Step, state: Tensor) -> tuple[Tensor, Tensor]:
         """Runs the LSTM on `x` and the last action and reward, both zero at an episode's start."""
         assert self.lstm is not None
         x, first = _by_time(x, steps.first.shape[0]), steps.first[..., None]
@@ -184,7 +184,7 @@ def _by_time(x: Tensor, length: int) -> Tensor:
     return tf.reshape(x, [length, -1, x.shape[-1]])
 
 
-def _picked(rows: Tensor, steps: Step, at: Tensor) -> Tensor:
+def _rows_at(rows: Tensor, steps: Step, at: Tensor) -> Tensor:
     """Selects the rows at times `at`, by a one-hot product that keeps the gradient dense."""
     if at is None:
         return rows

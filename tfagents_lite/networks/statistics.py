@@ -124,7 +124,7 @@ class ObservationStatistics:
         whole = self._with_extremes(rest, [(high, highs), (low, lows)])
         constant_for = tf.where(whole.varies, constant_for, whole.count)
         self._tally.assign(tf.stack([*rest, high, highs, low, lows, constant_for]))
-        self._publish(whole, constant_for)
+        self._assign_moments(whole, constant_for)
 
     def _with_extremes(self, rest: _Group, extremes: list[tuple[Tensor, Tensor]]) -> _Group:
         """Merges the extremes into `rest`. A rare extreme is winsorized by the others' spread."""
@@ -140,7 +140,7 @@ class ObservationStatistics:
         ]
         return _merged([rest, *judged])
 
-    def _publish(self, whole: _Group, constant_for: Tensor) -> None:
+    def _assign_moments(self, whole: _Group, constant_for: Tensor) -> None:
         mean = tf.cast(whole.mean, tf.float32)
         variance = tf.minimum(whole.variance, _LARGEST)
         fade = tf.clip_by_value(constant_for, 1.0, LONGEST_FADE)

@@ -18,7 +18,7 @@ from tfagents_lite.core.types import Array, Tensor, Variable
 from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.moments import Workers
 
-SPARED = 0.2  # The size of the correlation between consecutive steps at which the penalty is 0.
+EXEMPT_CORRELATION = 0.2  # The size of the lag-1 autocorrelation at which the penalty is 0.
 
 
 def shrunk_rows(kernel: Tensor, amounts: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ class InputPenalty:
         _, mean, square, change = tf.unstack(tf.math.divide_no_nan(self.sums, self.sums[0]))
         variance = square - mean**2
         correlation = tf.where(variance > 0, 1 - tf.math.divide_no_nan(change, 2 * variance), 0)
-        share = tf.cast(tf.nn.relu(1 - (correlation / SPARED) ** 2), tf.float32)
+        share = tf.cast(tf.nn.relu(1 - (correlation / EXEMPT_CORRELATION) ** 2), tf.float32)
         return tf.pad(self._weight * share, [[1, 0]])
 
     def shrink(self, kernels: list[tuple[Variable, Array]], rate: Tensor) -> None:

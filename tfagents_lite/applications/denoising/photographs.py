@@ -69,14 +69,14 @@ def read(path: Path) -> Photograph:
     try:
         with path.open("rb") as file:
             start = file.read(26)
-        if start[:2] in (b"II", b"MM") and (tiff := _tiff(path)):
+        if start[:2] in (b"II", b"MM") and (tiff := _read_tiff(path)):
             return tiff
         with Image.open(path, formats=("PNG", "JPEG", "TIFF", "BMP", "WEBP")) as image:
             if image.format in ("PNG", "WEBP") and image.is_animated:  # type: ignore[attr-defined]
                 raise ValueError("it is an animation")
             if image.format == "PNG" and start[24] == 16:
-                return _deep_png(path.read_bytes(), image)
-            return _ordinary(image)
+                return _read_16_bit_png(path.read_bytes(), image)
+            return _read_with_pillow(image)
     except UsageError:
         raise
     except Exception as error:  # Each decoder has errors of its own.
@@ -85,7 +85,7 @@ def read(path: Path) -> Photograph:
         ) from None
 
 
-def _keyed(new: Array, old: Array, key: Any) -> Array:
+def _with_colour_key(new: Array, old: Array, key: Any) -> Array:
     """Keeps the same pixels transparent in a PNG that marks transparency by the colour `key`."""
     if key is None:
         return new
@@ -93,7 +93,7 @@ def _keyed(new: Array, old: Array, key: Any) -> Array:
     return np.where(was, old, new ^ now.astype(new.dtype))
 
 
-def _ordinary(image: Image.Image) -> Photograph:
+def _read_with_pillow(image: Image.Image) -> Photograph:
     image.load()
     kept: dict[str, Any] = {
         k: image.info[k] for k in ("exif", "icc_profile", "dpi", "transparency") if k in image.info
@@ -110,7 +110,7 @@ def _ordinary(image: Image.Image) -> Photograph:
         raise ValueError(f"its mode is {mode}")
 
     def encode(new: Array) -> bytes:
-        new = _keyed(new, pixels, key)
+        new = _with_colour_key(new, pixels, key)
         made, buffer = Image.frombytes(plain.mode, plain.size, new.tobytes()), io.BytesIO()
         if mode == "P":  # Make a new palette, since the old one holds the noisy colours.
             if kept.pop("transparency", None) is None:
@@ -123,7 +123,7 @@ def _ordinary(image: Image.Image) -> Photograph:
     return Photograph(pixels, colours, image.getexif().get(_ORIENTATION, 1), encode)
 
 
-def _deep_png(data: bytes, image: Image.Image) -> Photograph:
+def _read_16_bit_png(data: bytes, image: Image.Image) -> Photograph:
     """Reads a 16-bit PNG with TensorFlow, because Pillow would cut its colour to 8 bits."""
     channels = {0: 1, 2: 3, 4: 2, 6: 4}[data[25]]  # By the header's colour type.
     pixels = tf.io.decode_png(data, dtype=tf.uint16).numpy()[..., :channels]
@@ -136,7 +136,7 @@ def _deep_png(data: bytes, image: Image.Image) -> Photograph:
         at += length + 12
 
     def encode(new: Array) -> bytes:
-        made = tf.io.encode_png(_keyed(new, pixels, key)).numpy()
+        made = tf.io.encode_png(_with_colour_key(new, pixels, key)).numpy()
         return made[:33] + extras + made[33:]  # After the header.
 
     return Photograph(pixels, 3 if pixels.shape[-1] > 2 else 1, orientation, encode)
@@ -150,7 +150,7 @@ def _from_ycbcr(pixels: Array) -> Array:
     return np.asarray(Image.frombytes("YCbCr", size, pixels.tobytes()).convert("RGB"))
 
 
-def _tiff(path: Path) -> Photograph | None:
+def _read_tiff(path: Path) -> Photograph | None:
     """Reads a TIFF with tifffile. Returns None for palette and 1-bit files, which suit Pillow."""
     tifffile = import_extra("tifffile", "denoise", "Reading TIFF")
     with tifffile.TiffFile(path) as file:

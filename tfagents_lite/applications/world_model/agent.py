@@ -203,7 +203,7 @@ class VAE(Agent):
 
     def learn(self, unroll: Unroll, key: Key) -> None:
         config, replay = self.config, self.replay
-        self._check(unroll)
+        self._score_held_out(unroll)
         replay.add(unroll.after)
 
         warmed = self.clock.progress() / config.kl_warmup if config.kl_warmup else 1.0
@@ -223,7 +223,7 @@ class VAE(Agent):
 
         repeat(tf.where(replay.ready(), config.updates_per_unroll, 0), update)
 
-    def _check(self, unroll: Unroll) -> None:
+    def _score_held_out(self, unroll: Unroll) -> None:
         """Updates the statistics of changes, and scores the model on steps not yet trained on."""
         now = tree_map(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), unroll.before)
         then = tree_map(lambda x: tf.reshape(x, [-1, *x.shape[2:]]), unroll.after)

@@ -50,7 +50,7 @@ class QConfig(OffPolicyConfig, EpsilonConfig):
 
     @property
     def weight_noise(self) -> float:
-        return self.noisy_sigma * self.noisy
+        return self.noisy_sigma if self.noisy else 0.0
 
 
 @options
@@ -134,7 +134,7 @@ class DQN(OffPolicyAgent):
         self.optimizer = self.add_optimizer([self.network])
         self.build_replay()
         config = self.config
-        learns_otherwise = config.hindsight or getattr(config, "prefill", "") or config.init_from
+        learns_otherwise = config.hindsight or config.prefill or config.init_from
         if not (learns_otherwise or isinstance(config, DatasetConfig)):
             self._reward_has_varied = self.follow_rewards()
 
@@ -186,14 +186,13 @@ class DQN(OffPolicyAgent):
         overdue = progress > self.config.exploration_fraction / 2
         return tf.where(overdue & (self._reward_has_varied == 0), tf.zeros_like(progress), progress)
 
-    def _explored(
+    def _sample_action(
         self, q: Tensor, step: Step, key: Key, rate: Tensor, random: Any = False, repeat: Any = None
     ) -> Tensor:
         mask = self.spaces.mask(step.observation)
         if self.config.exploration == "boltzmann":
-            return keys.categorical(
-                key, tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask)
-            )
+            logits = tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask)
+            return keys.categorical(key, logits)
         return epsilon_greedy(q, mask, step, key, tf.where(random, 1.0, rate), repeat)
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
@@ -202,7 +201,7 @@ class DQN(OffPolicyAgent):
         if key is None:
             action = tf.argmax(q, -1)
         else:
-            action = self._explored(q, step, key, self.exploration_rate(tf.constant(1.0)))
+            action = self._sample_action(q, step, key, self.exploration_rate(tf.constant(1.0)))
         return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
@@ -211,7 +210,7 @@ class DQN(OffPolicyAgent):
         prediction, state = self.forward(self.network, take(step, None), state, key=noise)
         rate, warming_up = self.exploration_rate(self._exploration_progress()), self.warming_up()
         q, repeat = self.q_values(prediction[0], step), self.config.epsilon_repeat
-        return Decision(self._explored(q, step, key, rate, warming_up, repeat), {}, state)
+        return Decision(self._sample_action(q, step, key, rate, warming_up, repeat), {}, state)
 
     def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         config = self.config

@@ -58,7 +58,7 @@ class Network(keras.Model):
         action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
         self._takes_action, units = takes_action, config.lstm_units
         self._lstm_first = bool(units) and (takes_action or config.lstm_first)
-        extra = action_width * takes_action + units * self._lstm_first
+        extra = (action_width if takes_action else 0) + (units if self._lstm_first else 0)
         usual = {"image": image_torso, "grid": "board" if spaces.seats else "grid"}
         self.torso = Torso(self._inputs.fields, self._inputs.blank(), config, usual, custom, extra)
         self.width, self.lstm, self.state_size = self.torso.width, None, 2 * units
@@ -143,12 +143,12 @@ class Network(keras.Model):
         x = self.torso.encode(self._inputs(steps.observation), training)
         extra = [] if action is None else [_rows(action)]
         if self._lstm_first:
-            memory, state = self._remember(tf.cast(x, tf.float32), steps, state)
-            x, extra = _picked(x, steps, at), [_picked(memory, steps, at), *extra]
+            memory, state = self._run_lstm(tf.cast(x, tf.float32), steps, state)
+            x, extra = _rows_at(x, steps, at), [_rows_at(memory, steps, at), *extra]
         x = self.torso.dense(x, tf.concat(extra, -1) if extra else None, layer_keys[0])
         if self.lstm and not self._lstm_first:
-            memory, state = self._remember(x, steps, state)
-            x = _picked(memory, steps, at)
+            memory, state = self._run_lstm(x, steps, state)
+            x = _rows_at(memory, steps, at)
         outputs = {
             head.name: _by_time(head(x, own), length)
             for head, own in zip(self.heads, layer_keys[1:], strict=True)
@@ -158,21 +158,18 @@ class Network(keras.Model):
     def hidden_units(self, steps: Step) -> Tensor:
         """Returns the last dense layer's output [B, units] for steps [B], from a zero state."""
         x = self.torso.encode(self._inputs(steps.observation))
-        extra = [self._actions.encode(steps.action)] * self._takes_action
+        extra = [self._actions.encode(steps.action)] if self._takes_action else []
         if self._lstm_first:
             blank = tf.zeros([x.shape[0], self.state_size])
-            extra.insert(0, self._remember(tf.cast(x, tf.float32), take(steps, None), blank)[0])
+            extra.insert(0, self._run_lstm(tf.cast(x, tf.float32), take(steps, None), blank)[0])
         return self.torso.dense(x, tf.concat(extra, -1) if extra else None)
 
-    def _remember(self, x: Tensor, steps: Step, state: Tensor) -> tuple[Tensor, Tensor]:
+    def _run_lstm(self, x: Tensor, steps: Step, state: Tensor) -> tuple[Tensor, Tensor]:
         """Runs the LSTM on `x` and the last action and reward, both zero at an episode's start."""
         assert self.lstm is not None
         x, first = _by_time(x, steps.first.shape[0]), steps.first[..., None]
-        action = tf.where(
-            first,
-            self._actions.encode(tf.zeros_like(steps.action)),
-            self._actions.encode(steps.action),
-        )
+        no_action = self._actions.encode(tf.zeros_like(steps.action))
+        action = tf.where(first, no_action, self._actions.encode(steps.action))
         reward = tf.where(first, 0.0, self._rewards.as_input(steps.reward)[..., None])
         history = tf.concat([action, reward], -1)
         memory, state = self.lstm(tf.concat([x, history], -1), steps.first, state)
@@ -187,7 +184,7 @@ def _by_time(x: Tensor, length: int) -> Tensor:
     return tf.reshape(x, [length, -1, x.shape[-1]])
 
 
-def _picked(rows: Tensor, steps: Step, at: Tensor) -> Tensor:
+def _rows_at(rows: Tensor, steps: Step, at: Tensor) -> Tensor:
     """Selects the rows at times `at`, by a one-hot product that keeps the gradient dense."""
     if at is None:
         return rows

@@ -35,7 +35,11 @@ FAULTS = {
         "tf.where(last, 0.0, discount * trace)",
         "discount * trace",
     ),
-    "A time limit is terminal": ("networks/rewards.py", "steps.terminal[1:]", "steps.last[1:]"),
+    "A time limit is terminal": (
+        "networks/rewards.py",
+        "terminal[1:], 0.0, self._config.gamma)\n",
+        "last[1:], 0.0, self._config.gamma)\n",
+    ),
     "Double DQN chooses by the target network": (
         "agents/dqn.py",
         "if self.config.double:",

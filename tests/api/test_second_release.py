@@ -62,11 +62,11 @@ def test_an_agent_of_ones_own_is_fitted_saved_taught_by_hand_and_served():
     callback = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: seen.append(epoch))
     history = agent.fit(24, callbacks=[callback], log_every=8, verbose=0).history
     assert seen == [0, 1, 2] and history["train/bonus"][-1] == pytest.approx(1)
-    assert agent.config.total_steps == agent.steps == 24
+    assert agent.config.total_steps == 24 <= (steps := agent.steps)
     agent = tl.load(agent.save("saved"), env, custom_objects={"Shaped": Shaped})
     observation, _ = env.reset(seed=0)
     agent.observe(*env.step(agent.act(observation)))
-    assert agent.steps == 25
+    assert agent.steps == steps + 1
     result = agent.evaluate(episodes=2)
     assert isinstance(result, pkgutil.resolve_name("tfagents_lite.engine.evaluation.Evaluation"))
     assert tl.load_policy(agent.export("serving"))(observation) == agent.predict(observation)
@@ -75,7 +75,7 @@ def test_an_agent_of_ones_own_is_fitted_saved_taught_by_hand_and_served():
 
 def test_logs_are_recorded_learned_from_and_judged():
     logs = tl.record(lambda x: int(x[2] > 0), "logs.csv", env="CartPole-v1", episodes=5)
-    assert tl.datasets.load(logs).episodes == 5 and not tl.check("CartPole-v1", steps=50).fault
+    assert tl.datasets.load(logs).episodes == 5 and not tl.check("CartPole-v1").fault
     (agent := tl.agents.IQL(dataset=logs, batch_size=4, **SMALL)).fit(2, verbose=0)
     estimate = agent.evaluate(updates=2)
     assert isinstance(estimate, pkgutil.resolve_name("tfagents_lite.engine.estimates.Estimate"))

@@ -26,9 +26,9 @@ def forget_xlas_interface(monkeypatch):
         monkeypatch.setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
 
 
-def hide_import(monkeypatch, hidden):
+def hide_import(monkeypatch, *hidden):
     def guarded(name, scope=None, local=None, names=(), level=0, real=builtins.__import__):
-        if hidden in (names or ()) and called_by_the_package():
+        if set(hidden) & set(names or ()) and called_by_the_package():
             raise ImportError(hidden)
         return real(name, scope, local, names, level)
 
@@ -80,8 +80,7 @@ def test_xlas_structs_are_left_alone_in_a_version_that_was_not_checked(monkeypat
 def test_overlap_takes_turns_if_the_written_variables_are_unknown(monkeypatch):
     options = dict(eager=False, compile="graph", overlap=True)
     concurrent = state(trained("PPO", **options))
-    hide_import(monkeypatch, "auto_control_deps_utils")
-    hide_import(monkeypatch, "execute")
+    hide_import(monkeypatch, "auto_control_deps_utils", "execute")
     agent = trained("PPO", **options)
     assert not agent._trainer.runners.first.unroller._copies.concurrent
     assert_same(state(agent), concurrent, atol=1e-6)

@@ -92,10 +92,10 @@ def test_each_entry_is_given_as_its_own_input_needs(tmp_path):
     agent.predict(seen)
     for other in (
         tl.load_policy(agent.export(tmp_path / "export")),
-        tl.load(agent.save(tmp_path / "run"))._predictors[""],
+        tl.load(agent.save(tmp_path / "run"))._predictor(""),
     ):
         other(seen)
-        assert_same(other.outputs, agent._predictors[""].outputs, atol=1e-6)
+        assert_same(other.outputs, agent._predictor("").outputs, atol=1e-6)
 
 
 def test_inputs_overrides_each_guess():
@@ -201,7 +201,7 @@ def test_predict_and_every_export_take_the_cameras_own_frames(tmp_path):
     assert frame.shape == (100, 120, 3) and agent.spaces.fields[0].shape == (84, 84, 3)
     agent.predict(frame)
     expected, path = (
-        agent._predictors[""].outputs["value"],
+        agent._predictor("").outputs["value"],
         tl.export(run, onnx=True, litert=True),
     )
     (policy := tl.load_policy(run))(frame)

@@ -11,7 +11,7 @@ import tfagents_lite as tl
 from tests import toys
 from tests.helpers import ROOT, assert_same, saved, small, state
 from tfagents_lite.core.lazy import keras, tf
-from tfagents_lite.optimizers.factory import as_keras
+from tfagents_lite.core.private import as_keras
 
 optimizers, schedules = keras.optimizers, keras.optimizers.schedules
 

@@ -156,3 +156,21 @@ def test_a_run_that_is_shorter_than_its_presets_warm_up_still_learns():
     assert (first := agent.updates) > 5
     agent.fit(30, eval_episodes=0, verbose=0)
     assert agent.updates - first >= 30, "a longer run does not go back to warm-up"
+
+
+@pytest.mark.parametrize("refused", [{"eval_env": "Typo-v0"}, {"logdir": "taken"}, {"gamma": 0.5}])
+def test_a_refused_fit_changes_nothing(refused, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (agent := small("A2C", total_steps=16, eval_episodes=1)).save("taken")
+    before = agent.config
+    with pytest.raises(tl.UsageError):
+        agent.fit(10**6, verbose=0, **refused)
+    assert agent.config == before
+    agent.fit(verbose=0)
+    assert 16 <= agent.steps < 32 and agent.config == before
+
+
+def test_one_calls_period_does_not_outlast_it_in_a_commands_run(tmp_path):
+    agent = tl.load(train("a2c", "tests.toys:Counter", tmp_path / "run", **TINY))
+    agent.fit(8, eval_every=50, verbose=0)
+    assert tl.load(agent.save(tmp_path / "copy")).config.eval_every is None

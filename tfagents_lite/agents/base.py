@@ -14,7 +14,6 @@ import gymnasium as gym
 from tfagents_lite.core import process
 from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import Diverged, UsageError
-from tfagents_lite.core.options import parse_option
 from tfagents_lite.core.types import Location
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.estimates import Estimate
@@ -24,6 +23,7 @@ from tfagents_lite.estimation import estimating
 from tfagents_lite.monitoring.progress import ProgressDisplay
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder, checked_path
+from tfagents_lite.serving.loading import Predictor
 from tfagents_lite.settings import describing
 from tfagents_lite.settings.resolving import resolve
 from tfagents_lite.trainer import live
@@ -87,7 +87,7 @@ class Agent(Algorithm):
             k: v for k, v in {**options, "env": env}.items() if v is not None or k not in _OPTIONAL
         }
         self._trainer = live.open_trainer(self, resolve(type(self), keywords, origin), origin)
-        self._by_hand, self._predictors = ByHand(self._trainer), live.Predictors(self._trainer)
+        self._by_hand, self._predictors = ByHand(self._trainer), dict[str, Predictor]()
         self._trainable, self._introduced = live.trainable_flags(self._trainer), False
 
     def __init_subclass__(cls) -> None:
@@ -171,28 +171,26 @@ class Agent(Algorithm):
 
         trainer, display = self._trainer, ProgressDisplay()
         live.check_can_train(trainer, self._trainable, "fit()")
-        users = KerasCallbacks(callbacks or (), self, trainer, verbose)
-        given = users.options | {name: x for name, x in options.items() if x is not None}
-        logdir, source = (
-            parse_option(self.Config, "logdir", given.pop("logdir", "")),
-            trainer.source,
-        )
-        until = trainer.plan.next_fit(steps, given, users.monitors_evaluation)
-        if logdir:
-            trainer.write_to(RunFolder(logdir))
+        keras_callbacks = KerasCallbacks(callbacks or (), self, trainer, verbose)
+        given = keras_callbacks.options | {k: x for k, x in options.items() if x is not None}
+        folder = live.new_folder(trainer, given.pop("logdir", ""))
+        monitored = keras_callbacks.monitors_evaluation
+        until = trainer.plan.next_fit(steps, given, trainer.source, monitored)
+        if folder:
+            trainer.attach_folder(folder)
         if verbose and not self._introduced:
             self._introduced = True
-            print(opening_lines(trainer.job, source), flush=True)
+            print(opening_lines(trainer.job, trainer.source), flush=True)
         try:
-            trainer.fit(until, [users, display] if verbose else [users])
+            trainer.fit(until, [keras_callbacks, display] if verbose else [keras_callbacks])
         except Diverged:
-            if not users.stops_on_nan():
+            if not keras_callbacks.stops_on_nan():
                 raise
         finally:
             display.close()
             if self.config.single_instance:
                 trainer.close()
-        return users.history
+        return keras_callbacks.history
 
     @overload
     def evaluate(self, *, dataset: Any, **options: Any) -> Estimate: ...
@@ -246,7 +244,13 @@ class Agent(Algorithm):
             >>> agent.predict(np.zeros([5, 4])).shape
             (5,)
         """
-        return self._predictors[player](observation, reward, info)
+        return self._predictor(player)(observation, reward, info)
+
+    def _predictor(self, player: str) -> Predictor:
+        live.check_has_policy(self._trainer)
+        if player not in self._predictors:
+            self._predictors[player] = live.predictor(self._trainer, player)
+        return self._predictors[player]
 
     def reset(self) -> None:
         """Starts a new episode: for a recurrent policy in `predict`, and for `act`.
@@ -338,7 +342,7 @@ class Agent(Algorithm):
             True
         """
         process.refuse_fork()
-        self._trainer.save_to(run := RunFolder(folder))
+        self._trainer.save_run(run := RunFolder(folder))
         return run.path
 
     def close(self) -> None:

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from tfagents_lite.core.errors import log
+from tfagents_lite.core.errors import TrainingError, log
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Variable
 
@@ -81,7 +81,10 @@ def layers_of(model: Any) -> list[Any]:
     while waiting:
         if id(layer := waiting.pop()) not in found:
             found[id(layer)] = layer
-            inner = keras.tree.flatten(list(vars(layer).values()))
+            inner = list(vars(layer).values())
+            if isinstance(layer, keras.Sequential):  # It also holds a functional copy of itself.
+                inner = [x for x in inner if isinstance(x, list)]
+            inner = keras.tree.flatten(inner)
             children = list({id(x): x for x in inner if isinstance(x, keras.layers.Layer)}.values())
             waiting += children[::-1] if layer is model else children
     return list(found.values())
@@ -101,6 +104,8 @@ def as_keras(variable: Variable, name: str = "weight") -> Any:
     weight = keras.Variable(variable, dtype=dtype, trainable=trainable, name=name)
     if weight.value is not variable:  # Before 3.10, Keras makes a copy.
         weight._value = variable
+    if weight.value is not variable:
+        raise TrainingError(f"Keras {keras.__version__} cannot share a variable. Install another.")
     return weight
 
 

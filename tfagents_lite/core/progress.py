@@ -19,7 +19,10 @@ class Progress:
 
 
 class TrainerCallback:
-    """Follows `Trainer.fit`, as the progress bar and the user's Keras callbacks do."""
+    """Follows `Trainer.fit`, as the progress bar and the user's Keras callbacks do.
+
+    `fit` trains in stretches of about half a second, and calls its callbacks between them.
+    """
 
     @property
     def stop_training(self) -> bool:
@@ -29,7 +32,7 @@ class TrainerCallback:
     def on_start(self, until: int) -> None:
         """Called once the envs are connected, with the step at which training will end."""
 
-    def before_steps(self) -> None:
+    def on_stretch_begin(self) -> None:
         """Called before each stretch of training."""
 
     def on_progress(self, progress: Progress) -> None:

@@ -56,6 +56,8 @@ class StopRequest:
         self.env, self.number, self.time, self.running = env, 0, 0.0, True
 
     def __enter__(self) -> StopRequest:
+        if self not in _listener.requests:
+            self.number = 0
         if threading.current_thread() is threading.main_thread():
             _listener.add(self)
         return self
@@ -80,14 +82,12 @@ class _Listener:
     """The process's one pair of handlers, and a thread that watches envs once a signal comes."""
 
     def __init__(self) -> None:
-        self._requests: list[StopRequest] = []
+        self.requests: list[StopRequest] = []
         self._previous: dict[int, Any] = {}
         self._hung: EnvCall | None = None
         self._heard = 0.0
 
     def add(self, request: StopRequest) -> None:
-        if request not in self._requests:
-            request.number = 0
         if not self._previous:
             self._previous = {n: signal.signal(n, self._handle) for n in STOP_SIGNALS}
             reader, self._writer = socket.socketpair()
@@ -98,18 +98,18 @@ class _Listener:
                 signal.set_wakeup_fd(self._wakeup)
             self._watcher = threading.Thread(target=self._watch, args=(reader,), daemon=True)
             self._watcher.start()
-        self._requests.append(request)
+        self.requests.append(request)
 
     def remove(self, request: StopRequest) -> None:
         with contextlib.suppress(ValueError):
-            self._requests.remove(request)
+            self.requests.remove(request)
         on_main = threading.current_thread() is threading.main_thread()
-        if self._previous and on_main and not self._requests:
+        if self._previous and on_main and not self.requests:
             self.restore()
             self._watcher.join(1)
 
     def restore(self) -> None:
-        previous, self._previous, self._requests = self._previous, {}, []
+        previous, self._previous, self.requests = self._previous, {}, []
         for number, handler in previous.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if previous:
@@ -118,7 +118,7 @@ class _Listener:
 
     def _handle(self, number: int, frame: Any) -> None:
         self._heard, hung, self._hung = time.monotonic(), self._hung, None
-        running = [request for request in self._requests if request.running]
+        running = [request for request in self.requests if request.running]
         if hung:
             if hung in env_calls():
                 raise Hung("Stopped. The last checkpoint is whole.", number)
@@ -148,7 +148,7 @@ class _Listener:
                     if byte[0] in STOP_SIGNALS:
                         number, came = byte[0], time.monotonic()
                         reader.settimeout(0.25)
-                asked = self._heard < came - 1 or any(r.made() for r in self._requests)
+                asked = self._heard < came - 1 or any(r.made() for r in self.requests)
                 calls, now = env_calls() if asked else {}, time.monotonic()
                 since = {call: since.get(call, now) for call in calls}
                 for call in (call for call in calls if now > since[call] + PATIENCE):
@@ -159,7 +159,7 @@ class _Listener:
                         self._give_up(call, number)
 
     def _interrupt(self, call: EnvCall, place: str, number: int) -> None:
-        name = next((r.env for r in reversed(self._requests) if r.running), "The env")
+        name = next((r.env for r in reversed(self.requests) if r.running), "The env")
         log.warning("%s does not answer, and is given up. It is in %s.", name, place)
         self._hung, main = call, threading.main_thread().ident or 0
         if hasattr(signal, "pthread_kill"):

@@ -29,8 +29,8 @@ from tfagents_lite.serving.signatures import ServingPolicy
 
 @dataclasses.dataclass
 class Job:
-    """One run's settings. Every part of the run reads `config` from here, so a change that `fit`
-    makes to it reaches them all."""
+    """One run's settings. The trainer, the runners and the algorithm all read `config` from here,
+    so a change that `fit` makes to it reaches them all."""
 
     agent: str  # The agent's name in `config.json`.
     algorithm: type[Algorithm]

@@ -20,7 +20,8 @@ from tfagents_lite.engine.estimates import Estimate, EstimateOptions
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.estimation.actions import rows_at_once
 from tfagents_lite.losses import Loss, weighted_sums
-from tfagents_lite.networks import masked, update_target
+from tfagents_lite.networks import masked
+from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, tree_map
 from tfagents_lite.replay import ReplayBuffer, samplers
@@ -97,12 +98,8 @@ class FittedQ(Algorithm):
 
     def build_learner(self) -> None:
         self.targets = self._add_networks("target_")
-        self._move_targets(1)
+        update_targets(self.targets, self.networks)
         self.optimizer = self.add_optimizer(self.networks)
-
-    def _move_targets(self, rate: float) -> None:
-        for target, network in zip(self.targets, self.networks, strict=True):
-            update_target(target, network, rate)
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         return Decision(step.action, {}, state)
@@ -154,7 +151,8 @@ class FittedQ(Algorithm):
         following = tf.clip_by_value(following, low, high)
         target = batch["reward"][..., None] + batch["discount"][..., None] * following
         self.optimizer.minimize(self.loss, batch | {"target": target, "resampled": resampled})
-        self._move_targets(min(HORIZONS / (1 - config.gamma) / config.total_steps + 0.01, 1))
+        rate = min(HORIZONS / (1 - config.gamma) / config.total_steps + 0.01, 1)
+        update_targets(self.targets, self.networks, rate)
 
     def loss(self, batch: FittedQBatch) -> Loss:
         values = self.values(self.networks, batch["step"], batch["action"])

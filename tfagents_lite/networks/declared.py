@@ -85,6 +85,10 @@ def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -
         found = _layer_readings(model, fields)
         lone = len(fields) == 1 and input_shape(model) is not None
         tensors, names = (model.inputs, [fields[0].name]) if lone else ([], [])
+    elif producer(model.outputs[0]) is None:  # With no wiring to see, raw values are safest.
+        found, tensors = _layer_readings(model, fields), keras.tree.flatten(model.input)
+        if any(map(_needed_form, layers_of(model))):
+            found = {field.name: "raw" for field in fields if field.kind == "vector"} | found
     else:
         found, tensors = {}, keras.tree.flatten(model.input)
         inputs = {id(x): by_name[name] for x, name in zip(tensors, names, strict=True)}
@@ -92,7 +96,7 @@ def readings(model: Any, fields: Sequence[Field], names: Sequence[str] | None) -
         while waiting:
             if id(tensor := waiting.pop()) not in visited:
                 visited.add(id(tensor))
-                operation, arguments = producer(tensor) or (model, tensors)  # Or it is opaque.
+                operation, arguments = producer(tensor) or (None, [])
                 waiting += arguments
                 if isinstance(operation, keras.layers.Layer):
                     read = [f for x in arguments for f in _sources(x, inputs, set())]

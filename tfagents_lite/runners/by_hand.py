@@ -19,11 +19,8 @@ class ByHandRunner:
     """Checks what the simulator gives, and turns it into the steps that an env would have given."""
 
     def __init__(self, runner: EnvRunner) -> None:
-        self._runner, self._unroller, self._spaces = (
-            runner,
-            runner.unroller,
-            runner.actor.parts.spaces,
-        )
+        self._runner, self._unroller = runner, runner.unroller
+        self._spaces = runner.actor.parts.spaces
         self._check = StepCheck(self._spaces, None, 1)
         self._finds_masks = runner.actor.parts.config.readings.finds_masks
         self._info, self._warned = InfoTally(), False

@@ -198,7 +198,8 @@ class RunnerGroup:
         """Connects the envs for `run`. Only the first call makes them and traces the actors."""
         self.by_hand.engaged = False
         self.settle()
-        self.connect(source)
+        self._source = source
+        self.connect()
         try:
             yield
         finally:
@@ -214,8 +215,9 @@ class RunnerGroup:
                 replay, unroller.infos, source, self.first.actor.seed, self._closing
             )
 
-    def connect(self, source: EnvSource) -> None:
-        self.relabel_by(source)
+    def connect(self) -> None:
+        """Makes the envs, or goes back to those that are still open."""
+        self.relabel_by(source := self._source)
         exact = [a.resume() if a.env else a.connect(source, self._closing) for a in self.members]
         if not all(exact):
             log.warning("The envs cannot be put back where they were, so new episodes start.")
@@ -299,7 +301,7 @@ class RunnerGroup:
         return self.algorithm.summaries(*self.first.actor.current)
 
     def close(self) -> None:
-        """Closes the envs that the learner made, and keeps their state for reconnecting."""
+        """Closes the envs that the runners made, and keeps their state for reconnecting."""
         for runner in self.members:
             runner.disconnect()
             runner.unroller.relabel = None

@@ -34,7 +34,7 @@ def _specs(nest: Any, *time: int) -> list[Any]:
     return [tf.TensorSpec([*time, *x.shape], x.dtype) for x in tf.nest.flatten(nest)]
 
 
-def _may_reside(actor: ActorLearner) -> bool:
+def _can_use_resident_program(actor: ActorLearner) -> bool:
     on_host, alone = not off_host(actor.parts.replicas.device), not actor.parts.config.overlapped
     return actor.learns_in_xla and on_host and alone and resident.available()
 
@@ -73,7 +73,7 @@ def trace_programs(actor: ActorLearner, time: Array, alike: bool) -> Programs:
 
     with process.building(config.seed):
         moving = actor.trace(move_to, *_specs(like))
-        if _may_reside(actor):
+        if _can_use_resident_program(actor):
             with contextlib.suppress(Unfit):
                 whole = functools.partial(actor.trace, whole=True)
                 both = resident.Resident([(decide, now), (learn, rows)], whole)

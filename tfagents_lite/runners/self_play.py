@@ -26,7 +26,7 @@ class SelfPlay(PolicyOpponent):
 
     def __init__(self, job: Job, algorithm: Algorithm, parts: Parts, seed: int) -> None:
         config, self._live = job.config, parts.store.weights
-        self._config, self._clock, self._seed = config, parts.clock, seed
+        self._job, self._clock, self._seed = job, parts.clock, seed
         served, self._pool = ServingPolicy(algorithm), {}
         policies = [(served, 1.0)]
         if config.pool_size:
@@ -50,7 +50,7 @@ class SelfPlay(PolicyOpponent):
         Both depend only on state that a checkpoint holds.
         """
         steps, (added, due) = int(self._clock.steps.numpy()), self._counts.numpy().tolist()
-        size, every = self._config.pool_size, self._config.pool_every
+        size, every = self._job.config.pool_size, self._job.config.pool_every
         if steps >= due:
             for name, variable in self._live.items():
                 self._pool[name][added % size].assign(variable)
@@ -69,6 +69,6 @@ class SelfPlay(PolicyOpponent):
             self._update_pool()
         actions, state = super().__call__(seen, reward, state, waiting, seed)
         generator, count = np.random.default_rng(seed), len(waiting)
-        slips = generator.random(count) < self._config.opponent_epsilon
+        slips = generator.random(count) < self._job.config.opponent_epsilon
         random = self._spaces.actions.random(generator, count, self._spaces.allowed(seen))
         return np.where(expand_like(slips, actions), random, actions), state

@@ -29,9 +29,7 @@ class Unroller:
 
     def __init__(self, actor: ActorLearner) -> None:
         self.actor, self._length = actor, actor.parts.config.unroll_length
-        self._names = sorted(
-            field.name for field in actor.parts.spaces.fields
-        )  # As in a flat nest.
+        self._names = sorted(x.name for x in actor.parts.spaces.fields)  # As in a flat nest.
         self._signals = len(self._names)  # Index of a row's signals. Action and state follow.
         # Each row is a flattened `Arrival`, then the outputs of the decision that led to it.
         self._rows: list[list[Array]] = []

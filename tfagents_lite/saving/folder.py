@@ -217,14 +217,6 @@ class RunFolder:
     def is_same(self, other: RunFolder) -> bool:
         return self.path.resolve() == other.path.resolve()
 
-    def refuse_run(self) -> None:
-        """Raises an error if the folder already holds a run."""
-        if self.config.exists():
-            raise UsageError(
-                f"{self.path} already holds a run. To resume it, give logdir when you make the "
-                "agent. Otherwise use another folder."
-            )
-
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Holds the folder for one live run. The lock dies with its process."""

@@ -111,9 +111,9 @@ def resolve_run(agent: Any, keywords: Mapping[str, Any]) -> Resolved:
         request.asked["logdir"] = _default_logdir(request)
     resolved = _resolve(request, None)
     # A later `fit` of this run keeps the budget and the periods, as if the user had given them.
-    fixed = "total_steps", "eval_every", "checkpoint_every", "log_every"
+    fixed = {"total_steps", "checkpoint_every", "log_every"}
     resolved.job.config = resolved.job.config.with_periods()
-    return resolved._replace(given={*resolved.given, *fixed})
+    return resolved._replace(given=resolved.given | fixed)
 
 
 def _default_logdir(request: _Request) -> str:
@@ -145,7 +145,7 @@ def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
             source.refuse_repeats()
         if config.eval_episodes:
             opponents.find(things.get("opponent") or config.opponent, spaces)
-    own = {k: things[k] for k in ("network", "optimizer", "learning_rate") if k in things}
+    own = {k: x for k, x in things.items() if k in ("network", "optimizer", "learning_rate")}
     users = KerasObjects(own, stored, request.custom_objects)
     if config.anneal_learning_rate and {*own, *stored} & {"optimizer", "learning_rate"}:
         raise UsageError(

@@ -116,7 +116,7 @@ class KerasCallbacks(TrainerCallback):
         self._call("set_params", {"verbose": self._verbose, "epochs": epochs, "steps": 1})
         self._call("on_train_begin", {})
 
-    def before_steps(self) -> None:
+    def on_stretch_begin(self) -> None:
         if not self._in_epoch:
             self._call("on_epoch_begin", self._epoch, {})
             self._call("on_train_batch_begin", 0, {})

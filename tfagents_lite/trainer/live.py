@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfagents_lite.core import process
+from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.options import parse_option
 from tfagents_lite.distribute import strategies
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.evaluation import Evaluation
@@ -33,8 +35,29 @@ def open_trainer(agent: Algorithm, resolved: Resolved, origin: RunFolder | None)
     if folder and origin and folder.is_same(origin):
         origin = None
     elif folder and origin:
-        folder.refuse_run()
+        _refuse_run(folder)
     return Trainer(resolved, folder, agent, origin)
+
+
+def new_folder(trainer: Trainer, logdir: Any) -> RunFolder | None:
+    """Returns the folder that `fit(logdir=...)` is to start writing, if the agent has none yet."""
+    if not (logdir := parse_option(RunConfig, "logdir", logdir)):
+        return None
+    if not trainer.recorder:
+        _refuse_run(folder := RunFolder(logdir))
+        return folder
+    if not trainer.recorder.folder.is_same(RunFolder(logdir)):
+        own = trainer.job.config.logdir
+        raise UsageError(f"This agent writes to {own}. For another logdir, save it and load it.")
+    return None
+
+
+def _refuse_run(folder: RunFolder) -> None:
+    if folder.config.exists():
+        raise UsageError(
+            f"{folder.path} already holds a run. To resume it, give logdir when you make the "
+            "agent. Otherwise use another folder."
+        )
 
 
 def trainable_flags(trainer: Trainer) -> list[list[bool]]:
@@ -58,21 +81,12 @@ def check_has_policy(trainer: Trainer) -> None:
         raise UsageError(f"{algorithm.__name__} has no policy. Call its model instead.")
 
 
-class Predictors(dict[str, Predictor]):
-    """The live policy's predictor for each player, which is made when it is first asked for."""
-
-    def __init__(self, trainer: Trainer) -> None:
-        self._trainer = trainer
-
-    def __getitem__(self, player: str) -> Predictor:
-        check_has_policy(self._trainer)
-        if player not in self:
-            policies = by_player(self._trainer.runners.algorithm)
-            if (policy := policies.get(player, policies.get(""))) is None:
-                raise UsageError(f"Each player has a policy. Pass player= one of {list(policies)}.")
-            served = ServingPolicy(policy)
-            self[player] = Predictor(served.concrete(), served.spaces, served.state_size)
-        return super().__getitem__(player)
+def predictor(trainer: Trainer, player: str) -> Predictor:
+    policies = by_player(trainer.runners.algorithm)
+    if (policy := policies.get(player, policies.get(""))) is None:
+        raise UsageError(f"Each player has a policy. Pass player= one of {list(policies)}.")
+    served = ServingPolicy(policy)
+    return Predictor(served.concrete(), served.spaces, served.state_size)
 
 
 def play(trainer: Trainer, env: Any, keywords: Mapping[str, Any]) -> Evaluation:

@@ -72,7 +72,7 @@ class Trainer:
                 callback.on_start(until)
             while self.goes_on(until, any(callback.stop_training for callback in callbacks)):
                 for callback in callbacks:
-                    callback.before_steps()
+                    callback.on_stretch_begin()
                 progress = self.train_stretch(until)
                 for callback in callbacks:
                     callback.on_progress(progress)
@@ -97,7 +97,7 @@ class Trainer:
         if row or saving or ended or self._log_is_due():
             row = self._log(row)
         if saving:
-            self.save()
+            self._checkpoint()
         self._latest |= runners.metrics() | row
         returns = self._latest.get("episode/return"), self._latest.get("eval/return")
         speed = self._pacer.recent_speed
@@ -118,8 +118,7 @@ class Trainer:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Holds the folder, the envs and the stop signals. Leaving it normally finishes the run."""
-        validation, source = self.validation, self.source
-        validation.training_source, validation.source = source, self.plan.evaluation_source(source)
+        self.validation.source = self.plan.evaluation_source(source := self.source)
         self.logs.start_clock()
         with self.stop, self._claimed(), self.runners.connected(source):
             try:
@@ -167,7 +166,7 @@ class Trainer:
                 log.info("Resuming %s from step %s.", path, f"{steps:,}")
         self._resuming = False
         if recorder.saved_step < 0 and config.checkpoint_every:
-            self.save()
+            self._checkpoint()
 
     def prefill(self) -> None:
         config, replay = self.job.config, self.runners.parts.replay
@@ -198,7 +197,7 @@ class Trainer:
         if trained:
             self.logs.draw(recorder)
         if trained or unevaluated or recorder.saved_step != runners.steps:
-            self.save()
+            self._checkpoint()
         if self._replicas.chief and not recorder.is_finished():
             recorder.finish(self._summary(recorder))
 
@@ -223,7 +222,7 @@ class Trainer:
         message = f"Stopped at step {steps:,}. Another fit() goes on from there."
         if recorder:
             if recorder.saved_step != steps or self.runners.pending_steps:
-                self.save()
+                self._checkpoint()
             message = (
                 f"Stopped, and saved at step {steps:,} in {recorder.folder.path}. The same command "
                 "resumes it."
@@ -288,7 +287,7 @@ class Trainer:
                 self.logs.start_trackers(self.recorder)
                 self._log({})
                 if saving:
-                    self.save()
+                    self._checkpoint()
 
     # ---- State
 
@@ -318,34 +317,26 @@ class Trainer:
         period, recorder = self.job.config.checkpoint_every, self.recorder
         return bool(recorder and is_due(period, recorder.saved_step, self.runners.steps))
 
-    def save(self) -> None:
-        """Writes a checkpoint into the run's folder."""
+    def _checkpoint(self) -> None:
         assert self.recorder is not None
         self.runners.share_first_weights()
         self.recorder.save(self.get_state())
 
-    def save_to(self, folder: RunFolder) -> None:
+    def save_run(self, folder: RunFolder) -> None:
         """Writes the whole state into the run's own folder, or as a run in another."""
         if self.recorder and self.recorder.folder.is_same(folder):
             with self._writing():
-                self.save()
+                self._checkpoint()
                 self.recorder.refresh_export()
         else:
             self.runners.share_first_weights()
             with (copy := Recorder(folder, self.runners)).claimed():
                 copy.save_copy(self._wrappers, self.get_state())
 
-    def write_to(self, folder: RunFolder) -> None:
+    def attach_folder(self, folder: RunFolder) -> None:
         """Gives a run that has no folder one, for its logs and checkpoints from now on."""
-        if self.recorder and not self.recorder.folder.is_same(folder):
-            raise UsageError(
-                f"This agent writes to {self.job.config.logdir}. For another logdir, save it and "
-                "load it."
-            )
-        if not self.recorder:
-            folder.refuse_run()
-            self.recorder, self.validation.best = Recorder(folder, self.runners), None
-            self.plan.set_logdir(str(folder.path))
+        self.recorder, self.validation.best = Recorder(folder, self.runners), None
+        self.plan.apply({"logdir": str(folder.path)})
 
     @property
     def _wrappers(self) -> Sequence[str]:

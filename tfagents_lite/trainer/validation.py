@@ -76,7 +76,6 @@ class Validation:
 
     Attributes:
         source: The source of the evaluation envs. None turns evaluation off.
-        training_source: The source of the training envs, which `single_instance` closes meanwhile.
         evaluated_step: The step of the latest evaluation.
         frames: The start of the latest episode that was watched.
     """
@@ -85,7 +84,6 @@ class Validation:
         self._runners, self._job, self._replicas = runners, runners.job, runners.parts.replicas
         self.evaluated_step = self._skipped_step = -1
         self.source: EnvSource | None = None
-        self.training_source: EnvSource | None = None
         self.evaluator: Evaluator | None = None
         self.best: float | None = None
         self.best_step, self.frames = 0, list[Array]()
@@ -197,10 +195,8 @@ class Validation:
         `Aborted` if stopped."""
         if self.best is None or self.source is None or self._state["serves"] != "best":
             return None
-        if self._state["count"] == 1 or not _scores_are_comparable(
-            self._job
-        ):  # Nothing was chosen.
-            return self.best
+        if self._state["count"] == 1 or not _scores_are_comparable(self._job):
+            return self.best  # Nothing was chosen.
         if not self._reported or self._reported[0] != self.best_step:
             self._reported = self.best_step, self._score_best(recorder, _REPORTING, stop)
         return self._reported[1]
@@ -254,7 +250,6 @@ class Validation:
         if not single_instance:
             yield
             return
-        assert self.training_source is not None
         self._runners.close()
         try:
             yield
@@ -262,7 +257,7 @@ class Validation:
             self.close()
             raise
         self.close()
-        self._runners.connect(self.training_source)
+        self._runners.connect()
 
     def close(self) -> None:
         evaluator, self.evaluator = self.evaluator, None

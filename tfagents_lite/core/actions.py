@@ -14,6 +14,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import Array, Tensor
 
 Path = tuple[str | int, ...]
@@ -26,6 +27,11 @@ def tensor_name(*words: str | int) -> str:
 
 def integers(values: Any) -> tuple[int, ...]:
     return tuple(int(v) for v in np.ravel(values))
+
+
+def with_tuples(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns the lists in a JSON object back into a dataclass's tuples."""
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
 
 
 def choices(space: Any) -> dict[str, Any]:
@@ -41,7 +47,7 @@ def index_of(labels: tuple[Any, ...], given: Any, name: str) -> Array:
         value = value.decode() if isinstance(value, bytes) else value
         value = str(value).strip() if isinstance(labels[0], str) else value
         if value not in places:
-            shown = ", ".join(map(repr, labels[:12])) + ", ..." * (len(labels) > 12)
+            shown = abridged(list(map(repr, labels)))
             raise UsageError(f"{name} is {value!r:.40}, and the logs had only {shown}.")
         found[at] = places[value]
     return found
@@ -116,8 +122,8 @@ class Actions:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Actions:
-        plain: Any = {k: tuple(v) if isinstance(v, list) else v for k, v in data.items()}
-        return cls(**plain | {"parts": tuple(map(cls.from_json, data.get("parts", ())))})
+        parts = tuple(map(cls.from_json, data.get("parts", ())))
+        return cls(**with_tuples(data) | {"parts": parts})
 
     def __str__(self) -> str:
         if self.parts:

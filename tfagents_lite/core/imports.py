@@ -91,6 +91,11 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise UsageError(f"{purpose} needs the {extra} extra. {install_hint(extra)}") from None
 
 
+def is_a(value: Any, module: str, name: str) -> bool:
+    """Whether `value` is an instance of the class `module.name`. The module is not imported."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def import_object(name: str, flag: str) -> Any:
     """The object that `module:attribute` names."""
     module_name, colon, attribute = name.partition(":")
@@ -106,10 +111,8 @@ def import_object(name: str, flag: str) -> Any:
 def name_of(function: Any) -> str:
     """`module:function` if another process could import it so, else a label in angle brackets."""
     module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
-    if (
-        module not in ("__main__", "__mp_main__")
-        and getattr(sys.modules.get(module), name, None) is function
-    ):
+    importable = getattr(sys.modules.get(module), name, None) is function
+    if importable and module not in ("__main__", "__mp_main__"):
         return f"{module}:{name}"
     return f"<{name or type(function).__name__}>"
 

@@ -54,11 +54,6 @@ def layout(space: gym.spaces.Box, path: Path, reading: str = "") -> tuple[str, b
     return ("image" if min(sides) >= SMALLEST_IMAGE else "grid"), first
 
 
-def height_axis(rank: int, channels_first: bool) -> int:
-    """The axis of a picture's height, counted from the end. Its width is the next."""
-    return -2 if rank == 2 or channels_first else -3
-
-
 def with_size(shape: tuple, axis: int, size: tuple) -> tuple:
     """Returns `shape` with its height and width, which start at `axis`, replaced by `size`."""
     return (*shape[:axis], *size, *shape[len(shape) + axis + 2 :])

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import os
 import sys
@@ -29,7 +30,6 @@ class _State:
     runs_in: int = 0  # The id of the process in which we first used TensorFlow.
     agents: weakref.WeakSet = dataclasses.field(default_factory=weakref.WeakSet)
     next_collection: float = 0.0
-    said: set[str] = dataclasses.field(default_factory=set)
 
 
 _state = _State()
@@ -101,10 +101,9 @@ def chooses_threads() -> bool:
     return _state.dedicated and not _state.threads
 
 
+@functools.cache
 def _say_once(notice: str) -> None:
-    if notice not in _state.said:
-        _state.said.add(notice)
-        log.warning("%s", notice)
+    log.warning("%s", notice)
 
 
 def use_threads(wanted: int | None, chains: int = 1) -> int:

@@ -11,7 +11,7 @@ _ARGUMENTS = ("env_kwargs", "eval_env_kwargs")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
-def _replaced(value: Any, replace: Callable[[str], str]) -> Any:
+def _replaced(value: Any, replace: Callable[[str], object]) -> Any:
     if isinstance(value, Mapping):
         return {key: _replaced(inner, replace) for key, inner in value.items()}
     if isinstance(value, list | tuple):
@@ -20,7 +20,7 @@ def _replaced(value: Any, replace: Callable[[str], str]) -> Any:
 
 
 def shareable(
-    settings: Mapping[str, Any], replace: Callable[[str], str] = lambda text: HIDDEN
+    settings: Mapping[str, Any], replace: Callable[[str], object] = lambda text: HIDDEN
 ) -> dict[str, Any]:
     """Returns the settings, with `replace` applied to each string in env and wrapper arguments."""
     found = {name: _replaced(settings[name], replace) for name in _ARGUMENTS if name in settings}
@@ -32,10 +32,5 @@ def shareable(
 def texts_in(settings: Mapping[str, Any]) -> set[str]:
     """Returns the strings that `shareable` would hide."""
     found: set[str] = set()
-
-    def note(text: str) -> str:
-        found.add(text)
-        return text
-
-    shareable(settings, note)
+    shareable(settings, found.add)
     return found

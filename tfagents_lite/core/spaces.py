@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core import masks, pictures
-from tfagents_lite.core.actions import Actions, Path, index_of
+from tfagents_lite.core.actions import Actions, Path, index_of, with_tuples
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.masks import MASK
@@ -59,8 +59,8 @@ class Field:
 
     @property
     def height_axis(self) -> int:
-        """The axis of a picture's height, counted from the end."""
-        return pictures.height_axis(len(self.shape), self.channels_first)
+        """The axis of a picture's height, counted from the end. Its width is the next."""
+        return -2 if len(self.shape) == 2 or self.channels_first else -3
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -211,11 +211,7 @@ class Spaces:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Spaces:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-
-        def tupled(entry: Mapping[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()}
-
-        fields = tuple(Field(**tupled(field)) for field in data["fields"])
+        fields = tuple(Field(**with_tuples(field)) for field in data["fields"])
         players = tuple(
             Player(p["name"], cls.from_json(p["spaces"])) for p in data.get("players", ())
         )

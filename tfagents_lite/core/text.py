@@ -1,6 +1,8 @@
-"""Decodes a text file, as any editor or spreadsheet saves it."""
+"""Decodes a text file, as any editor or spreadsheet saves it, and shortens lists for messages."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import charset_normalizer
 
@@ -17,3 +19,8 @@ def decoded(data: bytes) -> str:
         data, steps=1, chunk_size=1, threshold=10.0, cp_isolation=_USUAL, preemptive_behaviour=False
     )
     return str(matches.best())
+
+
+def abridged(items: Sequence[object], most: int = 12) -> str:
+    """Joins the first `most` items with commas, and ends with "..." if there are more."""
+    return ", ".join(map(str, [*items[:most], "..."] if len(items) > most else items))

@@ -9,7 +9,7 @@ import itertools
 import operator
 import re
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import IO, Any, NoReturn
 
 import numpy as np
@@ -31,16 +31,15 @@ class Csv(Source):
     """
 
     def __init__(self, name: str, contents: Callable[[], bytes], columns: Columns) -> None:
-        self.name, self._contents, self._text = name, contents, b""
-        with self._held(), self._open() as file:
-            head, size = list(itertools.islice(file, headers.HEAD)), len(self._text)
+        self.name, self._contents = name, contents
+        data = self._utf8()
+        head, size = list(itertools.islice(_lines(data), headers.HEAD)), len(data)
         if any("\0" in line for line in head):
             raise UsageError(f"{name} is not text. Save its columns as CSV, Parquet or .npz.")
 
         def likeness(candidate: tuple[int, str]) -> tuple[int, ...]:
-            return headers.likeness(
-                _records(head[candidate[0] :], candidate[1]), candidate[0], columns
-            )
+            start, delimiter = candidate
+            return headers.likeness(_records(head[start:], delimiter), start, columns)
 
         candidates = itertools.product(range(len(head)), ",;\t|")
         start, self._delimiter = max(candidates, key=likeness, default=(0, ","))
@@ -52,28 +51,18 @@ class Csv(Source):
         self._size, self._rows = size, size * len(body) / max(sum(map(len, body)), 1)
         self._skipped: list[int] = []  # Indices of blank records and repeated headers.
 
-    @contextlib.contextmanager
-    def _held(self) -> Iterator[None]:
-        before, self._text = self._text, self._text or decoded(self._contents()).encode()
-        try:
-            yield
-        finally:
-            self._text = before
-
-    def _open(self) -> IO[str]:
-        return io.TextIOWrapper(io.BytesIO(self._text), "utf-8")
+    def _utf8(self) -> bytes:
+        return decoded(self._contents()).encode()
 
     def size(self, headings: Sequence[str]) -> float:
         return max(8 * self._rows * len(headings), self._size)
 
-    def _stretches(self, mark: str, texts: Sequence[int]) -> Generator[Any, None, None]:
+    def _stretches(self, data: bytes, mark: str, texts: Iterable[int]) -> Generator:
         """Yields chunks as DataFrames with numbered columns, indexed by record number."""
         import pandas as pd
 
-        with self._open() as file, warnings.catch_warnings():
+        with _lines(data, self._above) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.ParserWarning)
-            for _ in range(self._above):
-                file.readline()
             try:
                 yield from pd.read_csv(
                     file, sep=self._delimiter, names=range(self._width), index_col=False,
@@ -93,70 +82,53 @@ class Csv(Source):
             "columns. With decimal commas, separate columns by semicolons."
         )
 
-    def _refuse_open_quotes(self) -> None:
+    def _refuse_open_quotes(self, data: bytes) -> None:
         """Rejects an unclosed quote, which would make the following rows part of its cell."""
-        with self._open() as file:
-            lines = itertools.chain(itertools.islice(file, self._above, None), ["\n"])
-            records, start = _records(lines, self._delimiter), self._above + 1
-            try:
-                for record in records:
-                    inner = (line for cell in record for line in cell.split("\n")[1:])
-                    swallowed = any(
-                        x.count(self._delimiter) >= len(self.headings) - 1 for x in inner
-                    )
-                    spanned = self._above + records.line_num - start
-                    if spanned and (
-                        swallowed
-                        or len(record) != len(self.headings)
-                        or record[-1].endswith("\n\n")
-                    ):
-                        raise csv.Error
-                    start += spanned + 1
-            except csv.Error:  # Also for a cell past its limit on size.
-                raise UsageError(
-                    f'{self.name}, line {start}: a quote (") opens there, and takes the rows after '
-                    'it for its text. Remove it, or quote the whole cell and write it as "".'
-                ) from None
+        records = _records(itertools.chain(_lines(data, self._above), ["\n"]), self._delimiter)
+        start, width = self._above + 1, len(self.headings)
+        try:
+            for record in records:
+                inner = (line for cell in record for line in cell.split("\n")[1:])
+                swallowed = any(line.count(self._delimiter) >= width - 1 for line in inner)
+                spanned = self._above + records.line_num - start
+                if spanned and (swallowed or len(record) != width or record[-1].endswith("\n\n")):
+                    raise csv.Error
+                start += spanned + 1
+        except csv.Error:  # Also for a cell past its limit on size.
+            raise UsageError(
+                f'{self.name}, line {start}: a quote (") opens there, and takes the rows after '
+                'it for its text. Remove it, or quote the whole cell and write it as "".'
+            ) from None
 
-    def _decimal_mark(self, places: Sequence[int]) -> str:
+    def _decimal_mark(self, data: bytes, places: Sequence[int]) -> str:
         """Returns the decimal mark, from the first number in which it is unambiguous."""
-        for stretch in self._stretches(cells.NO_MARK, ()):
+        for stretch in self._stretches(data, cells.NO_MARK, ()):
             texts = (stretch[i].dropna() for i in places if stretch[i].dtype.kind not in "biuf")
             for text in (cells.plain(x) for column in texts for x in column.unique()):
                 if mark := cells.mark_shown_by(text):
                     return mark
         return "." if self._delimiter == "," else cells.NO_MARK
 
-    def _of_words(self, wanted: Wanted) -> list[str]:
+    def _of_words(self, data: bytes, wanted: Wanted) -> list[str]:
         """Returns the headings of text columns, judged by the first chunk. Those columns are never
         parsed as numbers."""
-        with contextlib.closing(self._stretches(".", range(self._width))) as stretches:
+        with contextlib.closing(self._stretches(data, ".", range(self._width))) as stretches:
             first = next(stretches, None)
         if first is None:
             return []
         rows = first[~self._is_header(first, 0)].iloc[:10_000]
-        return [
-            x
-            for x in wanted.values
-            if x not in wanted.numbers
-            and (x in wanted.texts or cells.holds_text(rows[self.headings.index(x)]))
-        ]
+        return [x for x in wanted.values if wanted.is_text(x, rows[self.headings.index(x)])]
 
     def read(self, wanted: Wanted) -> Iterator[Stretch]:
-        with self._held():
-            yield from self._read(wanted)
-
-    def _read(self, wanted: Wanted) -> Iterator[Stretch]:
-        place = self.headings.index
-        if b'"' in self._text:
-            self._refuse_open_quotes()
-        with self._open() as file:
-            counts = map(operator.methodcaller("count", self._delimiter), file)
-            self._width = max(1 + max(counts), len(self.headings))
-        words = self._of_words(wanted)
-        numeric = [x for x in dict.fromkeys([*wanted.numbers, *wanted.values]) if x not in words]
-        mark = self._decimal_mark(list(map(place, numeric)))
-        for stretch in self._stretches(mark, list(map(place, [*words, *wanted.as_saved]))):
+        data, place = self._utf8(), self.headings.index
+        if b'"' in data:
+            self._refuse_open_quotes(data)
+        counts = map(operator.methodcaller("count", self._delimiter), _lines(data))
+        self._width = max(1 + max(counts), len(self.headings))
+        words = self._of_words(data, wanted)
+        numeric = [x for x in wanted.typed if x not in words]
+        mark = self._decimal_mark(data, list(map(place, numeric)))
+        for stretch in self._stretches(data, mark, map(place, [*words, *wanted.as_saved])):
             filled = stretch.notna().to_numpy()
             if (long := filled[:, len(self.headings) :].any(1)).any():
                 self._refuse_long(stretch.index[long.argmax()])
@@ -190,10 +162,16 @@ class Csv(Source):
 
     def _line(self, record: int) -> str:
         """Returns a record's line. The file is reread, since a quoted cell may span lines."""
-        with self._held(), self._open() as file:
-            records = _records(itertools.islice(file, self._above, None), self._delimiter)
-            next(itertools.islice(records, record, None), None)
-            return f"line {self._above + records.line_num}"
+        records = _records(_lines(self._utf8(), self._above), self._delimiter)
+        next(itertools.islice(records, record, None), None)
+        return f"line {self._above + records.line_num}"
+
+
+def _lines(data: bytes, skipped: int = 0) -> IO[str]:
+    file = io.TextIOWrapper(io.BytesIO(data), "utf-8")
+    for _ in range(skipped):
+        file.readline()
+    return file
 
 
 def _records(lines: Any, delimiter: str) -> Any:

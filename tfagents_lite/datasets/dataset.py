@@ -20,6 +20,7 @@ from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.readings import Readings
 from tfagents_lite.core.spaces import Spaces, narrowed, paths
+from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import Array, Location, Step
 from tfagents_lite.datasets import episodes, inference, opening, tables, writing
 from tfagents_lite.datasets.columns import CLOCK, Columns, role_of, spelt
@@ -152,18 +153,13 @@ def _frequencies(taken: Array, actions: Actions) -> str:
     if actions.kind != "Discrete":
         columns = taken.reshape(len(taken), -1).T
         each = [f"{x.min():.3g} to {x.max():.3g} (mean {x.mean():.3g})" for x in columns]
-    else:
-        counts = np.bincount(taken - actions.starts[0], minlength=actions.sizes[0])
-        shown = sorted(np.argsort(-counts, kind="stable")[:MOST_SHOWN])
-        names = actions.labels or range(actions.starts[0], actions.starts[0] + len(counts))
-        each = [f"{names[i]}: {counts[i] / len(taken):.1%}" for i in shown if counts[i]]
-        unused = int((counts == 0).sum())
-        return (
-            ", ".join(each)
-            + ", ..." * (len(each) < len(counts) - unused)
-            + (f"; {unused} never taken" * bool(unused))
-        )
-    return ", ".join(each[:MOST_SHOWN]) + ", ..." * (len(each) > MOST_SHOWN)
+        return abridged(each, MOST_SHOWN)
+    counts = np.bincount(taken - actions.starts[0], minlength=actions.sizes[0])
+    used = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]  # The commonest first.
+    used[:MOST_SHOWN].sort()
+    names = actions.labels or range(actions.starts[0], actions.starts[0] + len(counts))
+    text = abridged([f"{names[i]}: {counts[i] / len(taken):.1%}" for i in used], MOST_SHOWN)
+    return f"{text}; {len(counts) - len(used)} never taken" if len(used) < len(counts) else text
 
 
 def load(
@@ -272,12 +268,10 @@ def _spaces(
     else:
         readings.refuse_unknown(paths(seen))
     labels = inference.action_labels(table, acted, kinds) if actions is None else ()
-    if chosen is None:
-        chosen = (
-            gym.spaces.Discrete(len(labels))
-            if labels
-            else inference.action_space(table, acted, kinds)
-        )
+    if labels:
+        chosen = gym.spaces.Discrete(len(labels))
+    elif chosen is None:
+        chosen = inference.action_space(table, acted, kinds)
     spaces = describe(seen, chosen, inference.mask_info(table), readings).changed(described.apply)
     spaces = dataclasses.replace(spaces, actions=dataclasses.replace(spaces.actions, labels=labels))
     if stored is None:
@@ -293,10 +287,8 @@ def _as_read(spaces: Spaces, readings: Readings) -> Spaces:
     kept = [f for f in spaces.fields if f.in_info or readings.of(f.path) != "ignored"]
     for field in kept:
         reading = "" if field.in_info else readings.of(field.path)
-        if reading not in ("", "raw", "standardized", field.kind) and (reading, field.kind) != (
-            "image",
-            "grid",
-        ):
+        stored_as = "image" if field.kind == "grid" else field.kind
+        if reading not in ("", "raw", "standardized", stored_as):
             raise UsageError(
                 f"--inputs: the logs record {field.name} as a {field.kind}. To read it as a "
                 f"{reading}, give --observation_space or an --env."

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.spaces import Field, Spaces
+from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.datasets import cells, grouping
 from tfagents_lite.datasets.columns import CLOCK, role_of, spelt, without_unit
@@ -40,13 +41,9 @@ class Stream(NamedTuple):
     losses: list[str]  # One warning for each kind of data that was dropped or cut.
 
 
-def _has(table: Table, name: str) -> bool:
-    return not {spelt(name), f"{spelt(name)}_0"}.isdisjoint(table.columns)
-
-
 def _parts(table: Table, name: str, shape: tuple[int, ...]) -> dict[str, Array]:
     """The columns that make up an array, each as [rows, entries]."""
-    name, size, columns = spelt(name), math.prod(shape), table.columns
+    size, columns = math.prod(shape), table.columns
     if name in columns:
         found = columns[name].shape[1:]
         if found != (size,) and _squeezed(found) != _squeezed(shape):
@@ -106,22 +103,18 @@ def _places(table: Table, name: str, labels: tuple[Any, ...], needed: Array | No
     if (unknown := (places < 0) & (True if needed is None else needed)).any():
         row = int(unknown.argmax())
         found = "an empty cell" if codes[row] < 0 else repr(texts[codes[row]])[:40]
-        shown = ", ".join(map(str, labels[:12])) + ", ..." * (len(labels) > 12)
-        table.refuse(f"expected one of {shown}, not {found}", row, part, Misfit)
+        table.refuse(f"expected one of {abridged(labels)}, not {found}", row, part, Misfit)
     return places.clip(0)
 
 
 def _values(table: Table, name: str, space: Field | Actions, needed: Array | None = None) -> Array:
     """Takes an array out of the table, in the space's shape and dtype. Rows that are not `needed`
     get a valid stand-in."""
+    name = spelt(name)
     if space.labels:
-        return _places(table, spelt(name), space.labels, needed)
-    if (
-        isinstance(space, Field)
-        and space.full_size
-        and (own := table.columns.get(spelt(name))) is not None
-    ):
-        table.columns[spelt(name)] = space.shrunk(own)
+        return _places(table, name, space.labels, needed)
+    if isinstance(space, Field) and space.full_size and name in table.columns:
+        table.columns[name] = space.shrunk(table.columns[name])
     parts, dtype, at = _parts(table, name, space.shape), np.dtype(space.dtype), 0
     whole = np.empty((table.rows, math.prod(space.shape)), dtype)
     *limits, expected = _limits(space)
@@ -148,13 +141,11 @@ def _values(table: Table, name: str, space: Field | Actions, needed: Array | Non
 
 def _check_unused(table: Table) -> None:
     """Refuses a column that has no role, and that seems to mark where episodes end or start."""
-    taken = set(map(table.heading, table.columns))
-    others = {without_unit(x): x for x in table.sources[0].headings if x not in taken}
+    source, taken = table.sources[0], set(map(table.heading, table.columns))
+    others = {without_unit(x): x for x in source.headings if x not in taken}
     if "terminated" not in {*table.columns, *table.given}:
         if near := difflib.get_close_matches("terminated", others, 1, 0.85):
-            lacks(
-                table.sources[0], "terminated", set(table.sources[0].headings) - {others[near[0]]}
-            )
+            lacks(source, "terminated", set(source.headings) - {others[near[0]]})
         for done in (x for word, x in others.items() if re.fullmatch(_ENDS, word)):
             table.refuse(
                 "if it marks the actions that ended an episode for good, add "
@@ -177,29 +168,31 @@ def _flag(table: Table, name: str, acted: Array) -> Array:
 
 def _blank_closing_words(table: Table, unpaid: Array) -> None:
     """Treats an action name such as NA as an empty cell, in rows that have no reward."""
-    for name in (name for name in table.texts if role_of(name) == "action"):
-        words = [
-            i for i, text in enumerate(table.texts[name]) if cells.plain(text) in cells.MISSING
-        ]
+    for name in table.texts.keys() & table.names("action"):
+        words = [i for i, x in enumerate(table.texts[name]) if cells.plain(x) in cells.MISSING]
         table.columns[name][unpaid & np.isin(table.columns[name], words)] = np.nan
+
+
+def _empty_rows(table: Table, role: str) -> Array:
+    """Marks the rows in which every column with this role is empty."""
+    empty = np.ones(table.rows, bool)
+    for name in table.names(role):
+        empty &= np.isnan(table.columns[name]).reshape(table.rows, -1).all(1)
+    return empty
 
 
 def moves(table: Table, needs_reward: bool) -> Moves:
     """Takes the rewards and the endings out of the table."""
-    idle = np.ones(table.rows, bool)
-    if "reward" in table.columns:
-        _blank_closing_words(table, np.isnan(_parts(table, "reward", ())["reward"][:, 0]))
-    for x in (x for name, x in table.columns.items() if role_of(name) == "action"):
-        idle &= np.isnan(x).reshape(table.rows, -1).all(1)
     if "reward" in table.columns:
         with np.errstate(over="ignore"):
             reward = _parts(table, "reward", ())["reward"][:, 0].astype(np.float32)
+        _blank_closing_words(table, np.isnan(reward))
     elif needs_reward:
         lacks(table.sources[0], "reward", [table.heading(name) for name in table.columns])
     else:
-        reward = np.where(idle, np.float32("nan"), np.float32(0))
+        reward = np.where(_empty_rows(table, "action"), np.float32("nan"), np.float32(0))
     gaps = np.repeat([source.has_gaps for source in table.sources], np.diff(table.starts))
-    acted = ~np.isnan(reward) | (gaps & ~idle)
+    acted = ~np.isnan(reward) | (gaps & ~_empty_rows(table, "action"))
     _require(table, np.isfinite(reward) | ~acted, "reward", reward, "a finite number")
     _check_unused(table)
     terminated = _flag(table, "terminated", acted)
@@ -217,7 +210,7 @@ def _actions(table: Table, actions: Actions, acted: Array) -> Array:
 
 
 def _behaviour(table: Table, actions: Actions, action: Array, acted: Array) -> Array | None:
-    if actions.kind != "Discrete" or not _has(table, "probabilities"):
+    if actions.kind != "Discrete" or not {"probabilities", "probabilities_0"} & set(table.columns):
         return None
     parts, idle = _parts(table, "probabilities", actions.sizes), ~acted[:, None]
     x, name = np.hstack(list(parts.values())), next(iter(parts))
@@ -234,9 +227,8 @@ def _check_allowed(
 ) -> None:
     actions = spaces.actions
     if spaces.masks and not actions.parts:
-        chosen = (
-            action.reshape(table.rows, -1) - actions.starts + np.cumsum([0, *actions.sizes[:-1]])
-        )
+        offsets = np.cumsum([0, *actions.sizes[:-1]])
+        chosen = action.reshape(table.rows, -1) - actions.starts + offsets
         allowed = np.take_along_axis(spaces.allowed(seen), chosen, 1).all(1)
         if actions.labels and (barred := acted & ~allowed).any():
             row = int(barred.argmax())
@@ -246,9 +238,7 @@ def _check_allowed(
 
 def _following(table: Table, spaces: Spaces, acted: Array) -> tuple[dict[str, Array], Array]:
     """The logged next observations, and which rows have one."""
-    known = np.zeros(table.rows, bool)
-    for name in (name for name in table.columns if role_of(name) == "next_observation"):
-        known |= acted & ~np.isnan(table.columns[name]).reshape(table.rows, -1).all(1)
+    known = acted & ~_empty_rows(table, "next_observation")
     fields = [field for field in spaces.fields if known.any() and not field.in_info]
     return {f.name: _values(table, f"next_{f.name}", f, known) for f in fields}, known
 
@@ -266,9 +256,7 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     than twice."""
     arranged = grouping.arrange(table, logged.ended | ~logged.acted, logged.acted)
     order, joined = arranged.order, np.append(arranged.joined, False)
-    for name in [
-        name for name in table.columns if role_of(name) in ("episode", "env", "step", CLOCK)
-    ]:
+    for name in table.names("episode", "env", "step", CLOCK):
         del table.columns[name]
     action = _actions(table, spaces.actions, logged.acted)
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
@@ -302,11 +290,11 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     extended = acted & ~leads_on & (terminated | known)
     if not (leads_on | extended).any():
         table.refuse("it holds no whole transition")
+    dropped = acted & ~leads_on & ~extended
     if "terminated" not in table.given:
-        _ask_about_endings(table, logged.reward[order], acted & ~leads_on & ~extended, leads_on)
+        _ask_about_endings(table, logged.reward[order], dropped, leads_on)
     holes = (~acted & joined)[1:] & ~ended[:-1] & arranged.labelled
-    counts = (acted & ~leads_on & ~extended, acted, jumps, holes)
-    losses = _losses(table, arranged, *(int(x.sum()) for x in counts))
+    losses = _losses(table, arranged, *(int(x.sum()) for x in (dropped, acted, jumps, holes)))
 
     copies = (leads_on | ~starts | extended).astype(np.int8) + extended  # A lone row is no episode.
     row, first = np.repeat(order, copies), np.repeat(starts, copies)

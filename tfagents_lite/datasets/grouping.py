@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.columns import CLOCK, STEP, role_of
+from tfagents_lite.datasets.columns import CLOCK, STEP
 from tfagents_lite.datasets.tables import Table
 
 REGULAR = 0.9  # If this share of steps is evenly spaced, a longer interval is a gap in the log.
@@ -24,7 +24,7 @@ class Arrangement(NamedTuple):
 def _labels(table: Table, *roles: str) -> Array:
     """Returns an id per row for its values in these roles. An empty cell repeats the one above."""
     labels = np.zeros(table.rows, np.int32)
-    for i, codes in enumerate(x for name, x in table.columns.items() if role_of(name) in roles):
+    for i, codes in enumerate(table.columns[name] for name in table.names(*roles)):
         if codes.min() < 0:
             codes = codes[np.maximum.accumulate(np.where(codes < 0, 0, _count(table.rows)))] + 1
         labels = _combined(labels, codes) if i else codes
@@ -59,7 +59,7 @@ def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
 def _check_labels(table: Table, labels: Array) -> None:
     """Rejects a guessed env column that splits the user's episodes. Such a column may mean
     anything, such as who was on shift."""
-    guessed = [name for name in table.columns if role_of(name) == "env"]
+    guessed = table.names("env")
     if guessed and "episode" in table.given and "env" not in table.given:
         own, heading = _labels(table, "episode"), table.heading(guessed[0])
         if len(np.unique(own)) != len(np.unique(labels)):
@@ -92,7 +92,7 @@ def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
         order = _sorted(order, envs)
     del envs
     resumed, alone = _resumed(labels[order], ends[order])
-    labelled = any(role_of(name) in ("env", "episode") for name in table.columns)
+    labelled = bool(table.names("env", "episode"))
     by_time = None
     if times is not None and (labelled or STEP in table.given) and not blank.any():
         falls = (np.diff(times[order]) <= 0) & (np.diff(labels[order]) == 0)

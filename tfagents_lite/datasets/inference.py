@@ -55,10 +55,8 @@ def parse_space(text: Any, flag: str) -> gym.Space | None:
 
     def read(node: Any) -> Any:
         if isinstance(node, ast.Call) and (name := ast.unparse(node.func)) in _SPACES:
-            args, kwargs = (
-                list(map(read, node.args)),
-                {str(x.arg): read(x.value) for x in node.keywords},
-            )
+            args = list(map(read, node.args))
+            kwargs = {str(x.arg): read(x.value) for x in node.keywords}
             if name == "Box":
                 args[:2] = [np.array(x, np.float32) if isinstance(x, list) else x for x in args[:2]]
             return getattr(gym.spaces, name)(*[args] if name == "Tuple" else args, **kwargs)
@@ -85,7 +83,7 @@ def parse_space(text: Any, flag: str) -> gym.Space | None:
 
 def _entries(table: Table, role: str, keys: Collection[str] = ()) -> dict[str, tuple[int, ...]]:
     """The shape of each array that has this role. Numbered columns are one vector."""
-    own = {name: x for name, x in table.columns.items() if role_of(name) == role}
+    own = {name: table.columns[name] for name in table.names(role)}
     shapes: dict[str, tuple[int, ...]] = {}
     for name, x in own.items():
         stem, _, number = name.rpartition("_")
@@ -209,13 +207,9 @@ def observation_space(table: Table, readings: Readings) -> tuple[gym.Space, Desc
         for i, (part, reading) in enumerate(zip(parts, said, strict=True)):
             if part != f"{name}_{i}":
                 lacks(table.sources[0], f"{name}_{i}")
-            add(
-                (*path, i),
-                [part],
-                table.columns[part].shape[1:],
-                reading or readings.of((*path, i)),
-            )
-    headings = [table.heading(name) for name in table.columns if role_of(name) == "observation"]
+            entry = (*path, i)
+            add(entry, [part], table.columns[part].shape[1:], reading or readings.of(entry))
+    headings = list(map(table.heading, table.names("observation")))
     readings.refuse_unknown(found, [x for x in readings.inputs if closest(x, headings)])
     return joined(found), described
 
@@ -233,7 +227,7 @@ def mask_info(table: Table) -> dict[str, Array]:
 def action_labels(table: Table, acted: Array, kinds: Collection[str]) -> tuple[Any, ...]:
     """Returns the names or codes in a single action column, or (). Integers count as codes if they
     are few and skip most of their range, whose unused values would otherwise become actions."""
-    names = [name for name in table.columns if role_of(name) == "action"]
+    names = table.names("action")
     if len(names) != 1 or table.columns[names[0]].size != table.rows:
         return ()
     if names[0] in table.texts:
@@ -255,8 +249,7 @@ def action_space(table: Table, acted: Array, kinds: Collection[str]) -> gym.Spac
     else is a Box that spans the logged range."""
     if (shape := _entries(table, "action").get("action")) is None:
         table.refuse("its action has several parts. Give --action_space, or an --env")
-    names = sorted((name for name in table.columns if role_of(name) == "action"), key=natural)
-    names = ["action"] if "action" in names else names
+    names = ["action"] if "action" in table.columns else sorted(table.names("action"), key=natural)
     lows, highs, whole = [], [], True
     for name in names:
         x = table.columns[name].reshape(table.rows, -1)

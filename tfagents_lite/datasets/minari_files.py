@@ -53,7 +53,7 @@ class Minari(Source):
     has_gaps = False
     spaces: Spaces
 
-    def __init__(self, given: Any, trust: bool = False) -> None:
+    def __init__(self, given: Any, trust: bool) -> None:
         self.name, self._data = str(given), given
         if isinstance(given, Path):
             _require_trust(given, trust)
@@ -126,9 +126,7 @@ def write(output: str, columns: Mapping[str, Array], spaces: Spaces, env: gym.En
         )
         buffers.append(buffer)
     stored = dict(leaves(as_stored(env.observation_space, spaces.fields)))
-    numbers = joined(
-        {field.path: stored[field.path] for field in spaces.fields if not field.in_info}
-    )
+    numbers = joined({f.path: stored[f.path] for f in spaces.fields if not f.in_info})
     # Minari would publish the env's arguments, and text among them may be a secret.
     spec = env.spec
     layers: Any = (spec, *spec.additional_wrappers) if spec else ()

@@ -8,7 +8,6 @@ import gzip
 import io
 import json
 import os
-import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.core.errors import UsageError, log
-from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.imports import import_extra, is_a
 from tfagents_lite.core.text import decoded
 from tfagents_lite.datasets import headers, minari_files
 from tfagents_lite.datasets.columns import Columns, natural
@@ -129,12 +128,11 @@ def sources(given: Any, columns: Columns, trust: bool = False) -> list[Source]:
         return [given]
     if isinstance(given, Mapping):
         return [Arrays("the arrays", given)]
-    if isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    if is_a(given, "pandas", "DataFrame"):
         return [Frame(given)]
     with reading(given):
-        if isinstance(given, getattr(sys.modules.get("minari"), "MinariDataset", ())) or (
-            isinstance(given, str) and given.startswith(minari_files.PREFIX)
-        ):
+        is_minari_id = isinstance(given, str) and given.startswith(minari_files.PREFIX)
+        if is_minari_id or is_a(given, "minari", "MinariDataset"):
             return [minari_files.Minari(given, trust)]
         if not isinstance(given, str | os.PathLike):
             raise UsageError(

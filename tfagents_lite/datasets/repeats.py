@@ -76,9 +76,7 @@ def repeated(columns: Mapping[str, Array], file_starts: Sequence[int]) -> Array:
     if len(set(label[:size])) > 1 or len(set(hashes[:size])) >= FEWEST_DISTINCT:
         copied[size:] = True
     changes = np.flatnonzero(label[1:] != label[:-1]) + 1
-    episodes = [name for name in columns if role_of(name) == "episode"]
-    if (
-        episodes and len(changes) < rows / 3
-    ):  # Interleaved episodes come in runs that are too short.
+    # Interleaved episodes come in runs that are too short.
+    if "episode" in map(role_of, columns) and len(changes) < rows / 3:
         copied |= _copied_blocks(hashes, [0, *changes, rows])
     return copied

@@ -27,7 +27,14 @@ class Wanted(NamedTuple):
     numbers: Sequence[str]
     values: Sequence[str]  # Numbers, unless the column holds text or times.
     as_saved: Sequence[str]  # Such as labels, which must not pass through a float.
-    texts: Sequence[str] = ()  # The `values` that stay text even if they look like numbers.
+    texts: Sequence[str]  # The `values` that stay text even if they look like numbers.
+
+    @property
+    def typed(self) -> list[str]:
+        return list(dict.fromkeys([*self.numbers, *self.values]))
+
+    def is_text(self, heading: str, column: Any) -> bool:
+        return heading not in self.numbers and (heading in self.texts or cells.holds_text(column))
 
 
 class Stretch(NamedTuple):
@@ -60,19 +67,18 @@ class Source:
 
     def read(self, wanted: Wanted) -> Iterator[Stretch]:
         """Yields the wanted columns in chunks of rows."""
-        headings = dict.fromkeys([*wanted.numbers, *wanted.values])
-        values = {x: self._typed(x, self.column(x), wanted) for x in headings}
+        values = {x: self._typed(x, self.column(x), wanted) for x in wanted.typed}
         yield Stretch(values, {heading: self.column(heading) for heading in wanted.as_saved})
 
     def _typed(self, heading: str, column: Any, wanted: Wanted, start: int = 0) -> Any:
         """An array of numbers in their own dtype, or a pandas Series of text or of times."""
         import pandas as pd
 
-        may_be_text = heading not in wanted.numbers
         if getattr(column.dtype, "na_value", None) is not None and column.dtype.kind in "biuf":
             whole = column.dtype.kind in "iu" and not column.isna().any()  # A nullable type.
             column = column.to_numpy(np.int64) if whole else column.to_numpy(float, na_value=np.nan)
-        if may_be_text and (column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)):
+        holds_times = column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)
+        if holds_times and heading not in wanted.numbers:
             return pd.Series(np.ravel(column) if isinstance(column, np.ndarray) else column)
         x = np.asarray(column)
         if x.dtype.kind in "biuf" and x.ndim:
@@ -83,7 +89,7 @@ class Source:
         if x.ndim > 1 or (shape := next((np.shape(cell) for cell in x if np.ndim(cell)), ())):
             return self._stacked(heading, x, x.shape[1:] or shape, start)
         series = pd.Series(x.astype(str) if x.dtype.kind == "S" else x, dtype=object)
-        if may_be_text and (heading in wanted.texts or cells.holds_text(series)):
+        if wanted.is_text(heading, series):
             return series
         return self.numbers_in(series, heading, ".", lambda row: self.place(start + row))
 
@@ -226,11 +232,8 @@ class Parquet(Source):
         )
 
     def read(self, wanted: Wanted) -> Iterator[Stretch]:
-        typed = list(dict.fromkeys([*wanted.numbers, *wanted.values]))
-        headings, rows = (
-            list(dict.fromkeys([*typed, *wanted.as_saved])),
-            self._file.metadata.num_rows,
-        )
+        typed, rows = wanted.typed, self._file.metadata.num_rows
+        headings = list(dict.fromkeys([*typed, *wanted.as_saved]))
         each, start = max(int(2**23 * rows / max(self.size(headings), 1)), 1), 0
         with self._file:
             for batch in self._file.iter_batches(each, columns=headings, use_threads=False):

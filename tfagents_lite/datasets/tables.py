@@ -10,6 +10,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.hardware import available_memory
+from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets import cells, repeats, times
 from tfagents_lite.datasets.columns import CLOCK, LABELS, STEP, Columns, role_of, spelt
@@ -172,14 +173,11 @@ class Table:
             )
         nothing = np.full(len(both), np.nan)
         if not possible and ours == STEP:
-            found = (
-                f"expected a number, or a date like 2024-12-31 23:59, not {self._odd_time!r:.40}"
-            )
+            why = f"expected a number, or a date like 2024-12-31 23:59, not {self._odd_time!r:.40}"
             if STEP in self.given:
-                self.refuse(found, name=ours)
-            self.unordered = (
-                f"Rows are taken in their order, since in {self.heading(ours)} it {found}."
-            )
+                self.refuse(why, name=ours)
+            heading = self.heading(ours)
+            self.unordered = f"Rows are taken in their order, since in {heading} it {why}."
         if not possible:
             return nothing
         # If the step column was only guessed, small fractional values may well be durations.
@@ -200,6 +198,10 @@ class Table:
             self.refuse(f"its rows differ in shape: {sorted(shapes)}", name=ours)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
+    def names(self, *roles: str) -> list[str]:
+        """Returns the canonical names of the columns that have one of these roles."""
+        return [name for name in self.columns if role_of(name) in roles]
+
     def heading(self, name: str) -> str:
         return self._headings[0].get(name, name)
 
@@ -217,11 +219,10 @@ class Table:
 def lacks(source: Source, name: str, taken: Any = (), error: type = UsageError) -> NoReturn:
     """Refuses a source for a missing column, and says what it has."""
     others = [heading for heading in source.headings if heading and heading not in taken]
-    listed = ", ".join(others[:12]) + ", ..." * (len(others) > 12)
+    listed = f" Its {'other ' if taken else ''}columns are {abridged(others)}." if others else ""
     source.refuse(
-        f"it has no column {name}.{suggest(name, others)}"
-        + f" Its {'other ' * bool(taken)}columns are {listed}." * bool(others)
-        + """ Say which is which, like --columns='{"observation": ["stock", "day"], "action": """
+        f"it has no column {name}.{suggest(name, others)}{listed} "
+        """Say which is which, like --columns='{"observation": ["stock", "day"], "action": """
         """"order", "reward": "profit"}'""",
         error=error,
     )

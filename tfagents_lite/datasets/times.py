@@ -48,16 +48,12 @@ def readings(column: Any, date_format: str | None) -> Array:
 
     x = pd.Series(column.ravel() if isinstance(column, np.ndarray) else column)
     x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
-    if x.dtype.kind in "biufmM":
-        if x.dtype.kind in "mM":
-            own = (
-                x.dt.total_seconds()
-                if x.dtype.kind == "m"
-                else _seconds(pd.to_datetime(x, utc=True))
-            )
-        else:
-            own = x.to_numpy(float, na_value=np.nan)
-        return np.broadcast_to(np.asarray(own)[:, None], (len(x), 2))
+    if x.dtype.kind == "M":
+        x = pd.Series(_seconds(pd.to_datetime(x, utc=True)))
+    elif x.dtype.kind == "m":
+        x = x.dt.total_seconds()
+    if x.dtype.kind in "biuf":
+        return np.broadcast_to(x.to_numpy(float, na_value=np.nan)[:, None], (len(x), 2))
     codes, names = cells.texts(x)
     texts = pd.Series(names, dtype=object)
     iso = pd.to_datetime(texts, format=date_format or "ISO8601", utc=True, errors="coerce")

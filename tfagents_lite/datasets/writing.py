@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
 import json
 from collections.abc import Mapping
@@ -26,9 +25,7 @@ def with_closing_rows(
     the observation."""
     rows = dict(rows)
     rows |= spaces.actions.by_entry(rows.pop("action")) if spaces.actions.parts else {}
-    labelled = {field.name: field.labels for field in spaces.fields} | {
-        "action": spaces.actions.labels
-    }
+    labelled = {f.name: f.labels for f in spaces.fields} | {"action": spaces.actions.labels}
     rows |= {name: np.array(labels)[rows[name]] for name, labels in labelled.items() if labels}
     names = (*spaces.actions.entries, "reward", "terminated", "truncated", "probabilities")
     moves = {name: np.ma.array(rows[name]) for name in names if name in rows}
@@ -67,14 +64,13 @@ def _npz(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
 
 
 def _csv(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:
+    import pandas as pd
+
     texts = {
         name: np.ma.filled((x.astype(int) if x.dtype.kind == "b" else x).astype(str), "")
         for name, x in _flat(columns).items()
     }
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(texts)
-        writer.writerows(zip(*texts.values(), strict=True))
+    pd.DataFrame(texts).to_csv(path, index=False, lineterminator="\n")
 
 
 def _parquet(path: Path, columns: Mapping[str, Array], spaces: Spaces) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,7 +59,7 @@ def _arguments(spec: Any, config: EnvConfig) -> dict[str, Any]:
             raise UsageError(f"--env_kwargs: Atari's {name} must be a whole number above 0.")
     if config.max_episode_steps:  # `Atari` enforces this limit, so ALE's must not come first.
         given[_FRAMES] = 2**31 - 1
-    return given | {"stack_num": 1, "reward_clipping": False}
+    return given
 
 
 class Atari:
@@ -76,7 +77,8 @@ class Atari:
         grey = config.atari_frames != "rgb"
         varied = any(arguments.get(name) is not None for name in ("mode", "difficulty"))
         arguments = {name: value for name, value in arguments.items() if value is not None}
-        emulators: Any = Emulators if varied else ale_py.AtariVectorEnv
+        native = functools.partial(ale_py.AtariVectorEnv, stack_num=1, reward_clipping=False)
+        emulators: Any = Emulators if varied else native
         self._ale = emulators(num_envs=size, grayscale=grey, **arguments)
         # The vector env cannot render, so a copy of the first env runs in step at full resolution.
         full = {"grayscale": False, "img_height": 210, "img_width": 160}

@@ -42,9 +42,8 @@ def first_info(env: Any, name: str) -> dict[Any, Any]:
     except ENV_FAILURES as error:
         if isinstance(error, TypeError) and re.search(_OLD_RESET, str(error)):
             raise UsageError(f"{old}: {error}. {NEW_API}") from None
-        raise TrainingError(f"{name} failed in its first reset with {failure(error)}") from cause(
-            error
-        )
+        message = f"{name} failed in its first reset with {failure(error)}"
+        raise TrainingError(message) from cause(error)
     if not (isinstance(start, tuple | list) and len(start) == 2) or np.isscalar(start[1]):
         raise UsageError(f"{old}: reset() must return (observation, info). {NEW_API}")
     try:

@@ -20,8 +20,6 @@ class Emulators:
         num_envs: int,
         grayscale: bool,
         frameskip: int,
-        stack_num: int,
-        reward_clipping: bool,
         img_height: int = 84,
         img_width: int = 84,
         maxpool: bool = True,
@@ -31,7 +29,6 @@ class Emulators:
     ) -> None:
         from ale_py.env import AtariEnv
 
-        assert (stack_num, reward_clipping) == (1, False)
         try:
             self._envs = [
                 AtariEnv(obs_type="ram", frameskip=1, **arguments) for _ in range(num_envs)
@@ -52,13 +49,12 @@ class Emulators:
 
     def _play(self, i: int, action: int, frames: int) -> tuple[float, bool, bool]:
         env, total, screens = self._envs[i], 0.0, []
+        screen = env.ale.getScreenGrayscale if self._grey else env.ale.getScreenRGB
         for left in reversed(range(frames)):
             _, reward, terminated, truncated, _ = env.step(action)
             total += float(reward)
             if left < self._pooled or terminated or truncated:
-                screens.append(
-                    env.ale.getScreenGrayscale() if self._grey else env.ale.getScreenRGB()
-                )
+                screens.append(screen())
             if terminated or truncated:
                 break
         picture = Image.fromarray(np.max(screens, 0))

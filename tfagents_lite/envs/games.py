@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import sys
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +12,7 @@ import numpy as np
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.imports import is_a
 from tfagents_lite.core.masks import ATTRIBUTES, MASK, WAY_OUT
 from tfagents_lite.core.readings import Readings
 from tfagents_lite.core.spaces import Field, Player, Spaces, leaves, paths, texts
@@ -21,23 +21,12 @@ from tfagents_lite.envs.checks import StepCheck, first_info
 SIGNALS = "signals"  # A player's own reward, first, last and terminal.
 
 
-def _is(env: Any, kind: str) -> bool:
-    return isinstance(env, getattr(sys.modules.get("pettingzoo"), kind, ()))
-
-
 def takes_turns(env: Any) -> bool:
-    return _is(env, "AECEnv")
+    return is_a(env, "pettingzoo", "AECEnv")
 
 
 def is_game(env: Any) -> bool:
-    return _is(env, "ParallelEnv") or takes_turns(env)
-
-
-def players_of(game: Any) -> list[Any]:
-    """Returns `possible_agents`, or the agents after a reset if the game does not define it."""
-    if not hasattr(game, "possible_agents"):
-        game.reset(seed=0)
-    return list(getattr(game, "possible_agents", None) or game.agents)
+    return is_a(env, "pettingzoo", "ParallelEnv") or takes_turns(env)
 
 
 def borrowed(game: Any) -> Any:
@@ -60,7 +49,24 @@ def _refuse_large_actions(players: tuple[Player, ...]) -> None:
                 )
 
 
-class ParallelEnvAdapter(gym.Env):
+class GameAdapter(gym.Env):
+    """The base of the envs that wrap a PettingZoo game."""
+
+    def __init__(self, game: Any) -> None:
+        if not hasattr(game, "possible_agents"):  # The players are then the agents after a reset.
+            game.reset(seed=0)
+        self.game, self._names = game, list(getattr(game, "possible_agents", None) or game.agents)
+        self.metadata = {"render_modes": [], **getattr(game, "metadata", {})}
+        self.render_mode = getattr(game, "render_mode", None)
+
+    def render(self) -> Any:
+        return self.game.render()
+
+    def close(self) -> None:
+        self.game.close()
+
+
+class ParallelEnvAdapter(GameAdapter):
     """A parallel game as one env. The reward is the players' mean, and an episode ends when no
     player is left.
 
@@ -69,9 +75,7 @@ class ParallelEnvAdapter(gym.Env):
     """
 
     def __init__(self, game: Any, readings: Readings) -> None:
-        self.game, self._names = game, players_of(game)
-        self.metadata = {"render_modes": [], **getattr(game, "metadata", {})}
-        self.render_mode = getattr(game, "render_mode", None)
+        super().__init__(game)
         infos = first_info(game, "The game")
         self.left_out = sorted({x for p in self._names for x in texts(game.observation_space(p))})
         folders = [re.sub(r"[^\w-]", "_", str(name)) for name in self._names]
@@ -80,15 +84,11 @@ class ParallelEnvAdapter(gym.Env):
             raise UsageError(
                 f"The players {self._names} need names that differ in their letters or digits."
             )
-        self._players = tuple(
-            Player(
-                folder,
-                describe(
-                    game.observation_space(p), game.action_space(p), infos.get(p, {}), readings
-                ),
-            )
-            for folder, p in zip(folders, self._names, strict=True)
+        spaces = (
+            describe(game.observation_space(p), game.action_space(p), infos.get(p, {}), readings)
+            for p in self._names
         )
+        self._players = tuple(map(Player, folders, spaces))
         readings.refuse_unknown(x for p in self._names for x in paths(game.observation_space(p)))
         _refuse_large_actions(self._players)
         named = [name for name in ATTRIBUTES if readings.finds_masks and hasattr(game, name)]
@@ -118,8 +118,7 @@ class ParallelEnvAdapter(gym.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._seen: dict[str, Any] = {
-            f.name: np.zeros(f.shape, f.dtype)
-            + np.reshape(f.starts or 0, f.shape if f.starts else ()).astype(f.dtype)
+            f.name: np.full(f.shape, np.reshape(f.starts, f.shape) if f.starts else 0, f.dtype)
             for f in self.spaces.fields
         }
         self._playing: set[Any] = set()
@@ -135,10 +134,8 @@ class ParallelEnvAdapter(gym.Env):
                 moves[name] = actions.nested(actions.by_entry(move))
         observations, rewards, terminated, truncated, infos = self.game.step(moves)
         seen = self._observe(observations, rewards, terminated, truncated, infos)
-        paid = {
-            p.name: float(rewards.get(n, 0))
-            for n, p in zip(self._names, self._players, strict=True)
-        }
+        players = zip(self._names, self._players, strict=True)
+        paid = {player.name: float(rewards.get(name, 0)) for name, player in players}
         return seen, sum(paid.values()) / len(paid), not self._playing, False, {"reward": paid}
 
     def _observe(
@@ -160,12 +157,6 @@ class ParallelEnvAdapter(gym.Env):
             signals = rewards.get(name, 0) if was else 0, now and not was, not now, terminal
             self._seen[entry(i, SIGNALS)] = np.array(signals, np.float32)
         return dict(self._seen)
-
-    def render(self) -> Any:
-        return self.game.render()
-
-    def close(self) -> None:
-        self.game.close()
 
 
 def entry(player: int, name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,24 +17,24 @@ from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.checks import ENV_FAILURES, StepCheck, as_info, as_reward, cause, failure
-from tfagents_lite.envs.infos import InfoTally, plain_data
+from tfagents_lite.envs.infos import InfoKeeper
 from tfagents_lite.ops.keys import derive_seed
 
 LONGEST_REPLAYED_EPISODE = 200_000  # Steps. A longer one starts afresh when its run resumes.
 _LARGEST = float(np.finfo(np.float32).max)
 
 
+@dataclasses.dataclass
 class _Episode:
     """The record needed to replay an episode: its actions, and its number, which gives the seed."""
 
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.actions: list[Any] = []
-        self.length = 0
-        self.over = False
+    number: int
+    actions: list[Any] = dataclasses.field(default_factory=list)
+    length: int = 0
+    over: bool = False
 
 
-class EnvGroup:
+class EnvGroup(InfoKeeper):
     """Gymnasium envs that reset on the step after their last, each episode with its own seed.
 
     Each reset also seeds the global random generators, so use the group inside `Surroundings`.
@@ -46,6 +47,7 @@ class EnvGroup:
         indices: range,
         finds_masks: bool = True,
     ) -> None:
+        super().__init__(len(indices))
         self._spaces, self._indices, self._envs = spaces, indices, list[gym.Env]()
         with contextlib.ExitStack() as stack:
             stack.callback(self.close)
@@ -54,18 +56,15 @@ class EnvGroup:
         self._episodes = [_Episode(-1) for _ in indices]
         self._seed = 0
         self._discrete = spaces.actions.kind == "Discrete"
-        self._infos: list[Any] = [{}] * len(indices)
         self._check = StepCheck(spaces, self._envs[0].observation_space, len(indices), finds_masks)
         self._mask_in_info = any(field.in_info for field in spaces.masks)
         self._batches = [
             (f.name, (len(indices), *f.shape), np.dtype(f.dtype)) for f in spaces.fields
         ]
-        self._info, self._successes = InfoTally(), np.full(len(indices), np.nan)
 
     def reset(self, seed: int) -> Step:
         self._seed = seed
-        self._episodes = [_Episode(-1) for _ in self._envs]
-        self.abandon()
+        self._episodes = [_Episode(-1, over=True) for _ in self._envs]
         return self.step(np.zeros(len(self._envs)))
 
     def abandon(self) -> None:
@@ -153,18 +152,6 @@ class EnvGroup:
         episode = self._episodes[i]
         return f"env {self._indices[i]}, at step {episode.length} of its episode {episode.number},"
 
-    def infos(self) -> list[Any]:
-        """Returns each env's latest `info` from `step`, copied as plain data."""
-        return list(map(plain_data, self._infos))
-
-    def successes(self) -> Array:
-        """Returns the success flag of each env's latest finished episode, or NaN if unknown."""
-        return self._successes
-
-    def drain_info(self) -> dict[str, list[float]]:
-        """The sum and count of each number seen in `info`."""
-        return self._info.drain()
-
     def snapshot(self) -> dict[str, Array]:
         arrays = {}
         for index, episode in zip(self._indices, self._episodes, strict=True):
@@ -193,11 +180,9 @@ class EnvGroup:
     @calls_env
     def render(self) -> Array | None:
         env = self._envs[0]
-        able = env.render_mode == "rgb_array" and "rgb_array" in env.metadata.get(
-            "render_modes", ()
-        )
+        offered = "rgb_array" in env.metadata.get("render_modes", ())
         with silenced():  # SDL complains when there is no display.
-            return env.render() if able else None
+            return env.render() if offered and env.render_mode == "rgb_array" else None
 
     @calls_env
     def close(self) -> None:

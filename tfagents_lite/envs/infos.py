@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core.types import Array
+
 MOST_INFO = 200  # The most `info` keys per logged line. Some envs invent new keys every step.
 SUCCESS_RATE = "episode/success_rate"
 _NUMBERS = float, int, np.floating, np.bool_, numbers.Real  # The last is slow to check.
@@ -63,3 +65,23 @@ class InfoTally:
         tallies = dict(self._tallies)
         self._tallies.clear()
         return tallies
+
+
+class InfoKeeper:
+    """The base of the env batches that keep what their envs gave in `info`."""
+
+    def __init__(self, size: int) -> None:
+        self._infos: list[Any] = [{}] * size
+        self._info, self._successes = InfoTally(), np.full(size, np.nan)
+
+    def infos(self) -> list[Any]:
+        """Returns each env's latest `info` from `step`, copied as plain data."""
+        return list(map(plain_data, self._infos))
+
+    def successes(self) -> Array:
+        """Returns the success flag of each env's latest finished episode, or NaN if unknown."""
+        return self._successes
+
+    def drain_info(self) -> dict[str, list[float]]:
+        """The sum and count of each number seen in `info`."""
+        return self._info.drain()

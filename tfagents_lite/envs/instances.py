@@ -58,10 +58,8 @@ def _id(env: Any) -> str:
 def replaced(config: EnvConfig, env: Any) -> dict[str, Any]:
     """Returns the option changes that replace a run's env with `env`."""
     changes: dict[str, Any] = {"env": label(env)}
-    moved = (
-        changes["env"].strip("<>").rpartition(":")[2] == config.env.strip("<>").rpartition(":")[2]
-    )
-    if is_made(env) or not moved:
+    new, old = (name.strip("<>").rpartition(":")[2] for name in (changes["env"], config.env))
+    if is_made(env) or new != old:  # Code that has only moved to another module keeps them.
         changes["env_kwargs"] = {}
     if is_made(env):
         changes["env_workers"] = 0
@@ -127,7 +125,7 @@ class VectorSource(EnvSource):
         _refuse(config, "env_kwargs env_workers wrappers max_episode_steps flicker", "a VectorEnv")
         self.config, self.instance, self.size = config, env, env.num_envs
         self.name, self.fps = _id(env), env.metadata.get("render_fps") or 30
-        self.atari, self.compiled, self.wrappers = False, False, []
+        observations, actions = env.single_observation_space, env.single_action_space
         self.time_limit = getattr(env.spec, "max_episode_steps", None)
         around, readings = list[Any](), config.readings
         while isinstance(env, gym.vector.VectorWrapper):
@@ -135,10 +133,6 @@ class VectorSource(EnvSource):
         self.wrappers = [type(layer).__name__ for layer in around]
         inside = layers(env.envs[0]) if isinstance(env, gym.vector.SyncVectorEnv) else []
         self.adapting = wrappers.adapting(around + inside)
-        observations, actions = (
-            self.instance.single_observation_space,
-            self.instance.single_action_space,
-        )
         with self.surroundings():
             info = unbatched(first_info(self.instance, config.env), 0)
             self._take(describe(observations, actions, info, readings), info)
@@ -170,12 +164,10 @@ class SpacesSource(EnvSource):
         _refuse(config, "env_kwargs env_workers wrappers max_episode_steps flicker", "spaces alone")
         if not all(isinstance(space, gym.Space) for space in pair):
             raise UsageError("Give both observation_space and action_space, as Gymnasium spaces.")
-        self.config, self.name, self.atari, self.wrappers = config, "", False, []
+        self.config, self.wrappers = config, []
         config.readings.refuse_unknown(paths(pair.observation_space))
-        self.spaces, self.left_out = (
-            describe(*pair, {}, config.readings),
-            texts(pair.observation_space),
-        )
+        self.spaces = describe(*pair, {}, config.readings)
+        self.left_out = texts(pair.observation_space)
 
     def adopt(self, spaces: Spaces) -> bool:
         return False
@@ -188,5 +180,5 @@ class NoEnv(EnvSource):
 
     def __init__(self, config: EnvConfig, spaces: Spaces) -> None:
         _refuse(config, "env_kwargs wrappers max_episode_steps flicker", "logs alone")
-        self.config, self.spaces, self.name, self.atari = config, spaces, "", False
+        self.config, self.spaces = config, spaces
         self.wrappers, self.left_out = [], []

@@ -38,9 +38,7 @@ _FOLDERS: dict[str, str | None] = {}  # The working directory that each module's
 
 def _innermost(env: Any) -> Any:
     env = env.unwrapped
-    return (
-        env.game.unwrapped if isinstance(env, games.ParallelEnvAdapter | turns.TurnAdapter) else env
-    )
+    return env.game.unwrapped if isinstance(env, games.GameAdapter) else env
 
 
 class EnvSource:
@@ -53,7 +51,8 @@ class EnvSource:
     repeats = False  # Whether the env function returns the same object at each call.
     spaces_are_logged = False  # Whether `spaces` come from logs, in place of the env's own.
     time_limit: int | None = None
-    doom = False
+    name = ""
+    atari = doom = compiled = False
     adapting = ""  # The name of a wrapper that keeps running statistics of its own, if any.
     mask_attribute = ""  # The env's method or attribute that gives its mask.
     mask_key: Any = None  # The key of the action mask in `info`.
@@ -67,7 +66,7 @@ class EnvSource:
         self._folder = _FOLDERS[module] = importing.folder or _FOLDERS.get(module)
         self.atari, self.doom = atari.shows_frames(target, config), is_doom(target)
         self.name = getattr(target, "id", config.env).removeprefix("lite/")
-        self.compiled, self.wrappers, self.fps = False, ["Atari"], 15
+        self.wrappers, self.fps = ["Atari"], 15
         self.left_out: list[str] = []
         self.size = 1 if config.single_instance else self.size
         if self.atari and not config.wrappers:
@@ -144,11 +143,9 @@ class EnvSource:
     def adopt(self, spaces: Spaces) -> bool:
         """Presents the env in its dataset's spaces if possible, and returns whether it did. Those
         are either inferred from logs or, as with Minari, the env's own with Dict keys reordered."""
-        reordered = (set(spaces.fields), spaces.actions) == (
-            set(self.spaces.fields),
-            self.spaces.actions,
-        )
-        if able := (spaces.inferred or reordered) and logged.can_act_in(spaces, self.spaces):
+        own = self.spaces
+        reordered = set(spaces.fields) == set(own.fields) and spaces.actions == own.actions
+        if able := (spaces.inferred or reordered) and logged.can_act_in(spaces, own):
             self.spaces, self.spaces_are_logged, self.compiled = spaces, True, False
         return able
 

@@ -67,7 +67,7 @@ class Survey:
         """Plays the episodes, and returns the first few steps with the action that led to each."""
         generator, step = np.random.default_rng(seed), group.reset(seed)
         first: list[tuple[Any, Step]] = [(None, step)]
-        deadline, running = time.monotonic() + seconds, [0.0, 0]
+        deadline, total, length = time.monotonic() + seconds, 0.0, 0
         while len(self.returns) < episodes and time.monotonic() < deadline:
             self._note(step)
             size, watched = len(step.first), len(first) < _REPEATED_STEPS
@@ -77,17 +77,18 @@ class Survey:
             step = group.step(action)
             took = time.perf_counter() - start
             first += [(action, step)] * watched
-            running = [running[0] + float(step.reward[0]), running[1] + int(not step.first[0])]
+            total += float(step.reward[0])
             if not step.first[0]:
+                length += 1
                 self.seconds += took / size
                 self.rewards.append(float(step.reward[0]))
             if watched and not step.first.any():
                 self.draws_globally |= before != _global_state()
             if step.last[0]:
-                self.returns.append(running[0])
-                self.lengths.append(int(running[1]))
+                self.returns.append(total)
+                self.lengths.append(length)
                 self.terminated += int(step.terminal[0])
-                running = [0.0, 0]
+                total, length = 0.0, 0
         self._note(step)
         return first
 

@@ -17,14 +17,14 @@ import numpy as np
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.spaces import TURN, Field, Spaces
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.envs.games import players_of
+from tfagents_lite.envs.games import GameAdapter
 from tfagents_lite.ops.control import expand_like
 
 # The entries of `info[TURN]`. The last is 1, 0 or -1 as the learner is ahead, level or behind.
 OWN, MOVER, PAID, OPENING, OUTCOME = range(5)
 
 
-class TurnAdapter(gym.Env):
+class TurnAdapter(GameAdapter):
     """A turn-based game as an env in which each step is one move by any player. The observation is
     the next mover's. The reward, termination and truncation are the learner's.
 
@@ -33,9 +33,9 @@ class TurnAdapter(gym.Env):
     """
 
     def __init__(self, game: Any, limit: int | None) -> None:
-        self.game, self.time_limit, (first, *others) = game, limit, players_of(game)
-        self.metadata = {"render_modes": [], **getattr(game, "metadata", {})}
-        self.render_mode, self.seats = getattr(game, "render_mode", None), 1 + len(others)
+        super().__init__(game)
+        self.time_limit, self.seats = limit, len(self._names)
+        first, *others = self._names
         self.observation_space, self.action_space = own = self._spaces_of(first)
         if unlike := [name for name in others if self._spaces_of(name) != own]:
             raise UsageError(
@@ -99,12 +99,6 @@ class TurnAdapter(gym.Env):
         self._shown[mover] = total
         info = {**game.infos.get(mover, {}), TURN: np.array(turn, np.float32)}
         return self._observation, bool(terminated), bool(truncated), info
-
-    def render(self) -> Any:
-        return self.game.render()
-
-    def close(self) -> None:
-        self.game.close()
 
 
 def with_turn(spaces: Spaces) -> Spaces:

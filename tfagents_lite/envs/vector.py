@@ -14,7 +14,7 @@ from tfagents_lite.core.masks import ATTRIBUTES, MASK, in_info
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.checks import ENV_FAILURES, StepCheck, cause, failure
-from tfagents_lite.envs.infos import InfoTally, plain_data
+from tfagents_lite.envs.infos import InfoKeeper
 from tfagents_lite.ops.keys import derive_seed
 
 _MODES = "Make it with autoreset_mode=AutoresetMode.NEXT_STEP."
@@ -40,7 +40,7 @@ def mask_attribute(env: Any) -> str:
     return next((name for name in ATTRIBUTES if env.call("has_wrapper_attr", name)[0]), "")
 
 
-class VectorEnvAdapter:
+class VectorEnvAdapter(InfoKeeper):
     """Adapts a `VectorEnv` to reset on the step after an episode's last, as in mode NEXT_STEP.
 
     The other modes cannot hold one env still while the rest move. So an env whose episode has ended
@@ -48,6 +48,7 @@ class VectorEnvAdapter:
     """
 
     def __init__(self, env: Any, spaces: Spaces, mask_attribute: str, finds_masks: bool) -> None:
+        super().__init__(env.num_envs)
         self._mask_attribute = mask_attribute
         self._env, self._spaces, self._size = env, spaces, env.num_envs
         # A SyncVectorEnv writes its mode into metadata that all envs of one class share.
@@ -58,10 +59,8 @@ class VectorEnvAdapter:
             )
         self._mode = AutoresetMode(mode)
         self._check = StepCheck(spaces, env.single_observation_space, self._size, finds_masks)
-        self._info, self._seed, self._steps = InfoTally(), 0, 0
+        self._seed, self._steps = 0, 0
         self._last, self._abandoned = np.ones(self._size, bool), True
-        self._successes = np.full(self._size, np.nan)
-        self._infos_seen: list[Any] = [{}] * self._size
 
     def reset(self, seed: int) -> Step:
         self._seed, self._steps, self._abandoned = seed, 0, True
@@ -77,10 +76,8 @@ class VectorEnvAdapter:
             raise
         except ENV_FAILURES as error:
             raise TrainingError(f"the VectorEnv failed with {failure(error)}") from cause(error)
-        if not np.isfinite(step.reward).all():
-            raise TrainingError(
-                f"env {np.isfinite(step.reward).argmin()} gave a NaN or infinite reward."
-            )
+        if not (finite := np.isfinite(step.reward)).all():
+            raise TrainingError(f"env {finite.argmin()} gave a NaN or infinite reward.")
         self._check(step, "env {}".format)
         self._steps, self._last, self._abandoned = self._steps + 1, step.last, False
         return step
@@ -88,14 +85,14 @@ class VectorEnvAdapter:
     def _read(self, observation: Any, info: Mapping[str, Any]) -> dict[str, Array]:
         seen = {}
         if any(field.in_info for field in self._spaces.masks):
-            info = {MASK: [self._mask(own) for own in self._infos(info)]}
+            info = {MASK: [self._mask(own) for own in self._mask_infos(info)]}
         for field in self._spaces.fields:
             seen[field.name] = x = np.array(field.read(observation, info), field.dtype)
             if x.shape != (self._size, *field.shape):
                 raise ValueError(f"{field.name} has shape {x.shape}; its space says {field.shape}")
         return seen
 
-    def _infos(self, info: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def _mask_infos(self, info: Mapping[str, Any]) -> list[dict[str, Any]]:
         if self._mask_attribute:
             return [{MASK: mask} for mask in self._env.unwrapped.call(self._mask_attribute)]
         return [unbatched(info, i) for i in range(self._size)]
@@ -136,13 +133,13 @@ class VectorEnvAdapter:
                 final = info["final_obs"][i], self._spaces.standard_info(own, last=True)
                 for field in self._spaces.fields:
                     seen[field.name][i] = field.read(*final)
-        self._infos_seen = [{}] * self._size
+        self._infos = [{}] * self._size
         for i in np.flatnonzero(~first).tolist() if info else ():
             own = unbatched(info, i)
             own.pop("final_obs", None)
             self._check.refuse_late_mask(own)
             self._info.add(own := own.pop("final_info", own))
-            self._infos_seen[i] = own
+            self._infos[i] = own
             if last[i]:
                 self._successes[i] = self._info.add_ending(own)
         return Step(seen, np.where(first, 0, reward).astype(np.float32), first, last, terminal)
@@ -159,15 +156,6 @@ class VectorEnvAdapter:
                     f'options["reset_mask"], and this VectorEnv changed them. {_MODES}'
                 )
         self._now = fresh
-
-    def infos(self) -> list[Any]:
-        return list(map(plain_data, self._infos_seen))
-
-    def successes(self) -> Array:
-        return self._successes
-
-    def drain_info(self) -> dict[str, list[float]]:
-        return self._info.drain()
 
     def snapshot(self) -> dict[str, Array]:
         return {"seed": np.array(derive_seed(self._seed, self._steps))}

@@ -176,11 +176,8 @@ class Call(NamedTuple):
 
 
 def _literal(node: Any) -> Any:
-    if isinstance(node, ast.Call) and ast.unparse(node.func) in (
-        "array",
-        "np.array",
-        "numpy.array",
-    ):
+    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    if called in ("array", "np.array", "numpy.array"):
         return np.array(*map(ast.literal_eval, node.args))
     return ast.literal_eval(node)
 

@@ -25,10 +25,8 @@ class Curve(NamedTuple):
 
     @property
     def final(self) -> float:
-        start = (1 - FINAL_SHARE) * self.steps[-1]
-        return statistics.fmean(
-            x for s, x in zip(self.steps, self.values, strict=True) if s >= start
-        )
+        late = np.array(self.steps) >= (1 - FINAL_SHARE) * self.steps[-1]
+        return statistics.fmean(np.array(self.values)[late])
 
 
 def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:

@@ -79,9 +79,8 @@ def _settings(folder: RunFolder) -> dict[str, Any]:
     """Reads a run's settings, with defaults for any it lacks. A user's agent is not imported."""
     stored = folder.read_config()
     if (agent := stored["agent"]) in registry.BUILT_IN:
-        return {"agent": agent} | dataclasses.asdict(
-            registry.find(agent).Config.from_values(stored)
-        )
+        config = registry.find(agent).Config.from_values(stored)
+        return {"agent": agent} | dataclasses.asdict(config)
     own = {name: value for name, value in stored.items() if name not in BOOKKEEPING}
     return {"agent": agent} | dataclasses.asdict(Config.from_values(stored)) | own
 
@@ -160,12 +159,13 @@ def _panels(runs: Sequence[_Run], asked: str) -> Iterator[pages.Panel]:
     for task in (task for kind in kinds for task in _grouped(kind, lambda name: name in _TASK)):
         deciding = [run for run in task if run.finished] or [run for run in task if run.rows]
         metric = curves.usual_metric([run.rows for run in deciding]) if asked == "auto" else asked
-        usable = [run for run in task if curves.of(run.rows, metric).values]
+        usable = []
         for run in task:
-            if not any(run is other for other in usable):
+            if curves.of(run.rows, metric).values:
+                usable.append(run)
+            else:
                 log.warning("%s has logged no %s, and is left out.", run.folder.path, metric)
-        groups = _grouped(usable, lambda name: name not in _INCIDENTAL)
-        if groups:
+        if groups := _grouped(usable, lambda name: name not in _INCIDENTAL):
             series = [_series(group, usable, metric) for group in groups]
             series.sort(key=lambda one: -sign(metric) * one.final[0])
             yield pages.Panel(_label(task[0], runs, "env", _TASK), metric, series)

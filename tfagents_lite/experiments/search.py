@@ -93,11 +93,8 @@ class Search:
         """Rounds a float to four digits, for a readable command, if it stays close and in range."""
         short, space = float(f"{value:.4g}"), self._space[name]
         near = abs(short - value) <= (space.high - space.low) / 100
-        return (
-            short
-            if isinstance(value, float) and near and space.low <= short <= space.high
-            else value
-        )
+        inside = space.low <= short <= space.high
+        return short if isinstance(value, float) and near and inside else value
 
     def hopeless(self, trial: Any, curve: Sequence[float]) -> bool:
         """Notes a trial's evaluations so far, and says whether it trails the finished ones."""

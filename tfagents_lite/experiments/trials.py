@@ -18,8 +18,9 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import as_text
 from tfagents_lite.core.secrets import shareable, texts_in
+from tfagents_lite.core.version import FORMAT_VERSION
 from tfagents_lite.saving import files
-from tfagents_lite.saving.folder import FORMAT_VERSION, read_versioned
+from tfagents_lite.saving.folder import read_versioned
 
 RECORD = "sweep.json"
 
@@ -101,13 +102,11 @@ class Record:
         old, new = stored["shared"], self._shared
         longer = new.get("total_steps", 0) > old.get("total_steps", math.inf)
         for name in sorted({*old, *new} - ({"total_steps"} if longer else set())):
-            if not same(old.get(name), new.get(name)) and not _renamed(
-                old.get(name), new.get(name)
-            ):
-                was, now = (json.dumps(side.get(name)) for side in (old, new))
+            was, now = old.get(name), new.get(name)
+            if not same(was, now) and not _renamed(was, now):
                 raise UsageError(
-                    f"{self._path.parent} holds a sweep with --{name}={was}, not {now}. Use "
-                    "another --logdir."
+                    f"{self._path.parent} holds a sweep with --{name}={json.dumps(was)}, not "
+                    f"{json.dumps(now)}. Use another --logdir."
                 )
         found = {}
         for t in stored["trials"]:

@@ -39,7 +39,7 @@ def checked_path(path: str | os.PathLike[str], flag: str) -> Path:
     unreadable = {
         "square brackets": set("[]") & set(text),
         "a backslash": "\\" in full.absolute().as_posix(),
-        "bytes that are not UTF-8": any("\ud800" <= letter <= "\udfff" for letter in text),
+        "bytes that are not UTF-8": re.search("[\ud800-\udfff]", text),
     }
     if what := next((what for what, found in unreadable.items() if found), ""):
         raise UsageError(
@@ -161,9 +161,8 @@ class RunFolder:
         for number, line in enumerate(lines, 1):
             try:
                 row = json.loads(line)
-                rows.append(
-                    {name: float(x) for name, x in row.items()} | {"step": int(row["step"])}
-                )
+                values = {name: float(x) for name, x in row.items()}
+                rows.append(values | {"step": int(row["step"])})
             except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
                 if number < len(lines) and line.strip():
                     log.warning("Line %d of %s is damaged, and left out.", number, self.metrics)
@@ -217,11 +216,9 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Holds the folder for one live run. The lock dies with its process."""
-        with contextlib.nullcontext() if self._held else self._locked():
+        if self._held:
             yield
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+            return
         lock = filelock.FileLock(self._lock, thread_local=False)
         new = not os.path.exists(self.path)
         self._refuse_foreign_files()

@@ -113,12 +113,8 @@ class Predictor:
         process.refuse_fork()
         inputs, single = {}, False
         for field in self._spaces.fields:
-            read = (
-                self._mask({} if info is None else dict(info))
-                if field.in_info
-                else field.read(observation, {})
-            )
-            value = _checked(field, read)
+            given = self._mask(info) if field.in_info else field.read(observation, {})
+            value = _checked(field, given)
             single = value.shape == field.shape
             if not single and value.shape[1:] != field.shape:
                 raise UsageError(
@@ -154,7 +150,8 @@ class Predictor:
             self.outputs["action"] = actions.for_env(self.outputs["action"])
         return actions.nested(self.outputs) if actions.parts else self.outputs["action"]
 
-    def _mask(self, info: Mapping[str, Any]) -> Array:
+    def _mask(self, info: Mapping[str, Any] | None) -> Array:
+        info = {} if info is None else dict(info)
         given: Any = info.get(masks.MASK)
         with contextlib.suppress(ValueError):  # Its parts may differ in length.
             if np.shape(given)[1:] == self._spaces.masks[0].shape:  # A batch.

@@ -9,8 +9,8 @@ from typing import Any
 
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import silenced, tf
+from tfagents_lite.core.version import FORMAT_VERSION
 from tfagents_lite.saving import files
-from tfagents_lite.saving.folder import FORMAT_VERSION
 from tfagents_lite.serving import onnx_model
 from tfagents_lite.serving.signatures import ServingPolicy
 
@@ -34,7 +34,7 @@ def write(
     paths = []
     for name, served in policies.items():
         paths.append(parent / name / str(max(files.numbered(parent / name), default=0) + 1))
-        _save(served, {"format_version": FORMAT_VERSION, **about}, paths[-1], litert, onnx)
+        _save(served, about, paths[-1], litert, onnx)
     return paths[0] if paths[0].parent == parent else parent
 
 
@@ -52,16 +52,15 @@ def _save(
             "float32 cannot tell the values of %s apart, so clients must call the export's "
             "signature float64. load_policy does.", too_fine,
         )  # fmt: skip
+    about = {"format_version": FORMAT_VERSION, **about, "spaces": dataclasses.asdict(served.spaces)}
     root = tf.Module()
     root.weights = _variables(signatures.values())
     with files.atomically(path) as draft:
         tf.saved_model.save(root, str(draft), signatures)
         (draft / ABOUT).parent.mkdir()
-        (draft / ABOUT).write_text(
-            files.as_json({**about, "spaces": dataclasses.asdict(served.spaces)})
-        )
+        (draft / ABOUT).write_text(files.as_json(about))
         if litert:
-            (draft / LITERT).write_bytes(_to_litert(draft))
+            (draft / LITERT).write_bytes(_to_litert(str(draft)))
         if onnx:
             greedy = signatures.get("float64") if too_fine else None
             model = onnx_model.convert(greedy or signatures["serving_default"], served.spaces)
@@ -77,13 +76,10 @@ def _variables(functions: Iterable[Any]) -> list[Any]:
     return list(found.values())
 
 
-def _to_litert(saved_model: Path) -> bytes:
+def _to_litert(folder: str) -> bytes:
     try:
         with silenced():
-            converter = tf.lite.TFLiteConverter.from_saved_model(
-                str(saved_model), ["serving_default"]
-            )
-            return converter.convert()
+            return tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"]).convert()
     except Exception as error:  # The converter's own error class is not public.
         cause = next((line for line in str(error).splitlines() if "error" in line), str(error))
         raise UsageError(

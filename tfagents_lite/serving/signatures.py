@@ -13,9 +13,8 @@ from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.rewards import RewardNormalizer
 from tfagents_lite.ops import keys
 
-Signatures = dict[
-    str, tuple[Callable[..., Any], dict[str, Any]]
-]  # Functions and their inputs' specs.
+# Functions and their inputs' specs.
+Signatures = dict[str, tuple[Callable[..., Any], dict[str, Any]]]
 # TensorFlow Serving's REST API carries no uint16 or float16, and takes no 0 or 1 for a bool.
 _AS_NUMBERS = {"uint16": "int32", "float16": "float32", "bool": "int32"}
 
@@ -67,9 +66,8 @@ class ServingPolicy:
         if not self.state_size:
             return Step(observation, tf.zeros([batch]), no, no, no, action), tf.zeros([batch, 0])
         state, last = tf.split(inputs["state"], [self._policy.state_size, self._actions.width], -1)
-        return Step(
-            observation, inputs["reward"], no, no, no, self._actions.from_floats(last)
-        ), state
+        action = self._actions.from_floats(last)
+        return Step(observation, inputs["reward"], no, no, no, action), state
 
     def signatures(self) -> Signatures:
         """Each of an export's functions, with the specs of its inputs. A policy may add its own."""
@@ -181,9 +179,8 @@ def _for_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
             outputs = signature(**{k: tf.cast(x, specs[k].dtype) for k, x in inputs.items()})
             return {name: tf.cast(x, plain(x.dtype)) for name, x in outputs.items()}
 
-        return _concrete(
-            serve, {k: tf.TensorSpec(x.shape, plain(x.dtype)) for k, x in specs.items()}
-        )
+        plain_specs = {k: tf.TensorSpec(x.shape, plain(x.dtype)) for k, x in specs.items()}
+        return _concrete(serve, plain_specs)
 
     twins = {}
     for name, signature in signatures.items():

@@ -21,8 +21,8 @@ _BARE = re.compile(r"""\s*(--(wrappers|[\w-]*kwargs|grid|search)=(?!['"])((?!\s+
 def _words(text: str) -> Iterator[str]:
     text = re.sub(r"\r\n?", "\n", text)
     windows = os.name == "nt"  # On Windows a backslash belongs to a path, and escapes nothing.
-    joint = r"(?<=\s)" * windows + r"\\\n"
-    text = re.sub(rf"((?:^|\s)#.*)|{joint}", lambda found: found[1] or "", text)
+    continuation = r"(?<=\s)\\\n" if windows else r"\\\n"  # `shlex` would keep the newline.
+    text = re.sub(rf"((?:^|\s)#.*)|{continuation}", lambda found: found[1] or "", text)
     stream = io.StringIO(text)
     lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if windows else "\\"

@@ -122,7 +122,7 @@ class Actions:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Actions:
-        parts = tuple(map(cls.from_json, data.get("parts", ())))
+        parts: Any = tuple(map(cls.from_json, data.get("parts", ())))
         return cls(**with_tuples(data) | {"parts": parts})
 
     def __str__(self) -> str:

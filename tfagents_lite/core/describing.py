@@ -82,21 +82,18 @@ def fields_of(observations: gym.Space, readings: Readings) -> list[Field]:
 
 def _observed_masks(fields: list[Field], observations: gym.Space, actions: Actions) -> list[Field]:
     """Returns the fields that make up the action mask, in the order of the actions they mask."""
-    declared = dict(leaves(observations))
-    named: dict[Path, list[Field]] = {}
-    chosen = [field for field in fields if field.reading == "mask"]
-    for field in () if chosen else (field for field in fields if not field.reading):
-        for end in [i for i, key in enumerate(field.path, 1) if masks.meaning(key)][:1]:
-            named.setdefault(field.path[:end], []).append(field)
-    if chosen:
+    if chosen := [field for field in fields if field.reading == "mask"]:
         size = sum(math.prod(field.shape) for field in chosen)
         if size != sum(actions.sizes) or not all(field.shape for field in chosen):
             raise masks.misfit(chosen[0].name, (size,), actions)
         return chosen
-    order = [path for path, _ in actions.leaves()]
-    for root in sorted(
-        named, key=lambda path: (path[-1] != MASK, masks.meaning(path[-1]) != "mask")
-    ):
+    named: dict[Path, list[Field]] = {}  # Keyed by the path up to the first mask-like name.
+    for field in fields:
+        ends = [i for i, key in enumerate(field.path, 1) if masks.meaning(key)]
+        if ends and not field.reading:
+            named.setdefault(field.path[: ends[0]], []).append(field)
+    declared, order = dict(leaves(observations)), [path for path, _ in actions.leaves()]
+    for root in sorted(named, key=lambda p: (p[-1] != MASK, masks.meaning(p[-1]) != "mask")):
         found, sure = named[root], masks.meaning(root[-1]) != "maybe"
         size = sum(math.prod(field.shape) for field in found)
         binary = all(

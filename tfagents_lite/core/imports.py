@@ -57,12 +57,14 @@ def _exists(module: str) -> bool:
 
     The name comes from a file, and `find_spec` on a dotted name would import the parent packages.
     """
+    if module in sys.modules:
+        return True
     name, *below = module.split(".")
     try:
-        spec = module in sys.modules or importlib.util.find_spec(name)
+        spec = importlib.util.find_spec(name)
     except (ImportError, ValueError):
         return False
-    for part in () if module in sys.modules else below:
+    for part in below:
         places = list(getattr(spec, "submodule_search_locations", None) or ())
         spec = importlib.machinery.PathFinder.find_spec(part, places)
     return bool(spec)

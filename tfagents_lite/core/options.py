@@ -81,7 +81,7 @@ def options(cls: type[T]) -> type[T]:
             if name in vars(cls) and not isinstance(vars(cls)[name], dataclasses.Field):
                 setattr(cls, name, option(vars(cls)[name], **field.metadata))
     declared = {name for name, x in vars(cls).items() if isinstance(x, dataclasses.Field)}
-    for name in sorted(declared ^ inspect.get_annotations(cls).keys()):
+    if name := min(declared ^ inspect.get_annotations(cls).keys(), default=""):
         raise UsageError(f'Declare {name} as `{name}: TYPE = option(DEFAULT, "Help.")`.')
     return dataclasses.dataclass(frozen=True, kw_only=True)(cls)
 
@@ -116,7 +116,8 @@ def parse_option(cls: type, name: str, value: Any) -> Any:
 def parsed(cls: type[Options], given: Mapping[str, Any]) -> dict[str, Any]:
     """Converts and checks the `given` options of `cls`, and refuses unknown names."""
     known = [field.name for field in offered(cls)]
-    for name in given.keys() - known:
+    if unknown := given.keys() - known:
+        name = unknown.pop()
         raise UsageError(f"There is no option --{name} here.{suggest_option(name, known)}")
     return {name: parse_option(cls, name, value) for name, value in given.items()}
 

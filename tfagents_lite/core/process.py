@@ -53,8 +53,11 @@ def configure(*, threads: int | None = None, quiet: bool = True) -> None:
     if threads is not None and (type(threads) is not int or threads < 1):
         raise UsageError(f"configure(threads={threads!r}): expected a whole number from 1 up.")
     if "tensorflow" in sys.modules and not _state.dedicated:
-        late = ["hide TensorFlow's logs"] * (quiet and "TF_CPP_MIN_LOG_LEVEL" not in os.environ)
-        late += ["turn on oneDNN"] * hardware.onednn_left_off()
+        late = []
+        if quiet and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+            late.append("hide TensorFlow's logs")
+        if hardware.onednn_left_off():
+            late.append("turn on oneDNN")
         if late:
             _say_once(
                 f"It is too late to {' or '.join(late)}. Call tfagents_lite.configure() before "

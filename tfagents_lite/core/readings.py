@@ -63,7 +63,8 @@ class Readings:
         """Refuses a name that matches none of these entries, since it would have no effect."""
         paths = list(paths)
         known = {MASK, *also, *(name for path in paths for name in _names(path))}
-        for name in sorted(self.inputs.keys() - known):
+        if unknown := self.inputs.keys() - known:
+            name = min(unknown)
             entries = ", ".join(_names(path)[0] for path in paths[:12])
             raise UsageError(
                 f"--inputs: the observation has no entry {name!r}.{suggest(name, known)} Its "

@@ -117,8 +117,8 @@ class Field:
         """Reads the field from rows like the log's, by column heading or else by position."""
         headings = set(rows.keys()) if hasattr(rows, "keys") else set()
         if headings & set(self.columns):
-            for missing in sorted(set(self.columns) - headings):
-                raise UsageError(f"The observation has no column {missing}.")
+            if missing := set(self.columns) - headings:
+                raise UsageError(f"The observation has no column {min(missing)}.")
             each = [np.asarray(rows[heading], object) for heading in self.columns]
             return np.stack(each, -1) if self.shape else each[0]
         if self.path and not self.shape and isinstance(rows, list | np.ndarray):
@@ -287,7 +287,7 @@ def as_stored(space: Any, fields: Sequence[Field], path: Path = ()) -> gym.Space
         return gym.spaces.Dict([(k, as_stored(x, fields, (*path, k))) for k, x in space.items()])
     if isinstance(space, gym.spaces.Tuple):
         return gym.spaces.Tuple([as_stored(x, fields, (*path, i)) for i, x in enumerate(space)])
-    for field in (field for field in fields if field.path == path and field.full_size):
+    if field := next((f for f in fields if f.path == path and f.full_size), None):
         return gym.spaces.Box(space.low.min(), space.high.max(), field.shape, space.dtype)
     return space
 

@@ -92,7 +92,7 @@ class Columns:
         known = {without_unit(heading): heading for heading in headings}
         known |= {spelt(x): x for x in headings if without_unit(x) == spelt(x)}
         taken, usual = set(found.values()), {name: _usual(name) for name in known}
-        barred = {*self.given, *["next_observation"] * ("observation" in self.given)}
+        barred = {*self.given, "next_observation"} if "observation" in self.given else self.given
         exact = {role_of(ours) for name, ours in usual.items() if ours and ours == name}
         for name, ours in usual.items():
             if ours and role_of(ours) not in barred and known[name] not in taken:
@@ -117,9 +117,7 @@ class Columns:
                 others |= {*closest(word, headings), *_matching(word, headings)}
         usual = {heading: _usual(without_unit(heading)) for heading in headings}
         others |= {x for x, ours in usual.items() if ours and role_of(ours) not in self.given}
-        return sorted(
-            set(headings) - others, key=lambda heading: (natural(spelt(heading)), heading)
-        )
+        return sorted(set(headings) - others, key=lambda x: (natural(spelt(x)), x))
 
     def twins(self, heading: str, headings: Iterable[str]) -> list[str]:
         """Returns every heading that matches the name by which `heading` was found."""
@@ -136,7 +134,7 @@ def _words(wanted: Any) -> list[str]:
     inner = wanted.values() if isinstance(wanted, Mapping) else wanted
     if isinstance(wanted, Mapping | list | tuple):
         return [word for one in inner for word in _words(one)]
-    return [wanted] * isinstance(wanted, str)
+    return [wanted] if isinstance(wanted, str) else []
 
 
 def _matching(word: str, headings: Iterable[str]) -> list[str]:

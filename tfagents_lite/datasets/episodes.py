@@ -146,16 +146,17 @@ def _check_unused(table: Table) -> None:
     if "terminated" not in {*table.columns, *table.given}:
         if near := difflib.get_close_matches("terminated", others, 1, 0.85):
             lacks(source, "terminated", set(source.headings) - {others[near[0]]})
-        for done in (x for word, x in others.items() if re.fullmatch(_ENDS, word)):
+        if done := next((x for word, x in others.items() if re.fullmatch(_ENDS, word)), None):
             table.refuse(
                 "if it marks the actions that ended an episode for good, add "
                 f"""--columns='{{"terminated": "{done}"}}'. If it marks time limits, call it """
                 '"truncated", and if both, split it in two. If neither, give "terminated": null',
                 name=done,
             )
-    if not {"episode", "env", "terminated"} & {*map(role_of, table.columns), *table.given}:
-        for start in (x for word, x in others.items() if re.fullmatch(_STARTS, word)):
-            table.refuse("save its running sum as a column episode", name=start)
+    starts = [x for word, x in others.items() if re.fullmatch(_STARTS, word)]
+    roles = {*map(role_of, table.columns), *table.given}
+    if starts and roles.isdisjoint({"episode", "env", "terminated"}):
+        table.refuse("save its running sum as a column episode", name=starts[0])
 
 
 def _flag(table: Table, name: str, acted: Array) -> Array:
@@ -269,8 +270,9 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     closed = np.append(~acted[1:], False)
     leads_on = acted & np.where(closed, joined | ended, joined & ~ended)
     jumps = np.zeros(table.rows, bool)
-    for name, x in following.items() if table.rows > 1 else ():
-        jumps[:-1] |= ~_agree(x, seen[name], order) & (leads_on & known & ~closed)[:-1]
+    if table.rows > 1:
+        for name, x in following.items():
+            jumps[:-1] |= ~_agree(x, seen[name], order) & (leads_on & known & ~closed)[:-1]
     if arranged.labelled and jumps.sum() > leads_on.sum() / 2:
         table.refuse(
             "the next observation is seldom the one in its episode's next row. Check the order of "

@@ -114,7 +114,7 @@ def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
         joined &= unbroken | ~inside
     if CLOCK in table.columns:
         _check_clock(table, order, joined & ~ends[order[:-1]] & (np.diff(files[order]) == 0))
-    return Arrangement(order, joined, gaps, reused * (times is None), labelled)
+    return Arrangement(order, joined, gaps, reused if times is None else 0, labelled)
 
 
 def _check_clock(table: Table, order: Array, joined: Array) -> None:

@@ -19,9 +19,9 @@ def likeness(rows: Iterator[list[str]], place: int, columns: Columns) -> tuple[i
     row = [cell.strip() for cell in next(rows, [])]
     found = columns.find(row)
     roles = {role_of(name) for name, heading in found.items() if heading in row}
-    count = len(roles & {"observation", "action", "reward"}) * (len(row) > 1)
+    count = len(roles & {"observation", "action", "reward"})
     words = [cell for cell in row if cell and not cells.NUMBER.fullmatch(cell.lower())]
-    if not count:
+    if not count or len(row) < 2:
         return 0, 0, 0, 0, len(words)
     under = next((later for later in rows if any(map(str.strip, later))), [])
     has_numbers = any(cells.NUMBER.fullmatch(cells.plain(cell)) for cell in under)

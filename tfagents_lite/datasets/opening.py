@@ -96,7 +96,7 @@ def _file(path: Path, columns: Columns) -> list[Source]:
             return _sheets(path, columns)
         if start.startswith(b"PK\3\4") or _suffix(path) == ".npz":
             return [Npz(path)]
-        for kind in (kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)):
+        if kind := next((x for magic, x in _OTHER_FORMATS.items() if start.startswith(magic)), ""):
             raise UsageError(f"{path} is {kind}. Save its columns as CSV, Parquet, .xlsx or .npz.")
 
         def contents() -> bytes:
@@ -118,7 +118,7 @@ def _files_in(folder: Path) -> list[Path]:
     if not logs:
         raise UsageError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}.")
     if others := [path.name for path in shown if path not in logs]:
-        more = f" and {len(others) - 3} more" * (len(others) > 3)
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
         log.warning("In %s, these are passed over: %s%s.", folder, ", ".join(others[:3]), more)
     return logs
 

@@ -114,7 +114,8 @@ class Source:
         """Parses a pandas Series of cells, whose decimal `mark` is known."""
         codes, texts = column.factorize()
         values = [cells.number(cells.plain(text), mark) for text in texts]
-        for code in (i for i, value in enumerate(values) if value is None):
+        if None in values:
+            code = values.index(None)
             text, like = texts[code], mark.strip(cells.NO_MARK) or "."
             problem = f"expected a number like -1{like}5, not {text!r:.40}"
             if mark == cells.NO_MARK and cells.GROUPED.fullmatch(cells.plain(text)):
@@ -133,7 +134,8 @@ class Source:
         self, problem: str, row: int | None = None, heading: str = "", error: type = UsageError
     ) -> NoReturn:
         place = "" if row is None else f", {self.place(row)}"
-        raise error(f"{self.name}{place}{heading and ', column '}{heading}: {problem}.")
+        column = f", column {heading}" if heading else ""
+        raise error(f"{self.name}{place}{column}: {problem}.")
 
     def _take_about(self, version: Any, spaces: Any) -> None:
         if version > FORMAT_VERSION:

@@ -89,9 +89,11 @@ class Table:
     def _check_sources(self) -> None:
         first, size = self._headings[0], 0.0
         for source, headings in zip(self.sources, self._headings, strict=True):
-            for ours in sorted(first.keys() ^ headings.keys()):
-                lacking, other = (source, self.sources[0])[:: 1 if ours in first else -1]
-                lacking.refuse(f"it has no column {(first | headings)[ours]}, as {other.name} has")
+            name = min(first.keys() ^ headings.keys(), default=None)
+            if name in first:
+                source.refuse(f"it has no column {first[name]}, as {self.sources[0].name} has")
+            if name in headings:
+                self.sources[0].refuse(f"it has no column {headings[name]}, as {source.name} has")
             for ours in (x for x in first if role_of(x) in self.given):
                 if spelt(headings[ours]) != spelt(first[ours]):
                     source.refuse(f"it has {headings[ours]} where another file has {first[ours]}")
@@ -209,7 +211,8 @@ class Table:
         self, problem: str, row: int | None = None, name: str = "", error: type = UsageError
     ) -> NoReturn:
         if row is None:
-            raise error(f"{self.name}{name and ', column '}{self.heading(name)}: {problem}.")
+            column = f", column {self.heading(name)}" if name else ""
+            raise error(f"{self.name}{column}: {problem}.")
         row = int(self._saved_rows[row]) if len(self._saved_rows) else row
         i = int(np.searchsorted(self._saved_starts, row, "right")) - 1
         heading = self._headings[i].get(name, "")

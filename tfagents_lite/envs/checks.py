@@ -155,7 +155,7 @@ class StepCheck:
         able = masks.by_choice(self._spaces.allowed(step.observation), sizes) | step.last[:, None]
         if not able.all():
             env, choice = np.argwhere(~able)[0]
-            which = f" in choice {choice}" * (len(sizes) > 1)
+            which = f" in choice {choice}" if len(sizes) > 1 else ""
             raise TrainingError(f"{where(env)} allows no action{which}, yet its episode goes on.")
 
     def refuse_late_mask(self, info: Mapping[Any, Any]) -> None:

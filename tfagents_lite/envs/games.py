@@ -148,10 +148,10 @@ class ParallelEnvAdapter(GameAdapter):
         for i, (name, player) in enumerate(zip(self._names, self._players, strict=True)):
             info = infos.get(name) or {}
             self._checks[i].refuse_late_mask(info)
-            for field in player.spaces.fields if name in observations else ():
-                standard = player.spaces.standard_info(info, name not in self._playing)
-                value = field.read(observations[name], standard)
-                self._seen[entry(i, field.name)] = np.array(value)
+            if name in observations:
+                info = player.spaces.standard_info(info, name not in self._playing)
+                for f in player.spaces.fields:
+                    self._seen[entry(i, f.name)] = np.array(f.read(observations[name], info))
             was, now = name in before, name in self._playing
             terminal = was and not now and (terminated.get(name) or not truncated.get(name))
             signals = rewards.get(name, 0) if was else 0, now and not was, not now, terminal

@@ -38,7 +38,7 @@ def check(source: EnvSource) -> None:
     missing = [
         name.removeprefix("observation_") for name in (ACHIEVED, DESIRED) if name not in fields
     ]
-    lacks = [f"a Dict observation with {' and '.join(missing)}"] * bool(missing)
+    lacks = [f"a Dict observation with {' and '.join(missing)}"] if missing else []
     if not missing and fields[ACHIEVED].shape != fields[DESIRED].shape:
         lacks.append("an achieved_goal and a desired_goal of one shape")
     with contextlib.ExitStack() as stack:

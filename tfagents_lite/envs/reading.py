@@ -15,10 +15,13 @@ def _treatment(field: Field, how: str) -> str:
         return f"{sum(field.sizes)} one-hot codes"
     words = [{"vector": "numbers", "mask": "the mask"}.get(field.kind, field.kind)]
     if field.kind in ("image", "grid"):
-        words += ["channels first"] * field.channels_first
-        words += ["shrunk to {}x{}".format(*field.size)] if field.full_size else []
-        words += ["convolved"]
-    words += [f"divided by {field.scale:g}"] * (field.scale != 1)
+        if field.channels_first:
+            words.append("channels first")
+        if field.full_size:
+            words.append("shrunk to {}x{}".format(*field.size))
+        words.append("convolved")
+    if field.scale != 1:
+        words.append(f"divided by {field.scale:g}")
     if how in ("standardized", "centred"):
         words.append(how)
     elif field.scale == 1 and field.kind != "mask":
@@ -47,11 +50,15 @@ def reading(source: EnvSource, treatment: Callable[[Field], str]) -> str:
         for field in fields[:MOST_LINES]:
             form = f"{field.dtype} {list(field.env_shape)}"
             rows.append((field.name, f"{form}: {_treatment(field, treatment(field))}"))
-        rows += [("...", f"{len(fields) - MOST_LINES} more")] * (len(fields) > MOST_LINES)
+        if len(fields) > MOST_LINES:
+            rows.append(("...", f"{len(fields) - MOST_LINES} more"))
         rows += [("actions", str(spaces.actions)), ("mask", _mask(source, spaces))]
-    rows += [("players", f"{whole.seats}, who take turns")] * bool(whole.seats)
-    rows += [("left out", ", ".join(source.left_out))] * bool(source.left_out)
-    rows += [("wrappers", ", ".join(source.wrappers))] * bool(source.wrappers)
+    if whole.seats:
+        rows.append(("players", f"{whole.seats}, who take turns"))
+    if source.left_out:
+        rows.append(("left out", ", ".join(source.left_out)))
+    if source.wrappers:
+        rows.append(("wrappers", ", ".join(source.wrappers)))
     if source.config.env:
         limit = f"{source.time_limit:,} steps" if source.time_limit else "none known"
         rows.append(("time limit", limit))

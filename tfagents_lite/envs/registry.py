@@ -99,5 +99,5 @@ def newest(env_id: str) -> str:
     for start in (f"ALE/{stem}", stem, stem.replace("Deterministic", "NoFrameskip")):
         if versions := [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == start]:
             last = max(versions, key=lambda spec: spec.version or 0).id
-            return f" Use {last}." * (last != env_id)
+            return f" Use {last}." if last != env_id else ""
     return ""

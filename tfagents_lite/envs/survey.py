@@ -76,7 +76,8 @@ class Survey:
             before, start = watched and _global_state(), time.perf_counter()
             step = group.step(action)
             took = time.perf_counter() - start
-            first += [(action, step)] * watched
+            if watched:
+                first.append((action, step))
             total += float(step.reward[0])
             if not step.first[0]:
                 length += 1

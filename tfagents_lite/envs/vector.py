@@ -134,14 +134,15 @@ class VectorEnvAdapter(InfoKeeper):
                 for field in self._spaces.fields:
                     seen[field.name][i] = field.read(*final)
         self._infos = [{}] * self._size
-        for i in np.flatnonzero(~first).tolist() if info else ():
-            own = unbatched(info, i)
-            own.pop("final_obs", None)
-            self._check.refuse_late_mask(own)
-            self._info.add(own := own.pop("final_info", own))
-            self._infos[i] = own
-            if last[i]:
-                self._successes[i] = self._info.add_ending(own)
+        if info:
+            for i in np.flatnonzero(~first).tolist():
+                own = unbatched(info, i)
+                own.pop("final_obs", None)
+                self._check.refuse_late_mask(own)
+                self._infos[i] = own = own.pop("final_info", own)
+                self._info.add(own)
+                if last[i]:
+                    self._successes[i] = self._info.add_ending(own)
         return Step(seen, np.where(first, 0, reward).astype(np.float32), first, last, terminal)
 
     @calls_env

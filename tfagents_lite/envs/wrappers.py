@@ -31,9 +31,9 @@ def adapting(around: list[Any]) -> str:
     for layer in around:
         # Vector wrappers have the same names.
         names = {cls.__name__ for cls in type(layer).__mro__}
-        for name in names & {"NormalizeObservation", "NormalizeReward"}:
-            if getattr(layer, "update_running_mean", True):
-                return name
+        normalizing = names & {"NormalizeObservation", "NormalizeReward"}
+        if normalizing and getattr(layer, "update_running_mean", True):
+            return normalizing.pop()
     return ""
 
 

@@ -68,7 +68,7 @@ def _wrapped(text: str, width: int) -> str:
 def _chart(figure: Any, panel: Panel) -> None:
     shown = panel.series[:MOST_CURVES]
     *curves, finals = figure.subplots(1, 3, width_ratios=(3, 3, 2))
-    more = f", the best {len(shown)} of {len(panel.series)}" * (len(shown) < len(panel.series))
+    more = f", the best {len(shown)} of {len(panel.series)}" if panel.series[MOST_CURVES:] else ""
     figure.suptitle(_wrapped(panel.task + more, 110), x=0.01, ha="left", weight="bold")
     for number, series in enumerate(shown):
         colour, (centre, low, high) = f"C{number}", series.final
@@ -80,7 +80,7 @@ def _chart(figure: Any, panel: Panel) -> None:
     for axes, name in zip(curves, AXES, strict=True):
         axes.set(xlabel=name, ylabel=_wrapped(panel.metric, 40), xlim=(0, None))
         axes.xaxis.set_major_formatter(lambda x, _: _count(x))
-    labels = [_wrapped(s.label + " (unfinished)" * bool(s.unfinished), 36) for s in shown]
+    labels = [_wrapped(f"{s.label} (unfinished)" if s.unfinished else s.label, 36) for s in shown]
     finals.set_yticks(range(len(shown)), labels)
     finals.set(xlabel="final", ylim=(len(shown) - 0.5, -0.5))
     finals.yaxis.tick_right()
@@ -134,9 +134,10 @@ def _section(panel: Panel) -> Iterator[str]:
     for series in panel.series:
         centre, low, high = series.final
         runs = "<br>".join(map(_text, series.runs))
+        unfinished = f" ({series.unfinished} unfinished)" if series.unfinished else ""
         cells = (
             f"<details><summary>{_text(series.label)}</summary>{runs}</details>",
-            f"{len(series.runs)}" + f" ({series.unfinished} unfinished)" * bool(series.unfinished),
+            f"{len(series.runs)}{unfinished}",
             f"{series.steps:,.0f}",
             f"{series.seconds:,.0f}",
             f"{centre:.4g}",

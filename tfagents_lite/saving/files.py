@@ -37,10 +37,11 @@ def sync(path: Path) -> None:
 def move(path: Path, target: Path) -> Path:
     """Renames `path` to `target`. Retries on Windows, which refuses while either is open, as in a
     virus scanner or a report."""
-    for seconds in _WAITS if os.name == "nt" else ():
-        with contextlib.suppress(PermissionError):
-            return path.replace(target)
-        time.sleep(seconds)
+    if os.name == "nt":
+        for seconds in _WAITS:
+            with contextlib.suppress(PermissionError):
+                return path.replace(target)
+            time.sleep(seconds)
     return path.replace(target)
 
 

@@ -96,8 +96,9 @@ def settings(stored: Mapping[str, Any]) -> dict[str, Any]:
         new["image_size"] = 0 if any(max(_size(f)) > USUAL_SIDE for f in images) else USUAL_SIDE
         if recognize == "narrowly":
             new["inputs"] = _narrow_guesses(new["spaces"], standardized)
-    for field in fields if new.get("network") else ():  # Version 1 ignored declared inputs.
-        field["reading"] = _old_reading(field, standardized)
+    if new.get("network"):  # Version 1 ignored declared inputs.
+        for field in fields:
+            field["reading"] = _old_reading(field, standardized)
     if revision == 1 and standardized and any(field["dtype"] != "uint8" for field in images):
         new["normalize_observations"] = False  # Revision 1 skipped images of any dtype.
         for field in (field for field in fields if field["kind"] in ("vector", "grid")):
@@ -130,8 +131,8 @@ def _policy_weights(old: Mapping[str, Array], run: Mapping[str, Any]) -> dict[st
         # With these extremes rewards have their old divisor, and an LSTM reads them as it did.
         mean, unit = old.get("rewards/mean", 0.0), np.float32(run.get("reward_scale", 1))
         reads_rewards = "rewards/mean" in old and run.get("recurrent")
-        extremes = [max(mean, 1e-30 * ("rewards/mean" in old)), max(-mean, 0), 0, 0]
-        extremes[2] = unit if reads_rewards else 0
+        floor = 1e-30 if "rewards/mean" in old else 0.0
+        extremes = [max(mean, floor), max(-mean, 0), unit if reads_rewards else 0, 0]
         new["rewards/extremes"] = np.array(extremes, np.float32)
         new |= {"rewards/input_unit": unit} if reads_rewards else {}
     return new

@@ -26,8 +26,9 @@ def _keras_names(config: Any) -> Iterator[str]:
         elif _LOADS_PROGRAMS.match(name := str(config.get("class_name"))):
             yield name
         config = list(config.values())
-    for inner in config if isinstance(config, list) else ():
-        yield from _keras_names(inner)
+    if isinstance(config, list):
+        for inner in config:
+            yield from _keras_names(inner)
 
 
 def _is_import(name: Any) -> bool:
@@ -37,12 +38,11 @@ def _is_import(name: Any) -> bool:
 
 def named_code(settings: Mapping[str, Any], keras_objects: Mapping[str, Any]) -> dict[str, Any]:
     """Maps each setting that names code to a list of that name and the code's arguments."""
-    get, found = settings.get, dict[str, Any]()
-    found |= {name: [get(name)] for name in ("agent", "network") if _is_import(get(name))}
-    arguments = [get("env_kwargs") or {}, get("eval_env_kwargs")]
-    found |= {
-        name: [get(name), *arguments] for name in ("env", "eval_env") if _is_import(get(name))
-    }
+    get = settings.get
+    found = {name: [get(name)] for name in ("agent", "network") if _is_import(get(name))}
+    for name in ("env", "eval_env"):
+        if _is_import(get(name)):
+            found[name] = [get(name), get("env_kwargs") or {}, get("eval_env_kwargs")]
     calls = wrappers.parse(str(get("wrappers", "")))
     if any(":" in call.name or call.name == _WRITES_FILES for call in calls):
         found["wrappers"] = [get("wrappers")]

@@ -190,7 +190,7 @@ def test_an_action_that_its_mask_forbids_is_refused():
 def test_too_much_for_memory_is_refused_unread(suffix, tmp_path, monkeypatch):
     path = tl.record(lambda x: 0, tmp_path / f"log.{suffix}", env="CartPole-v1")
     monkeypatch.setattr(tables, "available_memory", lambda: 3000)
-    monkeypatch.setattr(tables.Table, "_stretches", None)
+    monkeypatch.setattr(tables.Table, "_chunks", None)
     with pytest.raises(UsageError, match=r"holds about .* GB of numbers, .* This machine has"):
         load(path)
 

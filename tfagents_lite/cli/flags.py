@@ -37,8 +37,7 @@ def parse(classes: Sequence[type[Options]], argv: Sequence[str], rest: str = "")
             define: Any = flags.DEFINE_boolean if boolean else flags.DEFINE_string
             define(field.name, None, field.metadata["help"], flag_values=values)
     try:
-        words = list(expanded(argv))
-        words = [re.sub(r"(?<=^--)[\w-]+", lambda m: _spelt(m[0], values), word) for word in words]
+        words = [_normalized(word, values) for word in expanded(argv)]
         stray = values(["", *words])[1:]
     except flags.UnrecognizedFlagError as error:
         hint = suggest_option(error.flagname, list(values)) or " See --help."
@@ -65,10 +64,12 @@ def value_of(name: str, argv: Sequence[str]) -> str:
     return values[name].value or ""
 
 
-def _spelt(name: str, values: flags.FlagValues) -> str:
+def _normalized(word: str, values: flags.FlagValues) -> str:
     """Normalizes a flag's name: hyphens become underscores, and --no-name becomes --noname."""
-    name = name.replace("-", "_")
-    return name if name in values else re.sub("^no_", "no", name)
+    if not (flag := re.match(r"--([\w-]+)", word)):
+        return word
+    name = flag[1].replace("-", "_")
+    return f"--{name if name in values else re.sub('^no_', 'no', name)}{word[flag.end() :]}"
 
 
 def default_text(field: dataclasses.Field) -> str:

@@ -59,7 +59,7 @@ def configure(*, threads: int | None = None, quiet: bool = True) -> None:
         if hardware.onednn_left_off():
             late.append("turn on oneDNN")
         if late:
-            _say_once(
+            _warn_once(
                 f"It is too late to {' or '.join(late)}. Call tfagents_lite.configure() before "
                 "importing TensorFlow or Keras."
             )
@@ -105,7 +105,7 @@ def chooses_threads() -> bool:
 
 
 @functools.cache
-def _say_once(notice: str) -> None:
+def _warn_once(notice: str) -> None:
     log.warning("%s", notice)
 
 
@@ -124,13 +124,13 @@ def use_threads(wanted: int | None, chains: int = 1) -> int:
     try:
         pools.set_intra_op_parallelism_threads(wanted)
     except RuntimeError:
-        _say_once(
+        _warn_once(
             f"It is too late for threads={wanted}: TensorFlow already runs with {running}. Call "
             f"tfagents_lite.configure(threads={wanted}) at the start of a new process."
         )
         return running
     if not _state.dedicated:
-        _say_once(f"This run has threads={wanted}, which TensorFlow keeps for the whole process.")
+        _warn_once(f"This run has threads={wanted}, which TensorFlow keeps for the whole process.")
     return pools.get_intra_op_parallelism_threads()
 
 

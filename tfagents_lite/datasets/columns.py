@@ -88,10 +88,10 @@ class Columns:
         headings, found = list(headings), dict[str, str]()
         for role, wanted in self.given.items():
             if wanted is not None:
-                found |= _named(role, wanted, headings, self._free_for(role, headings))
+                found |= _named(role, wanted, headings, self._wildcard_candidates(role, headings))
         known = {without_unit(heading): heading for heading in headings}
         known |= {spelt(x): x for x in headings if without_unit(x) == spelt(x)}
-        taken, usual = set(found.values()), {name: _usual(name) for name in known}
+        taken, usual = set(found.values()), {name: _canonical_name(name) for name in known}
         barred = {*self.given, "next_observation"} if "observation" in self.given else self.given
         exact = {role_of(ours) for name, ours in usual.items() if ours and ours == name}
         for name, ours in usual.items():
@@ -109,31 +109,31 @@ class Columns:
             found |= {CLOCK: clocks[0]} if clocks else {}
         return found
 
-    def _free_for(self, role: str, headings: list[str]) -> list[str]:
+    def _wildcard_candidates(self, role: str, headings: list[str]) -> list[str]:
         """The headings that a `*` may match: none that another role has a better claim to."""
-        longest, others = max(map(len, _words(self.given[role])), default=0), set[str]()
-        for word in (x for other in self.given.keys() - {role} for x in _words(self.given[other])):
+        longest, others = max(map(len, _patterns(self.given[role])), default=0), set[str]()
+        for word in _patterns([x for other, x in self.given.items() if other != role]):
             if "*" not in word or len(word) > longest:
                 others |= {*closest(word, headings), *_matching(word, headings)}
-        usual = {heading: _usual(without_unit(heading)) for heading in headings}
+        usual = {heading: _canonical_name(without_unit(heading)) for heading in headings}
         others |= {x for x, ours in usual.items() if ours and role_of(ours) not in self.given}
         return sorted(set(headings) - others, key=lambda x: (natural(spelt(x)), x))
 
     def twins(self, heading: str, headings: Iterable[str]) -> list[str]:
         """Returns every heading that matches the name by which `heading` was found."""
         headings = list(headings)
-        named = (closest(word, headings) for x in self.given.values() for word in _words(x))
-        starred = any(_matching(word, [heading]) for x in self.given.values() for word in _words(x))
+        named = (closest(word, headings) for word in _patterns(self.given))
+        starred = any(_matching(word, [heading]) for word in _patterns(self.given))
         bare = without_unit(heading) == spelt(heading)  # A heading with no unit takes precedence.
         form: Any = str if starred else spelt if bare else without_unit
         usual = [other for other in headings if form(other) == form(heading)]
         return next((found for found in named if heading in found), usual)
 
 
-def _words(wanted: Any) -> list[str]:
+def _patterns(wanted: Any) -> list[str]:
     inner = wanted.values() if isinstance(wanted, Mapping) else wanted
     if isinstance(wanted, Mapping | list | tuple):
-        return [word for one in inner for word in _words(one)]
+        return [word for one in inner for word in _patterns(one)]
     return [wanted] if isinstance(wanted, str) else []
 
 
@@ -142,7 +142,7 @@ def _matching(word: str, headings: Iterable[str]) -> list[str]:
     return [heading for heading in headings if re.fullmatch(pattern, heading, re.I)]
 
 
-def _usual(name: str) -> str:
+def _canonical_name(name: str) -> str:
     for role, others in _SINGLE.items():
         if re.fullmatch(f"{role}|{others}", name):
             return role

@@ -222,14 +222,14 @@ def read(
         if observations is actions is None and (same if spaces else not unfit):
             if spaces or not readings.inputs:
                 return source
-            spaces = _as_read(own, readings)
+            spaces = _with_readings(own, readings)
         filled = {k: writing.filled(x) for k, x in source.columns().items()}
         source, columns = Arrays(source.name, filled, None if unfit else own), None
     named = Columns(columns)
     opened = opening.sources(source, named, trust)
     stored = None if named.given.keys() & {"observation", "action"} else opened[0].spaces
     if spaces is observations is actions is None:
-        spaces = stored and _as_read(stored, readings)
+        spaces = stored and _with_readings(stored, readings)
     name = os.fspath(source) if isinstance(source, str | Path) else opened[0].name
     wanted = functools.partial(_wanted, spaces, actions)
     table = tables.Table(name, opened, named, wanted, functools.partial(_is_text, spaces, readings))
@@ -281,7 +281,7 @@ def _spaces(
     return dataclasses.replace(stored, fields=fields, actions=acting)
 
 
-def _as_read(spaces: Spaces, readings: Readings) -> Spaces:
+def _with_readings(spaces: Spaces, readings: Readings) -> Spaces:
     """Applies the `inputs` overrides to the spaces that a file records."""
     readings.refuse_unknown(field.path for field in spaces.fields)
     kept = [f for f in spaces.fields if f.in_info or readings.of(f.path) != "ignored"]

@@ -90,7 +90,7 @@ def _limits(space: Field | Actions) -> tuple[Array, Array, str]:
     return np.full(size, float(least)), np.full(size, float(most)), expected
 
 
-def _places(table: Table, name: str, labels: tuple[Any, ...], needed: Array | None) -> Array:
+def _label_indices(table: Table, name: str, labels: tuple[Any, ...], needed: Array | None) -> Array:
     """Removes a categorical column from the table, and returns its indices into `labels`."""
     part = next(iter(_parts(table, name, ())))
     x = table.columns.pop(part).reshape(-1)
@@ -112,7 +112,7 @@ def _values(table: Table, name: str, space: Field | Actions, needed: Array | Non
     get a valid stand-in."""
     name = spelt(name)
     if space.labels:
-        return _places(table, name, space.labels, needed)
+        return _label_indices(table, name, space.labels, needed)
     if isinstance(space, Field) and space.full_size and name in table.columns:
         table.columns[name] = space.shrunk(table.columns[name])
     parts, dtype, at = _parts(table, name, space.shape), np.dtype(space.dtype), 0
@@ -237,7 +237,7 @@ def _check_allowed(
         _require(table, allowed | ~acted, "action", action, "one that the row's mask allows")
 
 
-def _following(table: Table, spaces: Spaces, acted: Array) -> tuple[dict[str, Array], Array]:
+def _next_obs(table: Table, spaces: Spaces, acted: Array) -> tuple[dict[str, Array], Array]:
     """The logged next observations, and which rows have one."""
     known = acted & ~_empty_rows(table, "next_observation")
     fields = [field for field in spaces.fields if known.any() and not field.in_info]
@@ -263,7 +263,7 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
     seen = {f.name: _values(table, f.name, f) for f in spaces.fields}
     _check_allowed(table, spaces, seen, action, logged.acted)
-    following, known = _following(table, spaces, logged.acted)
+    following, known = _next_obs(table, spaces, logged.acted)
     acted, terminated, ended, known = (x[order] for x in (*logged[1:], known))
 
     # A row leads on to the next, unless that one is in another episode.
@@ -296,7 +296,7 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     if "terminated" not in table.given:
         _ask_about_endings(table, logged.reward[order], dropped, leads_on)
     holes = (~acted & joined)[1:] & ~ended[:-1] & arranged.labelled
-    losses = _losses(table, arranged, *(int(x.sum()) for x in (dropped, acted, jumps, holes)))
+    losses = _warnings(table, arranged, *(int(x.sum()) for x in (dropped, acted, jumps, holes)))
 
     copies = (leads_on | ~starts | extended).astype(np.int8) + extended  # A lone row is no episode.
     row, first = np.repeat(order, copies), np.repeat(starts, copies)
@@ -334,7 +334,7 @@ def _ask_about_endings(table: Table, reward: Array, dropped: Array, kept: Array)
         )
 
 
-def _losses(
+def _warnings(
     table: Table, arranged: grouping.Arrangement, dropped: int, total: int, jumps: int, holes: int
 ) -> list[str]:
     gaps, reused = arranged.gaps, arranged.reused

@@ -26,7 +26,7 @@ def _labels(table: Table, *roles: str) -> Array:
     labels = np.zeros(table.rows, np.int32)
     for i, codes in enumerate(table.columns[name] for name in table.names(*roles)):
         if codes.min() < 0:
-            codes = codes[np.maximum.accumulate(np.where(codes < 0, 0, _count(table.rows)))] + 1
+            codes = codes[np.maximum.accumulate(np.where(codes < 0, 0, _arange(table.rows)))] + 1
         labels = _combined(labels, codes) if i else codes
     return labels
 
@@ -37,7 +37,7 @@ def _combined(one: Array, other: Array) -> Array:
     return pd.factorize(one.astype(np.int64) * (int(other.max()) + 1) + other)[0].astype(np.int32)
 
 
-def _count(rows: int) -> Array:
+def _arange(rows: int) -> Array:
     return np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
 
 
@@ -51,7 +51,7 @@ def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
     among them that are runs of a single row."""
     changes = np.flatnonzero(labels[1:] != labels[:-1])
     final = np.zeros(int(labels.max()) + 1, np.int32)
-    np.maximum.at(final, labels, _count(len(labels)))
+    np.maximum.at(final, labels, _arange(len(labels)))
     resumed = ~ends[changes] & (final[labels[changes]] > changes)
     return changes[resumed], changes[resumed & (np.diff(changes, prepend=-1) == 1)]
 
@@ -80,8 +80,8 @@ def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
     """
     times, labels = table.columns.get(STEP), _labels(table, "env", "episode")
     _check_labels(table, labels)
-    files = np.repeat(_count(len(table.sources)), np.diff(table.starts))
-    envs, order, reused = _labels(table, "env"), _count(table.rows), 0
+    files = np.repeat(_arange(len(table.sources)), np.diff(table.starts))
+    envs, order, reused = _labels(table, "env"), _arange(table.rows), 0
     if times is not None and (blank := np.isnan(times) & acted).any():
         if STEP in table.given:
             table.refuse("expected a step, not an empty cell", int(blank.argmax()), STEP)

@@ -10,7 +10,7 @@ from tfagents_lite.datasets.columns import Columns, role_of
 HEAD = 200  # The number of leading lines searched for the header.
 
 
-def likeness(rows: Iterator[list[str]], place: int, columns: Columns) -> tuple[int, ...]:
+def score(rows: Iterator[list[str]], place: int, columns: Columns) -> tuple[int, ...]:
     """Scores how much the first of `rows`, at index `place` in its file, looks like the header.
 
     The header is the first row that has the main roles, the columns that the user names, and

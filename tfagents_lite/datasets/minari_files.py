@@ -22,7 +22,7 @@ from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.secrets import texts_in
 from tfagents_lite.core.spaces import Spaces, as_stored, joined, leaves
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.sources import Source, Stretch, Wanted
+from tfagents_lite.datasets.sources import Chunk, Source, Wanted
 
 PREFIX = "minari:"
 
@@ -81,7 +81,7 @@ class Minari(Source):
     def size(self, headings: Sequence[str]) -> float:
         return self._data.total_steps * self.spaces.observation_bytes
 
-    def read(self, wanted: Wanted) -> Iterator[Stretch]:
+    def read(self, wanted: Wanted) -> Iterator[Chunk]:
         """Yields one episode at a time. Its final observation becomes the closing row."""
         actions = dict(zip(self.spaces.actions.entries, self.spaces.actions.leaves(), strict=True))
         for episode in filter(len, self._data):
@@ -91,7 +91,7 @@ class Minari(Source):
             for field in self.spaces.fields:
                 where = episode.infos[MASK] if field.in_info else episode.observations
                 columns[field.name] = _at(where, field.path)
-            yield Stretch(columns | {"reward": np.append(episode.rewards, np.nan)}, {})
+            yield Chunk(columns | {"reward": np.append(episode.rewards, np.nan)}, {})
 
 
 def check_new(output: str) -> None:

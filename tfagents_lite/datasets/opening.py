@@ -57,7 +57,7 @@ def _sheets(path: Path, columns: Columns) -> list[Source]:
     found: list[tuple[int, Source]] = []
     for name, sheet in pd.read_excel(path, None, engine="openpyxl", **settings).items():
         head = [list(map(str, row)) for row in sheet[: headers.HEAD].fillna("").to_numpy()]
-        each = [headers.likeness(iter(head[i:]), i, columns) for i in range(len(head))]
+        each = [headers.score(iter(head[i:]), i, columns) for i in range(len(head))]
         if each:
             start = each.index(max(each))
             rows = sheet[start + 1 :].set_axis([x.strip() for x in head[start]], axis=1)

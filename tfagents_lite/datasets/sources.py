@@ -37,7 +37,7 @@ class Wanted(NamedTuple):
         return heading not in self.numbers and (heading in self.texts or cells.holds_text(column))
 
 
-class Stretch(NamedTuple):
+class Chunk(NamedTuple):
     """A chunk of rows, as columns keyed by heading."""
 
     values: dict[str, Any]  # Arrays of numbers, with NaN where empty, or pandas Series.
@@ -65,10 +65,10 @@ class Source:
         """Returns one column, as an array or a pandas Series."""
         raise NotImplementedError
 
-    def read(self, wanted: Wanted) -> Iterator[Stretch]:
+    def read(self, wanted: Wanted) -> Iterator[Chunk]:
         """Yields the wanted columns in chunks of rows."""
         values = {x: self._typed(x, self.column(x), wanted) for x in wanted.typed}
-        yield Stretch(values, {heading: self.column(heading) for heading in wanted.as_saved})
+        yield Chunk(values, {heading: self.column(heading) for heading in wanted.as_saved})
 
     def _typed(self, heading: str, column: Any, wanted: Wanted, start: int = 0) -> Any:
         """An array of numbers in their own dtype, or a pandas Series of text or of times."""
@@ -137,7 +137,7 @@ class Source:
         column = f", column {heading}" if heading else ""
         raise error(f"{self.name}{place}{column}: {problem}.")
 
-    def _take_about(self, version: Any, spaces: Any) -> None:
+    def _read_metadata(self, version: Any, spaces: Any) -> None:
         if version > FORMAT_VERSION:
             raise UsageError(f"{self.name} is from a newer tfagents_lite. Upgrade to open it.")
         self.spaces = spaces and Spaces.from_json(spaces)
@@ -200,7 +200,7 @@ class Npz(Source):
             )
         self._sizes = {name.removesuffix(".npy"): size for name, size in sizes.items()}
         self.headings = [name for name in self._sizes if name not in ("format_version", NPZ_KEY)]
-        self._take_about(
+        self._read_metadata(
             self.column("format_version") if "format_version" in self._sizes else 1,
             json.loads(str(self.column(NPZ_KEY))) if NPZ_KEY in self._sizes else None,
         )
@@ -221,7 +221,7 @@ class Parquet(Source):
         self.headings = self._file.schema_arrow.names
         if about := (self._file.schema_arrow.metadata or {}).get(PARQUET_KEY):
             about = json.loads(about)
-            self._take_about(about["format_version"], about["spaces"])
+            self._read_metadata(about["format_version"], about["spaces"])
 
     def size(self, headings: Sequence[str]) -> float:
         about = self._file.metadata
@@ -233,7 +233,7 @@ class Parquet(Source):
             if chunk.path_in_schema in headings or chunk.path_in_schema.split(".")[0] in headings
         )
 
-    def read(self, wanted: Wanted) -> Iterator[Stretch]:
+    def read(self, wanted: Wanted) -> Iterator[Chunk]:
         typed, rows = wanted.typed, self._file.metadata.num_rows
         headings = list(dict.fromkeys([*typed, *wanted.as_saved]))
         each, start = max(int(2**23 * rows / max(self.size(headings), 1)), 1), 0
@@ -242,7 +242,7 @@ class Parquet(Source):
                 values = {  # Copied, since Arrow would not give its memory back.
                     x: self._typed(x, _unnested(batch[x]), wanted, start).copy() for x in typed
                 }
-                yield Stretch(values, {x: batch[x].to_pandas() for x in wanted.as_saved})
+                yield Chunk(values, {x: batch[x].to_pandas() for x in wanted.as_saved})
                 start += batch.num_rows
 
 

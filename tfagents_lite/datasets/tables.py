@@ -67,8 +67,8 @@ class Table:
         for source, headings in zip(opened, self._headings, strict=True):
             rows = 0
             with reading(source.name):
-                for stretch in self._stretches(source, headings):
-                    for ours, x in stretch.items():
+                for chunk in self._chunks(source, headings):
+                    for ours, x in chunk.items():
                         pieces[ours].append(x)
                     rows += len(x.codes if isinstance(x, _Coded) else x)
             self.starts.append(self.starts[-1] + rows)
@@ -105,7 +105,7 @@ class Table:
                 "fewer rows or columns."
             )
 
-    def _stretches(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    def _chunks(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         as_saved = [ours for ours in headings if role_of(ours) in (*LABELS, CLOCK)]
         # A column that is merely named step may hold anything, such as one number per file.
         as_saved += [STEP] if STEP in headings and not source.has_gaps else []

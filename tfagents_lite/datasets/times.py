@@ -21,7 +21,7 @@ def _seconds(dates: Any) -> Array:
     return np.array((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
 
 
-def _written(texts: Any, day_first: bool) -> Array:
+def _parse_dates(texts: Any, day_first: bool) -> Array:
     """Parses dates to seconds, with the day or the month first. A text that is no date in that
     order gives infinity, where pandas would swap the day and the month."""
     import pandas as pd
@@ -60,7 +60,8 @@ def readings(column: Any, date_format: str | None) -> Array:
     both = np.repeat(np.where(iso.isna(), np.inf, _seconds(iso))[:, None], 2, 1)
     if (others := iso.isna().to_numpy()).any():
         if not date_format:
-            both[others] = np.stack([_written(texts[others], first) for first in (True, False)], 1)
+            both[others, 0] = _parse_dates(texts[others], day_first=True)
+            both[others, 1] = _parse_dates(texts[others], day_first=False)
         both[others & texts.str.lower().isin(cells.MISSING).to_numpy()] = np.nan
     return np.vstack([both, [np.nan, np.nan]])[codes]
 

@@ -82,7 +82,7 @@ class Atari:
         self._ale = emulators(num_envs=size, grayscale=grey, **arguments)
         # The vector env cannot render, so a copy of the first env runs in step at full resolution.
         full = {"grayscale": False, "img_height": 210, "img_width": 160}
-        self._twin = emulators(num_envs=1, **full, **arguments) if render else None
+        self._renderer = emulators(num_envs=1, **full, **arguments) if render else None
         self._config, self._size = config, size
         self.observation_space = gym.spaces.Box(0, 255, SHAPES[config.atari_frames], np.uint8)
         self.action_space = self._ale.single_action_space
@@ -104,8 +104,8 @@ class Atari:
         self._frames = np.zeros((self._size, *SHAPES[self._config.atari_frames]), np.uint8)
         self._age = self._life_age = np.zeros(self._size, int)
         self._last, self._cut = np.ones(self._size, bool), np.zeros(self._size, bool)
-        if self._twin:
-            self._screen = self._twin.reset(seed=seed)[0]
+        if self._renderer:
+            self._screen = self._renderer.reset(seed=seed)[0]
         frames, info = self._ale.reset(seed=seed)
         self._lives = info["lives"]
         return self._arrive(frames, np.zeros(self._size), self._cut, self._cut, info)
@@ -118,8 +118,8 @@ class Atari:
         if self._serves:
             actions = np.where(self._life_age < SERVE, FIRE, actions)
         self._ale.send(actions)
-        if self._twin:
-            self._screen = self._twin.step(actions[:1])[0]
+        if self._renderer:
+            self._screen = self._renderer.step(actions[:1])[0]
         frames, reward, terminated, truncated, info = self._ale.recv()
         if self._cut.any():  # ALE resets the games that it ended; these are the ones we ended.
             frames, info = self._ale.reset(options={"reset_mask": self._cut})
@@ -166,12 +166,12 @@ class Atari:
         self.reset(int(arrays["seed"]))
 
     def render(self) -> Array | None:
-        return self._screen[0, 0].copy() if self._twin else None
+        return self._screen[0, 0].copy() if self._renderer else None
 
     def close(self) -> None:
         self._ale.close()
         # Free the emulators: a traced graph may outlive the run, and ALE reports leaks at exit.
-        self._ale.ale = self._twin = None
+        self._ale.ale = self._renderer = None
 
 
 class SingleAtari(gym.Env):

@@ -135,7 +135,7 @@ class VectorSource(EnvSource):
         self.adapting = wrappers.adapting(around + inside)
         with self.surroundings():
             info = unbatched(first_info(self.instance, config.env), 0)
-            self._take(describe(observations, actions, info, readings), info)
+            self._set_spaces(describe(observations, actions, info, readings), info)
             if readings.finds_masks and not self._mask_is_sure and (name := mask_attribute(env)):
                 self.mask_attribute = name
                 self.spaces = describe(observations, actions, {MASK: env.call(name)[0]}, readings)

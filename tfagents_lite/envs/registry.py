@@ -15,7 +15,7 @@ from tfagents_lite.core.imports import import_extra, import_module, import_objec
 from tfagents_lite.envs.shipping import self_contained
 
 # id: class, time limit
-_OURS = {
+_BUILT_IN = {
     "Maze-v0": ("envs.tasks.maze:Maze", 500),
     "RandomMaze-v0": ("envs.tasks.random_maze:RandomMaze", 200),
     "Denoise-v0": ("applications.denoising.env:Denoise", None),
@@ -37,7 +37,7 @@ _FAMILIES = {
 
 
 def register_envs() -> None:
-    for name, (entry, limit) in _OURS.items():
+    for name, (entry, limit) in _BUILT_IN.items():
         if f"lite/{name}" not in gym.registry:
             gym.register(f"lite/{name}", f"tfagents_lite.{entry}", max_episode_steps=limit)
 

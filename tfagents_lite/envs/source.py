@@ -76,13 +76,13 @@ class EnvSource:
                 raise UsageError("Atari's frames are always read as images. Drop --inputs.")
             return
         with self.surroundings(), contextlib.closing(self.single()) as env:
-            self._look_at(env)
+            self._inspect(env)
         makes_new = isinstance(target, type) and not issubclass(target, gym.Wrapper)
         if callable(target) and not (makes_new or self.size):
             with self.surroundings(), contextlib.closing(self.single()) as again:
                 self.repeats = _innermost(again) is _innermost(env)
 
-    def _look_at(self, env: gym.Env) -> None:
+    def _inspect(self, env: gym.Env) -> None:
         around, inner, readings = layers(env), env.unwrapped, self.config.readings
         limits = [w._max_episode_steps for w in around if isinstance(w, gym.wrappers.TimeLimit)]
         if isinstance(inner, atari.SingleAtari | turns.TurnAdapter) and inner.time_limit:
@@ -99,7 +99,7 @@ class EnvSource:
         info = {} if isinstance(inner, CompiledEnv) else first_info(env, self.config.env)
         spaces = describe(env.observation_space, env.action_space, info, readings)
         seats = inner.seats if isinstance(inner, turns.TurnAdapter) else 0
-        self._take(spaces, info)
+        self._set_spaces(spaces, info)
         named = [name for name in masks.ATTRIBUTES if env.has_wrapper_attr(name)]
         chosen = readings.mask_outside(paths(env.observation_space))
         found = chosen and (chosen in info or env.has_wrapper_attr(chosen))
@@ -110,7 +110,7 @@ class EnvSource:
         self.compiled &= not any(field.full_size for field in self.spaces.fields)
         self.left_out = texts(env.observation_space)
 
-    def _take(self, spaces: Spaces, info: Any) -> None:
+    def _set_spaces(self, spaces: Spaces, info: Any) -> None:
         self.spaces = spaces
         if any(field.in_info for field in spaces.masks):
             self.mask_key = masks.in_info(info, spaces.actions)[0]

@@ -57,7 +57,7 @@ class Survey:
             stack.callback(group.close)
             first = self._episodes(group, source.spaces, episodes, seconds, seed)
             self.repeats = all(
-                _alike(group.reset(seed) if action is None else group.step(action), step)
+                _equal(group.reset(seed) if action is None else group.step(action), step)
                 for action, step in first
             )
 
@@ -69,7 +69,7 @@ class Survey:
         first: list[tuple[Any, Step]] = [(None, step)]
         deadline, total, length = time.monotonic() + seconds, 0.0, 0
         while len(self.returns) < episodes and time.monotonic() < deadline:
-            self._note(step)
+            self._update_ranges(step)
             size, watched = len(step.first), len(first) < _REPEATED_STEPS
             rows = ({k: x[i : i + 1] for k, x in step.observation.items()} for i in range(size))
             action = np.concatenate([random_actions(spaces, row, generator) for row in rows])
@@ -90,10 +90,10 @@ class Survey:
                 self.lengths.append(length)
                 self.terminated += int(step.terminal[0])
                 total, length = 0.0, 0
-        self._note(step)
+        self._update_ranges(step)
         return first
 
-    def _note(self, step: Step) -> None:
+    def _update_ranges(self, step: Step) -> None:
         for name, batch in step.observation.items():
             low, high = self.ranges.get(name, (batch[0], batch[0]))
             self.ranges[name] = np.minimum(low, batch[0]), np.maximum(high, batch[0])
@@ -109,6 +109,6 @@ def _global_state() -> tuple[Any, ...]:
     return random.getstate(), bytes(keys), *rest  # type: ignore[arg-type]
 
 
-def _alike(one: Step, other: Step) -> bool:
+def _equal(one: Step, other: Step) -> bool:
     pairs = [(x, other.observation[name]) for name, x in one.observation.items()]
     return all(np.array_equal(a, b) for a, b in [*pairs, *zip(one[1:5], other[1:5], strict=True)])

@@ -105,9 +105,9 @@ class VectorEnvAdapter(InfoKeeper):
 
     @calls_env
     def _restart(self) -> Step:
-        self._now = self._read(*self._env.reset(seed=derive_seed(self._seed, self._steps)))
+        self._observation = self._read(*self._env.reset(seed=derive_seed(self._seed, self._steps)))
         no = np.zeros(self._size, bool)
-        return Step(self._now, np.zeros(self._size, np.float32), ~no, no, no)
+        return Step(self._observation, np.zeros(self._size, np.float32), ~no, no, no)
 
     @calls_env
     def _move(self, actions: Array) -> Step:
@@ -117,15 +117,15 @@ class VectorEnvAdapter(InfoKeeper):
             self._reset_some(first)
         space = self._spaces.actions
         if by_hand and self._spaces.masks:  # The discarded step still needs a legal action.
-            generator, allowed = np.random.default_rng(0), self._spaces.allowed(self._now)
+            generator, allowed = np.random.default_rng(0), self._spaces.allowed(self._observation)
             actions[first] = space.random(generator, self._size, allowed)[first]
         observation, reward, terminated, truncated, info = self._env.step(space.for_env(actions))
-        self._now = self._read(observation, info)
+        self._observation = self._read(observation, info)
         if by_hand:
             self._reset_some(first)
         terminal = np.asarray(terminated, bool) & ~first
         last = terminal | (np.asarray(truncated, bool) & ~first)
-        seen = self._now
+        seen = self._observation
         if self._mode == AutoresetMode.SAME_STEP and last.any():
             seen = {name: x.copy() for name, x in seen.items()}
             for i in np.flatnonzero(last).tolist():
@@ -150,13 +150,13 @@ class VectorEnvAdapter(InfoKeeper):
         fresh = self._read(*self._env.reset(options={"reset_mask": which.copy()}))
         for name, x in fresh.items():
             if name == MASK:  # Only the envs that were reset give an `info`.
-                x[~which] = self._now[name][~which]
-            elif not np.array_equal(x[~which], self._now[name][~which]):
+                x[~which] = self._observation[name][~which]
+            elif not np.array_equal(x[~which], self._observation[name][~which]):
                 raise UsageError(
                     f"In the mode {self._mode.name}, reset() must leave alone the envs outside "
                     f'options["reset_mask"], and this VectorEnv changed them. {_MODES}'
                 )
-        self._now = fresh
+        self._observation = fresh
 
     def snapshot(self) -> dict[str, Array]:
         return {"seed": np.array(derive_seed(self._seed, self._steps))}

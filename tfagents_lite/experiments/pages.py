@@ -79,7 +79,7 @@ def _chart(figure: Any, panel: Panel) -> None:
         finals.plot(centre, number, "o", color=colour)
     for axes, name in zip(curves, AXES, strict=True):
         axes.set(xlabel=name, ylabel=_wrapped(panel.metric, 40), xlim=(0, None))
-        axes.xaxis.set_major_formatter(lambda x, _: _count(x))
+        axes.xaxis.set_major_formatter(lambda x, _: _tick_label(x))
     labels = [_wrapped(f"{s.label} (unfinished)" if s.unfinished else s.label, 36) for s in shown]
     finals.set_yticks(range(len(shown)), labels)
     finals.set(xlabel="final", ylim=(len(shown) - 0.5, -0.5))
@@ -88,7 +88,7 @@ def _chart(figure: Any, panel: Panel) -> None:
         label.set_color(f"C{number}")
 
 
-def _count(x: float) -> str:
+def _tick_label(x: float) -> str:
     return f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k" if x >= 1e4 else f"{x:g}"
 
 

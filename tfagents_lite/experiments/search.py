@@ -85,11 +85,11 @@ class Search:
             )
         trial = self._study.ask(self._space)
         return trial, {
-            k: json.loads(v) if self._is_choice(k) else self._short(k, v)
+            k: json.loads(v) if self._is_choice(k) else self._rounded(k, v)
             for k, v in trial.params.items()
         }
 
-    def _short(self, name: str, value: Any) -> Any:
+    def _rounded(self, name: str, value: Any) -> Any:
         """Rounds a float to four digits, for a readable command, if it stays close and in range."""
         short, space = float(f"{value:.4g}"), self._space[name]
         near = abs(short - value) <= (space.high - space.low) / 100

@@ -94,7 +94,7 @@ class MLflow:
 
         self._client = client = mlflow.MlflowClient()
         self._entities, run = mlflow.entities, subject.users_run
-        self._ours = run is None
+        self._owns_run = run is None
         if known and not run:
             try:
                 run = client.get_run(known)
@@ -129,7 +129,7 @@ class MLflow:
 
     def end(self, error: BaseException | None) -> None:
         failed = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
-        if self._ours:
+        if self._owns_run:
             self._client.set_terminated(self.id, failed if error else "FINISHED")
 
 
@@ -145,14 +145,14 @@ class WandB:
     def __init__(self, project: str, subject: Subject, known: str | None) -> None:
         import wandb
 
-        self._ours = subject.users_run is None
+        self._owns_run = subject.users_run is None
         # W&B's metadata is off: it would hold the command line, and so any text in env arguments.
         self._run = subject.users_run or wandb.init(
             project=project, name=subject.name, dir=subject.folder, id=known, resume="allow",
             reinit="create_new", settings=wandb.Settings(console="off", x_disable_meta=True),
         )  # fmt: skip
         config, settings = self._run.config, json.loads(json.dumps(dict(subject.settings)))
-        if not self._ours:  # The user's own entries stay, and ours go beside those that differ.
+        if not self._owns_run:  # The user's own entries stay, and ours go beside those that differ.
             taken = {name for name, x in settings.items() if config.get(name, x) != x}
             settings = {f"tfagents_lite_{k}" if k in taken else k: x for k, x in settings.items()}
         config.update(settings, allow_val_change=True)
@@ -170,7 +170,7 @@ class WandB:
         self._run.log_artifact(export, name=f"export-{self.id}", type="model")
 
     def end(self, error: BaseException | None) -> None:
-        if self._ours:
+        if self._owns_run:
             with contextlib.suppress(KeyboardInterrupt):  # `finish` may be waiting for the server.
                 self._run.finish(exit_code=int(error is not None))
 

@@ -25,18 +25,18 @@ PATIENCE = 30.0  # Seconds that a finished run waits for one call to a tracker.
 _ROWS_AT_ONCE = 50
 
 
-def _asked(config: RunConfig) -> Iterator[tuple[str, type[Tracker], str]]:
+def _requested(config: RunConfig) -> Iterator[tuple[str, type[Tracker], str]]:
     for option, kind in BY_OPTION.items():
         if project := getattr(config, option):
             yield f"--{option}={project}", kind, project
 
 
 def wanted(config: RunConfig) -> bool:
-    return any(_asked(config))
+    return any(_requested(config))
 
 
 def prepare(config: RunConfig) -> None:
-    for _, kind, project in _asked(config):
+    for _, kind, project in _requested(config):
         kind.prepare(project)
 
 
@@ -53,29 +53,29 @@ class _Sender:
         self._flag, self._start, self._rows = flag, start, rows
         self._tracker: Tracker | None = None
         self._ending: tuple[BaseException | None, Path | None, str] | None = None
-        self._news, self._failure = threading.Event(), ""
+        self._wake, self._failure = threading.Event(), ""
         self._thread = threading.Thread(target=self._work, name=flag, daemon=True)
-        self._heard = time.monotonic()  # When the tracker last answered.
+        self._last_reply = time.monotonic()  # When the tracker last answered.
         self._thread.start()
 
     def add(self, row: Row) -> None:
         self._rows.append(row)
         if not self._failure:
-            self._news.set()
+            self._wake.set()
 
     def _send(self) -> Tracker:
         self._tracker = tracker = self._tracker or self._start()
         while new := [row for row in self._rows if row["step"] > tracker.step][:_ROWS_AT_ONCE]:
-            self._heard = time.monotonic()
+            self._last_reply = time.monotonic()
             tracker.log(new)
             tracker.step = new[-1]["step"]
-        self._heard = time.monotonic()
+        self._last_reply = time.monotonic()
         return tracker
 
     def _work(self) -> None:
         ending = None
         while not ending:
-            self._news.clear()
+            self._wake.clear()
             ending = self._ending
             try:
                 tracker, self._failure = self._send(), ""
@@ -83,20 +83,20 @@ class _Sender:
                     error, export, name = ending
                     if export:
                         tracker.attach(export, name)
-                    self._heard = time.monotonic()
+                    self._last_reply = time.monotonic()
                     tracker.end(error)
             except Exception as error:  # A tracker may fail with any exception.
                 if not self._failure:
                     log.warning("%s failed: %s.", self._flag, str(error).rstrip("."))
                 self._failure = str(error) or type(error).__name__
             if not (ending or self._ending):
-                self._news.wait(RETRY_SECONDS)
+                self._wake.wait(RETRY_SECONDS)
 
     def end(self, error: BaseException | None, export: Path | None, name: str) -> bool:
         """Waits for as long as the tracker keeps answering. Returns whether all has arrived."""
-        self._ending, self._heard = (error, export, name), time.monotonic()
-        self._news.set()
-        while self._thread.is_alive() and time.monotonic() < self._heard + PATIENCE:
+        self._ending, self._last_reply = (error, export, name), time.monotonic()
+        self._wake.set()
+        while self._thread.is_alive() and time.monotonic() < self._last_reply + PATIENCE:
             self._thread.join(0.1)
         return not (self._thread.is_alive() or self._failure)
 
@@ -114,7 +114,7 @@ class Tracking:
         self, config: RunConfig, settings: Mapping[str, Any], folder: RunFolder | None
     ) -> None:
         self._folder = folder
-        for flag, kind, project in _asked(config):
+        for flag, kind, project in _requested(config):
             if flag in self._senders:
                 continue
             if folder and folder.trackers.exists():

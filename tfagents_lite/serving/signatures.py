@@ -89,7 +89,7 @@ class ServingPolicy:
 
         def serve(**inputs: Tensor) -> dict[str, Tensor]:
             outputs = function(**inputs | {k: _as_stored(f, inputs[k]) for k, f in fields.items()})
-            return outputs | {"action": _named(labels, outputs["action"])} if labels else outputs
+            return outputs | {"action": _labels(labels, outputs["action"])} if labels else outputs
 
         return serve, specs | {name: _client_spec(f, float64) for name, f in fields.items()}
 
@@ -114,11 +114,11 @@ def _constant(labels: tuple[Any, ...]) -> Tensor:
     return tf.constant(labels, tf.string if isinstance(labels[0], str) else tf.int64)
 
 
-def _named(labels: tuple[Any, ...], places: Tensor) -> Tensor:
+def _labels(labels: tuple[Any, ...], places: Tensor) -> Tensor:
     return tf.gather(_constant(labels), places)
 
 
-def _places(labels: tuple[Any, ...], values: Tensor) -> Tensor:
+def _indices(labels: tuple[Any, ...], values: Tensor) -> Tensor:
     """Returns each value's index in `labels`, or `len(labels)` for an unknown value.
 
     An unknown value's one-hot code is then all zeros, and an Embedding cannot take it for a known
@@ -138,7 +138,7 @@ def _client_spec(field: Field, float64: bool) -> Any:
 
 def _as_stored(field: Field, x: Tensor) -> Tensor:
     if field.labels:
-        return _places(field.labels, x)
+        return _indices(field.labels, x)
     if field.full_size:
         return shrunk_in_graph(x, field.height_axis, field.size, field.full_size)
     return x
@@ -152,10 +152,10 @@ def for_steps(signatures: Mapping[str, Any], name: str, spaces: Spaces) -> Calla
     def serve(**inputs: Tensor) -> dict[str, Tensor]:
         for field in spaces.fields:
             x = inputs[field.name]
-            x = _named(field.labels, x) if field.labels else tf.cast(x, specs[field.name].dtype)
+            x = _labels(field.labels, x) if field.labels else tf.cast(x, specs[field.name].dtype)
             inputs[field.name] = x
         outputs = signature(**inputs)
-        return outputs | {"action": _places(labels, outputs["action"])} if labels else outputs
+        return outputs | {"action": _indices(labels, outputs["action"])} if labels else outputs
 
     return serve
 

@@ -13,24 +13,24 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.envs.compiled import CompiledEnv, Random
 
 
-class _Twin(CompiledEnv):
+class _ClassicControl(CompiledEnv):
     """Reuses a Gymnasium env's spaces and rendering. A state is one float32 vector."""
 
-    twin: str
+    gym_id: str
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
-        self._twin: Any = gym.make(self.twin, render_mode="rgb_array").unwrapped
-        self.observation_space = self._twin.observation_space
-        self.action_space = self._twin.action_space
-        self.metadata = self._twin.metadata | {"render_modes": ["rgb_array"]}
+        self._gym_env: Any = gym.make(self.gym_id, render_mode="rgb_array").unwrapped
+        self.observation_space = self._gym_env.observation_space
+        self.action_space = self._gym_env.action_space
+        self.metadata = self._gym_env.metadata | {"render_modes": ["rgb_array"]}
 
     def draw(self, state: Any) -> Array:
-        self._twin.state, self._twin.last_u = state.astype(float), None
-        return self._twin.render()
+        self._gym_env.state, self._gym_env.last_u = state.astype(float), None
+        return self._gym_env.render()
 
     def close(self) -> None:
-        self._twin.close()
+        self._gym_env.close()
 
 
 def _wrapped(angle: Tensor) -> Tensor:
@@ -42,10 +42,10 @@ def _push(action: Tensor) -> Tensor:
     return tf.cast(action, tf.float32) - 1
 
 
-class CartPole(_Twin):
+class CartPole(_ClassicControl):
     """The frictionless cart-pole of Barto, Sutton and Anderson 1983, in Euler steps of 0.02 s."""
 
-    twin = "CartPole-v1"
+    gym_id = "CartPole-v1"
 
     def initial(self, batch: int, random: Random) -> Tensor:
         return random.uniform([batch, 4], -0.05, 0.05)
@@ -62,10 +62,10 @@ class CartPole(_Twin):
         return state, tf.ones_like(speed), fallen
 
 
-class Pendulum(_Twin):
+class Pendulum(_ClassicControl):
     """A uniform rod of 1 kg and 1 m under a gravity of 10, upright at angle 0."""
 
-    twin = "Pendulum-v1"
+    gym_id = "Pendulum-v1"
 
     def initial(self, batch: int, random: Random) -> Tensor:
         return random.uniform([batch, 2], -1.0, 1.0) * [math.pi, 1.0]
@@ -82,10 +82,10 @@ class Pendulum(_Twin):
         return tf.stack([tf.cos(angle), tf.sin(angle), spin], 1)
 
 
-class Acrobot(_Twin):
+class Acrobot(_ClassicControl):
     """Sutton and Barto's two links of unit mass, length and inertia, by RK4 steps of 0.2 s."""
 
-    twin = "Acrobot-v1"
+    gym_id = "Acrobot-v1"
 
     def initial(self, batch: int, random: Random) -> Tensor:
         return random.uniform([batch, 4], -0.1, 0.1)
@@ -121,10 +121,10 @@ class Acrobot(_Twin):
         return tf.stack([tf.cos(upper), tf.sin(upper), tf.cos(lower), tf.sin(lower), *spins], 1)
 
 
-class MountainCar(_Twin):
+class MountainCar(_ClassicControl):
     """The mountain car task of Moore 1990."""
 
-    twin = "MountainCar-v0"
+    gym_id = "MountainCar-v0"
 
     def initial(self, batch: int, random: Random) -> Tensor:
         return tf.stack([random.uniform([batch], -0.6, -0.4), tf.zeros([batch])], 1)

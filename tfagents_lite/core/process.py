@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import gc
 import os
 import sys
@@ -29,7 +30,6 @@ class _State:
     runs_in: int = 0  # The id of the process in which we first used TensorFlow.
     agents: weakref.WeakSet = dataclasses.field(default_factory=weakref.WeakSet)
     next_collection: float = 0.0
-    said: set[str] = dataclasses.field(default_factory=set)
 
 
 _state = _State()
@@ -53,10 +53,13 @@ def configure(*, threads: int | None = None, quiet: bool = True) -> None:
     if threads is not None and (type(threads) is not int or threads < 1):
         raise UsageError(f"configure(threads={threads!r}): expected a whole number from 1 up.")
     if "tensorflow" in sys.modules and not _state.dedicated:
-        late = ["hide TensorFlow's logs"] * (quiet and "TF_CPP_MIN_LOG_LEVEL" not in os.environ)
-        late += ["turn on oneDNN"] * hardware.onednn_left_off()
+        late = []
+        if quiet and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+            late.append("hide TensorFlow's logs")
+        if hardware.onednn_left_off():
+            late.append("turn on oneDNN")
         if late:
-            _say_once(
+            _warn_once(
                 f"It is too late to {' or '.join(late)}. Call tfagents_lite.configure() before "
                 "importing TensorFlow or Keras."
             )
@@ -101,10 +104,9 @@ def chooses_threads() -> bool:
     return _state.dedicated and not _state.threads
 
 
-def _say_once(notice: str) -> None:
-    if notice not in _state.said:
-        _state.said.add(notice)
-        log.warning("%s", notice)
+@functools.cache
+def _warn_once(notice: str) -> None:
+    log.warning("%s", notice)
 
 
 def use_threads(wanted: int | None, chains: int = 1) -> int:
@@ -122,13 +124,13 @@ def use_threads(wanted: int | None, chains: int = 1) -> int:
     try:
         pools.set_intra_op_parallelism_threads(wanted)
     except RuntimeError:
-        _say_once(
+        _warn_once(
             f"It is too late for threads={wanted}: TensorFlow already runs with {running}. Call "
             f"tfagents_lite.configure(threads={wanted}) at the start of a new process."
         )
         return running
     if not _state.dedicated:
-        _say_once(f"This run has threads={wanted}, which TensorFlow keeps for the whole process.")
+        _warn_once(f"This run has threads={wanted}, which TensorFlow keeps for the whole process.")
     return pools.get_intra_op_parallelism_threads()
 
 

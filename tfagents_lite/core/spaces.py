@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core import masks, pictures
-from tfagents_lite.core.actions import Actions, Path, index_of
+from tfagents_lite.core.actions import Actions, Path, index_of, with_tuples
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.masks import MASK
@@ -59,8 +59,8 @@ class Field:
 
     @property
     def height_axis(self) -> int:
-        """The axis of a picture's height, counted from the end."""
-        return pictures.height_axis(len(self.shape), self.channels_first)
+        """The axis of a picture's height, counted from the end. Its width is the next."""
+        return -2 if len(self.shape) == 2 or self.channels_first else -3
 
     @property
     def size(self) -> tuple[int, ...]:
@@ -117,8 +117,8 @@ class Field:
         """Reads the field from rows like the log's, by column heading or else by position."""
         headings = set(rows.keys()) if hasattr(rows, "keys") else set()
         if headings & set(self.columns):
-            for missing in sorted(set(self.columns) - headings):
-                raise UsageError(f"The observation has no column {missing}.")
+            if missing := set(self.columns) - headings:
+                raise UsageError(f"The observation has no column {min(missing)}.")
             each = [np.asarray(rows[heading], object) for heading in self.columns]
             return np.stack(each, -1) if self.shape else each[0]
         if self.path and not self.shape and isinstance(rows, list | np.ndarray):
@@ -211,11 +211,7 @@ class Spaces:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Spaces:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-
-        def tupled(entry: Mapping[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in entry.items()}
-
-        fields = tuple(Field(**tupled(field)) for field in data["fields"])
+        fields = tuple(Field(**with_tuples(field)) for field in data["fields"])
         players = tuple(
             Player(p["name"], cls.from_json(p["spaces"])) for p in data.get("players", ())
         )
@@ -291,7 +287,7 @@ def as_stored(space: Any, fields: Sequence[Field], path: Path = ()) -> gym.Space
         return gym.spaces.Dict([(k, as_stored(x, fields, (*path, k))) for k, x in space.items()])
     if isinstance(space, gym.spaces.Tuple):
         return gym.spaces.Tuple([as_stored(x, fields, (*path, i)) for i, x in enumerate(space)])
-    for field in (field for field in fields if field.path == path and field.full_size):
+    if field := next((f for f in fields if f.path == path and f.full_size), None):
         return gym.spaces.Box(space.low.min(), space.high.max(), field.shape, space.dtype)
     return space
 

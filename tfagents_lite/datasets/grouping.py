@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfagents_lite.core.types import Array
-from tfagents_lite.datasets.columns import CLOCK, STEP, role_of
+from tfagents_lite.datasets.columns import CLOCK, STEP
 from tfagents_lite.datasets.tables import Table
 
 REGULAR = 0.9  # If this share of steps is evenly spaced, a longer interval is a gap in the log.
@@ -24,9 +24,9 @@ class Arrangement(NamedTuple):
 def _labels(table: Table, *roles: str) -> Array:
     """Returns an id per row for its values in these roles. An empty cell repeats the one above."""
     labels = np.zeros(table.rows, np.int32)
-    for i, codes in enumerate(x for name, x in table.columns.items() if role_of(name) in roles):
+    for i, codes in enumerate(table.columns[name] for name in table.names(*roles)):
         if codes.min() < 0:
-            codes = codes[np.maximum.accumulate(np.where(codes < 0, 0, _count(table.rows)))] + 1
+            codes = codes[np.maximum.accumulate(np.where(codes < 0, 0, _arange(table.rows)))] + 1
         labels = _combined(labels, codes) if i else codes
     return labels
 
@@ -37,7 +37,7 @@ def _combined(one: Array, other: Array) -> Array:
     return pd.factorize(one.astype(np.int64) * (int(other.max()) + 1) + other)[0].astype(np.int32)
 
 
-def _count(rows: int) -> Array:
+def _arange(rows: int) -> Array:
     return np.arange(rows, dtype=np.int32 if rows < 2**30 else np.int64)
 
 
@@ -51,7 +51,7 @@ def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
     among them that are runs of a single row."""
     changes = np.flatnonzero(labels[1:] != labels[:-1])
     final = np.zeros(int(labels.max()) + 1, np.int32)
-    np.maximum.at(final, labels, _count(len(labels)))
+    np.maximum.at(final, labels, _arange(len(labels)))
     resumed = ~ends[changes] & (final[labels[changes]] > changes)
     return changes[resumed], changes[resumed & (np.diff(changes, prepend=-1) == 1)]
 
@@ -59,7 +59,7 @@ def _resumed(labels: Array, ends: Array) -> tuple[Array, Array]:
 def _check_labels(table: Table, labels: Array) -> None:
     """Rejects a guessed env column that splits the user's episodes. Such a column may mean
     anything, such as who was on shift."""
-    guessed = [name for name in table.columns if role_of(name) == "env"]
+    guessed = table.names("env")
     if guessed and "episode" in table.given and "env" not in table.given:
         own, heading = _labels(table, "episode"), table.heading(guessed[0])
         if len(np.unique(own)) != len(np.unique(labels)):
@@ -80,8 +80,8 @@ def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
     """
     times, labels = table.columns.get(STEP), _labels(table, "env", "episode")
     _check_labels(table, labels)
-    files = np.repeat(_count(len(table.sources)), np.diff(table.starts))
-    envs, order, reused = _labels(table, "env"), _count(table.rows), 0
+    files = np.repeat(_arange(len(table.sources)), np.diff(table.starts))
+    envs, order, reused = _labels(table, "env"), _arange(table.rows), 0
     if times is not None and (blank := np.isnan(times) & acted).any():
         if STEP in table.given:
             table.refuse("expected a step, not an empty cell", int(blank.argmax()), STEP)
@@ -92,7 +92,7 @@ def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
         order = _sorted(order, envs)
     del envs
     resumed, alone = _resumed(labels[order], ends[order])
-    labelled = any(role_of(name) in ("env", "episode") for name in table.columns)
+    labelled = bool(table.names("env", "episode"))
     by_time = None
     if times is not None and (labelled or STEP in table.given) and not blank.any():
         falls = (np.diff(times[order]) <= 0) & (np.diff(labels[order]) == 0)
@@ -114,7 +114,7 @@ def arrange(table: Table, ends: Array, acted: Array) -> Arrangement:
         joined &= unbroken | ~inside
     if CLOCK in table.columns:
         _check_clock(table, order, joined & ~ends[order[:-1]] & (np.diff(files[order]) == 0))
-    return Arrangement(order, joined, gaps, reused * (times is None), labelled)
+    return Arrangement(order, joined, gaps, reused if times is None else 0, labelled)
 
 
 def _check_clock(table: Table, order: Array, joined: Array) -> None:

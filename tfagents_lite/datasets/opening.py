@@ -8,7 +8,6 @@ import gzip
 import io
 import json
 import os
-import sys
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.core.errors import UsageError, log
-from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.imports import import_extra, is_a
 from tfagents_lite.core.text import decoded
 from tfagents_lite.datasets import headers, minari_files
 from tfagents_lite.datasets.columns import Columns, natural
@@ -58,7 +57,7 @@ def _sheets(path: Path, columns: Columns) -> list[Source]:
     found: list[tuple[int, Source]] = []
     for name, sheet in pd.read_excel(path, None, engine="openpyxl", **settings).items():
         head = [list(map(str, row)) for row in sheet[: headers.HEAD].fillna("").to_numpy()]
-        each = [headers.likeness(iter(head[i:]), i, columns) for i in range(len(head))]
+        each = [headers.score(iter(head[i:]), i, columns) for i in range(len(head))]
         if each:
             start = each.index(max(each))
             rows = sheet[start + 1 :].set_axis([x.strip() for x in head[start]], axis=1)
@@ -97,7 +96,7 @@ def _file(path: Path, columns: Columns) -> list[Source]:
             return _sheets(path, columns)
         if start.startswith(b"PK\3\4") or _suffix(path) == ".npz":
             return [Npz(path)]
-        for kind in (kind for magic, kind in _OTHER_FORMATS.items() if start.startswith(magic)):
+        if kind := next((x for magic, x in _OTHER_FORMATS.items() if start.startswith(magic)), ""):
             raise UsageError(f"{path} is {kind}. Save its columns as CSV, Parquet, .xlsx or .npz.")
 
         def contents() -> bytes:
@@ -119,7 +118,7 @@ def _files_in(folder: Path) -> list[Path]:
     if not logs:
         raise UsageError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}.")
     if others := [path.name for path in shown if path not in logs]:
-        more = f" and {len(others) - 3} more" * (len(others) > 3)
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
         log.warning("In %s, these are passed over: %s%s.", folder, ", ".join(others[:3]), more)
     return logs
 
@@ -129,12 +128,11 @@ def sources(given: Any, columns: Columns, trust: bool = False) -> list[Source]:
         return [given]
     if isinstance(given, Mapping):
         return [Arrays("the arrays", given)]
-    if isinstance(given, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    if is_a(given, "pandas", "DataFrame"):
         return [Frame(given)]
     with reading(given):
-        if isinstance(given, getattr(sys.modules.get("minari"), "MinariDataset", ())) or (
-            isinstance(given, str) and given.startswith(minari_files.PREFIX)
-        ):
+        is_minari_id = isinstance(given, str) and given.startswith(minari_files.PREFIX)
+        if is_minari_id or is_a(given, "minari", "MinariDataset"):
             return [minari_files.Minari(given, trust)]
         if not isinstance(given, str | os.PathLike):
             raise UsageError(

@@ -27,10 +27,17 @@ class Wanted(NamedTuple):
     numbers: Sequence[str]
     values: Sequence[str]  # Numbers, unless the column holds text or times.
     as_saved: Sequence[str]  # Such as labels, which must not pass through a float.
-    texts: Sequence[str] = ()  # The `values` that stay text even if they look like numbers.
+    texts: Sequence[str]  # The `values` that stay text even if they look like numbers.
+
+    @property
+    def typed(self) -> list[str]:
+        return list(dict.fromkeys([*self.numbers, *self.values]))
+
+    def is_text(self, heading: str, column: Any) -> bool:
+        return heading not in self.numbers and (heading in self.texts or cells.holds_text(column))
 
 
-class Stretch(NamedTuple):
+class Chunk(NamedTuple):
     """A chunk of rows, as columns keyed by heading."""
 
     values: dict[str, Any]  # Arrays of numbers, with NaN where empty, or pandas Series.
@@ -58,21 +65,20 @@ class Source:
         """Returns one column, as an array or a pandas Series."""
         raise NotImplementedError
 
-    def read(self, wanted: Wanted) -> Iterator[Stretch]:
+    def read(self, wanted: Wanted) -> Iterator[Chunk]:
         """Yields the wanted columns in chunks of rows."""
-        headings = dict.fromkeys([*wanted.numbers, *wanted.values])
-        values = {x: self._typed(x, self.column(x), wanted) for x in headings}
-        yield Stretch(values, {heading: self.column(heading) for heading in wanted.as_saved})
+        values = {x: self._typed(x, self.column(x), wanted) for x in wanted.typed}
+        yield Chunk(values, {heading: self.column(heading) for heading in wanted.as_saved})
 
     def _typed(self, heading: str, column: Any, wanted: Wanted, start: int = 0) -> Any:
         """An array of numbers in their own dtype, or a pandas Series of text or of times."""
         import pandas as pd
 
-        may_be_text = heading not in wanted.numbers
         if getattr(column.dtype, "na_value", None) is not None and column.dtype.kind in "biuf":
             whole = column.dtype.kind in "iu" and not column.isna().any()  # A nullable type.
             column = column.to_numpy(np.int64) if whole else column.to_numpy(float, na_value=np.nan)
-        if may_be_text and (column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)):
+        holds_times = column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype)
+        if holds_times and heading not in wanted.numbers:
             return pd.Series(np.ravel(column) if isinstance(column, np.ndarray) else column)
         x = np.asarray(column)
         if x.dtype.kind in "biuf" and x.ndim:
@@ -83,7 +89,7 @@ class Source:
         if x.ndim > 1 or (shape := next((np.shape(cell) for cell in x if np.ndim(cell)), ())):
             return self._stacked(heading, x, x.shape[1:] or shape, start)
         series = pd.Series(x.astype(str) if x.dtype.kind == "S" else x, dtype=object)
-        if may_be_text and (heading in wanted.texts or cells.holds_text(series)):
+        if wanted.is_text(heading, series):
             return series
         return self.numbers_in(series, heading, ".", lambda row: self.place(start + row))
 
@@ -108,7 +114,8 @@ class Source:
         """Parses a pandas Series of cells, whose decimal `mark` is known."""
         codes, texts = column.factorize()
         values = [cells.number(cells.plain(text), mark) for text in texts]
-        for code in (i for i, value in enumerate(values) if value is None):
+        if None in values:
+            code = values.index(None)
             text, like = texts[code], mark.strip(cells.NO_MARK) or "."
             problem = f"expected a number like -1{like}5, not {text!r:.40}"
             if mark == cells.NO_MARK and cells.GROUPED.fullmatch(cells.plain(text)):
@@ -127,9 +134,10 @@ class Source:
         self, problem: str, row: int | None = None, heading: str = "", error: type = UsageError
     ) -> NoReturn:
         place = "" if row is None else f", {self.place(row)}"
-        raise error(f"{self.name}{place}{heading and ', column '}{heading}: {problem}.")
+        column = f", column {heading}" if heading else ""
+        raise error(f"{self.name}{place}{column}: {problem}.")
 
-    def _take_about(self, version: Any, spaces: Any) -> None:
+    def _read_metadata(self, version: Any, spaces: Any) -> None:
         if version > FORMAT_VERSION:
             raise UsageError(f"{self.name} is from a newer tfagents_lite. Upgrade to open it.")
         self.spaces = spaces and Spaces.from_json(spaces)
@@ -192,7 +200,7 @@ class Npz(Source):
             )
         self._sizes = {name.removesuffix(".npy"): size for name, size in sizes.items()}
         self.headings = [name for name in self._sizes if name not in ("format_version", NPZ_KEY)]
-        self._take_about(
+        self._read_metadata(
             self.column("format_version") if "format_version" in self._sizes else 1,
             json.loads(str(self.column(NPZ_KEY))) if NPZ_KEY in self._sizes else None,
         )
@@ -213,7 +221,7 @@ class Parquet(Source):
         self.headings = self._file.schema_arrow.names
         if about := (self._file.schema_arrow.metadata or {}).get(PARQUET_KEY):
             about = json.loads(about)
-            self._take_about(about["format_version"], about["spaces"])
+            self._read_metadata(about["format_version"], about["spaces"])
 
     def size(self, headings: Sequence[str]) -> float:
         about = self._file.metadata
@@ -225,19 +233,16 @@ class Parquet(Source):
             if chunk.path_in_schema in headings or chunk.path_in_schema.split(".")[0] in headings
         )
 
-    def read(self, wanted: Wanted) -> Iterator[Stretch]:
-        typed = list(dict.fromkeys([*wanted.numbers, *wanted.values]))
-        headings, rows = (
-            list(dict.fromkeys([*typed, *wanted.as_saved])),
-            self._file.metadata.num_rows,
-        )
+    def read(self, wanted: Wanted) -> Iterator[Chunk]:
+        typed, rows = wanted.typed, self._file.metadata.num_rows
+        headings = list(dict.fromkeys([*typed, *wanted.as_saved]))
         each, start = max(int(2**23 * rows / max(self.size(headings), 1)), 1), 0
         with self._file:
             for batch in self._file.iter_batches(each, columns=headings, use_threads=False):
                 values = {  # Copied, since Arrow would not give its memory back.
                     x: self._typed(x, _unnested(batch[x]), wanted, start).copy() for x in typed
                 }
-                yield Stretch(values, {x: batch[x].to_pandas() for x in wanted.as_saved})
+                yield Chunk(values, {x: batch[x].to_pandas() for x in wanted.as_saved})
                 start += batch.num_rows
 
 

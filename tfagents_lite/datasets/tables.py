@@ -10,6 +10,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.hardware import available_memory
+from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets import cells, repeats, times
 from tfagents_lite.datasets.columns import CLOCK, LABELS, STEP, Columns, role_of, spelt
@@ -66,8 +67,8 @@ class Table:
         for source, headings in zip(opened, self._headings, strict=True):
             rows = 0
             with reading(source.name):
-                for stretch in self._stretches(source, headings):
-                    for ours, x in stretch.items():
+                for chunk in self._chunks(source, headings):
+                    for ours, x in chunk.items():
                         pieces[ours].append(x)
                     rows += len(x.codes if isinstance(x, _Coded) else x)
             self.starts.append(self.starts[-1] + rows)
@@ -88,9 +89,11 @@ class Table:
     def _check_sources(self) -> None:
         first, size = self._headings[0], 0.0
         for source, headings in zip(self.sources, self._headings, strict=True):
-            for ours in sorted(first.keys() ^ headings.keys()):
-                lacking, other = (source, self.sources[0])[:: 1 if ours in first else -1]
-                lacking.refuse(f"it has no column {(first | headings)[ours]}, as {other.name} has")
+            name = min(first.keys() ^ headings.keys(), default=None)
+            if name in first:
+                source.refuse(f"it has no column {first[name]}, as {self.sources[0].name} has")
+            if name in headings:
+                self.sources[0].refuse(f"it has no column {headings[name]}, as {source.name} has")
             for ours in (x for x in first if role_of(x) in self.given):
                 if spelt(headings[ours]) != spelt(first[ours]):
                     source.refuse(f"it has {headings[ours]} where another file has {first[ours]}")
@@ -102,7 +105,7 @@ class Table:
                 "fewer rows or columns."
             )
 
-    def _stretches(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    def _chunks(self, source: Source, headings: Mapping[str, str]) -> Iterator[dict[str, Any]]:
         as_saved = [ours for ours in headings if role_of(ours) in (*LABELS, CLOCK)]
         # A column that is merely named step may hold anything, such as one number per file.
         as_saved += [STEP] if STEP in headings and not source.has_gaps else []
@@ -172,14 +175,11 @@ class Table:
             )
         nothing = np.full(len(both), np.nan)
         if not possible and ours == STEP:
-            found = (
-                f"expected a number, or a date like 2024-12-31 23:59, not {self._odd_time!r:.40}"
-            )
+            why = f"expected a number, or a date like 2024-12-31 23:59, not {self._odd_time!r:.40}"
             if STEP in self.given:
-                self.refuse(found, name=ours)
-            self.unordered = (
-                f"Rows are taken in their order, since in {self.heading(ours)} it {found}."
-            )
+                self.refuse(why, name=ours)
+            heading = self.heading(ours)
+            self.unordered = f"Rows are taken in their order, since in {heading} it {why}."
         if not possible:
             return nothing
         # If the step column was only guessed, small fractional values may well be durations.
@@ -200,6 +200,10 @@ class Table:
             self.refuse(f"its rows differ in shape: {sorted(shapes)}", name=ours)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
+    def names(self, *roles: str) -> list[str]:
+        """Returns the canonical names of the columns that have one of these roles."""
+        return [name for name in self.columns if role_of(name) in roles]
+
     def heading(self, name: str) -> str:
         return self._headings[0].get(name, name)
 
@@ -207,7 +211,8 @@ class Table:
         self, problem: str, row: int | None = None, name: str = "", error: type = UsageError
     ) -> NoReturn:
         if row is None:
-            raise error(f"{self.name}{name and ', column '}{self.heading(name)}: {problem}.")
+            column = f", column {self.heading(name)}" if name else ""
+            raise error(f"{self.name}{column}: {problem}.")
         row = int(self._saved_rows[row]) if len(self._saved_rows) else row
         i = int(np.searchsorted(self._saved_starts, row, "right")) - 1
         heading = self._headings[i].get(name, "")
@@ -217,11 +222,10 @@ class Table:
 def lacks(source: Source, name: str, taken: Any = (), error: type = UsageError) -> NoReturn:
     """Refuses a source for a missing column, and says what it has."""
     others = [heading for heading in source.headings if heading and heading not in taken]
-    listed = ", ".join(others[:12]) + ", ..." * (len(others) > 12)
+    listed = f" Its {'other ' if taken else ''}columns are {abridged(others)}." if others else ""
     source.refuse(
-        f"it has no column {name}.{suggest(name, others)}"
-        + f" Its {'other ' * bool(taken)}columns are {listed}." * bool(others)
-        + """ Say which is which, like --columns='{"observation": ["stock", "day"], "action": """
+        f"it has no column {name}.{suggest(name, others)}{listed} "
+        """Say which is which, like --columns='{"observation": ["stock", "day"], "action": """
         """"order", "reward": "profit"}'""",
         error=error,
     )

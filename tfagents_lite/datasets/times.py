@@ -21,7 +21,7 @@ def _seconds(dates: Any) -> Array:
     return np.array((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
 
 
-def _written(texts: Any, day_first: bool) -> Array:
+def _parse_dates(texts: Any, day_first: bool) -> Array:
     """Parses dates to seconds, with the day or the month first. A text that is no date in that
     order gives infinity, where pandas would swap the day and the month."""
     import pandas as pd
@@ -48,23 +48,20 @@ def readings(column: Any, date_format: str | None) -> Array:
 
     x = pd.Series(column.ravel() if isinstance(column, np.ndarray) else column)
     x = x.dt.to_timestamp() if isinstance(x.dtype, pd.PeriodDtype) else x
-    if x.dtype.kind in "biufmM":
-        if x.dtype.kind in "mM":
-            own = (
-                x.dt.total_seconds()
-                if x.dtype.kind == "m"
-                else _seconds(pd.to_datetime(x, utc=True))
-            )
-        else:
-            own = x.to_numpy(float, na_value=np.nan)
-        return np.broadcast_to(np.asarray(own)[:, None], (len(x), 2))
+    if x.dtype.kind == "M":
+        x = pd.Series(_seconds(pd.to_datetime(x, utc=True)))
+    elif x.dtype.kind == "m":
+        x = x.dt.total_seconds()
+    if x.dtype.kind in "biuf":
+        return np.broadcast_to(x.to_numpy(float, na_value=np.nan)[:, None], (len(x), 2))
     codes, names = cells.texts(x)
     texts = pd.Series(names, dtype=object)
     iso = pd.to_datetime(texts, format=date_format or "ISO8601", utc=True, errors="coerce")
     both = np.repeat(np.where(iso.isna(), np.inf, _seconds(iso))[:, None], 2, 1)
     if (others := iso.isna().to_numpy()).any():
         if not date_format:
-            both[others] = np.stack([_written(texts[others], first) for first in (True, False)], 1)
+            both[others, 0] = _parse_dates(texts[others], day_first=True)
+            both[others, 1] = _parse_dates(texts[others], day_first=False)
         both[others & texts.str.lower().isin(cells.MISSING).to_numpy()] = np.nan
     return np.vstack([both, [np.nan, np.nan]])[codes]
 

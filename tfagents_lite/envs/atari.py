@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,7 +59,7 @@ def _arguments(spec: Any, config: EnvConfig) -> dict[str, Any]:
             raise UsageError(f"--env_kwargs: Atari's {name} must be a whole number above 0.")
     if config.max_episode_steps:  # `Atari` enforces this limit, so ALE's must not come first.
         given[_FRAMES] = 2**31 - 1
-    return given | {"stack_num": 1, "reward_clipping": False}
+    return given
 
 
 class Atari:
@@ -76,11 +77,12 @@ class Atari:
         grey = config.atari_frames != "rgb"
         varied = any(arguments.get(name) is not None for name in ("mode", "difficulty"))
         arguments = {name: value for name, value in arguments.items() if value is not None}
-        emulators: Any = Emulators if varied else ale_py.AtariVectorEnv
+        native = functools.partial(ale_py.AtariVectorEnv, stack_num=1, reward_clipping=False)
+        emulators: Any = Emulators if varied else native
         self._ale = emulators(num_envs=size, grayscale=grey, **arguments)
         # The vector env cannot render, so a copy of the first env runs in step at full resolution.
         full = {"grayscale": False, "img_height": 210, "img_width": 160}
-        self._twin = emulators(num_envs=1, **full, **arguments) if render else None
+        self._renderer = emulators(num_envs=1, **full, **arguments) if render else None
         self._config, self._size = config, size
         self.observation_space = gym.spaces.Box(0, 255, SHAPES[config.atari_frames], np.uint8)
         self.action_space = self._ale.single_action_space
@@ -102,8 +104,8 @@ class Atari:
         self._frames = np.zeros((self._size, *SHAPES[self._config.atari_frames]), np.uint8)
         self._age = self._life_age = np.zeros(self._size, int)
         self._last, self._cut = np.ones(self._size, bool), np.zeros(self._size, bool)
-        if self._twin:
-            self._screen = self._twin.reset(seed=seed)[0]
+        if self._renderer:
+            self._screen = self._renderer.reset(seed=seed)[0]
         frames, info = self._ale.reset(seed=seed)
         self._lives = info["lives"]
         return self._arrive(frames, np.zeros(self._size), self._cut, self._cut, info)
@@ -116,8 +118,8 @@ class Atari:
         if self._serves:
             actions = np.where(self._life_age < SERVE, FIRE, actions)
         self._ale.send(actions)
-        if self._twin:
-            self._screen = self._twin.step(actions[:1])[0]
+        if self._renderer:
+            self._screen = self._renderer.step(actions[:1])[0]
         frames, reward, terminated, truncated, info = self._ale.recv()
         if self._cut.any():  # ALE resets the games that it ended; these are the ones we ended.
             frames, info = self._ale.reset(options={"reset_mask": self._cut})
@@ -164,12 +166,12 @@ class Atari:
         self.reset(int(arrays["seed"]))
 
     def render(self) -> Array | None:
-        return self._screen[0, 0].copy() if self._twin else None
+        return self._screen[0, 0].copy() if self._renderer else None
 
     def close(self) -> None:
         self._ale.close()
         # Free the emulators: a traced graph may outlive the run, and ALE reports leaks at exit.
-        self._ale.ale = self._twin = None
+        self._ale.ale = self._renderer = None
 
 
 class SingleAtari(gym.Env):

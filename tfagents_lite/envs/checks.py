@@ -42,9 +42,8 @@ def first_info(env: Any, name: str) -> dict[Any, Any]:
     except ENV_FAILURES as error:
         if isinstance(error, TypeError) and re.search(_OLD_RESET, str(error)):
             raise UsageError(f"{old}: {error}. {NEW_API}") from None
-        raise TrainingError(f"{name} failed in its first reset with {failure(error)}") from cause(
-            error
-        )
+        message = f"{name} failed in its first reset with {failure(error)}"
+        raise TrainingError(message) from cause(error)
     if not (isinstance(start, tuple | list) and len(start) == 2) or np.isscalar(start[1]):
         raise UsageError(f"{old}: reset() must return (observation, info). {NEW_API}")
     try:
@@ -156,7 +155,7 @@ class StepCheck:
         able = masks.by_choice(self._spaces.allowed(step.observation), sizes) | step.last[:, None]
         if not able.all():
             env, choice = np.argwhere(~able)[0]
-            which = f" in choice {choice}" * (len(sizes) > 1)
+            which = f" in choice {choice}" if len(sizes) > 1 else ""
             raise TrainingError(f"{where(env)} allows no action{which}, yet its episode goes on.")
 
     def refuse_late_mask(self, info: Mapping[Any, Any]) -> None:

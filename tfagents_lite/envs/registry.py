@@ -15,7 +15,7 @@ from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.imports import import_extra, import_module, import_object
 
 # id: class, time limit
-_OURS = {
+_BUILT_IN = {
     "Maze-v0": ("envs.tasks.maze:Maze", 500),
     "RandomMaze-v0": ("envs.tasks.random_maze:RandomMaze", 200),
     "Denoise-v0": ("applications.denoising.env:Denoise", None),
@@ -37,7 +37,7 @@ _FAMILIES = {
 
 
 def register_envs() -> None:
-    for name, (entry, limit) in _OURS.items():
+    for name, (entry, limit) in _BUILT_IN.items():
         if f"lite/{name}" not in gym.registry:
             gym.register(f"lite/{name}", f"tfagents_lite.{entry}", max_episode_steps=limit)
 
@@ -99,5 +99,5 @@ def newest(env_id: str) -> str:
     for start in (f"ALE/{stem}", stem, stem.replace("Deterministic", "NoFrameskip")):
         if versions := [s for s in gym.registry.values() if s.id.rpartition("-v")[0] == start]:
             last = max(versions, key=lambda spec: spec.version or 0).id
-            return f" Use {last}." * (last != env_id)
+            return f" Use {last}." if last != env_id else ""
     return ""

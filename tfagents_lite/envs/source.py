@@ -38,9 +38,7 @@ _FOLDERS: dict[str, str | None] = {}  # The working directory that each module's
 
 def _innermost(env: Any) -> Any:
     env = env.unwrapped
-    return (
-        env.game.unwrapped if isinstance(env, games.ParallelEnvAdapter | turns.TurnAdapter) else env
-    )
+    return env.game.unwrapped if isinstance(env, games.GameAdapter) else env
 
 
 class EnvSource:
@@ -53,7 +51,8 @@ class EnvSource:
     repeats = False  # Whether the env function returns the same object at each call.
     spaces_are_logged = False  # Whether `spaces` come from logs, in place of the env's own.
     time_limit: int | None = None
-    doom = False
+    name = ""
+    atari = doom = compiled = False
     adapting = ""  # The name of a wrapper that keeps running statistics of its own, if any.
     mask_attribute = ""  # The env's method or attribute that gives its mask.
     mask_key: Any = None  # The key of the action mask in `info`.
@@ -67,7 +66,7 @@ class EnvSource:
         self._folder = _FOLDERS[module] = importing.folder or _FOLDERS.get(module)
         self.atari, self.doom = atari.shows_frames(target, config), is_doom(target)
         self.name = getattr(target, "id", config.env).removeprefix("lite/")
-        self.compiled, self.wrappers, self.fps = False, ["Atari"], 15
+        self.wrappers, self.fps = ["Atari"], 15
         self.left_out: list[str] = []
         self.size = 1 if config.single_instance else self.size
         if self.atari and not config.wrappers:
@@ -77,13 +76,13 @@ class EnvSource:
                 raise UsageError("Atari's frames are always read as images. Drop --inputs.")
             return
         with self.surroundings(), contextlib.closing(self.single()) as env:
-            self._look_at(env)
+            self._inspect(env)
         makes_new = isinstance(target, type) and not issubclass(target, gym.Wrapper)
         if callable(target) and not (makes_new or self.size):
             with self.surroundings(), contextlib.closing(self.single()) as again:
                 self.repeats = _innermost(again) is _innermost(env)
 
-    def _look_at(self, env: gym.Env) -> None:
+    def _inspect(self, env: gym.Env) -> None:
         around, inner, readings = layers(env), env.unwrapped, self.config.readings
         limits = [w._max_episode_steps for w in around if isinstance(w, gym.wrappers.TimeLimit)]
         if isinstance(inner, atari.SingleAtari | turns.TurnAdapter) and inner.time_limit:
@@ -100,7 +99,7 @@ class EnvSource:
         info = {} if isinstance(inner, CompiledEnv) else first_info(env, self.config.env)
         spaces = describe(env.observation_space, env.action_space, info, readings)
         seats = inner.seats if isinstance(inner, turns.TurnAdapter) else 0
-        self._take(spaces, info)
+        self._set_spaces(spaces, info)
         named = [name for name in masks.ATTRIBUTES if env.has_wrapper_attr(name)]
         chosen = readings.mask_outside(paths(env.observation_space))
         found = chosen and (chosen in info or env.has_wrapper_attr(chosen))
@@ -111,7 +110,7 @@ class EnvSource:
         self.compiled &= not any(field.full_size for field in self.spaces.fields)
         self.left_out = texts(env.observation_space)
 
-    def _take(self, spaces: Spaces, info: Any) -> None:
+    def _set_spaces(self, spaces: Spaces, info: Any) -> None:
         self.spaces = spaces
         if any(field.in_info for field in spaces.masks):
             self.mask_key = masks.in_info(info, spaces.actions)[0]
@@ -144,11 +143,9 @@ class EnvSource:
     def adopt(self, spaces: Spaces) -> bool:
         """Presents the env in its dataset's spaces if possible, and returns whether it did. Those
         are either inferred from logs or, as with Minari, the env's own with Dict keys reordered."""
-        reordered = (set(spaces.fields), spaces.actions) == (
-            set(self.spaces.fields),
-            self.spaces.actions,
-        )
-        if able := (spaces.inferred or reordered) and logged.can_act_in(spaces, self.spaces):
+        own = self.spaces
+        reordered = set(spaces.fields) == set(own.fields) and spaces.actions == own.actions
+        if able := (spaces.inferred or reordered) and logged.can_act_in(spaces, own):
             self.spaces, self.spaces_are_logged, self.compiled = spaces, True, False
         return able
 

@@ -31,9 +31,9 @@ def adapting(around: list[Any]) -> str:
     for layer in around:
         # Vector wrappers have the same names.
         names = {cls.__name__ for cls in type(layer).__mro__}
-        for name in names & {"NormalizeObservation", "NormalizeReward"}:
-            if getattr(layer, "update_running_mean", True):
-                return name
+        normalizing = names & {"NormalizeObservation", "NormalizeReward"}
+        if normalizing and getattr(layer, "update_running_mean", True):
+            return normalizing.pop()
     return ""
 
 
@@ -176,11 +176,8 @@ class Call(NamedTuple):
 
 
 def _literal(node: Any) -> Any:
-    if isinstance(node, ast.Call) and ast.unparse(node.func) in (
-        "array",
-        "np.array",
-        "numpy.array",
-    ):
+    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    if called in ("array", "np.array", "numpy.array"):
         return np.array(*map(ast.literal_eval, node.args))
     return ast.literal_eval(node)
 

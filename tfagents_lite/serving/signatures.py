@@ -13,9 +13,8 @@ from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.rewards import RewardNormalizer
 from tfagents_lite.ops import keys
 
-Signatures = dict[
-    str, tuple[Callable[..., Any], dict[str, Any]]
-]  # Functions and their inputs' specs.
+# Functions and their inputs' specs.
+Signatures = dict[str, tuple[Callable[..., Any], dict[str, Any]]]
 # TensorFlow Serving's REST API carries no uint16 or float16, and takes no 0 or 1 for a bool.
 _AS_NUMBERS = {"uint16": "int32", "float16": "float32", "bool": "int32"}
 
@@ -67,9 +66,8 @@ class ServingPolicy:
         if not self.state_size:
             return Step(observation, tf.zeros([batch]), no, no, no, action), tf.zeros([batch, 0])
         state, last = tf.split(inputs["state"], [self._policy.state_size, self._actions.width], -1)
-        return Step(
-            observation, inputs["reward"], no, no, no, self._actions.from_floats(last)
-        ), state
+        action = self._actions.from_floats(last)
+        return Step(observation, inputs["reward"], no, no, no, action), state
 
     def signatures(self) -> Signatures:
         """Each of an export's functions, with the specs of its inputs. A policy may add its own."""
@@ -91,7 +89,7 @@ class ServingPolicy:
 
         def serve(**inputs: Tensor) -> dict[str, Tensor]:
             outputs = function(**inputs | {k: _as_stored(f, inputs[k]) for k, f in fields.items()})
-            return outputs | {"action": _named(labels, outputs["action"])} if labels else outputs
+            return outputs | {"action": _labels(labels, outputs["action"])} if labels else outputs
 
         return serve, specs | {name: _client_spec(f, float64) for name, f in fields.items()}
 
@@ -116,11 +114,11 @@ def _constant(labels: tuple[Any, ...]) -> Tensor:
     return tf.constant(labels, tf.string if isinstance(labels[0], str) else tf.int64)
 
 
-def _named(labels: tuple[Any, ...], places: Tensor) -> Tensor:
+def _labels(labels: tuple[Any, ...], places: Tensor) -> Tensor:
     return tf.gather(_constant(labels), places)
 
 
-def _places(labels: tuple[Any, ...], values: Tensor) -> Tensor:
+def _indices(labels: tuple[Any, ...], values: Tensor) -> Tensor:
     """Returns each value's index in `labels`, or `len(labels)` for an unknown value.
 
     An unknown value's one-hot code is then all zeros, and an Embedding cannot take it for a known
@@ -140,7 +138,7 @@ def _client_spec(field: Field, float64: bool) -> Any:
 
 def _as_stored(field: Field, x: Tensor) -> Tensor:
     if field.labels:
-        return _places(field.labels, x)
+        return _indices(field.labels, x)
     if field.full_size:
         return shrunk_in_graph(x, field.height_axis, field.size, field.full_size)
     return x
@@ -154,10 +152,10 @@ def for_steps(signatures: Mapping[str, Any], name: str, spaces: Spaces) -> Calla
     def serve(**inputs: Tensor) -> dict[str, Tensor]:
         for field in spaces.fields:
             x = inputs[field.name]
-            x = _named(field.labels, x) if field.labels else tf.cast(x, specs[field.name].dtype)
+            x = _labels(field.labels, x) if field.labels else tf.cast(x, specs[field.name].dtype)
             inputs[field.name] = x
         outputs = signature(**inputs)
-        return outputs | {"action": _places(labels, outputs["action"])} if labels else outputs
+        return outputs | {"action": _indices(labels, outputs["action"])} if labels else outputs
 
     return serve
 
@@ -181,9 +179,8 @@ def _for_json(signatures: Mapping[str, Any]) -> dict[str, Any]:
             outputs = signature(**{k: tf.cast(x, specs[k].dtype) for k, x in inputs.items()})
             return {name: tf.cast(x, plain(x.dtype)) for name, x in outputs.items()}
 
-        return _concrete(
-            serve, {k: tf.TensorSpec(x.shape, plain(x.dtype)) for k, x in specs.items()}
-        )
+        plain_specs = {k: tf.TensorSpec(x.shape, plain(x.dtype)) for k, x in specs.items()}
+        return _concrete(serve, plain_specs)
 
     twins = {}
     for name, signature in signatures.items():

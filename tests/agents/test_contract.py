@@ -92,26 +92,31 @@ def checked_with(name):
     return {k: v for k, v in given.items() if k not in ("env", "env_kwargs", "actors")}
 
 
-@pytest.mark.parametrize("name", ["ppo", "dqn", pytest.param("ddpg", marks=pytest.mark.slow)])
-def test_it_learns_alike_compiled_and_resumes_exactly_with_xla(name, tmp_path):
-    make, given = contract.maker(registry.find(name), None, checked_with(name))
-    contract.check_resuming(make, given, tmp_path)
+# One agent of each family takes the whole contract. The learning tests compile the others with XLA
+# and export them.
+FAMILIES = ["ppo", "dqn", "sac", "iql", "vae", "pixel_a3c"]
 
 
-@pytest.mark.parametrize("name", ["ppo", "rainbow", "tqc", "iql"])
-def test_it_learns_the_same_in_any_units(name):
-    agent = registry.find(name)
-    contract.check_units(contract.maker(agent, None, checked_with(name))[0], agent.action_kinds[0])
+def slow_but_for(quick, names):
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ROWS | OFFLINE)
+@pytest.mark.parametrize("name", slow_but_for(["dqn"], FAMILIES))
 def test_the_whole_contract(name):
     tfagents_lite.testing.check_agent(registry.find(name), **checked_with(name))
 
 
+@pytest.mark.parametrize("name", slow_but_for(["a2c"], sorted({*ROWS, *OFFLINE} - {*FAMILIES})))
+def test_it_skips_joining_rows_resumes_exactly_and_learns_alike_in_any_units(name, tmp_path):
+    agent = registry.find(name)
+    make, given = contract.maker(agent, None, checked_with(name) | {"compile": "graph"})
+    contract.check_joining_rows(make)
+    contract.check_resuming(make, given, tmp_path)
+    contract.check_units(make, agent.action_kinds[0])
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["unreal", "a3c", "acer", "drqn", "tqc", "vae", "pixel_a3c"])
+@pytest.mark.parametrize("name", ["unreal", "a3c", "tqc"])
 def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp_path, monkeypatch):
     """The contract again through a run folder, which differs only by the kind of agent."""
     given = options(name, "tests.toys:Everything")

@@ -262,8 +262,9 @@ def check_units(make: Make, kind: str) -> None:
         return {name: x for name, x in _state(agent).items() if not name.startswith(statistics)}
 
     broken = "It depends on the env's units. Read steps through self.inputs and self.rewards"
+    usual = learned([1] * 4)
     for units in ([2.0**-20, 1, 2.0**14, 2.0**-20], [2.0**14, 2.0**-10, 1, 2.0**18]):
-        _same(learned(units), learned([1] * 4), broken, 1e-5)
+        _same(learned(units), usual, broken, 1e-5)
 
 
 def check_by_hand(make: Make) -> None:

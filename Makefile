@@ -1,23 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 OLDEST := .venv-oldest
 OLDEST_INSTALL := $(OLDEST)/bin/python -m uv pip install --quiet --compile-bytecode
 
-.PHONY: demo test test-slow test-oldest docs generated lint
+.PHONY: demo test test-slow test-thorough test-oldest docs generated lint
 
 demo: $(VENV)/installed
 	$(BIN)/python -m bin.train_unreal --env=lite/Maze-v0 --total_steps=150000 --logdir=runs/demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 # In parts, since a process keeps every program that XLA has compiled for it. The examples train for
 # long enough to repay the optimizing that tests/conftest.py turns off.
 test-slow: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow tests/agents
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow --ignore=tests/agents --ignore=tests/test_examples.py
-	XLA_FLAGS= $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/test_examples.py
+	$(PYTEST) -m 'slow and not thorough' tests/agents
+	$(PYTEST) -m 'slow and not thorough' --ignore=tests/agents --ignore=tests/test_examples.py
+	XLA_FLAGS= $(PYTEST) -m 'not thorough' tests/test_examples.py
+
+test-thorough: $(VENV)/installed-dev
+	$(PYTEST) -m thorough tests/agents
+	$(PYTEST) -m thorough --ignore=tests/agents
 
 test-oldest: $(OLDEST)/installed
 	$(OLDEST)/bin/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
@@ -45,7 +50,7 @@ $(VENV)/installed: setup.py | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-dev: setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile -e '.[dev]'
 	touch $@ $(VENV)/installed $(VENV)/installed-docs
 
 $(VENV)/installed-docs: setup.py | $(BIN)/python

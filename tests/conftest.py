@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import tfagents_lite
+from tfagents_lite.engine.parts import Parts
 
 # The tests' programs run for less time than it takes to optimize their machine code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
@@ -29,9 +30,18 @@ def maze_run(tmp_path_factory):
     )  # fmt: skip
 
 
+@pytest.fixture
+def without_xla(monkeypatch):
+    """For tests of programs that make many agents, where compiling would take most of the time."""
+    monkeypatch.setattr(Parts, "xla_allowed", False)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each stored run is exported twice. `tests/saving` opens the same ones in the quick tier."""
     for item in items:
-        if item.path.parent.name == "formats":
+        kept = item.get_closest_marker("cases_in_ci")
+        if kept and not item.callspec.id.startswith(kept.args):
+            item.add_marker(pytest.mark.thorough)
+        # Each stored run is exported twice. `tests/saving` opens the same ones in the quick tier.
+        if item.get_closest_marker("thorough") or item.path.parent.name == "formats":
             item.add_marker(pytest.mark.slow)

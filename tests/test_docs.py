@@ -25,6 +25,7 @@ EXAMPLES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.usefixtures("without_xla")
 def test_a_pages_examples_run_and_leave_an_export(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"__name__": "__main__"}
@@ -48,6 +49,7 @@ def public():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_xla")
 def test_every_docstrings_example_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     scope = {"tl": tfagents_lite, "tf": tf, "keras": keras, "np": np, "gym": gym}

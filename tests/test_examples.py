@@ -64,6 +64,7 @@ def test_logs_become_a_served_policy_that_is_estimated_to_beat_them(tmp_path, mo
     assert played.mean_return > 1.2 * table.Profit.sum() / 200 and ours > 1.2 * theirs
 
 
+@pytest.mark.thorough
 def test_the_notebook_runs_and_plots(tmp_path):
     shutil.copy(ROOT / "examples" / "inventory.py", tmp_path)
     notebook = nbformat.read(ROOT / "examples" / "inventory.ipynb", 4)

@@ -65,6 +65,7 @@ def test_a_run_with_workers_stops_resumes_exactly_and_waits_for_a_reader(windows
     assert [row["step"] for row in logged(run)] == [row["step"] for row in logged(whole)]
 
 
+@pytest.mark.thorough
 def test_a_stopped_sweep_saves_its_runs_and_resumes(windows, tmp_path):
     words = ["sweep", "--agent=a2c", *SMALL, "--env=CartPole-v1", f"--logdir={tmp_path}"]
     words += ["--total_steps=9000", "--checkpoint_every=0", "--eval_episodes=0", "--log_every=500"]
@@ -77,6 +78,7 @@ def test_a_stopped_sweep_saves_its_runs_and_resumes(windows, tmp_path):
     assert json.loads((run / "summary.json").read_text())["resumed_from_step"] == stopped_at > 0
 
 
+@pytest.mark.thorough
 def test_a_hung_workers_program_ends_with_the_run(windows, tmp_path):
     sign = tmp_path / "hung"
     words = ["--env=tests.toys:Hanging", f"--logdir={tmp_path / 'run'}", "--env_workers=1"]

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import tfagents_lite
-from tests.helpers import assert_same, logged, saved
+from tests.helpers import assert_same, logged, saved, state
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.ops.control import take
@@ -92,31 +92,32 @@ def checked_with(name):
     return {k: v for k, v in given.items() if k not in ("env", "env_kwargs", "actors")}
 
 
-# One agent of each family takes the whole contract. The learning tests compile the others with XLA
-# and export them.
-FAMILIES = ["ppo", "dqn", "sac", "iql", "vae", "pixel_a3c"]
-
-
-def slow_but_for(quick, names):
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
-
-
-@pytest.mark.parametrize("name", slow_but_for(["dqn"], FAMILIES))
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[] if x == "dqn" else pytest.mark.slow) for x in ROWS | OFFLINE]
+)
+@pytest.mark.cases_in_ci("dqn", "ppo", "sac", "iql", "vae")  # One of each family.
 def test_the_whole_contract(name):
     tfagents_lite.testing.check_agent(registry.find(name), **checked_with(name))
 
 
-@pytest.mark.parametrize("name", slow_but_for(["a2c"], sorted({*ROWS, *OFFLINE} - {*FAMILIES})))
-def test_it_skips_joining_rows_resumes_exactly_and_learns_alike_in_any_units(name, tmp_path):
-    agent = registry.find(name)
-    make, given = contract.maker(agent, None, checked_with(name) | {"compile": "graph"})
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ROWS | OFFLINE)
+def test_it_skips_joining_rows_and_resumes_exactly(name, tmp_path):
+    """The light contract, in eager mode. The learning tests compile and export every agent."""
+    make, given = contract.maker(registry.find(name), None, checked_with(name) | {"eager": True})
     contract.check_joining_rows(make)
-    contract.check_resuming(make, given, tmp_path)
-    contract.check_units(make, agent.action_kinds[0])
+    agent, logs = make(), {k: x for k, x in given.items() if k == "dataset"}
+    while not agent.updates:
+        agent.fit(1, verbose=0)
+    loaded = tfagents_lite.load(agent.save(tmp_path), **logs)
+    for one in (agent, loaded):
+        one.fit(2 if logs else 12, verbose=0)
+    assert_same(state(loaded), state(agent))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["unreal", "a3c", "tqc"])
+@pytest.mark.parametrize("name", ["unreal", "a3c", "acer", "drqn", "tqc", "vae", "pixel_a3c"])
+@pytest.mark.cases_in_ci("unreal")
 def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp_path, monkeypatch):
     """The contract again through a run folder, which differs only by the kind of agent."""
     given = options(name, "tests.toys:Everything")

@@ -39,6 +39,7 @@ class Investment(toys.Toy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["C51", "Rainbow"])
+@pytest.mark.cases_in_ci("C51")
 def test_the_atoms_reach_the_value_of_an_investment(name):
     outputs = trained(name, Investment, 12_000, hidden_sizes=(64, 64)).model(
         np.float32([[0], [20]])
@@ -60,6 +61,7 @@ def test_the_range_of_returns_covers_those_that_follow_a_step():
     ("name", "noise"),
     [("DQN", (4, 0.0)), ("DQN", (30, 1.0)), ("TD3", (30, 1.0))],
 )
+@pytest.mark.cases_in_ci("DQN-noise1")
 def test_inputs_of_pure_noise_are_not_memorized(name, noise):
     """`benchmarks.defaults` has this for every agent with a replay."""
     task = dict(noisy_inputs=noise[0], box=name == "TD3")
@@ -130,6 +132,7 @@ class Switch(toys.Toy):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("outlier", [99999, 3e38])
+@pytest.mark.cases_in_ci("99999")
 def test_one_outlier_loses_no_feature_and_fine_tuning_keeps_the_policy(outlier, tmp_path):
     env = Switch()
     agent = tl.agents.PPO(env, total_steps=6_000, eval_episodes=0)
@@ -141,6 +144,7 @@ def test_one_outlier_loses_no_feature_and_fine_tuning_keeps_the_policy(outlier, 
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_fine_tuning_sac_is_as_good_as_its_policy_from_the_first_step(tmp_path):
     trained("SAC", "lite/Pendulum-v1", 12_000, hidden_sizes=(64, 64)).save(tmp_path)
     agent = tl.agents.SAC("lite/Pendulum-v1", init_from=tmp_path, seed=1, eval_episodes=0)

@@ -65,6 +65,7 @@ def test_schedules_run_to_total_steps_or_to_the_end_of_the_call(given, rates):
         ("SAC", lambda: "Pendulum-v1"),
     ],
 )
+@pytest.mark.cases_in_ci("DQN")
 def test_two_fits_are_one_also_with_keras_parts_and_across_a_save(name, env, tmp_path):
     def make():
         keras.utils.set_random_seed(0)
@@ -164,6 +165,7 @@ def test_the_model_summarizes_and_predicts_as_keras_models_do(capsys):
 @pytest.mark.parametrize(
     "imports", ["tfagents_lite, keras", "keras, tfagents_lite", "tfagents_lite, tensorflow, keras"]
 )
+@pytest.mark.cases_in_ci("keras, tfagents_lite")
 def test_a_saved_model_loads_after_importing_the_package(imports, tmp_path):
     agent = small("SAC", "Pendulum-v1", network=toys.dropout_torso, normalize_observations=True)
     agent.fit(16, verbose=0)

@@ -127,6 +127,7 @@ def test_only_a_recurrent_policy_recalls_a_cue(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sac", "td3"])
+@pytest.mark.cases_in_ci("sac")
 def test_a_recurrent_actor_and_its_critics_recall_a_number(name, tmp_path):
     options = CONTINUOUS[name] | dict(
         total_steps=2500, learning_rate=3e-3, actor_learning_rate=3e-3

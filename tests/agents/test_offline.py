@@ -292,6 +292,7 @@ def test_it_learns_the_better_habit_where_cloning_keeps_the_commoner(agent, box,
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_sweep_without_an_env_is_ranked_by_the_estimate(tmp_path):
     np.savez(tmp_path / "log.npz", **detour_log(False))
     given = dict(dataset=tmp_path / "log.npz", total_steps=1500, hidden_sizes=(32, 32), seeds=[0])

@@ -30,6 +30,7 @@ BUDGETS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BUDGETS)
+@pytest.mark.cases_in_ci("ppo", "dqn")
 def test_the_preset_finds_a_dim_spot_on_a_busy_background(name):
     agent = getattr(tl.agents, name.upper())(SPOT, gamma=0.0, eval_episodes=0, **BUDGETS[name])
     agent.fit(verbose=0)

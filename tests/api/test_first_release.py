@@ -16,7 +16,14 @@ from tests.applications.tf1.test_importing import GOLD, write_checkpoint
 from tests.helpers import ROOT
 
 pytestmark = pytest.mark.slow
-AGENTS = "a2c a3c acer c51 ddpg dqn drqn ppo qrdqn sac td3 unreal vae pixel_a3c".split()  # noqa: SIM905
+AGENTS = [
+    "dqn",
+    "ppo",
+    "sac",
+    "unreal",
+    "vae",
+    "pixel_a3c",
+]  # The others' commands differ by a name.
 FLAGS = json.loads(Path(__file__).with_name("first_release_flags.json").read_text())
 
 
@@ -38,6 +45,7 @@ def inputs(tmp_path, monkeypatch):
     Image.fromarray(np.full((12, 12), 99, np.uint8)).save("noisy.png")
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_every_function():
     def torso(shape):
         return tf.keras.Sequential([tf.keras.Input(shape), tf.keras.layers.Dense(3)])
@@ -116,7 +124,7 @@ def test_every_command_with_every_flag(capsys):
         shown = capsys.readouterr().out
         assert [flag for flag in flags.split() if f"  --{flag}=" not in shown] == [], name
     for agent in AGENTS:
-        env = "Pendulum-v1" if agent in ("ddpg", "td3", "sac") else "CartPole-v1"
+        env = "Pendulum-v1" if agent == "sac" else "CartPole-v1"
         own = (
             ["--crop=8", "--channels=2"]
             if agent == "pixel_a3c"

@@ -34,6 +34,7 @@ def test_its_names_and_flags_exist_or_have_an_upgrade_step():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("without_xla")
 def test_its_examples_run():
     """`tests/test_docs.py` runs those that today's manual still has, word for word."""
     today = "".join(page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")))

@@ -107,6 +107,7 @@ def test_evaluate_and_export(maze_run, tmp_path, capsys):
         ),
     ],
 )
+@pytest.mark.cases_in_ci("dqn")
 def test_a_run_killed_outright_ends_with_identical_weights(agent, options, tmp_path):
     options = options | dict(warmup_steps=100, eval_episodes=0, threads=1)
     words = [
@@ -136,6 +137,7 @@ def test_a_run_killed_outright_ends_with_identical_weights(agent, options, tmp_p
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.cases_in_ci("15")
 def test_a_signal_saves_and_exits_even_in_a_slow_unroll(number, tmp_path):
     # Each step of the second unroll takes a second.
     words = [

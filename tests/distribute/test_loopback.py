@@ -39,6 +39,7 @@ def test_an_open_port_needs_the_users_word(monkeypatch):
     not (shutil.which("ip") and os.geteuid() == 0), reason="Network namespaces need root and ip."
 )
 @pytest.mark.parametrize("trusted", [False, True])
+@pytest.mark.cases_in_ci("False")
 def test_local_workers_cannot_be_reached_from_another_host(trusted, tmp_path):
     """Both hosts are network namespaces of this test's own. The trusted case shows that the second
     host does reach a port which is open."""

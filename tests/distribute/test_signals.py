@@ -27,6 +27,7 @@ def test_interleaved_generators_leave_ctrl_c_working(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("ending", "code"), [("", 0), ("signal.raise_signal(15)", 143)])
+@pytest.mark.cases_in_ci("signal")
 def test_a_generator_that_is_held_at_exit_saves_its_run(ending, code, tmp_path):
     script = f"""
 import signal, tfagents_lite as tl
@@ -53,6 +54,7 @@ print(next(held).steps)
         ("train_a3c", "python", "--actors=2", signal.SIGINT),
     ],
 )
+@pytest.mark.cases_in_ci("train_a2c-python", "train_a2c-program---env_workers=2-9")
 def test_a_hung_env_is_named_and_nothing_outlives_the_run(command, how, flag, number, tmp_path):
     sign, run = tmp_path / "hung", tmp_path / "run"
     words = ["--env=tests.toys:Hanging", f"--logdir={run}", flag, "--num_envs=2", "--eager"]

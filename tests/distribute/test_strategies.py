@@ -52,6 +52,7 @@ def test_a_cluster_survives_a_killed_worker_a_signal_and_a_new_size(tmp_path):
         "--log_every=300",
         "--eval_episodes=0",
         "--normalize_observations",
+        "--compile=graph",
     ]
 
     def disturb(number, victim):
@@ -92,6 +93,7 @@ def test_a_cluster_survives_a_killed_worker_a_signal_and_a_new_size(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_workers_on_separate_disks_resume_and_name_a_differing_flag(tmp_path):
     def run(*flags):
         words = ["train_a2c", "--env=CartPole-v1", "--strategy=multi_worker", "--eval_episodes=0"]

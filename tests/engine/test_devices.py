@@ -14,11 +14,14 @@ from tfagents_lite.engine import devices
 from tfagents_lite.ops.placement import Int32Variable
 from tfagents_lite.settings import registry
 
+FAMILIES = ["unreal", "dqn", "sac"]
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "names", [*(registry.names()[i::3] for i in range(3)), ["others"]], ids=" ".join
+    "names", [FAMILIES, sorted({*registry.names()} - {*FAMILIES}), ["others"]], ids=" ".join
 )
+@pytest.mark.cases_in_ci("unreal dqn sac")
 def test_they_train_on_a_second_device_with_kernels_that_a_gpu_has(names):
     command = [sys.executable, "-m", "tests.gpu", *names]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

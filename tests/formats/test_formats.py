@@ -42,6 +42,29 @@ def of_every_version(tensors):
     return {name: x for name, x in tensors.items() if not any(part in name for part in added)}
 
 
+def resume_to_new_updates(run):
+    """Its options are the old run's own, so its warm-up may be long."""
+    before = of_every_version(saved(run))
+    counts = [name for name in before if name.startswith("optimizer/") and name.endswith("/count")]
+    agent, options = RunFolder(run).read_config()["agent"], dict(eager=True, total_steps=10**4)
+    for progress in tl.training(agent, logdir=run, trust=True, **options):
+        if progress.updates > max(before[name] for name in counts) + 1:
+            break
+    after = of_every_version(saved(run))
+    assert (
+        json.loads((Path(run) / "summary.json").read_text())["resumed_from_step"] == before["steps"]
+    )
+    assert after.keys() == before.keys()
+    assert all(after[name] > before[name] for name in counts)
+    weights = [name for name in before if name.startswith("weights/") and "/inputs/" not in name]
+    moved = [
+        np.abs(after[name] - before[name]).max()
+        for name in weights
+        if "/rewards/" not in name and "/changes/" not in name
+    ]
+    assert 0 < max(moved) < 0.2, "it goes on from the old weights"
+
+
 def test_the_current_format_has_an_archive():
     assert (HERE / f"version-{FORMAT_VERSION}.zip").exists()
 
@@ -51,12 +74,11 @@ def test_an_old_run_serves_exports_and_resumes(archive, name, tmp_path, monkeypa
     shutil.unpack_archive(archive, tmp_path)
     monkeypatch.chdir(tmp_path)
     run = Path(name)
-    expected, before = json.loads((run / "outputs.json").read_text()), saved(run)
+    expected = json.loads((run / "outputs.json").read_text())
     assert_same(outputs(run, trust=True), expected, atol=1e-5)
     assert tl.export(run).name == "2"
     assert_same(outputs(run), expected, atol=1e-5)
-    resume(run)
-    assert of_every_version(saved(run)).keys() == of_every_version(before).keys()
+    resume_to_new_updates(run)
     assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
 
 

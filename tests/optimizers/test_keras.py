@@ -117,6 +117,7 @@ def test_asynchronous_actors_share_the_optimizer_and_train_the_users_model():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
+@pytest.mark.cases_in_ci("mirrored")
 def test_keras_parts_train_under_a_strategy(strategy, tmp_path):
     script = f"""
 import keras, tensorflow as tf, tfagents_lite as tl

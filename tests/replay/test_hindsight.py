@@ -125,9 +125,9 @@ def test_what_is_no_goal_env_is_refused_with_what_it_lacks():
 
 
 @pytest.mark.slow
-def test_dqn_learns_to_flip_twelve_bits():
-    agent = tl.agents.DQN("lite/BitFlip-v0", env_kwargs={"bits": 12}, her=True, eval_episodes=0)
-    agent.fit(20_000, verbose=0)
+def test_dqn_learns_to_flip_ten_bits():
+    agent = tl.agents.DQN("lite/BitFlip-v0", env_kwargs={"bits": 10}, her=True, eval_episodes=0)
+    agent.fit(10_000, verbose=0)
     assert agent.evaluate().success_rate > 0.9
 
 

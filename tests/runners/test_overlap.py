@@ -144,5 +144,6 @@ def test_what_cannot_overlap_is_refused():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["PPO", "DDPG"])  # DDPG's acting changes its noise.
+@pytest.mark.cases_in_ci("DDPG")
 def test_the_contract_holds(name):
     tl.testing.check_agent(getattr(tl.agents, name), overlap=True)

@@ -135,6 +135,7 @@ def test_the_benchmarks_opponent_takes_a_win_before_it_blocks_one():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "steps"), [("PPO", 20_000), ("DQN", 6000)])
+@pytest.mark.cases_in_ci("PPO")
 def test_self_play_finds_the_winning_strategy(name, steps):
     agent = getattr(tl.agents, name)(lambda: games.Drawn(8), eval_episodes=0, pool_every=2000)
     agent.fit(steps, verbose=0)

@@ -55,6 +55,7 @@ def save_until_killed(case, kill_at, folder):
 @pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="It has no SIGKILL.")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.cases_in_ci("same step", "own logdir")
 def test_a_kill_at_any_rename_leaves_the_old_save_or_the_new(case, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     old = state(old_agent(case, "folder"))

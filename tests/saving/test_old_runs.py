@@ -2,47 +2,24 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tfagents_lite
-from tests.formats.test_formats import HERE, RUNS, of_every_version
+from tests.formats.test_formats import HERE, RUNS, of_every_version, resume_to_new_updates
 from tests.helpers import assert_same, saved
-from tfagents_lite.saving.folder import RunFolder
-
-
-def resume_to_new_updates(run):
-    """Its options are the old run's own, so its warm-up may be long."""
-    before = of_every_version(saved(run))
-    counts = [name for name in before if name.startswith("optimizer/") and name.endswith("/count")]
-    agent, options = RunFolder(run).read_config()["agent"], dict(eager=True, total_steps=10**4)
-    for progress in tfagents_lite.training(agent, logdir=run, trust=True, **options):
-        if progress.updates > max(before[name] for name in counts) + 1:
-            break
-    after = of_every_version(saved(run))
-    assert (
-        json.loads((Path(run) / "summary.json").read_text())["resumed_from_step"] == before["steps"]
-    )
-    assert after.keys() == before.keys()
-    assert all(after[name] > before[name] for name in counts)
-    weights = [name for name in before if name.startswith("weights/") and "/inputs/" not in name]
-    moved = [
-        np.abs(after[name] - before[name]).max()
-        for name in weights
-        if "/rewards/" not in name and "/changes/" not in name
-    ]
-    assert 0 < max(moved) < 0.2, "it goes on from the old weights"
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("archive", "agent"),
-    [*RUNS, *((HERE / "tools-1.zip", agent) for agent in ("vae", "pixel_a3c", "a2c"))],
+    [(HERE / "tools-1.zip", agent) for agent in ("vae", "pixel_a3c", "a2c")],
     ids=lambda x: getattr(x, "stem", x),
 )
-def test_an_old_run_resumes_until_every_optimizer_has_moved(archive, agent, tmp_path, monkeypatch):
+def test_an_old_tools_run_resumes_until_every_optimizer_has_moved(
+    archive, agent, tmp_path, monkeypatch
+):
     shutil.unpack_archive(archive, tmp_path)
     monkeypatch.chdir(tmp_path)
     resume_to_new_updates(tmp_path / agent)

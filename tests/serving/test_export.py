@@ -50,6 +50,7 @@ def trainers(maze_run):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 7])
+@pytest.mark.cases_in_ci("7")
 def test_saved_model_cli_gives_the_trainers_actions(exported, trainers, batch, tmp_path):
     inputs, expected = ({name: x[:batch] for name, x in side.items()} for side in trainers)
     np.savez(tmp_path / "in.npz", **inputs)
@@ -83,6 +84,7 @@ def test_the_export_holds_no_xla_or_python_op(exported):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "box"), [("ppo", False), ("drqn", False), ("sac", True)])
+@pytest.mark.cases_in_ci("ppo", "drqn")
 def test_litert_takes_every_kind_of_observation(agent, box, tmp_path):
     options = dict(env_kwargs={"box": box}, hidden_sizes=(4,), total_steps=0, eager=True)
     run = train(
@@ -172,6 +174,7 @@ def test_what_json_cannot_carry_gets_a_signature_in_plain_numbers(tmp_path, expo
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_the_same_run_gives_the_same_bytes(maze_run, tmp_path):
     run = f"--logdir={maze_run.logdir}"
     for process in [launch("export", run, f"--output={tmp_path / x}") for x in "ab"]:

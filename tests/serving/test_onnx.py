@@ -45,6 +45,7 @@ def trained(name, folder):
         if name != "vae"
     ],
 )
+@pytest.mark.cases_in_ci("ppo", "sac")
 def test_onnx_runtime_gives_the_saved_models_outputs(name, tmp_path):
     agent = trained(name, tmp_path)
     path = agent.export(tmp_path / "served", onnx=True)

@@ -80,7 +80,7 @@ def own_threads():
     ],
 )
 @pytest.mark.parametrize("closed", [True, False])
-@pytest.mark.cases_in_ci("True-A2C", "False-A2C", "True-DQN", "False-DQN")
+@pytest.mark.cases_in_ci("True-DQN", "False-DQN")
 def test_an_agent_that_is_dropped_is_freed_with_its_replay_and_threads(name, env, options, closed):
     threads, agent = own_threads(), small(name, env, eager=False, **options)
     agent.fit(16, verbose=0)

@@ -57,7 +57,7 @@ OFFLINE = "To learn from logs alone, use train_iql, train_cql, train_td3bc or tr
 
 def suggest_option(name: str, known: Collection[str]) -> str:
     if name == "dataset" and "total_steps" in known:
-        also = " --prefill starts this agent's replay from logs." * ("prefill" in known)
+        also = " --prefill starts this agent's replay from logs." if "prefill" in known else ""
         return f" This agent needs an env. {OFFLINE}{also}"
     ours = _ALSO_CALLED.get(name, name)
     return suggest(ours if ours in known else name, known, "--")

@@ -126,17 +126,21 @@ class _Listener:
             previous(number, frame)
         elif not running and self._previous[number] != signal.SIG_IGN:
             raise SystemExit(128 + number)
-        for request in () if hung else running:
-            if not request.made():
-                request.number, request.time = number, self._heard
-            elif number == signal.SIGINT and self._heard > request.time + PATIENCE:
-                if in_notebook():  # Do not kill the kernel, which holds more than this run.
-                    raise KeyboardInterrupt
-                signal.signal(number, signal.SIG_DFL)
-                signal.raise_signal(number)
+        else:
+            for request in running:
+                self._note(request, number)
         if self._wakeup != -1:
             with contextlib.suppress(OSError):
                 self._writer.send(bytes([number]))
+
+    def _note(self, request: StopRequest, number: int) -> None:
+        if not request.made():
+            request.number, request.time = number, self._heard
+        elif number == signal.SIGINT and self._heard > request.time + PATIENCE:
+            if in_notebook():  # Do not kill the kernel, which holds more than this run.
+                raise KeyboardInterrupt
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
 
     def _watch(self, reader: socket.socket) -> None:
         number, came, since, told = 0, 0.0, dict[EnvCall, float](), set[EnvCall]()

@@ -37,9 +37,10 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
     count = max(_CHUNK_BYTES // (spaces.observation_bytes + 64), 1)
     unfitted = not inputs.has_statistics
     # Outliers are detected from the statistics so far, so two small samples initialize them.
-    for sample in _SAMPLES if unfitted and size > _SAMPLES[-1] else ():
-        rows = np.random.default_rng(sample).integers(size, size=min(sample, count))
-        inputs.update(take(steps.observation, rows), Replicas())
+    if unfitted and size > _SAMPLES[-1]:
+        for sample in _SAMPLES:
+            rows = np.random.default_rng(sample).integers(size, size=min(sample, count))
+            inputs.update(take(steps.observation, rows), Replicas())
     for start in range(-history, replay.rows - history, count):
         rows = np.arange(start, min(start + count, replay.rows - history))
         inside = rows.clip(0, size - 1)

@@ -24,7 +24,7 @@ from tfagents_lite.monitoring.progress import ProgressDisplay
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder, checked_path
 from tfagents_lite.serving.loading import Predictor
-from tfagents_lite.settings import describing
+from tfagents_lite.settings import keyword_help
 from tfagents_lite.settings.resolving import resolve
 from tfagents_lite.trainer import live
 from tfagents_lite.trainer.by_hand import ByHand
@@ -101,9 +101,9 @@ class Agent(Algorithm):
             raise UsageError(
                 f"{cls.__name__}.Config must extend an agent's, under @tfagents_lite.options."
             )
-        cls.__signature__ = describing.signature(Agent.__init__, cls.Config)  # type: ignore[attr-defined]
+        cls.__signature__ = keyword_help.signature(Agent.__init__, cls.Config)  # type: ignore[attr-defined]
         own = inspect.cleandoc(cls.__doc__ or cls.__name__)
-        cls.__doc__ = f"{own}\n\n{describing.keyword_docs(cls.Config)}"
+        cls.__doc__ = f"{own}\n\n{keyword_help.keyword_docs(cls.Config)}"
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise UsageError(
@@ -115,7 +115,7 @@ class Agent(Algorithm):
         if "_trainer" not in vars(self):
             return super().__repr__()
         config = dataclasses.replace(self.config, **self._trainer.runners.parts.resolved)
-        return describing.describe(
+        return keyword_help.describe(
             type(self).__name__, config, self.spaces, self.steps, self.updates
         )
 

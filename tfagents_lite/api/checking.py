@@ -19,6 +19,7 @@ from gymnasium.utils.env_checker import check_env
 from tfagents_lite.core.config import Config, EnvConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.options import option, options
+from tfagents_lite.core.text import amount
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.checks import ENV_FAILURES, failure
 from tfagents_lite.envs.reading import MOST_LINES, reading
@@ -100,7 +101,7 @@ def _gymnasiums_findings(source: EnvSource) -> list[str]:
 
 
 def _span(values: Any) -> str:
-    return f"{float(np.min(values)):.4g} to {float(np.max(values)):.4g}"
+    return f"{amount(float(np.min(values)))} to {amount(float(np.max(values)))}"
 
 
 def _measured(survey: Survey) -> dict[str, str]:
@@ -109,9 +110,9 @@ def _measured(survey: Survey) -> dict[str, str]:
         found["reward"] = _span(survey.rewards)
         found["speed"] = f"{len(survey.rewards) / survey.seconds:,.0f} steps a second"
     if survey.returns:
-        found["return"] = f"{_span(survey.returns)}, mean {np.mean(survey.returns):.4g}"
+        found["return"] = f"{_span(survey.returns)}, mean {amount(np.mean(survey.returns))}"
         count, steps = len(survey.returns), _span(survey.lengths)
-        found["episodes"] = f"{count} of {steps} steps, {survey.terminated} of them terminated"
+        found["episodes"] = f"{count}, lasting {steps} steps; {survey.terminated} terminated"
     return found
 
 

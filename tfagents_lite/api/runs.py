@@ -108,7 +108,7 @@ def _reports(resolved: Resolved) -> Generator[Progress, None, None]:
                     yield progress
         return
     with opened_trainer(resolved) as trainer, trainer.running(), contextlib.suppress(GeneratorExit):
-        while trainer.goes_on(config.total_steps):
+        while trainer.should_continue(config.total_steps):
             progress = trainer.train_stretch(config.total_steps)
             with trainer.stop.paused():
                 yield progress

@@ -21,6 +21,7 @@ from tfagents_lite.core import process
 from tfagents_lite.core.errors import TrainingError, UsageError, log, suggest
 from tfagents_lite.core.options import Options, as_text, option, options, parse_option
 from tfagents_lite.core.surroundings import seed_globally
+from tfagents_lite.core.text import amount
 from tfagents_lite.core.version import __version__
 from tfagents_lite.distribute.signals import signal_number
 from tfagents_lite.experiments import reporting, sweeping
@@ -87,7 +88,7 @@ def _trainer(agent: str) -> Command:
         if evaluated := summary.get("evaluation_steps"):
             said += f", and evaluation took {evaluated:,} more"
         if score is not None:
-            said += f". The exported policy scores {score:.4g}"
+            said += f". The exported policy scores {amount(score)}"
         print(f"{said}. {_next_steps(result, prefix, agent)}")
 
     cls = registry.find(agent)
@@ -142,7 +143,7 @@ def _sweep(given: dict[str, Any], prefix: str) -> None:
     result = sweeping.sweep(agent, **given)
     print(f"{'Return':>10}  Setting")
     for trial in result.trials:
-        score = "pruned" if trial.pruned else "failed" if trial.errors else f"{trial.score:.4g}"
+        score = "pruned" if trial.pruned else "failed" if trial.errors else f"{amount(trial.score)}"
         setting = shlex.join(f"--{k}={as_text(v)}" for k, v in trial.options.items())
         print(f"{score:>10}  {setting or 'as given'}")
     root = result.logdir if result.logdir.name.strip(".") else result.logdir.resolve()

@@ -28,8 +28,8 @@ MOST_NUMBERS = 2**20  # In one entry of an observation, or in an action, once on
 class Field:
     """One array of an observation, as steps and replay hold it.
 
-    Two fields are equal if one policy can act on both. The width of their floats may differ, and so
-    may the last four attributes.
+    Two fields are equal if one policy can act on both. So equality ignores float32 against
+    float64, and `full_size`, `reading`, `zero_to_one` and `columns`.
     """
 
     name: str  # The field's input name in the export.

@@ -1,4 +1,4 @@
-"""Decodes a text file, as any editor or spreadsheet saves it, and shortens lists for messages."""
+"""Decodes text files, and writes lists and numbers for messages."""
 
 from __future__ import annotations
 
@@ -24,3 +24,8 @@ def decoded(data: bytes) -> str:
 def abridged(items: Sequence[object], most: int = 12) -> str:
     """Joins the first `most` items with commas, and ends with "..." if there are more."""
     return ", ".join(map(str, [*items[:most], "..."] if len(items) > most else items))
+
+
+def amount(x: float) -> str:
+    """Writes a return with four digits or more, and without an exponent unless it is huge."""
+    return f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:.4g}"

@@ -161,3 +161,7 @@ def anyone(replicas: Replicas, condition: bool) -> bool:
 
 def everyone(replicas: Replicas, condition: bool) -> bool:
     return not anyone(replicas, not condition)
+
+
+def wait_for_all(replicas: Replicas) -> None:
+    _total(replicas, 0)

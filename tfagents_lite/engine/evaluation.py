@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfagents_lite.core.text import amount
 from tfagents_lite.monitoring import notebooks
 
 
@@ -62,9 +63,9 @@ class Evaluation:
 
     def __str__(self) -> str:
         low, high = self.interval
-        spread = f" (95% interval {low:.4g} to {high:.4g})" if math.isfinite(low) else ""
+        spread = f" (95% interval {amount(low)} to {amount(high)})" if math.isfinite(low) else ""
         text = (
-            f"Mean return {self.mean_return:.4g}{spread}, mean length {self.mean_length:.1f}, "
+            f"Mean return {amount(self.mean_return)}{spread}, mean length {self.mean_length:.1f}, "
             f"over {len(self.returns)} episode{'s' if len(self.returns) > 1 else ''}."
         )
         if self.success_rate is not None:

@@ -60,7 +60,7 @@ def reading(source: EnvSource, treatment: Callable[[Field], str]) -> str:
     if source.wrappers:
         rows.append(("wrappers", ", ".join(source.wrappers)))
     if source.config.env:
-        limit = f"{source.time_limit:,} steps" if source.time_limit else "none known"
+        limit = f"{source.time_limit:,} steps" if source.time_limit else "none declared"
         rows.append(("time limit", limit))
     if whole.inferred:
         rows.append(("spaces", "inferred from logs; see --observation_space and --action_space"))

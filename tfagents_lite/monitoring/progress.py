@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from tfagents_lite.core.process import in_notebook
 from tfagents_lite.core.progress import Progress, TrainerCallback
+from tfagents_lite.core.text import amount
 from tfagents_lite.monitoring import notebooks
 
 SECONDS_BETWEEN_LINES = 10
@@ -27,7 +28,7 @@ class NoticeHandler(logging.Handler):
 def _describe(progress: Progress) -> str:
     returns = {"return": progress.mean_return, "eval": progress.eval_mean_return}
     returns["error"] = progress.metrics.get("held_out/error")
-    parts = [f"{name} {value:.4g}" for name, value in returns.items() if value is not None]
+    parts = [f"{name} {amount(value)}" for name, value in returns.items() if value is not None]
     if progress.steps_per_second:
         left = max(progress.total_steps - progress.steps, 0) / progress.steps_per_second
         parts += [f"{progress.steps_per_second:,.0f} steps/s", f"{tqdm.format_interval(left)} left"]

@@ -39,10 +39,10 @@ def _can_use_resident_program(actor: ActorLearner) -> bool:
     return actor.learns_in_xla and on_host and alone and resident.available()
 
 
-def trace_programs(actor: ActorLearner, time: Array, alike: bool) -> Programs:
+def trace_programs(actor: ActorLearner, time: Array, same_actions: bool) -> Programs:
     """Traces the actor's `decide`, `learn` and `move_to`.
 
-    `time` is an example of a row index. Unless actions are `alike` for the agent and the env, the
+    `time` is an example of a row index. Unless the agent and the env have the `same_actions`, the
     last output of `decide` is the action in the env's units.
     """
     (step, state), config, clock = actor.current, actor.parts.config, actor.parts.clock
@@ -54,7 +54,7 @@ def trace_programs(actor: ActorLearner, time: Array, alike: bool) -> Programs:
         decision, action = actor.decide(step, state, t[0] if length > 1 else 0)
         outputs[:] = [decision.outputs]
         kept = [decision.action, decision.state, *tf.nest.flatten(decision.outputs)]
-        return kept if alike else [*kept, action]
+        return kept if same_actions else [*kept, action]
 
     def learn(*rows: Tensor) -> list[Tensor]:
         steps, states = tf.nest.pack_sequence_as(like, rows[:width]).unpacked()

@@ -37,7 +37,11 @@ class Unroller:
         self._settled = True  # Whether the actor's variables also hold `_start`.
         # If the agent and the env number actions alike, one output serves both.
         actions = actor.parts.spaces.actions
-        self._alike = (actions.kind, actions.dtype, actions.starts) == ("Discrete", "int64", (0,))
+        self._same_actions = (actions.kind, actions.dtype, actions.starts) == (
+            "Discrete",
+            "int64",
+            (0,),
+        )
         self._chosen: list[Array] | None = None  # The rest of the row that `arrive` completes.
         self.unrolls, self.counts = 0, (0, 0)
         self.relabel: Callable[[Array], None] | None = None  # Takes each unroll's `last`.
@@ -50,7 +54,7 @@ class Unroller:
 
     @functools.cached_property
     def programs(self) -> Programs:
-        return trace_programs(self.actor, self._times[0], self._alike)
+        return trace_programs(self.actor, self._times[0], self._same_actions)
 
     def prepare(self) -> None:
         """Traces all the programs that the unroller will call."""
@@ -115,7 +119,7 @@ class Unroller:
             self._learn()
         made = self._act(self._times[len(self._rows)], *self._latest())
         self._chosen = chosen = made if self.programs.shared else [x.numpy() for x in made]
-        return chosen[0].copy() if self._alike else chosen.pop()
+        return chosen[0].copy() if self._same_actions else chosen.pop()
 
     def _act(self, *arguments: Any) -> list[Tensor]:
         return self.programs.decide(*arguments)

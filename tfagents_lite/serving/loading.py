@@ -118,8 +118,8 @@ class Predictor:
             single = value.shape == field.shape
             if not single and value.shape[1:] != field.shape:
                 raise UsageError(
-                    f"The policy takes {field.env_shape} as {field.name}, not {value.shape}. "
-                    "tfagents_lite.make_env(run) gives the env with the run's wrappers."
+                    f"The policy takes {field.name} with shape {field.env_shape}, not "
+                    f"{value.shape}. If the run has wrappers, tfagents_lite.make_env applies them."
                 )
             inputs[field.name] = value.reshape(-1, *field.shape)
             _check_range(field, inputs[field.name])

@@ -13,6 +13,7 @@ import numpy as np
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import log
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.text import amount
 from tfagents_lite.core.types import Array, Decision, Step
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.ops import keys
@@ -88,8 +89,8 @@ class Health:
             where = "The export has the best weights." if kept else "A logdir would keep the best."
             self._say(
                 "regressed",
-                f"The final policy scores {final.mean_return:.4g}, and the one at step "
-                f"{best_step:,} scored {best:.4g}. {where} For a steadier end, lower "
+                f"The final policy scores {amount(final.mean_return)}, and the one at step "
+                f"{best_step:,} scored {amount(best)}. {where} For a steadier end, lower "
                 "--learning_rate or use --anneal_learning_rate.",
             )
 
@@ -130,7 +131,7 @@ class Health:
         # A goal that ends a run of penalties is often found late, and then learned quickly.
         if self._first_return and not config.init_from and watched >= config.total_steps * 0.75:
             return (
-                f"Every episode has returned {self._first_return:.4g}, so no reward has told "
+                f"Every episode has returned {amount(self._first_return)}, so no reward has told "
                 f"one action from another. {fix}"
             )
         return None

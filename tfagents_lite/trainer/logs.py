@@ -1,6 +1,7 @@
 """Logs a run's metrics and pictures to its folder, TensorBoard and any trackers.
 
-A metric from compiled code is added by `metrics.add` or in a `Loss`. One from Python goes in `log`.
+A metric from compiled code is added by `metrics.add` or in a `Loss`. One from Python goes in `log`,
+and its name in `names`, so that callbacks may monitor it.
 """
 
 from __future__ import annotations

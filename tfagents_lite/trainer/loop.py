@@ -12,7 +12,7 @@ from tfagents_lite.core.config import PrefillConfig
 from tfagents_lite.core.errors import OFFLINE, Aborted, UsageError, log
 from tfagents_lite.core.progress import Progress, TrainerCallback
 from tfagents_lite.distribute.signals import Hung, Interrupted, StopRequest
-from tfagents_lite.distribute.strategies import anyone
+from tfagents_lite.distribute.strategies import anyone, wait_for_all
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.source import EnvSource
@@ -36,7 +36,7 @@ class Trainer:
 
     Args:
         folder: The run folder to write to and resume from, if any.
-        agent: The object that is to be the algorithm. By default a new one is made.
+        agent: An existing `Agent` object to build the algorithm in. By default a new one is made.
         origin: Another run to continue from, which is left unchanged.
     """
 
@@ -70,7 +70,9 @@ class Trainer:
         with self.running():
             for callback in callbacks:
                 callback.on_start(until)
-            while self.goes_on(until, any(callback.stop_training for callback in callbacks)):
+            while self.should_continue(
+                until, any(callback.stop_training for callback in callbacks)
+            ):
                 for callback in callbacks:
                     callback.on_stretch_begin()
                 progress = self.train_stretch(until)
@@ -86,7 +88,7 @@ class Trainer:
         events = next_due(runners.steps, config.log_every, config.checkpoint_every, eval_period)
         if not self.validation.source:
             self.validation.note_unevaluated_training()
-        self._pacer.run(min([until, *events]), self.stop.made, self.source)
+        self._pacer.train(min([until, *events]), self.stop.made, self.source)
 
         ended, row = runners.steps >= until, {}
         if ended:
@@ -103,7 +105,7 @@ class Trainer:
         speed = self._pacer.recent_speed
         return Progress(runners.steps, until, runners.updates, speed, *returns, row)
 
-    def goes_on(self, until: int, asked_to_end: bool = False) -> bool:
+    def should_continue(self, until: int, asked_to_end: bool = False) -> bool:
         """Whether all workers agree to train on. After a signal, it saves and raises instead."""
         if self.runners.steps >= until:
             return False
@@ -137,7 +139,7 @@ class Trainer:
                 self.is_running = False
                 self.logs.tracking.end(sys.exception())
                 self.logs.stop_clock()
-            anyone(self._replicas, False)  # A worker that left before the export would seem lost.
+            wait_for_all(self._replicas)  # A worker that left before the export would seem lost.
 
     def _begin(self) -> None:
         self.prefill()

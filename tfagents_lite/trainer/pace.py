@@ -38,7 +38,7 @@ class Pacer:
         steps, seconds = self._steady if self._steady[0] else self._all
         return steps / seconds if steps else 0.0
 
-    def run(self, until: int, stop: Callable[[], bool], source: EnvSource) -> None:
+    def train(self, until: int, stop: Callable[[], bool], source: EnvSource) -> None:
         """Trains for one stretch, which ends early at step `until` or once `stop()` is true."""
         runners, replicas, config = self._runners, self._replicas, self._runners.job.config
         steps, learning = runners.steps, runners.updates > 0

@@ -13,7 +13,7 @@ import numpy as np
 from tfagents_lite.core.config import ReplayConfig
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.distribute.strategies import chiefs_number, everyone
+from tfagents_lite.distribute.strategies import chiefs_number, everyone, wait_for_all
 from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.saving import checkpoint, files
 from tfagents_lite.saving.folder import RunFolder
@@ -48,7 +48,7 @@ class Saver:
         contents = runners.get_state(lambda name: whole or _is_not_replay(name))
         state = {**state, "step": runners.steps, "workers": self._replicas.workers}
         checkpoint.write(self._root / f"step-{runners.steps}", contents._replace(state=state))
-        everyone(self._replicas, True)  # Nothing is deleted until all workers have saved.
+        wait_for_all(self._replicas)  # Nothing is deleted until all workers have saved.
         others = [p for n, p in checkpoint.listed(self._root, "step").items() if n != runners.steps]
         for path in others if only else others[KEPT - 1 :]:
             checkpoint.remove(path)

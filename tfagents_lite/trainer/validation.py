@@ -50,8 +50,8 @@ def describe_cost(config: Config, source: EnvSource) -> str:
     if is_rationed(config, source):
         most = int(SHARE * config.total_steps)
         return (
-            f"Each evaluation plays {episodes}. Together they take at most {most:,} more steps, or "
-            "else there is only one, at the end."
+            f"Each evaluation plays {episodes}. Evaluations take at most {most:,} more steps, "
+            "except that the last one always runs."
         )
     times = -(-config.total_steps // config.eval_period) if config.eval_period else 1
     if times > 1:  # The chosen weights are also scored on fresh episodes.

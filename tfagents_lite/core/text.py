@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import charset_normalizer
 
@@ -26,6 +27,6 @@ def abridged(items: Sequence[object], most: int = 12) -> str:
     return ", ".join(map(str, [*items[:most], "..."] if len(items) > most else items))
 
 
-def amount(x: float) -> str:
+def amount(x: Any) -> str:
     """Writes a return with four digits or more, and without an exponent unless it is huge."""
     return f"{x:,.0f}" if 1e3 <= abs(x) < 1e12 else f"{x:.4g}"

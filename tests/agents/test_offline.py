@@ -207,6 +207,7 @@ def test_with_an_env_it_has_its_spaces_and_is_evaluated_there(tmp_path):
 @pytest.mark.parametrize(
     ("offline", "online"), [("BC", "PPO"), ("IQL", "A2C"), ("CQL", "DQN"), ("TD3BC", "TD3")]
 )
+@pytest.mark.usefixtures("without_xla")
 def test_an_online_agent_goes_on_from_its_policy(offline, online, tmp_path):
     path = shop_log(tmp_path / "log.csv")
     first = getattr(tl.agents, offline)(dataset=path, columns=NAMES, **QUICK)

@@ -60,7 +60,9 @@ def test_what_is_suspect_is_named(env, findings):
 @pytest.mark.parametrize("env", ["benchmarks.tasks:Jobs", "tests.games:Nim", "tests.games:Levers"])
 def test_random_actions_obey_masks_and_take_every_seat(env):
     report = tl.check(env, episodes=4)
-    assert not report.fault and "ppo" in report.agents and "4 of" in report.measured["episodes"]
+    assert (
+        not report.fault and "ppo" in report.agents and "4, lasting" in report.measured["episodes"]
+    )
 
 
 def test_a_fault_is_reported_with_an_exit_code(capsys):

@@ -117,6 +117,7 @@ def command(name, *flags):
     assert left.value.code == 0
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_every_command_with_every_flag(capsys):
     """The file has each command's flags, as that release's --help gave them."""
     for name, flags in FLAGS.items():

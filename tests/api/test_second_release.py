@@ -74,6 +74,7 @@ def test_an_agent_of_ones_own_is_fitted_saved_taught_by_hand_and_served():
     assert agent.model(np.float32([observation]))["action"][0] == agent.predict(observation)
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_logs_are_recorded_learned_from_and_judged():
     logs = tl.record(lambda x: int(x[2] > 0), "logs.csv", env="CartPole-v1", episodes=5)
     assert tl.datasets.load(logs).episodes == 5 and not tl.check("CartPole-v1").fault

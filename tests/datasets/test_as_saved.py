@@ -225,6 +225,7 @@ OFFERS = {"observation": ["age", "segment"], "action": "offer", "reward": "margi
 
 
 @pytest.mark.parametrize("actions", [["none", "coupon", "call"], [101, 205, 999]])
+@pytest.mark.usefixtures("without_xla")
 def test_the_policy_and_its_export_take_and_give_the_users_own_values(actions, tmp_path):
     offers(actions).to_csv(tmp_path / "log.csv")
     options = dict(

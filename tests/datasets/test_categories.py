@@ -67,6 +67,7 @@ def test_a_frames_columns_are_found_by_their_headings(names, tmp_path):
 
 @pytest.mark.parametrize("codes", [["001", "01", "1"], ["1.1", "1.10", "12A"], ["No", "Yes", "no"]])
 @pytest.mark.parametrize("as_file", [True, False])
+@pytest.mark.usefixtures("without_xla")
 def test_a_column_that_is_named_as_a_category_keeps_its_spelling(codes, as_file, tmp_path):
     log = offers([0, 1, 2]).assign(segment=lambda x: np.array(codes)[x.offer])
     if as_file:

@@ -149,6 +149,7 @@ def test_acer_takes_missing_probabilities_as_its_own():
     ("env", "names"),
     [("CartPole-v1", ["a.npz", "a.csv"]), ("tests.toys:Everything", ["a.npz", "a.parquet"])],
 )
+@pytest.mark.usefixtures("without_xla")
 def test_a_recording_prefills_replay(env, names, tmp_path):
     quick = dict(
         total_steps=0, eval_episodes=0, eager=True, hidden_sizes=(4,), initializer="fan_in"

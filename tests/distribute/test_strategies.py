@@ -17,6 +17,7 @@ from tfagents_lite.saving import checkpoint
 
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
+@pytest.mark.cases_in_ci("mirrored")
 def test_two_replicas_match_one_device_with_the_doubled_batch(strategy, tmp_path):
     clusters = launcher.local_cluster(2) if strategy == "multi_worker" else ["{}"]
     script = [sys.executable, "-m", "tests.distribute.replica_script", strategy]

@@ -125,6 +125,7 @@ class Weighted(gym.RewardWrapper):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_ids_and_values_from_a_notebook_reach_workers_and_sweeps(tmp_path):
     script = """
 import gymnasium as gym, numpy as np

@@ -54,6 +54,7 @@ def test_it_is_within_five_percent_of_the_exact_value():
     assert "Do not trust" not in str(found)
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_a_policy_that_leaves_the_logs_is_not_to_be_trusted():
     found = tl.evaluate(lambda at: 2, dataset=tabular_log(40, actions=2), updates=300)
     assert (found.deviation, found.unusual) == (1, 1) and "Do not trust" in str(found)

@@ -23,6 +23,7 @@ def unpacked(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("agent", ["vae", "pixel_a3c", "a2c"])
+@pytest.mark.usefixtures("without_xla")
 def test_an_old_model_denoiser_and_team_resume(unpacked, agent):
     before = saved(agent)
     resume(agent, trust=True)

@@ -218,7 +218,7 @@ def test_predict_and_every_export_take_the_cameras_own_frames(tmp_path):
         ][0],
     ]
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    with pytest.raises(UsageError, match=r"takes \(100, 120, 3\)"):
+    with pytest.raises(UsageError, match=r"with shape \(100, 120, 3\)"):
         agent.predict(frame.transpose(1, 0, 2))
 
 

@@ -124,7 +124,7 @@ def test_a_loaded_policy_keeps_its_state_until_reset(maze_run):
     assert values[0] == values[2] != values[1]
     policy.reset()
     assert policy(np.stack([observation] * 3)).shape == (3,)
-    with pytest.raises(UsageError, match=r"takes \(84, 84, 3\)"):
+    with pytest.raises(UsageError, match=r"with shape \(84, 84, 3\)"):
         policy(np.zeros((210, 160, 3)))
 
 

@@ -69,6 +69,7 @@ def test_mostly_dead_units(caplog):
     assert said_once(found, "hidden units of the network are dead", "--layer_norm")
 
 
+@pytest.mark.usefixtures("without_xla")
 def test_no_reward_is_said_once_also_across_resuming(caplog, tmp_path):
     options = dict(RAW, env_kwargs={"pay": 0}, log_every=100, eager=True, unroll_length=25)
     for steps in (1600, 3200):

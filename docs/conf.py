@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tfagents_lite.settings.describing import KEYWORDS
+from tfagents_lite.settings.keyword_help import KEYWORDS
 
 project = html_title = "tfagents_lite"
 root_doc = "docs/index"

@@ -109,7 +109,7 @@ def test_it_skips_joining_rows_and_resumes_exactly(name, tmp_path):
     agent, logs = make(), {k: x for k, x in given.items() if k == "dataset"}
     while not agent.updates:
         agent.fit(1, verbose=0)
-    loaded = tfagents_lite.load(agent.save(tmp_path), **logs)
+    loaded = tfagents_lite.load(agent.save(tmp_path), eager=True, **logs)
     for one in (agent, loaded):
         one.fit(2 if logs else 12, verbose=0)
     assert_same(state(loaded), state(agent))

@@ -13,6 +13,7 @@ from tfagents_lite.ops import resident
 from tfagents_lite.ops.custom_call import Unfit
 from tfagents_lite.ops.placement import off_host
 from tfagents_lite.runners.actor_learner import ActorLearner, Arrival
+from tfagents_lite.saving import checkpoint
 
 DECIDE, LEARN = range(2)  # Indices of the functions in the shared program.
 
@@ -57,6 +58,11 @@ def trace_programs(actor: ActorLearner, time: Array, same_actions: bool) -> Prog
         return kept if same_actions else [*kept, action]
 
     def learn(*rows: Tensor) -> list[Tensor]:
+        if not outputs:  # An eager run resumes with an update, and has made no decision yet.
+            variables = actor.parts.store.variables
+            before = {name: variable.numpy() for name, variable in variables.items()}
+            decide(tf.constant(time), *(x[0] for x in rows[:width]))
+            checkpoint.assign(variables, before)
         steps, states = tf.nest.pack_sequence_as(like, rows[:width]).unpacked()
         actor.learn(Unroll(steps, tf.nest.pack_sequence_as(outputs[0], rows[width:]), states))
         return [tf.stack([clock.steps, clock.updates])]

@@ -204,9 +204,9 @@ class Agent(Algorithm):
         Args:
             env: Default: the agent's own.
             **options: `episodes` (100), `seed`, `explore`, `env_kwargs`, `max_episode_steps`,
-                `gif`, `window` and `opponent`, as for the `evaluate` command. An opponent may also
-                be a function or an agent. With `dataset`, or for an offline agent that has no env:
-                `columns`, `gamma`, `updates`, `seed` and `explore`.
+                `gif`, `window`, `baseline` and `opponent`, as for the `evaluate` command. The last
+                two may also be a function or an agent. With `dataset`, or for an offline agent that
+                has no env: `columns`, `gamma`, `updates`, `seed` and `explore`.
 
         Returns:
             The episodes' returns and lengths, with their means; or from logs, an `Estimate`.

@@ -17,7 +17,7 @@ from tfagents_lite.envs import instances
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.estimation import estimating
 from tfagents_lite.estimation.actions import function_actions, served_actions
-from tfagents_lite.evaluation.playing import PlayOptions, play, play_function
+from tfagents_lite.evaluation.playing import PlayOptions, Served, play
 from tfagents_lite.saving.folder import run_folder
 from tfagents_lite.serving import loading
 from tfagents_lite.serving.signatures import ServingPolicy
@@ -74,16 +74,16 @@ def evaluate(
         network: The run's network function or model, if the run could not store it. It is needed
             to load a checkpoint.
         custom_objects: As for `load`.
-        **options: The flags of the `evaluate` command. `opponent` may also be a function or an
-            agent, and `dataset` anything that `datasets.load` takes or gives.
+        **options: The flags of the `evaluate` command. `baseline` and `opponent` may also be a
+            function or an agent, and `dataset` anything that `datasets.load` takes or gives.
 
     Returns:
         The episodes' returns and lengths, with their means; or from logs, an `Estimate`.
 
     Example:
         >>> trained = tl.evaluate(run, episodes=5)
-        >>> heuristic = tl.evaluate(lambda x: int(x[2] + x[3] > 0), "CartPole-v1", episodes=5)
-        >>> heuristic.mean_return > 100
+        >>> heuristic = tl.evaluate(lambda x: int(x[2] + x[3] > 0), "CartPole-v1", baseline=run)
+        >>> heuristic.gain > 0
         True
     """
     if isinstance(logdir, Agent):
@@ -114,8 +114,7 @@ def evaluate(
         raise UsageError(f"--{stray[0]} is for an estimate from logs. Give --dataset, or drop it.")
     config = stored_env(folder, env, asked.trust)
     source = sources.another(config, spaces, f"the run in {folder.path}", env, **asked.env_changes)
-    serve, state_size = policy()
-    return play(serve, state_size, source, asked, config.eval_max_steps, things.get("opponent"))
+    return play(Served(*policy()), source, asked, config.eval_max_steps, things)
 
 
 def _evaluate_function(function: Callable[..., Any], env: Any, options: Mapping[str, Any]) -> Any:
@@ -125,6 +124,7 @@ def _evaluate_function(function: Callable[..., Any], env: Any, options: Mapping[
         asked, logs = estimating.parse(options)
         data = read(logs, asked.columns, trust=asked.trust)
         return estimating.estimate(data, function_actions(function, data), asked)
-    played = PlayOptions.from_keywords({k: x for k, x in options.items() if k != "trust"})
+    plain, things = objects.split({k: x for k, x in options.items() if k != "trust"})
+    played = PlayOptions.from_keywords(plain)
     source, cap = source_for_function(env, **played.env_changes)
-    return play_function(function, source, played, cap)
+    return play(function, source, played, cap, things)

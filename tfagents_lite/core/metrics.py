@@ -77,5 +77,5 @@ def merged(tallies: Iterable[tuple[str, tuple[float, float]]]) -> dict[str, tupl
 
 
 def sign(metric: str) -> int:
-    """Returns 1 if a higher value of the metric is better, and -1 for a loss or an error."""
-    return -1 if metric.startswith(("loss/", "held_out/", "train/td_error")) else 1
+    """Returns 1 if a higher value of the metric is better, and -1 for a loss, error or cost."""
+    return -1 if metric.startswith(("loss/", "held_out/", "train/td_error", "eval/cost")) else 1

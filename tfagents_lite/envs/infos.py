@@ -14,6 +14,7 @@ import numpy as np
 from tfagents_lite.core.types import Array
 
 MOST_INFO = 200  # The most `info` keys per logged line. Some envs invent new keys every step.
+COST = "cost"  # The key of `info` that safe RL sums over an episode.
 SUCCESS_RATE = "episode/success_rate"
 _NUMBERS = float, int, np.floating, np.bool_, numbers.Real  # The last is slow to check.
 
@@ -85,3 +86,25 @@ class InfoKeeper:
     def drain_info(self) -> dict[str, list[float]]:
         """The sum and count of each number seen in `info`."""
         return self._info.drain()
+
+
+class EpisodeInfos:
+    """Gathers the means of `info` and each episode's cost, over the episodes of one evaluation."""
+
+    def __init__(self, episodes: int) -> None:
+        self._tally, self._episodes = InfoTally(), episodes
+        self._costs: dict[int, float] = collections.defaultdict(float)
+
+    def add(self, episode: int, info: Mapping[str, Any]) -> None:
+        self._tally.add(info)
+        if (cost := info.get(COST)) is not None:
+            try:
+                self._costs[episode] += float(np.asarray(cost, float).item())
+            except (TypeError, ValueError):  # It is not one number, so no sum of it can be trusted.
+                self._costs[episode] = math.nan
+
+    def results(self) -> dict[str, Any]:
+        """Returns the `info` and `costs` of an `Evaluation`."""
+        means = {name: total / count for name, (total, count) in self._tally.drain().items()}
+        costs = tuple(self._costs[i] for i in range(self._episodes)) if self._costs else ()
+        return {"info": means, "costs": costs}

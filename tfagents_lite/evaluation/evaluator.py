@@ -17,6 +17,7 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
+from tfagents_lite.envs.infos import EpisodeInfos
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.workers import EnvWorkers
 from tfagents_lite.evaluation import opponents
@@ -27,6 +28,7 @@ from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.ops.placement import placed
 from tfagents_lite.serving.loading import Signature, never_alone
 
+Stop = Callable[[], bool]
 Watcher = Callable[[Array], bool]  # Takes a frame, and returns whether it wants more.
 
 
@@ -96,15 +98,16 @@ class Evaluator:
             self._move = Traced(move, [tf.TensorSpec([4, size]), *specs])
 
     def __call__(
-        self, seed: int, watch: Watcher | None = None, stop: Callable[[], bool] = lambda: False
+        self, seed: int, watch: Watcher | None = None, stop: Stop = lambda: False
     ) -> Evaluation:
         """Plays the episodes. `watch` gets the first env's frames. Raises `Aborted` on `stop()`."""
         starts, seats, played = range(0, self.episodes, self._size), self.source.spaces.seats, []
+        infos = EpisodeInfos(self.episodes)
         for i, start in enumerate(starts):
             own = derive_seed(seed, i)
             own = own // (2 * seats) * seats + start % seats if seats else own  # Rotates the seats.
             with self._env.surroundings:
-                played.append(self._round(own, self.episodes - start, watch, stop))
+                played.append(self._round(own, start, infos, watch, stop))
         returns, lengths, cut, outcomes = np.concatenate(played, 1)[:, : self.episodes]
         if not np.isfinite(returns).all():
             raise TrainingError(
@@ -117,7 +120,8 @@ class Evaluator:
                 "--eval_max_steps.",
                 self._cap,
             )
-        result = Evaluation(tuple(returns.tolist()), tuple(map(int, lengths)), int(cut.sum()))
+        counts = tuple(map(int, lengths)), int(cut.sum())
+        result = Evaluation(tuple(returns.tolist()), *counts, **infos.results())
         if self.source.spaces.seats:
             wins, draws, losses = (int((outcomes == outcome).sum()) for outcome in (1, 0, -1))
             return dataclasses.replace(result, wins=wins, draws=draws, losses=losses)
@@ -173,13 +177,15 @@ class Evaluator:
         return self._signals
 
     def _round(
-        self, seed: int, wanted: int, watch: Watcher | None, stop: Callable[[], bool]
+        self, seed: int, first: int, infos: EpisodeInfos, watch: Watcher | None, stop: Stop
     ) -> Array:
+        """Plays one episode in each env, starting with episode number `first`."""
         self._start(seed)
         # A game can end before our first turn.
         returns, _, over, _ = np.array(self._signals, float)
         lengths, playing, outcomes = np.zeros(self._size), over == 0, self._outcomes()
-        playing[wanted:] = False
+        playing[self.episodes - first :] = False
+        latest_infos = getattr(getattr(self._env, "envs", None), "infos", list)
         watching = watch is not None and self._show(watch)
         for _ in range(self._cap):
             if stop():
@@ -187,6 +193,9 @@ class Evaluator:
             reward, _, last, _ = self._step(None if playing.all() else playing)
             self.steps += int(playing.sum()) if self._waits else self._size
             watching = watching and playing[0] and self._show(watch)
+            for i, info in enumerate(latest_infos()):
+                if info and playing[i]:
+                    infos.add(first + i, info)
             returns += np.where(playing, reward, 0)
             lengths += playing
             outcomes = np.where(playing, self._outcomes(), outcomes)

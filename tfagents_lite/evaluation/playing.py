@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array
+from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.evaluation import Evaluation
-from tfagents_lite.envs.checks import as_reward, failure
+from tfagents_lite.envs.checks import as_info, as_reward, failure
+from tfagents_lite.envs.infos import EpisodeInfos, plain_data
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.evaluation.evaluator import Evaluator, Watcher, batch_size
 from tfagents_lite.monitoring import animation
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import files
+from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.serving import loading
 from tfagents_lite.serving.loading import Signature
+from tfagents_lite.serving.signatures import ServingPolicy
 
 LONGEST_GIF = 2000  # Frames.
 
@@ -36,6 +44,8 @@ class PlayOptions(Options):
     env_kwargs: dict[str, Any] | None = option(None, "Arguments for the env, as JSON.")
     max_episode_steps: int | None = option(None, "Time limit; auto keeps the run's.", low=1)
     seed: int = option(0, "Seeds the episodes, which are not those of training.", low=0)
+    baseline: str = option(
+        "", "Also play this run, export or module:function on the same episodes, for the gain.")
     opponent: str = option("random", "In a turn-based game: random, a run, or module:function.")
     single_instance: bool | None = option(None, "Keep only one env alive. auto: as the run did.")
     explore: bool = option(False, "Sample actions rather than act greedily.")
@@ -70,25 +80,64 @@ def _watching(asked: PlayOptions, source: EnvSource) -> Iterator[Watcher | None]
         log.warning("No GIF was written: %s draws nothing.", source.config.env)
 
 
+class Served(NamedTuple):
+    """A policy that acts on batches of observations, as an export does."""
+
+    serve: Signature
+    state_size: int
+
+
 def play(
-    serve: Signature,
-    state_size: int,
+    policy: Served | Callable[..., Any],
     source: EnvSource,
     asked: PlayOptions,
     cap: int,
-    opponent: Any = None,
+    objects: Mapping[str, Any],
     device: str = "",
 ) -> Evaluation:
-    """Evaluates a served policy. `opponent` is the object, if any, behind `asked.opponent`."""
-    with _watching(asked, source) as watch:
+    """Evaluates a served policy or a function, and any baseline on the same episodes.
+
+    `objects` holds the Python objects, if any, behind `asked.opponent` and `asked.baseline`.
+    """
+    opponent, widest = objects.get("opponent") or asked.opponent, 1 if asked.window else None
+
+    def played(who: Any, explore: bool, watch: Watcher | None) -> Evaluation:
+        if not isinstance(who, Served):
+            return _play_function(who, source, asked, cap, widest, watch)
         evaluator = Evaluator(
-            serve, state_size, source, asked.episodes, cap, explore=asked.explore,
-            render=bool(watch), widest=1 if asked.window else None,
-            opponent=opponent or asked.opponent, device=device,
+            who.serve, who.state_size, source, asked.episodes, cap, explore=explore,
+            render=bool(watch), widest=widest, opponent=opponent, device=device,
         )  # fmt: skip
         with contextlib.closing(evaluator):
-            result = evaluator(asked.seed, watch)
-    return dataclasses.replace(result, gif=asked.gif)
+            return evaluator(asked.seed, watch)
+
+    with _watching(asked, source) as watch:
+        given = objects.get("baseline", asked.baseline or None)
+        baseline = None if given is None else played(_baseline(given, source), False, None)
+        result = played(policy, asked.explore, watch)
+    return dataclasses.replace(result, gif=asked.gif, baseline=baseline)
+
+
+def _baseline(given: Any, source: EnvSource) -> Served | Callable[..., Any]:
+    """Returns the policy that a function, `module:function`, a run or an agent stands for."""
+    if isinstance(given, str) and not os.path.exists(given):
+        if ":" not in given:
+            raise UsageError(f"--baseline={given}: expected a run, an export or module:function.")
+        given = import_object(given, "baseline")
+    serve: Any
+    if isinstance(given, Algorithm):
+        serve = ServingPolicy(given)
+        spaces, state_size = given.spaces, serve.state_size
+    elif isinstance(given, str):
+        export = RunFolder(given, "baseline").find_export()
+        serve, spaces, state_size = loading.load_acting(export, explore=False)
+    elif callable(given):
+        return given
+    else:
+        raise UsageError(f"A baseline is a function, a run or an agent, not {given!r:.80}.")
+    if (spaces.fields, spaces.actions) != (source.spaces.fields, source.spaces.actions):
+        raise UsageError("The baseline was trained on other observations or actions.")
+    return Served(serve, state_size)
 
 
 class FunctionPlayer:
@@ -125,7 +174,9 @@ class FunctionPlayer:
         frame = self._call(self.env.render) if self.env.render_mode == "rgb_array" else None
         return None if frame is None else animation.as_rgb(frame)
 
-    def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
+    def transcript(
+        self, seed: int, on_info: Callable[[Mapping[str, Any]], None] = lambda info: None
+    ) -> Iterator[dict[str, Any]]:
         """Yields an episode's rows as `Evaluator.transcript` does. `seed` seeds the env's reset."""
 
         def seen(last: bool = False) -> dict[str, Array]:
@@ -144,6 +195,7 @@ class FunctionPlayer:
             observation, paid, terminated, truncated, info = self._call(self.env.step, action)
             if not math.isfinite(reward := as_reward(paid)):
                 raise TrainingError(f"{self._source.config.env} gave a NaN or infinite reward.")
+            on_info(plain_data(as_info(info)))
             self.cut = age == self._cap and not (terminated or truncated)
             row |= {"reward": np.float32(reward), "terminated": bool(terminated)}
             yield row | {"truncated": bool(truncated or self.cut) and not terminated}
@@ -162,25 +214,29 @@ class FunctionPlayer:
         self._call(self.env.close)
 
 
-def play_function(
-    function: Callable[..., Any], source: EnvSource, asked: PlayOptions, cap: int
+def _play_function(
+    function: Callable[..., Any],
+    source: EnvSource,
+    asked: PlayOptions,
+    cap: int,
+    widest: int | None,
+    watch: Watcher | None,
 ) -> Evaluation:
-    """Evaluates a function on the same episodes that `play` would give a policy."""
-    size, returns, lengths, cut = batch_size(source, asked.episodes), [], [], 0
-    with _watching(asked, source) as watch:
-        player = FunctionPlayer(function, source, cap, render=bool(watch))
-        with contextlib.closing(player):
-            for number in range(asked.episodes):
-                seed = derive_seed(derive_seed(asked.seed, number // size), number % size, 0)
-                rewards = []
-                for row in player.transcript(seed):
-                    rewards.append(float(row["reward"]))
-                    if watch and (frame := player.frame()) is not None and not watch(frame):
-                        watch = None
-                returns.append(sum(rewards[:-1]))
-                lengths.append(len(rewards) - 1)
-                cut += player.cut
-                watch = watch if asked.window else None
+    """Evaluates a function on the same episodes that an `Evaluator` would give a policy."""
+    size, infos = batch_size(source, asked.episodes, widest), EpisodeInfos(asked.episodes)
+    returns, lengths, cut = [], [], 0
+    with contextlib.closing(FunctionPlayer(function, source, cap, bool(watch))) as player:
+        for number in range(asked.episodes):
+            seed = derive_seed(derive_seed(asked.seed, number // size), number % size, 0)
+            rewards = []
+            for row in player.transcript(seed, functools.partial(infos.add, number)):
+                rewards.append(float(row["reward"]))
+                if watch and (frame := player.frame()) is not None and not watch(frame):
+                    watch = None
+            returns.append(sum(rewards[:-1]))
+            lengths.append(len(rewards) - 1)
+            cut += player.cut
+            watch = watch if asked.window else None
     if cut:
         log.warning("Evaluation cut episodes at its cap of %d steps. Set --max_episode_steps.", cap)
-    return Evaluation(tuple(returns), tuple(lengths), cut, gif=asked.gif)
+    return Evaluation(tuple(returns), tuple(lengths), cut, **infos.results())

@@ -17,6 +17,7 @@ from tfagents_lite.core.options import Label, parse_option
 from tfagents_lite.envs import instances
 
 _LOGS, _KERAS = ("dataset", "observation_space", "action_space"), ("network", "optimizer")
+_PLAYERS = "opponent", "baseline"
 
 
 def _is_keras(value: Any, kind: str) -> bool:
@@ -42,7 +43,7 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
             plain[name] = Label(f"<{type(value).__name__}>")
         elif name == "learning_rate" and _is_keras(value, name):
             plain[name] = _number(value(0))
-        elif (name == "network" and callable(value)) or (name == "opponent" and not named):
+        elif (name == "network" and callable(value)) or (name in _PLAYERS and not named):
             plain[name] = Label(name_of(value))
         elif name.endswith("env_kwargs") and isinstance(value, Mapping):
             plain[name] = value = parse_option(RunConfig, name, value)

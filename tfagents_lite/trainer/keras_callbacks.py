@@ -83,20 +83,21 @@ class KerasCallbacks(TrainerCallback):
         return any((_monitored(x) or "").startswith("eval/") for x in self._callbacks)
 
     def _check_monitors(self, names: Sequence[str]) -> None:
+        from_the_env = ("info/", "eval/info/", "eval/cost") if "eval/return" in names else "info/"
         for callback in self._callbacks:
             if (name := _monitored(callback)) is None:
                 # A checkpoint that saves every epoch needs no direction, but Keras asks for one.
                 if isinstance(callback, keras.callbacks.ModelCheckpoint):
                     _set_mode(callback, rising=sign(callback.monitor) > 0)
                 continue
-            if name not in names and not name.startswith("info/"):
+            if name not in names and not name.startswith(from_the_env):
                 hint = " Evaluation on an instance needs an eval_env."
                 unevaluated = hint if name.startswith("eval/") else ""
                 raise UsageError(
                     f"{type(callback).__name__} monitors {name!r}, which is not logged."
                     f"{unevaluated} Set monitor to one of {', '.join(sorted(names))}."
                 )
-            if name.endswith(("/return", "/success_rate", "error", "/total")):
+            if name.endswith(("/return", "/success_rate", "error", "/total", "eval/cost")):
                 _set_mode(callback, rising=sign(name) > 0)
 
     def _call(self, hook: str, *arguments: Any) -> None:

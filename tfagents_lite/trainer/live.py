@@ -108,5 +108,5 @@ def play(trainer: Trainer, env: Any, keywords: Mapping[str, Any]) -> Evaluation:
             raise UsageError("Nothing evaluates on an instance in mid-training. Pass another env.")
         runners.first.forget_instance()
     served, device = ServingPolicy(runners.algorithm), runners.parts.replicas.device
-    cap, opponent = job.config.eval_max_steps, things.get("opponent")
-    return playing.play(served, served.state_size, source, asked, cap, opponent, device)
+    policy = playing.Served(served, served.state_size)
+    return playing.play(policy, source, asked, job.config.eval_max_steps, things, device)

@@ -42,6 +42,7 @@ def test_a_users_own_agent_learns(main, name):
     assert main(name).mean_return > 200
 
 
+@pytest.mark.thorough
 def test_logs_become_a_served_policy_that_is_estimated_to_beat_them(tmp_path, monkeypatch, capsys):
     """Each store follows its own rule, and now and then orders on a whim."""
     random, shop, rows = np.random.default_rng(0), Shop(), []

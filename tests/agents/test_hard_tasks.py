@@ -143,7 +143,6 @@ def test_one_outlier_loses_no_feature_and_fine_tuning_keeps_the_policy(outlier, 
     assert tuned.evaluate(episodes=20).mean_return == 5
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_fine_tuning_sac_is_as_good_as_its_policy_from_the_first_step(tmp_path):
     trained("SAC", "lite/Pendulum-v1", 12_000, hidden_sizes=(64, 64)).save(tmp_path)

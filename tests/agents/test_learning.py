@@ -106,6 +106,7 @@ def test_other_action_spaces(name, kind, best, tmp_path):
 @pytest.mark.parametrize(
     ("name", "options"), [("c51", {"atoms": 21}), ("qrdqn", {"quantiles": 20, "kappa": 0})]
 )
+@pytest.mark.cases_in_ci("c51")
 def test_learns_a_two_peaked_return_distribution(name, options, tmp_path):
     options = OFF_POLICY | options | {"epsilon_end": 1, "total_steps": 5000}
     train(name, "tests.toys:TwoPeaks", tmp_path, **options)
@@ -127,7 +128,7 @@ def test_only_a_recurrent_policy_recalls_a_cue(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sac", "td3"])
-@pytest.mark.cases_in_ci("sac")
+@pytest.mark.thorough
 def test_a_recurrent_actor_and_its_critics_recall_a_number(name, tmp_path):
     options = CONTINUOUS[name] | dict(
         total_steps=2500, learning_rate=3e-3, actor_learning_rate=3e-3

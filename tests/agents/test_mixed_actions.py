@@ -94,15 +94,13 @@ def test_other_agents_name_those_that_can():
         resolve("sac", Mixed)
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_the_whole_contract():
     tl.testing.check_agent(tl.agents.PPO, Mixed, recurrent=True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("task", [tasks.Orders, tasks.Jobs])
-@pytest.mark.cases_in_ci("Orders")
+@pytest.mark.thorough
 def test_ppo_nears_the_best_return(task):
     agent = tl.agents.PPO(task, gamma=0.5, eval_episodes=0)
     agent.fit(100_000, verbose=0)

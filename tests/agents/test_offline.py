@@ -292,7 +292,6 @@ def test_it_learns_the_better_habit_where_cloning_keeps_the_commoner(agent, box,
     assert (float(np.squeeze(learner.predict(0.0))) > 0.55) == patient
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_a_sweep_without_an_env_is_ranked_by_the_estimate(tmp_path):
     np.savez(tmp_path / "log.npz", **detour_log(False))

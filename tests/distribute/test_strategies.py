@@ -93,7 +93,6 @@ def test_a_cluster_survives_a_killed_worker_a_signal_and_a_new_size(tmp_path):
     assert len({row["step"] for row in logged(tmp_path)}) == len(logged(tmp_path))
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_workers_on_separate_disks_resume_and_name_a_differing_flag(tmp_path):
     def run(*flags):

@@ -13,6 +13,7 @@ LEVERS = "tests.games:Levers"
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "players"), [("a2c", "shared"), ("ppo", "independent")])
+@pytest.mark.cases_in_ci("ppo")
 def test_both_ways_solve_a_game_that_needs_both_players(agent, players, tmp_path):
     options = dict(total_steps=8000, unroll_length=10, learning_rate=0.01, hidden_sizes=(16,))
     options |= dict(

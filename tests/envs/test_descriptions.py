@@ -124,7 +124,6 @@ class Weighted(gym.RewardWrapper):
         return reward * self.weight.sum()
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_ids_and_values_from_a_notebook_reach_workers_and_sweeps(tmp_path):
     script = """

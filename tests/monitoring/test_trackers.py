@@ -105,7 +105,6 @@ def test_a_missing_extra_is_named_before_training(monkeypatch):
     assert agent.steps == 0
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_a_killed_and_resumed_run_is_one_whole_run_in_mlflow(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -115,9 +115,8 @@ def test_asynchronous_actors_share_the_optimizer_and_train_the_users_model():
     np.testing.assert_array_equal(model.get_weights()[0], state(agent)["optimizer/main/weights/0"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["mirrored", "multi_worker"])
-@pytest.mark.cases_in_ci("mirrored")
+@pytest.mark.thorough
 def test_keras_parts_train_under_a_strategy(strategy, tmp_path):
     script = f"""
 import keras, tensorflow as tf, tfagents_lite as tl

@@ -6,7 +6,7 @@ import tfagents_lite as tl
 from tests.test_docs import EXAMPLES
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_it_plays_the_game_that_evaluate_reports(tmp_path):
     fixed_start = {"noop_max": 0}
     run = tl.train(

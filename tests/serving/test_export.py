@@ -48,9 +48,8 @@ def trainers(maze_run):
     return inputs, {name: x.numpy() for name, x in (outputs | {"action": action}).items()}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("batch", [1, 7])
-@pytest.mark.cases_in_ci("7")
+@pytest.mark.thorough
 def test_saved_model_cli_gives_the_trainers_actions(exported, trainers, batch, tmp_path):
     inputs, expected = ({name: x[:batch] for name, x in side.items()} for side in trainers)
     np.savez(tmp_path / "in.npz", **inputs)
@@ -173,7 +172,6 @@ def test_what_json_cannot_carry_gets_a_signature_in_plain_numbers(tmp_path, expo
     assert "json" not in tf.saved_model.load(str(exported)).signatures
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_the_same_run_gives_the_same_bytes(maze_run, tmp_path):
     run = f"--logdir={maze_run.logdir}"

@@ -318,7 +318,7 @@ def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path,
     )
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_users_torso_with_dropout_resumes_exactly(tmp_path):
     options = QUICK | dict(
         network="tests.toys:dropout_torso", anneal_learning_rate=False, compile="auto"

@@ -100,7 +100,6 @@ def test_only_its_own_error_trains_the_guide_eager_or_compiled():
         np.testing.assert_allclose(compiled, eager, rtol=1e-3, atol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.thorough
 def test_it_trains_on_a_cpu_without_onednn(tmp_path):
     flags = ["--preset=none", "--crop=8", "--channels=2", "--num_envs=2", "--total_steps=10"]

@@ -11,6 +11,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfagents_lite.core.errors import TrainingError, log
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Variable
@@ -32,7 +34,8 @@ def quick_calls() -> QuickCalls | None:
         from tensorflow.python.eager import context, execute
         from tensorflow.python.framework.ops import EagerTensor
 
-        now, one = context.context(), EagerTensor(1.0, None)
+        # Given a Python number and no device, TensorFlow 2.19 would crash.
+        now, one = context.context(), EagerTensor(np.ones(1, np.float32), None)
         attributes = "T", tf.float32.as_datatype_enum
         if execute.quick_execute("AddV2", 1, [one, one], attributes, now)[0].numpy() == 2:
             config = now.function_call_options.config_proto_serialized

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import keras
 import numpy as np
 import pytest
 
@@ -27,6 +28,8 @@ def test_an_old_tools_run_resumes_until_every_optimizer_has_moved(
 
 @pytest.mark.parametrize(("archive", "agent"), RUNS, ids=lambda x: getattr(x, "stem", x))
 def test_an_old_run_loads_whole_and_predicts_what_it_did(archive, agent, tmp_path, monkeypatch):
+    if agent == "own" and "quantization_config" not in keras.layers.Dense(1).get_config():
+        pytest.skip("This Keras is older than the one that wrote the run's model.")
     shutil.unpack_archive(archive, tmp_path)
     monkeypatch.chdir(tmp_path)
     run = tmp_path / agent

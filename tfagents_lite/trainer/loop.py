@@ -70,9 +70,7 @@ class Trainer:
         with self.running():
             for callback in callbacks:
                 callback.on_start(until)
-            while self.should_continue(
-                until, any(callback.stop_training for callback in callbacks)
-            ):
+            while self.should_continue(until, any(x.stop_training for x in callbacks)):
                 for callback in callbacks:
                     callback.on_stretch_begin()
                 progress = self.train_stretch(until)

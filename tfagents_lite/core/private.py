@@ -1,7 +1,8 @@
 """Every private name of TensorFlow's and Keras's that this package uses.
 
 Any release may change them. So each function here tries its names, and if they are missing or
-behave otherwise, it takes a public path or returns None so that its caller takes one.
+behave otherwise, it takes a public path or returns None so that its caller takes one. Where Keras
+has no public path, `as_keras` raises an error and `decay_exclusions` warns.
 """
 
 from __future__ import annotations

@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -113,18 +114,27 @@ def find(opponent: Any, spaces: Spaces) -> Any:
     return import_object(opponent, "opponent")
 
 
-def build(opponent: Any, spaces: Spaces) -> Opponent:
+def served(
+    policy: Algorithm | Path, spaces: Spaces, role: str, explore: bool
+) -> tuple[loading.Signature, int]:
+    """Returns the signature and state size of an agent or an export, which must have `spaces`."""
     serve: Any
+    if isinstance(policy, Algorithm):
+        serve = ServingPolicy(policy)
+        theirs, state_size = policy.spaces, serve.state_size
+    else:
+        serve, theirs, state_size = loading.load_acting(policy, explore)
+    if (theirs.fields, theirs.actions) != (spaces.fields, spaces.actions):
+        raise UsageError(f"The {role} was trained on other observations or actions.")
+    return serve, state_size
+
+
+def build(opponent: Any, spaces: Spaces) -> Opponent:
     if (found := find(opponent, spaces)) == RANDOM:
         return RandomOpponent(spaces)
-    if isinstance(found, Algorithm):
-        serve = ServingPolicy(found)
-        theirs, state_size = found.spaces, serve.state_size
-    elif callable(found):
+    live = isinstance(found, Algorithm)
+    if callable(found) and not live:
         return FunctionOpponent(found, spaces)
-    else:
-        serve, theirs, state_size = loading.load_acting(found, explore=True)
-        serve = loading.never_alone(serve)
-    if (theirs.fields, theirs.actions) != (spaces.fields, spaces.actions):
-        raise UsageError("The opponent was trained on other observations or actions.")
+    serve, state_size = served(found, spaces, "opponent", explore=True)
+    serve = serve if live else loading.never_alone(serve)
     return PolicyOpponent([(serve, 1.0)], spaces, state_size)

@@ -24,14 +24,13 @@ from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.checks import as_info, as_reward, failure
 from tfagents_lite.envs.infos import EpisodeInfos, plain_data
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.evaluation import opponents
 from tfagents_lite.evaluation.evaluator import Evaluator, Watcher, batch_size
 from tfagents_lite.monitoring import animation
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.serving import loading
 from tfagents_lite.serving.loading import Signature
-from tfagents_lite.serving.signatures import ServingPolicy
 
 LONGEST_GIF = 2000  # Frames.
 
@@ -124,20 +123,13 @@ def _baseline(given: Any, source: EnvSource) -> Served | Callable[..., Any]:
         if ":" not in given:
             raise UsageError(f"--baseline={given}: expected a run, an export or module:function.")
         given = import_object(given, "baseline")
-    serve: Any
-    if isinstance(given, Algorithm):
-        serve = ServingPolicy(given)
-        spaces, state_size = given.spaces, serve.state_size
-    elif isinstance(given, str):
-        export = RunFolder(given, "baseline").find_export()
-        serve, spaces, state_size = loading.load_acting(export, explore=False)
-    elif callable(given):
-        return given
-    else:
+    if isinstance(given, str):
+        given = RunFolder(given, "baseline").find_export()
+    if isinstance(given, Algorithm | Path):
+        return Served(*opponents.served(given, source.spaces, "baseline", explore=False))
+    if not callable(given):
         raise UsageError(f"A baseline is a function, a run or an agent, not {given!r:.80}.")
-    if (spaces.fields, spaces.actions) != (source.spaces.fields, source.spaces.actions):
-        raise UsageError("The baseline was trained on other observations or actions.")
-    return Served(serve, state_size)
+    return given
 
 
 class FunctionPlayer:

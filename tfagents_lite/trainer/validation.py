@@ -9,7 +9,7 @@ served. `RunFolder.weights` reads the outcome for everything that opens a run.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tfagents_lite.core.config import Config, DatasetConfig
@@ -21,7 +21,7 @@ from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.evaluation import opponents
-from tfagents_lite.evaluation.evaluator import Evaluator
+from tfagents_lite.evaluation.evaluator import Evaluator, Stop
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.saving import checkpoint
@@ -33,8 +33,6 @@ SHARE = 0.2  # The largest ratio of evaluation to training steps, unless the use
 ANIMATION_FRAMES = 150
 # Seed indices for the episodes that select the best weights, and for those that then score them.
 _CHOOSING, _REPORTING = 2**40, 2**40 + 1
-
-Stop = Callable[[], bool]
 
 
 def is_rationed(config: Config, source: EnvSource) -> bool:

@@ -46,6 +46,7 @@ with open("a") as file:
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.thorough
 def test_a_run_with_workers_stops_resumes_exactly_and_waits_for_a_reader(windows, tmp_path):
     whole, run = tmp_path / "whole", tmp_path / "走 run"
     flags = tmp_path / "flags.txt"

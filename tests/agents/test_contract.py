@@ -92,16 +92,20 @@ def checked_with(name):
     return {k: v for k, v in given.items() if k not in ("env", "env_kwargs", "actors")}
 
 
+ONE_OF_EACH_FAMILY = ("dqn", "ppo", "sac", "iql", "vae")
+
+
 @pytest.mark.parametrize(
     "name", [pytest.param(x, marks=[] if x == "dqn" else pytest.mark.slow) for x in ROWS | OFFLINE]
 )
-@pytest.mark.cases_in_ci("dqn", "ppo", "sac", "iql", "vae")  # One of each family.
+@pytest.mark.cases_in_ci(*ONE_OF_EACH_FAMILY)
 def test_the_whole_contract(name):
     tfagents_lite.testing.check_agent(registry.find(name), **checked_with(name))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ROWS | OFFLINE)
+@pytest.mark.cases_in_ci(*(name for name in ROWS | OFFLINE if name not in ONE_OF_EACH_FAMILY))
 def test_it_skips_joining_rows_and_resumes_exactly(name, tmp_path):
     """The light contract, in eager mode. The learning tests compile and export every agent."""
     make, given = contract.maker(registry.find(name), None, checked_with(name) | {"eager": True})

@@ -21,7 +21,7 @@ FAMILIES = ["unreal", "dqn", "sac"]
 @pytest.mark.parametrize(
     "names", [FAMILIES, sorted({*registry.names()} - {*FAMILIES}), ["others"]], ids=" ".join
 )
-@pytest.mark.cases_in_ci("unreal dqn sac")
+@pytest.mark.thorough
 def test_they_train_on_a_second_device_with_kernels_that_a_gpu_has(names):
     command = [sys.executable, "-m", "tests.gpu", *names]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import tfagents_lite
+from tfagents_lite.engine import imitation
 from tfagents_lite.engine.parts import Parts
 
 # The tests' programs run for less time than it takes to optimize their machine code.
@@ -34,6 +35,13 @@ def maze_run(tmp_path_factory):
 def without_xla(monkeypatch):
     """For tests of programs that make many agents, where compiling would take most of the time."""
     monkeypatch.setattr(Parts, "xla_allowed", False)
+
+
+@pytest.fixture
+def brief_cloning(monkeypatch):
+    """Clones a baseline in 8 updates over 16 steps, where the clone need not be good."""
+    monkeypatch.setattr(imitation, "CLONING_UPDATES", 8)
+    monkeypatch.setattr(imitation, "FEWEST_CLONING_STEPS", 16)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -32,6 +32,13 @@ def test_ppo_beats_the_order_up_to_heuristic(main, tmp_path):
     assert "info/lost_sales" in (tmp_path / "inventory.csv").read_text()
 
 
+@pytest.mark.thorough
+def test_sac_beats_the_heating_rule_within_its_limit(main, tmp_path):
+    (bill, uncomfortable), (rules_bill, _) = main("heating")
+    assert bill < rules_bill - 0.5 and uncomfortable < 0.03
+    assert "beats the baseline" in (tmp_path / "report" / "report.html").read_text()
+
+
 def test_the_simulators_agent_services_its_machine(main):
     learned, never = main("simulator")
     assert learned > never + 0.3

@@ -312,3 +312,28 @@ class Lookalikes(Toy):
 
     def action_masks(self):
         return "not a mask"
+
+
+class Offers(Toy):
+    """Each step offers a sum from 0 to 1. Taking it costs `unit`, and luck adds to every reward."""
+
+    observation_space, limit = spaces.Box(0, 1, (1,), np.float32), 20
+
+    def __init__(self, unit=1.0):
+        self.unit, self.taken = unit, 0
+
+    def observe(self):
+        self.offer = self.np_random.random(1, np.float32)
+        return self.offer
+
+    def pay(self, action):
+        self.taken = int(action)
+        return self.taken * float(self.offer[0]) + self.np_random.normal(0, 0.2)
+
+    def info(self):
+        return {"cost": self.unit * self.taken}
+
+
+def take_small_offers(observation):
+    """Earns 0.4 in an episode of `Offers`, at a cost of 4. The best at that cost earns 3.6."""
+    return int(observation[0] < 0.2)

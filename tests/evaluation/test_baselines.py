@@ -46,7 +46,7 @@ def test_info_and_costs_are_those_of_the_counted_steps(kind):
     policy = always if kind == "function" else agent_that_always_acts()
     env = gym.vector.SyncVectorEnv([Weather] * 4) if kind == "vector" else Weather
     result = tl.evaluate(policy, env, episodes=35)
-    assert result.costs == tuple(2.0 * length for length in result.lengths)
+    assert result.sums["cost"] == tuple(2.0 * length for length in result.lengths)
     assert result.mean_cost == pytest.approx(2 * result.mean_length)
     left = np.mean([n for length in result.lengths for n in range(length)])
     assert result.info == pytest.approx({"cost": 2, "left": left, "meter/on": 1})
@@ -59,7 +59,25 @@ def test_an_env_without_a_cost_has_none_and_a_cost_that_is_no_number_is_not_hidd
 
     plain = tl.evaluate(never, "CartPole-v1", episodes=2)
     assert (plain.mean_cost, plain.gain, plain.gain_interval, plain.info) == (None, None, None, {})
-    assert np.isnan(tl.evaluate(never, Vague, episodes=2).mean_cost)
+    vague = tl.evaluate(never, Vague, episodes=2, cost_limit=5)
+    assert np.isnan(vague.mean_cost) and not vague.keeps_limit
+    assert "could not be checked" in str(vague)
+
+
+def test_each_limit_is_judged_on_the_mean_episode():
+    result = tl.evaluate(always, Weather, episodes=30, cost_limit={"cost": 4, "meter/on": 6})
+    length = result.mean_length
+    assert result.mean_costs == pytest.approx({"cost": 2 * length, "meter/on": length})
+    assert result.excess == pytest.approx(2 * length / 4 - 1) and result.keeps_limit is False
+    assert "breaks the limit of 4 on cost" in str(result)
+    assert "keeps the limit of 6 on meter/on" in str(result)
+    assert tl.evaluate(never, Weather, episodes=2, cost_limit=0).keeps_limit
+
+
+def test_a_function_meets_a_policys_episodes_on_a_compiled_env_too():
+    agent = small("A2C", "CartPole-v1")
+    agent.network.heads[0].bias.assign([0, 99])
+    assert agent.evaluate(episodes=8, baseline=always).gain_interval == (0, 0)
 
 
 def test_the_gain_is_paired_by_episode():
@@ -68,8 +86,8 @@ def test_the_gain_is_paired_by_episode():
     expected = stats.ttest_rel(result.returns, result.baseline.returns).confidence_interval()
     assert result.gain_interval == pytest.approx(tuple(expected))
     assert np.ptp(result.gain_interval) < 2 and np.ptp(result.interval) > 1000, "luck cancels"
-    assert "The policy returns more." in str(result)
-    assert "returns less" in str(tl.evaluate(never, Weather, baseline=always))
+    assert "The policy beats the baseline" in str(result)
+    assert "is worse than the baseline" in str(tl.evaluate(never, Weather, baseline=always))
     assert "cannot tell" in str(tl.evaluate(never, Weather, baseline=never))
 
 
@@ -87,7 +105,7 @@ def test_a_baseline_may_be_an_agent_a_run_an_export_or_a_name(tmp_path, capsys):
         assert tl.evaluate(run, Weather, baseline=baseline, episodes=3).gain_interval == (0, 0)
     words = [f"--logdir={tmp_path}", f"--env={__name__}:Weather", f"--baseline={__name__}:never"]
     assert commands.run("evaluate", words) == 0
-    assert "Gain over it" in capsys.readouterr().out
+    assert "a gain of" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -144,3 +144,16 @@ def test_an_error_ranks_lowest_first_and_linked_runs_are_found(tmp_path):
         (tmp_path / "links" / f"[{epochs}]").symlink_to(run)
     page = tfagents_lite.report(tmp_path / "links", output=tmp_path, metric="loss/total")
     assert [row["setting"] for row in table(page)] == ["ppo epochs=1", "ppo epochs=2"]
+
+
+def test_runs_on_one_problem_share_a_chart_and_a_lower_cost_ranks_first(tmp_path):
+    metric = "eval/info/bill"
+    write_run(tmp_path / "a", [9, 8], metric, env="shop:Shop", env_kwargs={"penalty": 1})
+    write_run(tmp_path / "b", [9, 3], metric, env="<Shop instance>")
+    for lower, finals in ((None, ["8", "3"]), (True, ["3", "8"])):
+        rows = table(
+            tfagents_lite.report(tmp_path, output=tmp_path, metric=metric, lower_is_better=lower)
+        )
+        assert [(row["task"], row["iqm"]) for row in rows] == [("shop:Shop", x) for x in finals]
+    write_run(tmp_path / "a", [9, 8], metric, env="shop:Shop", cost_limit={"bill": 5})
+    assert table(tfagents_lite.report(tmp_path, output=tmp_path, metric=metric))[0]["iqm"] == "3"

@@ -3,6 +3,7 @@
 import json
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -14,7 +15,10 @@ from tfagents_lite.agents import ppo
 from tfagents_lite.cli import flags
 from tfagents_lite.core.progress import Progress
 from tfagents_lite.distribute.signals import Interrupted
-from tfagents_lite.experiments import search, sweeping, trials
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.evaluation.review import Review
+from tfagents_lite.experiments import search, sweeper, trials
+from tfagents_lite.settings import registry
 
 
 @pytest.mark.slow
@@ -60,7 +64,7 @@ def started(monkeypatch):
             runs.append(self)
 
         def next_report(self):
-            self.done, gamma = self.step == self.end, self.given["gamma"]
+            self.done, gamma = self.step == self.end, self.given.get("gamma", 0.99)
             if gamma == 0 or len(runs) == self.limit:
                 self.done = True
                 raise TrainingError("diverged") if gamma == 0 else Interrupted("", 2)
@@ -78,8 +82,8 @@ def started(monkeypatch):
 
         interrupt = close = leave
 
-    monkeypatch.setattr(sweeping, "ChildRun", Child)
-    monkeypatch.setattr(sweeping, "ready", list)
+    monkeypatch.setattr(sweeper, "ChildRun", Child)
+    monkeypatch.setattr(sweeper, "ready", list)
     return runs, Child
 
 
@@ -104,8 +108,8 @@ def test_a_search_closes_in_prunes_and_resumes(started, tmp_path):
     ranges = {"gamma": {"low": 0.1, "high": 1}, "hidden_sizes": ["8,8", [4]]}
     options = dict(logdir=tmp_path, search=ranges, trials=25, seeds=(0, 1), jobs=1)
     child.limit = 13
-    with pytest.raises(KeyboardInterrupt):
-        tfagents_lite.sweep("ppo", **options)
+    stopped = tfagents_lite.sweep("ppo", **options)
+    assert not stopped.finished and stopped.trials[0].score is not None
     child.limit = None
     result = tfagents_lite.sweep("ppo", **options)
     assert runs[12].given == runs[13].given, "the interrupted run comes first"
@@ -162,6 +166,43 @@ def test_a_bad_sweep_is_refused_before_anything_is_written(options, message, tmp
 
 
 def test_runs_are_dealt_out_among_the_cards(started, tmp_path, monkeypatch):
-    monkeypatch.setattr(sweeping, "nvidia_cards", lambda: ["2", "5"])
+    monkeypatch.setattr(sweeper, "nvidia_cards", lambda: ["2", "5"])
     tfagents_lite.sweep("ppo", logdir=tmp_path, seeds=(0, 1, 2, 3), gamma=0.5, jobs=4)
     assert [run.environment["CUDA_VISIBLE_DEVICES"] for run in started[0]] == ["2", "5", "2", "5"]
+
+
+def test_it_searches_the_agents_own_space_until_time_is_up(started, tmp_path, monkeypatch, capsys):
+    runs, _ = started
+    monkeypatch.setattr(sweeper, "time", SimpleNamespace(monotonic=lambda: 10.0 * len(runs)))
+    result = tfagents_lite.sweep("ppo", logdir=tmp_path, time_limit=45, jobs=1, clip=0.3)
+    assert not result.finished and 4 <= len(runs) <= 5
+    assert "gamma" not in runs[0].given, "the defaults come first"
+    assert result.trials[0].options.keys() == ppo.PPO.search_space.keys() - {"clip"}
+    assert "[00:10, 1 runs done] default, seed 0" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("agent", registry.names())
+def test_an_agents_own_space_is_valid(agent):
+    cls = registry.find(agent)
+    setting = search.Search(cls.Config, search.usual_space(cls, {}), True, 0).ask()[1]
+    assert cls.Config(**setting).learning_rate == setting["learning_rate"]
+
+
+def test_the_winner_keeps_the_limit(started, tmp_path, monkeypatch, caplog):
+    def review(folder):
+        gamma = float(folder.path.parent.name.partition("=")[2])
+        return Review(Evaluation((gamma,), (1,), sums={"cost": (gamma,)}, cost_limit={"cost": 0.6}))
+
+    monkeypatch.setattr(Review, "read", review)
+    result = tfagents_lite.sweep("ppo", logdir=tmp_path, grid={"gamma": [0.4, 0.5, 0.7, 0.9]})
+    assert [trial.score for trial in result.trials] == [0.5, 0.4, 0.7, 0.9]
+    assert [trial.excess for trial in result.trials] == pytest.approx([0, 0, 1 / 6, 0.5])
+    result = tfagents_lite.sweep("ppo", logdir=tmp_path, grid={"gamma": [0.7, 0.9]})
+    assert result.best_options == {"gamma": 0.7} and "No setting kept the limit" in caplog.text
+
+
+def test_a_search_with_a_time_limit_ends_when_its_choices_run_out(started, tmp_path):
+    result = tfagents_lite.sweep(
+        "ppo", logdir=tmp_path, search={"gamma": [0.5, 0.6]}, time_limit=1e6
+    )
+    assert result.finished and len(result.trials) == 2

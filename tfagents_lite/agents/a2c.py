@@ -50,6 +50,9 @@ class A2C(ActorCritic):
 
     Config = A2CConfig
     config: A2CConfig
+    search_space = ActorCritic.search_space | {
+        "unroll_length": [8, 16, 32],
+    }
     presets = PRESETS
 
     def learn(self, unroll: Unroll, key: Key) -> None:

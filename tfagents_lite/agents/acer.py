@@ -39,6 +39,9 @@ class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig, OverlapConfig):
     max_grad_norm: float = 10.0
     replay_capacity: int = 50_000
 
+    imitation_weight: float = 0.1
+    imitation_fraction: float = 0.25
+
     replay_ratio: float = option(
         4.0, "Mean of the Poisson number of replay updates per unroll.", low=0, high=100)
     on_policy_only: bool = option(
@@ -84,6 +87,10 @@ class ACER(Agent):
 
     Config = ACERConfig
     config: ACERConfig
+    search_space = Agent.search_space | {
+        "entropy_weight": {"low": 1e-4, "high": 0.03, "log": True},
+        "replay_ratio": [1.0, 4.0, 8.0],
+    }
     presets = PRESETS
     action_kinds = ("Discrete",)
 

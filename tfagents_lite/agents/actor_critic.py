@@ -17,6 +17,9 @@ from tfagents_lite.ops.control import take
 # fmt: off
 @options
 class ActorCriticConfig(RecurrentConfig):
+    imitation_weight: float = 0.1
+    imitation_fraction: float = 0.25
+
     gae_lambda: float = option(1.0, "Lambda of GAE; 1 gives n-step returns.", low=0, high=1)
     value_weight: float = option(0.5, "Weight of the squared value error.", low=0)
     entropy_weight: float = option(0.01, "Weight of the entropy bonus.", low=0)
@@ -53,6 +56,10 @@ class ActorCritic(Agent):
 
     Config = ActorCriticConfig
     config: ActorCriticConfig
+    search_space = Agent.search_space | {
+        "gae_lambda": [0.8, 0.9, 0.95, 1.0],
+        "entropy_weight": {"low": 1e-4, "high": 0.03, "log": True},
+    }
     action_kinds = (*Agent.action_kinds, "Tuple", "Dict")
     image_torso = "nature"  # What `torso="auto"` gives to images.
 
@@ -75,6 +82,9 @@ class ActorCritic(Agent):
 
     def build_learner(self) -> None:
         self.optimizer = self.add_optimizer(self.trained)
+
+    def _imitating(self) -> list[Any]:
+        return [self.network]
 
     def forward(
         self, steps: Step, state: Tensor, training: bool = False, with_value: bool = True

@@ -28,9 +28,10 @@ from tfagents_lite.settings import keyword_help
 from tfagents_lite.settings.resolving import resolve
 from tfagents_lite.trainer import live
 from tfagents_lite.trainer.by_hand import ByHand
-from tfagents_lite.trainer.preparing import opening_lines
+from tfagents_lite.trainer.preparing import closing_lines, opening_lines
 
-_OPTIONAL = ("env", "eval_env", "network", "optimizer", "logdir")  # None leaves them unset.
+# None leaves these options unset.
+_OPTIONAL = ("env", "eval_env", "network", "optimizer", "logdir", "baseline")
 
 
 class Agent(Algorithm):
@@ -190,6 +191,8 @@ class Agent(Algorithm):
             display.close()
             if self.config.single_instance:
                 trainer.close()
+        if verbose and self.config.is_reviewed:
+            print(closing_lines(self.config, live.verdict(trainer)))
         return keras_callbacks.history
 
     @overload
@@ -204,9 +207,9 @@ class Agent(Algorithm):
         Args:
             env: Default: the agent's own.
             **options: `episodes` (100), `seed`, `explore`, `env_kwargs`, `max_episode_steps`,
-                `gif`, `window`, `baseline` and `opponent`, as for the `evaluate` command. The last
-                two may also be a function or an agent. With `dataset`, or for an offline agent that
-                has no env: `columns`, `gamma`, `updates`, `seed` and `explore`.
+                `gif`, `window`, `cost_limit`, `baseline` and `opponent`, as for the `evaluate`
+                command. The last two may also be a function or an agent. With `dataset`, or for an
+                offline agent that has no env: `columns`, `gamma`, `updates`, `seed` and `explore`.
 
         Returns:
             The episodes' returns and lengths, with their means; or from logs, an `Estimate`.

@@ -34,6 +34,7 @@ class ContinuousConfig(OffPolicyConfig, SequenceConfig):
     replay_capacity: int = 1_000_000
     max_grad_norm: float = 0.0
     lstm_size: int = 64
+    imitation_weight: float = 0.3
     learning_rate: float = option(1e-3, "Learning rate of the critics.", low=0)
 
     actor_learning_rate: float | None = option(
@@ -54,6 +55,7 @@ PRESETS: Presets = {
     "image": dict(IMAGE, replay_capacity=100_000, batch_size=64, unroll_length=4,
                   learning_rate=1e-4, total_steps=500_000),
     "her": dict(n_step=1, gamma=0.95, warmup_steps=1_000),
+    "vector_baseline": dict(updates_per_unroll=2),
     "pretrained": dict(actor_learning_rate=1e-4),
     "recurrent": dict(batch_size=8),  # A batch is 8 sequences of 16 steps each.
 }
@@ -76,6 +78,10 @@ class ContinuousAgent(OffPolicyAgent):
 
     Config: ClassVar[type[ContinuousConfig]] = ContinuousConfig
     config: ContinuousConfig
+    search_space = OffPolicyAgent.search_space | {
+        "n_step": [1, 2, 3, 5],
+        "target_rate": {"low": 0.005, "high": 0.05, "log": True},
+    }
     action_kinds = ("Box",)
     needs_bounds = True
     critic_count = 1
@@ -104,6 +110,9 @@ class ContinuousAgent(OffPolicyAgent):
             self.build_replay(config.burn_in + config.sequence_length, config.stored_state)
         else:
             self.build_replay()
+
+    def _imitating(self) -> list[Any]:
+        return [self.actor]
 
     def sample(self, start: Position, importance: Tensor) -> ReplayBatch:
         if not self.config.recurrent:

@@ -63,6 +63,9 @@ class CQL(OfflineAgent, DQN):
     """
 
     Config: ClassVar[Any] = CQLConfig
+    search_space = OfflineAgent.search_space | {
+        "conservative_weight": {"low": 0.1, "high": 10.0, "log": True},
+    }
     presets = PRESETS
     continued_by = ("dqn",)
 

@@ -53,6 +53,9 @@ class DDPG(ContinuousAgent):
 
     Config = DDPGConfig
     config: DDPGConfig
+    search_space = ContinuousAgent.search_space | {
+        "noise_sigma": {"low": 0.05, "high": 0.4, "log": True},
+    }
     presets = PRESETS
 
     def _add_actor(self, name: str) -> Any:

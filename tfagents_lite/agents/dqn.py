@@ -28,6 +28,7 @@ from tfagents_lite.replay.batches import ReplayBatch
 class QConfig(OffPolicyConfig, EpsilonConfig):
     learning_rate: float = 1e-4
     max_grad_norm: float = 10.0
+    imitation_fraction: float = 0.6
 
     double: bool = option(False, "Choose the next action with the online network.")
     dueling: bool = option(False, "Predict a state value and advantages.", fixed=True)
@@ -63,6 +64,9 @@ class DQNConfig(QConfig):
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
 # Boltzmann temperatures are low because normalized Q values are small.
 BOLTZMANN_DEFAULTS = dict(temperature_start=0.2, temperature_end=0.005)
+# A softmax tries the actions that are nearly as good as the baseline's, and none at random.
+NEAR_BASELINE = dict(exploration="boltzmann", temperature_start=0.005, temperature_end=0.002,
+                     exploration_fraction=1.0, noisy=False, learning_rate=5e-4)
 _NORMALIZED = _SWITCHES | BOLTZMANN_DEFAULTS
 _PIXELS = dict(_SWITCHES, n_step=8, prioritized=True, num_envs=16, learning_rate=1e-3,
                anneal_learning_rate=True, optimizer_epsilon=1.5e-4, target_period=100,
@@ -82,6 +86,8 @@ PRESETS: Presets = {
                  total_steps=500_000),
     "board": dict(torso="auto"),
     "her": dict(n_step=1, gamma=0.98, epsilon_repeat=0.0),
+    "baseline": NEAR_BASELINE,
+    "vector_baseline": dict(updates_per_unroll=4, batch_size=256, n_step=4),
     "pretrained": dict(epsilon_end=0.02, epsilon_repeat=0.0, learning_rate=2.5e-4),
     "image": IMAGE | _PIXELS | BOLTZMANN_DEFAULTS,
     "atari": dict(ATARI | _PIXELS, replay_capacity=250_000, checkpoint_every=250_000),
@@ -96,6 +102,7 @@ PRESETS: Presets = {
 
 # The presets that the distributional agents build on.
 TUNED = {name: preset for name, preset in PRESETS.items() if name not in ("paper", "tf1")}
+TUNED["vector_baseline"] = dict(updates_per_unroll=4, n_step=4)  # Their updates cost more.
 
 
 class DQN(OffPolicyAgent):
@@ -110,6 +117,11 @@ class DQN(OffPolicyAgent):
 
     Config: ClassVar[type[QConfig]] = DQNConfig
     config: Any
+    search_space = OffPolicyAgent.search_space | {
+        "n_step": [1, 3, 5],
+        "target_period": [50, 100, 250, 1000],
+        "epsilon_end": {"low": 0.005, "high": 0.1, "log": True},
+    }
     presets = PRESETS
     action_kinds = ("Discrete",)
     _reward_has_varied: Any = None

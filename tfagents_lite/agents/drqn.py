@@ -7,6 +7,7 @@ next episode, where the LSTM starts again from zero.
 from __future__ import annotations
 
 from tfagents_lite.agents import dqn
+from tfagents_lite.agents.dqn import NEAR_BASELINE
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, SequenceConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import options
@@ -32,6 +33,7 @@ _SWITCHES = dict(double=True, dueling=True, n_step=3, target_period=100)
 _NORMALIZED = _SWITCHES | dqn.BOLTZMANN_DEFAULTS
 _PIXELS = dict(unroll_length=1, batch_size=8, total_steps=2_000_000)
 PRESETS: Presets = {
+    "baseline": NEAR_BASELINE,
     "vector": dict(_NORMALIZED, hidden_sizes=(64,), layer_norm=True, lstm_size=64,
                    num_envs=4, unroll_length=4, learning_rate=2e-3, anneal_learning_rate=True,
                    target_period=25, n_step=5, loss="squared", epsilon_end=0.02,

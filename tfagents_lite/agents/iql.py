@@ -47,6 +47,10 @@ class IQL(BC):
     """
 
     Config: ClassVar[Any] = IQLConfig
+    search_space = BC.search_space | {
+        "expectile": [0.6, 0.7, 0.8, 0.9],
+        "beta": {"low": 0.5, "high": 10.0, "log": True},
+    }
     reads_rewards = True
 
     def build_policy(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from tfagents_lite.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.agents.pictures import IMAGE
-from tfagents_lite.core.config import SELF_PLAY_OPTIONS, DatasetConfig
+from tfagents_lite.core.config import BASELINE_OPTIONS, SELF_PLAY_OPTIONS, DatasetConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Array, Key, Presets, Unroll
@@ -18,10 +18,10 @@ from tfagents_lite.replay import samplers
 
 # fmt: off
 UNUSED: tuple[str, ...] = (
-    *SELF_PLAY_OPTIONS, "fingerprint", "num_envs", "unroll_length", "updates_per_unroll",
-    "replay_capacity", "warmup_steps", "checkpoint_replay", "prefill", "prioritized", "priority",
-    "priority_alpha", "priority_beta", "her", "her_share", "random_warmup", "overlap",
-    "input_penalty",
+    *SELF_PLAY_OPTIONS, *BASELINE_OPTIONS, "fingerprint", "num_envs", "unroll_length",
+    "updates_per_unroll", "replay_capacity", "warmup_steps", "checkpoint_replay", "prefill",
+    "prioritized", "priority", "priority_alpha", "priority_beta", "her", "her_share",
+    "random_warmup", "overlap", "input_penalty",
 )
 
 
@@ -63,6 +63,9 @@ class OfflineAgent(OffPolicyAgent):
 
     Config: ClassVar[Any] = OfflineConfig
     config: Any
+    search_space: ClassVar[dict[str, Any]] = {
+        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+    }
     presets = PRESETS
 
     @property

@@ -34,6 +34,7 @@ class PQNConfig(EpsilonConfig):
     activation: str = "relu"
     initializer: str = "fan_in"
     layer_norm: bool = True
+    imitation_fraction: float = 2.0  # With no replay to remember other actions, it stays held.
 
     q_lambda: float = option(0.65, "Lambda of the returns; 0 looks one step ahead.", low=0, high=1)
     epochs: int = option(2, "Passes over each unroll.", low=1, high=10_000)
@@ -46,6 +47,7 @@ PRESETS: Presets = {
                    exploration_fraction=0.2, epsilon_end=0.02, epsilon_repeat=0.8),
     "grid": dict(_ANY, torso="small", learning_rate=1e-3, q_lambda=0.8, epsilon_end=0.02,
                  total_steps=1_000_000),
+    "baseline": dict(learning_rate=5e-4),
     "board": dict(torso="auto"),
     "image": dict(IMAGE | _ANY, learning_rate=2.5e-4, total_steps=2_000_000),
     "atari": dict(ATARI | _ANY, learning_rate=2.5e-4, epsilon_end=0.001, total_steps=10_000_000),
@@ -64,6 +66,11 @@ class PQN(Agent):
 
     Config = PQNConfig
     config: PQNConfig
+    search_space = Agent.search_space | {
+        "q_lambda": [0.5, 0.65, 0.8, 0.9],
+        "epochs": [2, 4, 8],
+        "epsilon_end": {"low": 0.005, "high": 0.1, "log": True},
+    }
     presets = PRESETS
     action_kinds = ("Discrete",)
 

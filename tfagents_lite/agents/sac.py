@@ -33,7 +33,9 @@ class SACConfig(ContinuousConfig):
         True, "Tune the temperature to reach the target entropy.", fixed=True)
     target_entropy: float | None = option(
         None, "The entropy that the temperature is tuned for, in nats. auto: minus the action's "
-        "dimension.")
+        "dimension, or 2.5 times that with a baseline, so that it explores less.")
+    initial_log_deviation: float = option(
+        0.0, "Initial log standard deviation of the policy's Gaussian, before tanh.", fixed=True)
 
     @classmethod
     def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
@@ -75,7 +77,11 @@ class SAC(ContinuousAgent):
     ) -> tuple[Tensor, Tensor]:
         """Actions [T, B, A] and their log densities. Zero noise gives the greedy action."""
         mean, log_deviation = tf.split(self.actor_outputs(self.actor, steps, training), 2, -1)
-        return squashed_normal(mean, tf.clip_by_value(log_deviation, -20.0, 2.0), noise)
+        return squashed_normal(
+            mean,
+            tf.clip_by_value(log_deviation + self.config.initial_log_deviation, -20.0, 2.0),
+            noise,
+        )
 
     def action_value(self, steps: Step | Window, action: Tensor) -> Tensor:
         """Returns the value [T, B] that the actor maximizes: the smaller of the critics' Qs."""

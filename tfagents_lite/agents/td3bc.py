@@ -41,6 +41,9 @@ class TD3BC(OfflineAgent, TD3):
     """
 
     Config: ClassVar[Any] = TD3BCConfig
+    search_space = OfflineAgent.search_space | {
+        "alpha": {"low": 0.5, "high": 10.0, "log": True},
+    }
     presets = OfflineAgent.presets
     continued_by = ("td3",)
 

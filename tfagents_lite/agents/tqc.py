@@ -48,6 +48,9 @@ class TQC(sac.SAC):
 
     Config = TQCConfig
     config: TQCConfig
+    search_space = sac.SAC.search_space | {
+        "dropped_quantiles": [0, 1, 2, 5],
+    }
     presets = PRESETS
 
     @property

@@ -122,6 +122,9 @@ class UNREAL(ActorCritic):
 
     Config = UNREALConfig
     config: UNREALConfig
+    search_space = ActorCritic.search_space | {
+        "pixel_control_weight": {"low": 1e-3, "high": 0.1, "log": True},
+    }
     presets = PRESETS
     image_torso = "unreal"
 

@@ -114,7 +114,7 @@ def evaluate(
         raise UsageError(f"--{stray[0]} is for an estimate from logs. Give --dataset, or drop it.")
     config = stored_env(folder, env, asked.trust)
     source = sources.another(config, spaces, f"the run in {folder.path}", env, **asked.env_changes)
-    return play(Served(*policy()), source, asked, config.eval_max_steps, things)
+    return play(Served(*policy()), source, asked, config.eval_max_steps, things, "", config.limits)
 
 
 def _evaluate_function(function: Callable[..., Any], env: Any, options: Mapping[str, Any]) -> Any:

@@ -21,13 +21,14 @@ from tfagents_lite.distribute.signals import StopRequest
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.making import make_single
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.evaluation.review import Review
 from tfagents_lite.monitoring import notebooks
 from tfagents_lite.monitoring.progress import ProgressDisplay
 from tfagents_lite.saving.folder import RunFolder, run_folder
 from tfagents_lite.settings import sources
 from tfagents_lite.settings.resolving import Resolved, resolve_run, stored_agent, stored_env
 from tfagents_lite.trainer.loop import Trainer
-from tfagents_lite.trainer.preparing import opening_lines
+from tfagents_lite.trainer.preparing import closing_lines, opening_lines
 
 AgentLike = str | type[Agent]
 
@@ -173,6 +174,9 @@ def train(agent: AgentLike, env: Any = None, *, progress: bool = True, **options
         fit(resolved, [display] if progress else [])
     if strategies.place(config)[0]:
         return Run(Path(config.logdir), RunFolder(config.logdir).exports, {})
+    if progress and config.is_reviewed:
+        review = Review.read(RunFolder(config.logdir))
+        print(closing_lines(config, review.evaluation if review else None))
     return finished(config.logdir)
 
 

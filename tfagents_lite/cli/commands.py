@@ -67,6 +67,8 @@ def _next_steps(run: runs.Run, prefix: str, agent: str = "") -> str:
     }.get(agent, f"{prefix}evaluate --logdir={logdir} --gif=episode.gif")
     if "dataset" in (stored := RunFolder(run.logdir).read_config()):
         use = f"{prefix}evaluate --logdir={logdir} --dataset={shlex.quote(stored['dataset'])}"
+    if stored.get("baseline") or stored.get("cost_limit") is not None:
+        use = f"{prefix}report {'' if run.logdir.anchor else './'}{logdir}"
     what = "the" if (run.export / "saved_model.pb").exists() else "each player's"
     return (
         f"Everything is in {run.logdir}, and {what} SavedModel is in {run.export}. Next:\n"
@@ -140,18 +142,24 @@ def _record(given: dict[str, Any], prefix: str) -> None:
 
 def _sweep(given: dict[str, Any], prefix: str) -> None:
     agent = given.pop("agent", "")
-    result = sweeping.sweep(agent, **given)
+    result, interrupt = sweeping.run_sweep(agent, given, progress=True)
+    if not result.finished:
+        print("The sweep was cut short, so these are the best so far. The same command goes on.")
     print(f"{'Return':>10}  Setting")
     for trial in result.trials:
-        score = "pruned" if trial.pruned else "failed" if trial.errors else f"{amount(trial.score)}"
+        score = "unfinished" if trial.score is None else amount(trial.score)
+        score = "pruned" if trial.pruned else "failed" if trial.errors else score
         setting = shlex.join(f"--{k}={as_text(v)}" for k, v in trial.options.items())
-        print(f"{score:>10}  {setting or 'as given'}")
+        over = f"  ({trial.excess:.0%} over a limit)" if trial.excess else ""
+        print(f"{score:>10}  {setting or 'as given'}{over}")
     root = result.logdir if result.logdir.name.strip(".") else result.logdir.resolve()
     print(f"Compare them with:\n  {prefix}report {'' if root.anchor else './'}{_quoted(root)}")
     folders = (f"{root.as_posix()}-best{i or ''}" for i in itertools.count())
     best = result.best_options | {"logdir": next(x for x in folders if not os.path.exists(x))}
     words = (f"--{name}={as_text(value)}" for name, value in best.items())
     print(f"The best command:\n  {prefix}{registry.command_for(agent)} {shlex.join(words)}")
+    if interrupt:
+        raise interrupt
 
 
 def _report(given: dict[str, Any], prefix: str) -> None:

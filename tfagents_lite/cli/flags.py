@@ -19,8 +19,8 @@ from tfagents_lite.core.options import Options, as_text, offered, option_types
 
 # The options that most users set. An agent's help and its page list first those that it has.
 MAIN_FLAGS = (
-    *("env", "env_kwargs", "dataset", "columns", "logdir", "total_steps", "seed", "init_from"),
-    *("gamma", "learning_rate", "hidden_sizes", "num_envs", "recurrent"),
+    *("env", "env_kwargs", "dataset", "columns", "logdir", "total_steps", "seed"),
+    *("baseline", "cost_limit", "gamma", "learning_rate", "hidden_sizes", "recurrent"),
     *("entropy_weight", "replay_capacity", "conservative_weight", "expectile", "alpha"),
 )
 

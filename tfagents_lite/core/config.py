@@ -10,7 +10,14 @@ from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.pictures import USUAL_SIDE
 from tfagents_lite.core.readings import Readings
 
+COST = "cost"  # The key of `info` that safe RL sums over an episode.
 TRUST_HELP = "Let a run or a dataset that you did not write import and call the code that it names."
+
+
+def limits_by_name(cost_limit: float | Mapping[str, float] | None) -> dict[str, float]:
+    if isinstance(cost_limit, Mapping):
+        return dict(sorted(cost_limit.items()))
+    return {} if cost_limit is None else {COST: cost_limit}
 
 
 def tenth_of(total_steps: int) -> int:
@@ -87,6 +94,12 @@ class RunConfig(EnvConfig):
     eval_env: str = option("", "A held-out env to evaluate on. Default: the one that it trains on.")
     eval_env_kwargs: dict[str, Any] | None = option(
         None, "Arguments for evaluation's env, as JSON. auto: env_kwargs, if it is the same env.")
+    baseline: str = option(
+        "", "The rule or policy that runs today, as module:function, a run or an export. Training "
+        "starts by imitating it, and evaluation reports the gain over it.", fixed=True)
+    cost_limit: float | dict[str, float] | None = option(
+        None, """The most that info["cost"] may sum to in a mean episode, or limits for other """
+        """names in info, as JSON: '{"lost_sales": 20}'. auto: no limit.""", fixed=True)
     opponent: str = option(
         "random", "In a turn-based game, whom evaluation plays: random, a run, or module:function.")
     stop_at_return: float | None = option(None, "Stop once an evaluation's mean reaches this.")
@@ -120,6 +133,16 @@ class RunConfig(EnvConfig):
     trusted_network: bool = option(
         False, "Allow TF_CONFIG's cluster, whose port runs code for anyone who can reach it.")
 
+    @property
+    def limits(self) -> dict[str, float]:
+        """The limit on each cost, by the cost's name in `info`."""
+        return limits_by_name(self.cost_limit)
+
+    @property
+    def is_reviewed(self) -> bool:
+        """Whether the run is judged against a baseline or a limit. Its envs then step in Python."""
+        return bool(self.baseline or self.limits)
+
 
 @options
 class Config(RunConfig):
@@ -132,6 +155,9 @@ class Config(RunConfig):
     reward_scale: float = option(1.0, "Learn from rewards times this.", above=0, fixed=True)
     normalize_returns: bool = option(
         False, "Divide rewards by the running spread of discounted returns.", fixed=True)
+    center_returns: bool = option(
+        False, "With normalize_returns, learn values relative to the mean discounted return.",
+        fixed=True)
     normalize_observations: bool = option(
         False, "Standardize observations by running statistics, apart from images of bytes.",
         fixed=True)
@@ -170,6 +196,12 @@ class Config(RunConfig):
         "starts a policy's last layer smaller.", choices=("orthogonal", "fan_in", "uniform"),
         fixed=True)
 
+    imitation_weight: float = option(
+        1.0, "With a baseline, how firmly the policy is held to it once it has been cloned, as a "
+        "share of the learning rate.", low=0)
+    imitation_fraction: float = option(
+        0.8, "Share of the run over which the hold to the baseline fades.", above=0)
+
     pool_size: int = option(
         10, "In a turn-based game, the earlier policies that are kept as opponents.", low=0,
         high=1000, fixed=True)
@@ -205,6 +237,11 @@ class Config(RunConfig):
     def eval_period(self) -> int:
         """Steps between the points at which an evaluation is due."""
         return usual_eval_period(self.total_steps) if self.eval_every is None else self.eval_every
+
+    @property
+    def imitates(self) -> bool:
+        """Whether the policy starts as a clone of the baseline, and not from trained weights."""
+        return bool(self.baseline) and not self.init_from
 
     @property
     def actor_count(self) -> int:
@@ -247,6 +284,7 @@ class Config(RunConfig):
 
 
 SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share", "opponent_epsilon")
+BASELINE_OPTIONS = ("baseline", "imitation_weight", "imitation_fraction", "cost_limit")
 NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "layer_norm", "initializer",
                    "input_penalty")
 

@@ -78,4 +78,5 @@ def merged(tallies: Iterable[tuple[str, tuple[float, float]]]) -> dict[str, tupl
 
 def sign(metric: str) -> int:
     """Returns 1 if a higher value of the metric is better, and -1 for a loss, error or cost."""
-    return -1 if metric.startswith(("loss/", "held_out/", "train/td_error", "eval/cost")) else 1
+    costs = "eval/cost", "info/cost", "eval/info/cost", "limit/"
+    return -1 if metric.startswith(("loss/", "held_out/", "train/td_error", *costs)) else 1

@@ -100,7 +100,9 @@ def parse_option(cls: type, name: str, value: Any) -> Any:
     if isinstance(kind, types.UnionType):
         if value is None or value == "auto":
             return None
-        kind = typing.get_args(kind)[0]
+        # An option that is a number or a JSON object lists those types in that order.
+        *kinds, _ = typing.get_args(kind)
+        kind = kinds[-1 if isinstance(value, Mapping) or str(value).lstrip()[:1] == "{" else 0]
     rules = cls.__dataclass_fields__[name].metadata  # type: ignore[attr-defined]
     try:
         if name.endswith("env_kwargs"):
@@ -137,6 +139,9 @@ def _convert(kind: Any, value: Any) -> Any:
         if isinstance(value, str):
             value = [part for part in value.strip("()[] ").split(",") if part.strip()]
         return tuple(_number(int, v) for v in (value if isinstance(value, Iterable) else [value]))
+    if kind == dict[str, float]:
+        value = value if isinstance(value, Mapping) else _convert(dict[str, Any], value)
+        return {str(name): _number(float, x) for name, x in value.items()}
     if origin in (dict, list):  # A list option takes JSON objects, or a single one.
         try:
             value = json.loads(value if isinstance(value, str) else json.dumps(value))

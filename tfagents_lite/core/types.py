@@ -19,6 +19,10 @@ Key: TypeAlias = Any  # A scalar uint64; see `ops.keys`.
 Presets: TypeAlias = dict[str, dict[str, Any]]
 Location: TypeAlias = str | os.PathLike[str]
 
+# In training, `Step.observation` may hold these entries too. No network reads them.
+COSTS = "costs"  # [B, K], the limited costs that came with the step's reward.
+BASELINE_ACTION = "baseline_action"  # What the baseline would do at the step, in the env's units.
+
 
 class Step(NamedTuple):
     """One time step of a batch of envs. Each tensor is [B, ...] or [T, B, ...].

@@ -25,6 +25,11 @@ class Algorithm(abc.ABC):
     presets: ClassVar[Presets] = {}
     """Option values by kind of observation ("vector", "grid", "image", "atari"), for "continuous"
     actions, for "recurrent" runs, by env id, or by a name for `preset=`."""
+    search_space: ClassVar[dict[str, Any]] = {
+        "learning_rate": {"low": 1e-4, "high": 3e-3, "log": True},
+        "gamma": [0.9, 0.95, 0.98, 0.99, 0.995],
+    }
+    """What a sweep searches if it is given no ranges, in the form of its `search` option."""
     action_kinds: ClassVar[tuple[str, ...]] = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
     """The kinds of action space that the agent supports. "Tuple" and "Dict" may be added."""
     needs_bounds: ClassVar[bool] = False
@@ -116,6 +121,10 @@ class Algorithm(abc.ABC):
             By name, a function of named tensors and the `tf.TensorSpec` of each.
         """
         return {}
+
+    def _imitating(self) -> list[Any]:
+        """Returns the models that are trained to imitate a baseline."""
+        return [model for optimizer in self._parts.optimizers for model in optimizer.models]
 
     def _final_metrics(self, job: Any) -> dict[str, float]:
         """Returns the metrics that are logged once, at the end of training."""

@@ -40,6 +40,7 @@ class Job:
     opponent: Any = None  # The object, if any, that the option stands for.
     supply: Supply | None = None  # Provides an offline agent's dataset.
     given: tuple[str, ...] = ()  # The options that the user has set, in this or an earlier launch.
+    baseline: Any = None  # The object, if any, that the option stands for.
 
     def dataset_parts(self) -> tuple[Dataset, Dataset]:
         """Returns the training part and the held-out part of the dataset."""
@@ -93,5 +94,5 @@ class Job:
         files.check_folder(parent)
         policies = by_player(self.policy_from(saved.tensors))
         about = {"agent": self.agent, "env": self.config.env, "step": saved.state["step"]}
-        served = {name: ServingPolicy(policy) for name, policy in policies.items()}
+        served = {name: ServingPolicy(policy, frozen=True) for name, policy in policies.items()}
         return saved_model.write(served, about, parent, litert, onnx)

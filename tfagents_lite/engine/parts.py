@@ -8,12 +8,14 @@ import math
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import Metrics
 from tfagents_lite.core.private import layers_of
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import Tensor, Unroll, Variable
+from tfagents_lite.core.types import BASELINE_ACTION, COSTS, Array, Tensor, Unroll, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.inputs import ObservationEncoder, blank_inputs, treatment
@@ -89,6 +91,15 @@ class Parts:
             self.common[name] = build()
         return self.common[name]
 
+    def blank_observation(self) -> dict[str, Array]:
+        """Returns zeros for each entry of a training step's observation, as [B, ...]."""
+        blank, size, actions = self.spaces.zeros(self.num_envs), self.num_envs, self.spaces.actions
+        if limits := self.config.limits:
+            blank[COSTS] = np.zeros((size, len(limits)), np.float32)
+        if self.config.imitates:
+            blank[BASELINE_ACTION] = np.zeros((size, *actions.shape), actions.dtype)
+        return blank
+
     def add_variable(self, name: str, initial: Tensor) -> Variable:
         variable = tf.Variable(initial, trainable=False)
         self.store.add("local", {name: variable})
@@ -108,6 +119,8 @@ class Parts:
         inputs, rewards = self.shared("normalizers", build)
         self.store.add("weights/inputs", inputs.variables)
         self.store.add("weights/rewards", rewards.variables)
+        if rewards.limits:
+            self.store.add("optimizer/cost_limits", rewards.limits.variables)
         running = self.add_variable("discounted_return", tf.zeros([self.num_envs]))
         return Normalizers(inputs, rewards, running, self.replicas, not self.replicas.strategy)
 

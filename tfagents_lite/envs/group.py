@@ -110,7 +110,7 @@ class EnvGroup(InfoKeeper):
                 episode = self._episodes[i]
                 if episode.over:
                     observation, info = self._restart(i)
-                    info = as_info(info)
+                    infos[i] = info = as_info(info)
                     step.first[i] = True
                 else:
                     episode.length += 1

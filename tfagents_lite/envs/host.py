@@ -43,6 +43,10 @@ class HostEnv:
     def packed_step(self, action: Tensor) -> Packed:
         return self.step(action).packed()
 
+    def infos(self) -> list[Any]:
+        """Returns each env's latest `info`, or nothing for Atari and games, which give none."""
+        return getattr(self.envs, "infos", list)()
+
     def get_state(self) -> dict[str, Array]:
         return self.envs.get_state()
 

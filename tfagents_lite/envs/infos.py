@@ -6,15 +6,15 @@ import collections
 import contextlib
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core.config import COST
 from tfagents_lite.core.types import Array
 
 MOST_INFO = 200  # The most `info` keys per logged line. Some envs invent new keys every step.
-COST = "cost"  # The key of `info` that safe RL sums over an episode.
 SUCCESS_RATE = "episode/success_rate"
 _NUMBERS = float, int, np.floating, np.bool_, numbers.Real  # The last is slow to check.
 
@@ -76,7 +76,7 @@ class InfoKeeper:
         self._info, self._successes = InfoTally(), np.full(size, np.nan)
 
     def infos(self) -> list[Any]:
-        """Returns each env's latest `info` from `step`, copied as plain data."""
+        """Returns each env's latest `info`, copied as plain data."""
         return list(map(plain_data, self._infos))
 
     def successes(self) -> Array:
@@ -88,23 +88,39 @@ class InfoKeeper:
         return self._info.drain()
 
 
-class EpisodeInfos:
-    """Gathers the means of `info` and each episode's cost, over the episodes of one evaluation."""
+def flattened(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    """Returns the single numbers in an `info`. Those of an inner dict are named `outer/inner`."""
+    found = {}
+    for name, value in info.items():
+        if isinstance(value, _NUMBERS):
+            found[f"{prefix}{name}"] = float(value)
+        elif isinstance(value, Mapping):
+            found |= flattened(value, f"{prefix}{name}/")
+        elif isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "biuf":
+            found[f"{prefix}{name}"] = float(value.item())
+    return found
 
-    def __init__(self, episodes: int) -> None:
-        self._tally, self._episodes = InfoTally(), episodes
-        self._costs: dict[int, float] = collections.defaultdict(float)
+
+class EpisodeInfos:
+    """Gathers the means of `info` and its sums over each episode, for one evaluation.
+
+    Args:
+        limited: The names of the costs that have a limit. Their sums are always kept.
+    """
+
+    def __init__(self, episodes: int, limited: Collection[str] = ()) -> None:
+        self._tally, self._episodes, self._limited = InfoTally(), episodes, {COST, *limited}
+        self._sums: dict[str, Array] = {}
 
     def add(self, episode: int, info: Mapping[str, Any]) -> None:
         self._tally.add(info)
-        if (cost := info.get(COST)) is not None:
-            try:
-                self._costs[episode] += float(np.asarray(cost, float).item())
-            except (TypeError, ValueError):  # It is not one number, so no sum of it can be trusted.
-                self._costs[episode] = math.nan
+        for name, value in flattened(info).items():
+            if name not in self._sums and (len(self._sums) < MOST_INFO or name in self._limited):
+                self._sums[name] = np.zeros(self._episodes)
+            if name in self._sums:
+                self._sums[name][episode] += value
 
     def results(self) -> dict[str, Any]:
-        """Returns the `info` and `costs` of an `Evaluation`."""
+        """Returns the `info` and `sums` of an `Evaluation`."""
         means = {name: total / count for name, (total, count) in self._tally.drain().items()}
-        costs = tuple(self._costs[i] for i in range(self._episodes)) if self._costs else ()
-        return {"info": means, "costs": costs}
+        return {"info": means, "sums": {k: tuple(x.tolist()) for k, x in self._sums.items()}}

@@ -105,7 +105,9 @@ class VectorEnvAdapter(InfoKeeper):
 
     @calls_env
     def _restart(self) -> Step:
-        self._observation = self._read(*self._env.reset(seed=derive_seed(self._seed, self._steps)))
+        observation, info = self._env.reset(seed=derive_seed(self._seed, self._steps))
+        self._observation = self._read(observation, info)
+        self._infos = [unbatched(info, i) for i in range(self._size)]
         no = np.zeros(self._size, bool)
         return Step(self._observation, np.zeros(self._size, np.float32), ~no, no, no)
 
@@ -121,8 +123,7 @@ class VectorEnvAdapter(InfoKeeper):
             actions[first] = space.random(generator, self._size, allowed)[first]
         observation, reward, terminated, truncated, info = self._env.step(space.for_env(actions))
         self._observation = self._read(observation, info)
-        if by_hand:
-            self._reset_some(first)
+        starts = self._reset_some(first) if by_hand else info
         terminal = np.asarray(terminated, bool) & ~first
         last = terminal | (np.asarray(truncated, bool) & ~first)
         seen = self._observation
@@ -134,6 +135,8 @@ class VectorEnvAdapter(InfoKeeper):
                 for field in self._spaces.fields:
                     seen[field.name][i] = field.read(*final)
         self._infos = [{}] * self._size
+        for i in np.flatnonzero(first).tolist() if starts else ():
+            self._infos[i] = unbatched(starts, i)
         if info:
             for i in np.flatnonzero(~first).tolist():
                 own = unbatched(info, i)
@@ -146,8 +149,10 @@ class VectorEnvAdapter(InfoKeeper):
         return Step(seen, np.where(first, 0, reward).astype(np.float32), first, last, terminal)
 
     @calls_env
-    def _reset_some(self, which: Array) -> None:
-        fresh = self._read(*self._env.reset(options={"reset_mask": which.copy()}))
+    def _reset_some(self, which: Array) -> Mapping[str, Any]:
+        """Resets the envs in the mask `which`, and returns the `info` of that."""
+        observation, info = self._env.reset(options={"reset_mask": which.copy()})
+        fresh = self._read(observation, info)
         for name, x in fresh.items():
             if name == MASK:  # Only the envs that were reset give an `info`.
                 x[~which] = self._observation[name][~which]
@@ -157,6 +162,7 @@ class VectorEnvAdapter(InfoKeeper):
                     f'options["reset_mask"], and this VectorEnv changed them. {_MODES}'
                 )
         self._observation = fresh
+        return info
 
     def get_state(self) -> dict[str, Array]:
         return {"seed": np.array(derive_seed(self._seed, self._steps))}

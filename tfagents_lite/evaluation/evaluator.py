@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,15 @@ import numpy as np
 from tfagents_lite.core.errors import Aborted, TrainingError, log
 from tfagents_lite.core.imports import install_hint
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array, Tensor
+from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.infos import EpisodeInfos
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.workers import EnvWorkers
-from tfagents_lite.evaluation import opponents
+from tfagents_lite.evaluation import baselines, opponents
+from tfagents_lite.evaluation.samples import Sample
 from tfagents_lite.monitoring.animation import as_rgb
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops.execution import Traced
@@ -58,7 +59,9 @@ class Evaluator:
         widest: int | None = None,
         opponent: Any = opponents.RANDOM,
         device: str = "",
+        limits: Mapping[str, float] | None = None,
     ) -> None:
+        self._limits = dict(limits or {})
         self.source, self.episodes, self._cap = source, episodes, source.time_limit or cap
         self._size = size = batch_size(source, episodes, widest)
         opponent = opponents.build(opponent, source.spaces)
@@ -73,7 +76,8 @@ class Evaluator:
         with placed(device):
             self._state = tf.Variable(tf.zeros([size, state_size]))
             self._seed = tf.Variable([0, 0])
-        self._shown: list[str] = []
+        self._shown = ["action"]
+        self._baseline: baselines.Baseline | None = None
 
         def move(signals: Tensor, *seen: Tensor) -> list[Tensor]:
             """Returns the action, any probabilities and, for a compiled env, the next inputs."""
@@ -98,16 +102,30 @@ class Evaluator:
             self._move = Traced(move, [tf.TensorSpec([4, size]), *specs])
 
     def __call__(
-        self, seed: int, watch: Watcher | None = None, stop: Stop = lambda: False
+        self,
+        seed: int,
+        watch: Watcher | None = None,
+        stop: Stop = lambda: False,
+        *,
+        baseline: Any = None,
+        sample: Sample | None = None,
     ) -> Evaluation:
-        """Plays the episodes. `watch` gets the first env's frames. Raises `Aborted` on `stop()`."""
+        """Plays the episodes. Raises `Aborted` on `stop()`.
+
+        Args:
+            watch: Gets the first env's frames.
+            baseline: Plays in the policy's place, as `baselines.build` takes it.
+            sample: Gets the steps of the first round.
+        """
+        spaces = self.source.spaces
+        self._baseline = None if baseline is None else baselines.build(baseline, spaces, self._size)
         starts, seats, played = range(0, self.episodes, self._size), self.source.spaces.seats, []
-        infos = EpisodeInfos(self.episodes)
+        infos = EpisodeInfos(self.episodes, self._limits)
         for i, start in enumerate(starts):
             own = derive_seed(seed, i)
             own = own // (2 * seats) * seats + start % seats if seats else own  # Rotates the seats.
             with self._env.surroundings:
-                played.append(self._round(own, start, infos, watch, stop))
+                played.append(self._round(own, start, infos, watch, stop, None if i else sample))
         returns, lengths, cut, outcomes = np.concatenate(played, 1)[:, : self.episodes]
         if not np.isfinite(returns).all():
             raise TrainingError(
@@ -121,7 +139,9 @@ class Evaluator:
                 self._cap,
             )
         counts = tuple(map(int, lengths)), int(cut.sum())
-        result = Evaluation(tuple(returns.tolist()), *counts, **infos.results())
+        result = Evaluation(
+            tuple(returns.tolist()), *counts, **infos.results(), cost_limit=self._limits
+        )
         if self.source.spaces.seats:
             wins, draws, losses = (int((outcomes == outcome).sum()) for outcome in (1, 0, -1))
             return dataclasses.replace(result, wins=wins, draws=draws, losses=losses)
@@ -138,6 +158,7 @@ class Evaluator:
         def seen() -> dict[str, Array]:
             return {f.name: np.asarray(self._seen[f.name])[0] for f in self.source.spaces.fields}
 
+        self._baseline = None
         self._start(seed)
         for age in range(1, self._cap + 1):
             row = seen()
@@ -159,9 +180,18 @@ class Evaluator:
         self._state.assign(tf.zeros_like(self._state))
         self._seed.assign([seed, 0])
 
+    def _decide(self, among: Array | None) -> list[Any]:
+        if not (self._baseline and isinstance(self._env, HostEnv)):
+            return self._move(self._signals, *(self._seen[name] for name in self._names))
+        reward, first, last, terminal = np.asarray(self._signals)
+        over = ~among if among is not None and self._waits else last > 0
+        return [
+            self._baseline(Step(self._seen, reward, first > 0, over, terminal), self._env.infos)
+        ]
+
     def _step(self, among: Array | None = None) -> Array:
         """Takes one step and returns its signals [4, B]. Only the envs in `among` need to step."""
-        made = self._move(self._signals, *(self._seen[name] for name in self._names))
+        made = self._decide(among)
         self._chosen = dict(zip(self._shown, made, strict=False))
         if not isinstance(self._env, HostEnv):
             self._signals, *seen = made[len(self._shown) :]
@@ -169,7 +199,7 @@ class Evaluator:
             return self._signals.numpy()
         try:
             with self._env.surroundings:
-                step = self._env.envs.step(made[0].numpy(), *([among] if self._waits else []))
+                step = self._env.envs.step(np.asarray(made[0]), *([among] if self._waits else []))
         except TrainingError as failure:
             message = f"{self.source.config.env} failed in evaluation: {failure}"
             raise TrainingError(message) from failure.__cause__
@@ -177,7 +207,13 @@ class Evaluator:
         return self._signals
 
     def _round(
-        self, seed: int, first: int, infos: EpisodeInfos, watch: Watcher | None, stop: Stop
+        self,
+        seed: int,
+        first: int,
+        infos: EpisodeInfos,
+        watch: Watcher | None,
+        stop: Stop,
+        sample: Sample | None,
     ) -> Array:
         """Plays one episode in each env, starting with episode number `first`."""
         self._start(seed)
@@ -185,15 +221,18 @@ class Evaluator:
         returns, _, over, _ = np.array(self._signals, float)
         lengths, playing, outcomes = np.zeros(self._size), over == 0, self._outcomes()
         playing[self.episodes - first :] = False
-        latest_infos = getattr(getattr(self._env, "envs", None), "infos", list)
         watching = watch is not None and self._show(watch)
         for _ in range(self._cap):
             if stop():
                 raise Aborted
+            seen = self._seen
             reward, _, last, _ = self._step(None if playing.all() else playing)
             self.steps += int(playing.sum()) if self._waits else self._size
             watching = watching and playing[0] and self._show(watch)
-            for i, info in enumerate(latest_infos()):
+            latest = self._env.infos() if isinstance(self._env, HostEnv) else []
+            if sample:
+                sample.add(seen, self._chosen["action"], reward, latest, playing)
+            for i, info in enumerate(latest):
                 if info and playing[i]:
                     infos.add(first + i, info)
             returns += np.where(playing, reward, 0)

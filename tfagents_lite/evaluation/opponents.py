@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.core.errors import UsageError
-from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.masks import MASK
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.envs.turns import Opponent, RandomOpponent
+from tfagents_lite.evaluation import baselines
 from tfagents_lite.ops.execution import Traced
-from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving import loading
-from tfagents_lite.serving.signatures import ServingPolicy
 
 RANDOM = "random"
 
@@ -103,30 +99,7 @@ def find(opponent: Any, spaces: Spaces) -> Any:
     """Resolves `opponent` to RANDOM, an agent, a function or an export's folder."""
     if opponent != RANDOM and not spaces.seats:
         raise UsageError("--opponent is for turn-based games. Drop it.")
-    if opponent == RANDOM or not isinstance(opponent, str):
-        return opponent
-    if opponent.startswith("<"):
-        raise UsageError(f"This run's opponent was {opponent}. Pass it again as opponent=.")
-    if os.path.exists(opponent):
-        return RunFolder(opponent, "opponent").find_export()
-    if ":" not in opponent:
-        raise UsageError(f"--opponent={opponent}: expected random, a run or module:function.")
-    return import_object(opponent, "opponent")
-
-
-def served(
-    policy: Algorithm | Path, spaces: Spaces, role: str, explore: bool
-) -> tuple[loading.Signature, int]:
-    """Returns the signature and state size of an agent or an export, which must have `spaces`."""
-    serve: Any
-    if isinstance(policy, Algorithm):
-        serve = ServingPolicy(policy)
-        theirs, state_size = policy.spaces, serve.state_size
-    else:
-        serve, theirs, state_size = loading.load_acting(policy, explore)
-    if (theirs.fields, theirs.actions) != (spaces.fields, spaces.actions):
-        raise UsageError(f"The {role} was trained on other observations or actions.")
-    return serve, state_size
+    return opponent if opponent == RANDOM else baselines.find(opponent, "opponent")
 
 
 def build(opponent: Any, spaces: Spaces) -> Opponent:
@@ -135,6 +108,6 @@ def build(opponent: Any, spaces: Spaces) -> Opponent:
     live = isinstance(found, Algorithm)
     if callable(found) and not live:
         return FunctionOpponent(found, spaces)
-    serve, state_size = served(found, spaces, "opponent", explore=True)
+    serve, state_size = baselines.served(found, spaces, "opponent", explore=True)
     serve = serve if live else loading.never_alone(serve)
     return PolicyOpponent([(serve, 1.0)], spaces, state_size)

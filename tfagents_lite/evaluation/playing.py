@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import inspect
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfagents_lite.core.config import limits_by_name
 from tfagents_lite.core.errors import TrainingError, UsageError, log
-from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array
@@ -24,12 +24,11 @@ from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.checks import as_info, as_reward, failure
 from tfagents_lite.envs.infos import EpisodeInfos, plain_data
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.evaluation import opponents
+from tfagents_lite.evaluation import baselines
 from tfagents_lite.evaluation.evaluator import Evaluator, Watcher, batch_size
 from tfagents_lite.monitoring import animation
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.saving import files
-from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.loading import Signature
 
 LONGEST_GIF = 2000  # Frames.
@@ -45,6 +44,8 @@ class PlayOptions(Options):
     seed: int = option(0, "Seeds the episodes, which are not those of training.", low=0)
     baseline: str = option(
         "", "Also play this run, export or module:function on the same episodes, for the gain.")
+    cost_limit: float | dict[str, float] | None = option(
+        None, "Say whether a mean episode keeps this limit, as in training. auto: the run's own.")
     opponent: str = option("random", "In a turn-based game: random, a run, or module:function.")
     single_instance: bool | None = option(None, "Keep only one env alive. auto: as the run did.")
     explore: bool = option(False, "Sample actions rather than act greedily.")
@@ -93,43 +94,45 @@ def play(
     cap: int,
     objects: Mapping[str, Any],
     device: str = "",
+    limits: Mapping[str, float] | None = None,
 ) -> Evaluation:
     """Evaluates a served policy or a function, and any baseline on the same episodes.
 
     `objects` holds the Python objects, if any, behind `asked.opponent` and `asked.baseline`.
+    `limits` are the run's own limits on cost.
     """
     opponent, widest = objects.get("opponent") or asked.opponent, 1 if asked.window else None
 
+    limits = dict(limits or {}) if asked.cost_limit is None else limits_by_name(asked.cost_limit)
+    given = objects.get("baseline", asked.baseline or None)
+    if source.compiled and (limits or given is not None):
+        source = copy.copy(source)
+        source.compiled = False  # A compiled env gives no `info`, and seeds its episodes otherwise.
+
     def played(who: Any, explore: bool, watch: Watcher | None) -> Evaluation:
+        rule = None
+        if source.spaces.seats and isinstance(policy, Served) and not isinstance(who, Served):
+            rule, who = who, policy  # In a turn-based game, a function takes the policy's seat.
         if not isinstance(who, Served):
             return _play_function(who, source, asked, cap, widest, watch)
         evaluator = Evaluator(
             who.serve, who.state_size, source, asked.episodes, cap, explore=explore,
-            render=bool(watch), widest=widest, opponent=opponent, device=device,
+            render=bool(watch), widest=widest, opponent=opponent, device=device, limits=limits,
         )  # fmt: skip
         with contextlib.closing(evaluator):
-            return evaluator(asked.seed, watch)
+            return evaluator(asked.seed, watch, baseline=rule)
 
     with _watching(asked, source) as watch:
-        given = objects.get("baseline", asked.baseline or None)
         baseline = None if given is None else played(_baseline(given, source), False, None)
         result = played(policy, asked.explore, watch)
-    return dataclasses.replace(result, gif=asked.gif, baseline=baseline)
+    return dataclasses.replace(result, gif=asked.gif, baseline=baseline, cost_limit=limits)
 
 
 def _baseline(given: Any, source: EnvSource) -> Served | Callable[..., Any]:
     """Returns the policy that a function, `module:function`, a run or an agent stands for."""
-    if isinstance(given, str) and not os.path.exists(given):
-        if ":" not in given:
-            raise UsageError(f"--baseline={given}: expected a run, an export or module:function.")
-        given = import_object(given, "baseline")
-    if isinstance(given, str):
-        given = RunFolder(given, "baseline").find_export()
-    if isinstance(given, Algorithm | Path):
-        return Served(*opponents.served(given, source.spaces, "baseline", explore=False))
-    if not callable(given):
-        raise UsageError(f"A baseline is a function, a run or an agent, not {given!r:.80}.")
-    return given
+    if isinstance(found := baselines.find(given), Algorithm | Path):
+        return Served(*baselines.served(found, source.spaces, "baseline", explore=False))
+    return found
 
 
 class FunctionPlayer:

@@ -1,4 +1,4 @@
-"""Renders a report as HTML, PNG and CSV. Names come from users, so each format escapes them."""
+"""Writes a report as HTML and CSV. Names come from users, so each format escapes them."""
 
 from __future__ import annotations
 
@@ -6,21 +6,18 @@ import base64
 import csv
 import html
 import io
-import textwrap
-import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core.imports import import_extra
-from tfagents_lite.core.types import Array
+from tfagents_lite.core.text import amount
+from tfagents_lite.engine.evaluation import Evaluation, confidence_interval
+from tfagents_lite.evaluation.review import Review
+from tfagents_lite.experiments import charts
+from tfagents_lite.experiments.charts import AXES, Panel, printable
 from tfagents_lite.experiments.curves import FINAL_SHARE
 
-AXES = ("steps", "seconds")
-# A chart shows only this many of the best groups, each in its own colour. The tables show all.
-MOST_CURVES = 10
-MOST_CHARTS = 40  # The most charts in the PNG.
 METHOD = (
     "Lines and final values are interquartile means over runs. Bands and intervals are 95% "
     "percentile bootstraps, which are too narrow under about five runs. A run's final value is its "
@@ -28,109 +25,101 @@ METHOD = (
     "value. An unfinished one ends its group's curve, and gives a final value only if none has "
     "finished. Steps and seconds are medians."
 )
+REVIEW_METHOD = (
+    "Each row is a run's exported policy, on episodes that had no part in choosing it. The "
+    "baseline played the same episodes. Below a figure is its 95% interval. A limit is on the mean "
+    "episode. Amber means that the interval reaches both sides of the limit, or of a gain of 0."
+)
+DEPENDENCE_METHOD = (
+    "How much the action changes when one input is shuffled among the observations, as a share of "
+    "the change when all of them are. Inputs that go together can stand in for each other."
+)
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 76em; margin: 2em auto; padding: 0 1em;
        color: #222; background: #fff; overflow-wrap: anywhere }
 img { width: 100% } table { border-collapse: collapse; width: 100% } .method { color: #555 }
 th, td { padding: .3em .6em; border-bottom: 1px solid #ddd; text-align: right; vertical-align: top }
 :is(th, td):first-child { text-align: left } td + td, th { white-space: nowrap }
-section { overflow-x: auto } summary { min-width: 10em }
+section { overflow-x: auto } summary { min-width: 10em } small { color: #555 }
+.good { color: #17692f } .unsure { color: #8a5a00 } .bad { color: #b3261e }
+.verdict { background: #f3f5f8; padding: .2em 1em; margin-bottom: 1em }
 """
 
 
-class Series(NamedTuple):
-    """A group of runs. An estimate is an interquartile mean and the two ends of its interval."""
-
-    label: str
-    runs: list[str]
-    unfinished: int
-    steps: float
-    seconds: float
-    final: Array
-    # For each axis, the x positions and the estimates [3, positions] at them.
-    bands: dict[str, tuple[Array, Array]]
-
-
-class Panel(NamedTuple):
-    task: str
-    metric: str
-    series: list[Series]
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _wrapped(text: str, width: int) -> str:
-    return textwrap.fill(_printable(text), width, max_lines=3, placeholder=" ...")
-
-
-def _chart(figure: Any, panel: Panel) -> None:
-    shown = panel.series[:MOST_CURVES]
-    *curves, finals = figure.subplots(1, 3, width_ratios=(3, 3, 2))
-    more = f", the best {len(shown)} of {len(panel.series)}" if panel.series[MOST_CURVES:] else ""
-    figure.suptitle(_wrapped(panel.task + more, 110), x=0.01, ha="left", weight="bold")
-    for number, series in enumerate(shown):
-        colour, (centre, low, high) = f"C{number}", series.final
-        for axes, (places, (line, *ends)) in zip(curves, series.bands.values(), strict=True):
-            axes.plot(places, line, color=colour, marker="o" if len(places) == 1 else "")
-            axes.fill_between(places, *ends, color=colour, alpha=0.15, linewidth=0)
-        finals.hlines(number, low, high, color=colour, linewidth=7, alpha=0.35)
-        finals.plot(centre, number, "o", color=colour)
-    for axes, name in zip(curves, AXES, strict=True):
-        axes.set(xlabel=name, ylabel=_wrapped(panel.metric, 40), xlim=(0, None))
-        axes.xaxis.set_major_formatter(lambda x, _: _tick_label(x))
-    labels = [_wrapped(f"{s.label} (unfinished)" if s.unfinished else s.label, 36) for s in shown]
-    finals.set_yticks(range(len(shown)), labels)
-    finals.set(xlabel="final", ylim=(len(shown) - 0.5, -0.5))
-    finals.yaxis.tick_right()
-    for number, label in enumerate(finals.get_yticklabels()):
-        label.set_color(f"C{number}")
-
-
-def _tick_label(x: float) -> str:
-    return f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k" if x >= 1e4 else f"{x:g}"
-
-
-def _draw(panels: Sequence[Panel], kind: str) -> bytes:
-    matplotlib = import_extra("matplotlib", "report", "A report")
-    from matplotlib.figure import Figure
-
-    style = {
-        "text.parse_math": False, "text.usetex": False, "svg.fonttype": "none",
-        "svg.hashsalt": "report", "axes.grid": True, "grid.alpha": 0.3, "axes.spines.top": False,
-    }  # fmt: skip
-    heights = [
-        max(3.4, 1 + sum(0.3 + 0.17 * min(len(s.label) // 30, 2) for s in p.series[:MOST_CURVES]))
-        for p in panels
-    ]
-    buffer = io.BytesIO()
-    with matplotlib.rc_context(style), warnings.catch_warnings():
-        # A missing glyph is harmless on the page, where the browser draws the text.
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure((13, sum(heights)), layout="constrained")
-        rows = figure.subfigures(len(panels), squeeze=False, height_ratios=heights)
-        for row, panel in zip(rows.flat, panels, strict=True):
-            _chart(row, panel)
-        anonymous = {"Date": None} if kind == "svg" else {}
-        figure.savefig(buffer, format=kind, dpi=100, metadata=anonymous)
-    return buffer.getvalue()
-
-
-def picture(panels: Sequence[Panel]) -> bytes:
-    return _draw(panels[:MOST_CHARTS], "png")
-
-
 def _text(text: str) -> str:
-    return html.escape(_printable(text))
+    return html.escape(printable(text))
+
+
+def _image(chart: bytes, about: str) -> str:
+    return f'<img src="data:image/svg+xml;base64,{base64.b64encode(chart).decode()}" alt="{about}">'
+
+
+def _row(cells: Iterable[str], tag: str = "td") -> str:
+    return f"<tr>{''.join(f'<{tag}>{cell}</{tag}>' for cell in cells)}</tr>"
+
+
+def _judged(value: float, interval: tuple[float, float], verdict: str, kind: str) -> str:
+    low, high = map(amount, interval)
+    spread = f"{low} to {high}" if np.isfinite(interval[0]) else "one episode"
+    return f'{amount(value)} <b class="{kind}">{verdict}</b><br><small>{spread}</small>'
+
+
+def _gain_cell(result: Evaluation) -> str:
+    if result.gain is None or not (interval := result.gain_interval):
+        return ""
+    verdict = ("better", "good") if interval[0] > 0 else ("unclear", "unsure")
+    return _judged(result.gain, interval, *(("worse", "bad") if interval[1] < 0 else verdict))
+
+
+def _cost_cell(result: Evaluation, name: str) -> str:
+    if name not in result.cost_limit:
+        return ""
+    if name not in result.sums:
+        return "not measured"
+    mean, limit = result.mean_costs[name], result.cost_limit[name]
+    interval = confidence_interval(result.sums[name])
+    kind = "bad" if mean > limit else "good" if interval[1] <= limit else "unsure"
+    return _judged(mean, interval, f"{'over' if mean > limit else 'within'} {amount(limit)}", kind)
+
+
+def _reviews(panel: Panel) -> Iterator[str]:
+    """Yields the verdicts on the runs that had a baseline or a limit."""
+    every = [(s.label, run, x.evaluation) for s in panel.series for run, x in s.reviews.items()]
+    label, run, first = every[0]
+    yield f'<div class="verdict"><p>{_text(label)}, in {_text(run)}:</p>'
+    yield from (f"<p><b>{_text(sentence)}</b></p>" for sentence in first.verdicts())
+    names = sorted({name for *_, result in every for name in result.cost_limit})
+    titles = ("Run", "Episodes", "Return", "Baseline", "Gain", *names)
+    yield f"</div><section><table>{_row(map(_text, titles), 'th')}"
+    for label, run, result in every:
+        theirs = amount(result.baseline.mean_return) if result.baseline else ""
+        start = f"{_text(label)}<br><small>{_text(run)}</small>", str(len(result.returns))
+        judged = _gain_cell(result), *(_cost_cell(result, name) for name in names)
+        yield _row((*start, amount(result.mean_return), theirs, *judged))
+    yield f'</table></section><p class="method">{REVIEW_METHOD}</p>'
+
+
+def _behaviour(run: str, review: Review) -> Iterator[str]:
+    if review.episodes.get("policy"):
+        yield f"<h3>One episode</h3><p>The first of those episodes, for {_text(run)}.</p>"
+        yield _image(charts.episodes(review.episodes), "One episode, step by step")
+    if review.dependence:
+        yield f"<h3>What the policy depends on</h3><p>{DEPENDENCE_METHOD}</p>"
+        yield _image(charts.dependence(review.dependence), "The action's dependence on each input")
 
 
 def _section(panel: Panel) -> Iterator[str]:
-    chart = base64.b64encode(_draw([panel], "svg")).decode()
-    yield f'<h2>{_text(panel.task)}</h2><img src="data:image/svg+xml;base64,{chart}" '
-    yield 'alt="Curves against steps and against seconds, and final values">'
+    yield f"<h2>{_text(panel.task)}</h2>"
+    if reviewed := [item for series in panel.series for item in series.reviews.items()]:
+        yield from _reviews(panel)
+        yield from _behaviour(*reviewed[0])
+        yield "<h3>Training</h3>"
+    about = "Curves against steps and against seconds, and final values"
+    yield _image(charts.learning_curves([panel]), about)
+    if names := sorted({name for s in panel.series[: charts.MOST_CURVES] for name in s.costs}):
+        yield _image(charts.costs(panel, names), "Each cost during training, and its limit")
     titles = ("Setting", "Runs", "Steps", "Seconds", f"Final {panel.metric}", "95% interval")
-    yield f"<section><table><tr>{''.join(f'<th>{_text(title)}</th>' for title in titles)}</tr>"
+    yield f"<section><table>{_row(map(_text, titles), 'th')}"
     for series in panel.series:
         centre, low, high = series.final
         runs = "<br>".join(map(_text, series.runs))
@@ -143,7 +132,7 @@ def _section(panel: Panel) -> Iterator[str]:
             f"{centre:.4g}",
             "needs two runs" if np.isnan(low) else f"{low:.4g} to {high:.4g}",
         )
-        yield f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+        yield _row(cells)
     yield "</table></section>"
 
 
@@ -152,8 +141,8 @@ def page(title: str, panels: Sequence[Panel]) -> bytes:
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{_text(title)}</title><style>{_STYLE}</style><h1>{_text(title)}</h1>",
-        f'<p class="method">{METHOD}</p>',
         *(line for panel in panels for line in _section(panel)),
+        f'<p class="method">{METHOD}</p>',
         "</html>",
     ]
     return "\n".join(lines).encode()
@@ -163,7 +152,7 @@ def _cell(value: Any) -> str:
     """Formats a CSV cell, and escapes text that a spreadsheet would run as a formula."""
     if not isinstance(value, str):
         return "" if np.isnan(value) else f"{value:.10g}"
-    text = _printable(value)
+    text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 

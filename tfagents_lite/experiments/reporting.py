@@ -8,32 +8,33 @@ import functools
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core.config import Config
+from tfagents_lite.core.config import Config, limits_by_name
 from tfagents_lite.core.errors import UsageError, log, suggest
 from tfagents_lite.core.metrics import sign
 from tfagents_lite.core.options import Options, as_text, offered, option, options
 from tfagents_lite.core.secrets import shareable
+from tfagents_lite.core.text import amount
 from tfagents_lite.core.types import Location
-from tfagents_lite.experiments import curves, pages, trials
+from tfagents_lite.engine.evaluation import cost_metric, mean_excess
+from tfagents_lite.evaluation.review import Review
+from tfagents_lite.experiments import charts, curves, pages, trials
+from tfagents_lite.networks.limits import estimate_metric
 from tfagents_lite.saving import files
 from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.settings import registry
 
-_TASK = (
-    "env",
-    "env_kwargs",
-    "wrappers",
-    "max_episode_steps",
-    "flicker",
-    "eval_env",
-    "eval_env_kwargs",
-)
+# These decide what a baseline scores in evaluation.
+_TEST = (
+    "baseline", "env_kwargs", "wrappers", "max_episode_steps", "flicker", "eval_env",
+    "eval_env_kwargs", "opponent",
+)  # fmt: skip
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
     "seed", "logdir", "preset", "config", "threads", "profile",
@@ -52,7 +53,9 @@ class ReportOptions(Options):
     output: str = option("report", "The folder for report.html, report.png and report.csv.")
     metric: str = option(
         "auto", "A name in metrics.jsonl. auto: eval/return, else episode/return; a VAE's error.")
-    title: str = option("Learning curves", "Title of the report's page.")
+    lower_is_better: bool | None = option(
+        None, "Rank the lowest --metric first. auto: for a loss, an error or a cost.")
+    title: str = option("Training report", "Title of the report's page.")
 # fmt: on
 
 
@@ -61,6 +64,7 @@ class _Run(NamedTuple):
     settings: dict[str, Any]
     rows: list[dict[str, Any]]
     finished: bool
+    limits: dict[str, float]
 
 
 def _folders(path: Path) -> Iterator[Path]:
@@ -105,13 +109,14 @@ def _load(paths: Sequence[Location]) -> Iterator[_Run]:
     for folder in (RunFolder(path, flag="") for path in found.values()):
         try:
             hide = functools.partial(public, trials.varied_around(folder.path))
-            values = shareable(_with_task(_settings(folder)), hide)
+            values = shareable(_with_task(settings := _settings(folder)), hide)
         except (UsageError, KeyError, TypeError) as error:
             log.warning("%s cannot be read, and is left out: %s", folder.path, error)
         else:
             rows = folder.read_metrics()
             ended = bool(rows) and (folder.finished_at() or 0) >= rows[-1]["step"]
-            yield _Run(folder, values, rows, ended and not trials.was_pruned(folder.path))
+            finished = ended and not trials.was_pruned(folder.path)
+            yield _Run(folder, values, rows, finished, limits_by_name(settings["cost_limit"]))
 
 
 def _grouped(runs: Sequence[_Run], names: Any) -> list[list[_Run]]:
@@ -133,7 +138,7 @@ def _label(run: _Run, others: Sequence[_Run], first: str, names: Sequence[str]) 
     return " ".join([ours[first], *(f"{name}={as_text(ours[name])}" for name in differing)])
 
 
-def _series(group: Sequence[_Run], task: Sequence[_Run], metric: str) -> pages.Series:
+def _series(group: Sequence[_Run], task: Sequence[_Run], metric: str) -> charts.Series:
     agent, known = group[0].settings["agent"], list(group[0].settings)
     if agent in registry.BUILT_IN:
         known = [field.name for field in offered(registry.find(agent).Config)]
@@ -142,23 +147,84 @@ def _series(group: Sequence[_Run], task: Sequence[_Run], metric: str) -> pages.S
         log.warning("Some runs of %s share a seed, so its interval is too narrow.", label)
     each, finished = [curves.of(run.rows, metric) for run in group], [run.finished for run in group]
     ended = list(itertools.compress(each, finished)) or each
-    return pages.Series(
+    return charts.Series(
         label,
         [str(run.folder.path) for run in group],
         finished.count(False),
         float(np.median([curve.steps[-1] for curve in ended])),
         float(np.median([curve.seconds[-1] for curve in ended])),
         curves.estimate(np.array([curve.final for curve in ended])),
-        {axis: curves.band(each, finished, axis) for axis in pages.AXES},
+        {axis: curves.band(each, finished, axis) for axis in charts.AXES},
+        {
+            str(run.folder.path): x
+            for run in group
+            if run.finished and (x := Review.read(run.folder))
+        },
+        {
+            name: (limit, [curves.of(run.rows, estimate_metric(name)) for run in group])
+            for name, limit in group[0].limits.items()
+        },
     )
 
 
-def _panels(runs: Sequence[_Run], asked: str) -> Iterator[pages.Panel]:
-    models = [run for run in runs if run.settings["agent"] == "vae"]  # VAEs log no return.
-    kinds = ([run for run in runs if run.settings["agent"] != "vae"], models)
-    for task in (task for kind in kinds for task in _grouped(kind, lambda name: name in _TASK)):
+def _by_problem(runs: Sequence[_Run]) -> Iterator[tuple[str, list[_Run]]]:
+    """Groups runs by their env, whatever its arguments and wrappers. An env that was given as an
+    object, such as `<Shop instance>`, joins the runs that name it as `module:Shop` or by an id."""
+    named = {run.settings["env"] for run in runs if not run.settings["env"].startswith("<")}
+    groups = collections.defaultdict(list)
+    for run in runs:
+        env = re.sub(r"^<(.*?)(?: instance)?>$", r"\1", run.settings["env"])
+        same = [name for name in named if name.rpartition(":")[2] == env]
+        env = same[0] if len(same) == 1 else env
+        # A VAE logs no return, so it has a chart of its own.
+        groups[run.settings["agent"] == "vae", env].append(
+            run._replace(settings=run.settings | {"env": env})
+        )
+    for (_, env), group in sorted(groups.items(), key=lambda item: item[0][0]):
+        yield env, group
+
+
+def _references(runs: Sequence[_Run], metric: str) -> dict[str, float]:
+    """Returns what `metric` is to be compared with: each baseline's mean return, or a limit."""
+    found = {
+        f"limit {limit:g}": limit
+        for run in runs
+        for name, limit in run.limits.items()
+        if metric in (cost_metric(name), estimate_metric(name))
+    }
+    tests = _grouped(runs, lambda name: name in _TEST)
+    for group in tests if metric == curves.EVALUATED else ():
+        each = (curves.of(run.rows, "eval/baseline_return").values for run in group)
+        if returns := [values[-1] for values in each if values]:
+            mean = float(np.mean(returns))
+            found[f"baseline {group[0].settings['baseline']}: {amount(mean)}"] = mean
+    return found
+
+
+def _sign(runs: Sequence[_Run], metric: str, lower_is_better: bool | None) -> int:
+    if lower_is_better is not None:
+        return -1 if lower_is_better else 1
+    limited = {
+        f"{kind}/{name}" for run in runs for name in run.limits for kind in ("info", "eval/info")
+    }
+    return -1 if metric in limited else sign(metric)
+
+
+def _ranked(series: list[charts.Series], rising: int) -> list[charts.Series]:
+    """Puts the best group first. Those that keep their limits come before those that do not."""
+
+    def place(one: charts.Series) -> tuple[float, float]:
+        excess = mean_excess([review.evaluation for review in one.reviews.values()])
+        return excess, -rising * one.final[0]
+
+    return sorted(series, key=place)
+
+
+def _panels(runs: Sequence[_Run], asked: ReportOptions) -> Iterator[charts.Panel]:
+    for env, task in _by_problem(runs):
         deciding = [run for run in task if run.finished] or [run for run in task if run.rows]
-        metric = curves.usual_metric([run.rows for run in deciding]) if asked == "auto" else asked
+        usual = curves.usual_metric([run.rows for run in deciding])
+        metric = usual if asked.metric == "auto" else asked.metric
         usable = []
         for run in task:
             if curves.of(run.rows, metric).values:
@@ -167,8 +233,8 @@ def _panels(runs: Sequence[_Run], asked: str) -> Iterator[pages.Panel]:
                 log.warning("%s has logged no %s, and is left out.", run.folder.path, metric)
         if groups := _grouped(usable, lambda name: name not in _INCIDENTAL):
             series = [_series(group, usable, metric) for group in groups]
-            series.sort(key=lambda one: -sign(metric) * one.final[0])
-            yield pages.Panel(_label(task[0], runs, "env", _TASK), metric, series)
+            series = _ranked(series, _sign(task, metric, asked.lower_is_better))
+            yield charts.Panel(env, metric, series, _references(usable, metric))
 
 
 def report(runs: Location | Sequence[Location], **options: Any) -> Path:
@@ -196,9 +262,9 @@ def report(runs: Location | Sequence[Location], **options: Any) -> Path:
     if asked.metric not in ("auto", *logged):
         hint = suggest(asked.metric, logged) or f" They have {', '.join(sorted(logged))}."
         raise UsageError(f"--metric={asked.metric}: no run has logged that.{hint}")
-    if not (panels := list(_panels(loaded, asked.metric))):
+    if not (panels := list(_panels(loaded, asked))):
         raise UsageError("These runs have logged no return yet. Wait, or choose a --metric.")
-    made = {"csv": pages.table(panels), "png": pages.picture(panels)}
+    made = {"csv": pages.table(panels), "png": charts.learning_curves(panels, "png")}
     for suffix, data in (made | {"html": pages.page(asked.title, panels)}).items():
         files.write_bytes(Path(asked.output, f"report.{suffix}"), data)
     return Path(asked.output, "report.html")

@@ -9,11 +9,12 @@ from typing import Any
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
-from tfagents_lite.core.options import Options, parsed
+from tfagents_lite.core.options import Options, offered, parsed
 
 MOST_SETTINGS = 100_000
 # The number of random trials before the search starts to learn from results, or to prune.
 _RANDOM_TRIALS = 5
+_BELOW_ANY_RETURN = 1e40
 _RANGE = '{"low": 0.9, "high": 0.999}, with "log": true if you like'
 
 
@@ -35,6 +36,23 @@ def expand(cls: type[Options], grids: Sequence[Mapping[str, Any]]) -> list[dict[
             if len(found) > MOST_SETTINGS:
                 raise UsageError(f"--grid has over {MOST_SETTINGS:,} settings. Use --search.")
     return list(found.values())
+
+
+def usual_space(agent: Any, shared: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns an agent's own search space, without the options that the user has set."""
+    space = dict(agent.search_space)
+    if shared.get("baseline") and not shared.get("init_from"):
+        space["imitation_weight"] = {"low": 0.1, "high": 3.0, "log": True}
+    free = {field.name for field in offered(agent.Config)} - shared.keys()
+    if str(shared.get("optimizer")).startswith("<"):  # A Keras optimizer has its own rate.
+        free.discard("learning_rate")
+    return {name: axis for name, axis in space.items() if name in free}
+
+
+def objective(score: float, excess: float) -> float:
+    """Returns what the search maximizes. Its sampler and pruner only compare values, so a setting
+    that breaks a limit is given one below any return."""
+    return -_BELOW_ANY_RETURN * (1 + excess) if excess else score
 
 
 class Search:

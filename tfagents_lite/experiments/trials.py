@@ -27,13 +27,15 @@ RECORD = "sweep.json"
 
 @dataclasses.dataclass(eq=False)
 class Trial:
-    """One setting. `scores` and `errors` are by seed."""
+    """One setting. `scores` and `errors` are by seed. `excess` is the share by which its mean cost
+    exceeds a limit, or 0."""
 
     name: str
     options: dict[str, Any]
     scores: dict[int, float] = dataclasses.field(default_factory=dict)
     errors: dict[int, str] = dataclasses.field(default_factory=dict)
     pruned: bool = False
+    excess: float = 0.0
 
     @property
     def score(self) -> float | None:
@@ -125,5 +127,6 @@ class Record:
 
     def write(self) -> None:
         trials = [dataclasses.asdict(trial) for trial in self.trials.values()]
+        trials = [{k: x for k, x in trial.items() if k != "excess"} for trial in trials]
         whole = {"format_version": FORMAT_VERSION, "shared": self._shared, "trials": trials}
         files.write_json(self._path, whole)

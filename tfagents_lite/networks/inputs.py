@@ -16,6 +16,7 @@ from tfagents_lite.networks.moments import RunningMeanStd, Workers
 from tfagents_lite.networks.statistics import ObservationStatistics
 from tfagents_lite.ops.control import jit
 
+DISTANCE, FARTHEST_INPUT = "input_distance", "farthest_input"  # Outputs of an export.
 _CENTERED_GAIN = 4.0
 
 
@@ -149,6 +150,27 @@ class ObservationEncoder:
     def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Returns each field preprocessed, as float32 or int64 ids, with leading axes merged."""
         return {field.name: self._code(field, observation[field.name]) for field in self.fields}
+
+    def distance(self, observation: Mapping[str, Tensor], frozen: bool) -> dict[str, Tensor]:
+        """Returns the outputs [B] that say how far an observation is outside what training saw.
+
+        Only standardized entries are measured. The farthest is numbered among all the numbers of
+        all the fields, and a picture stands for its first.
+        """
+        distances, places, start = [], list[int](), 0
+        for field in self.fields:
+            if statistics := self._statistics.get(field.name):
+                x = _coded_as("standardized", field, observation[field.name])
+                own = tf.reshape(statistics.distance(x, frozen), [-1, math.prod(x.shape[1:])])
+                whole = field.kind != "vector"
+                distances.append(tf.reduce_max(own, -1, keepdims=True) if whole else own)
+                places += range(start, start + distances[-1].shape[1])
+            start += math.prod(field.shape)
+        if not distances:
+            return {}
+        each = tf.concat(distances, -1)
+        farthest = tf.gather(tf.constant(places, tf.int64), tf.argmax(each, -1))
+        return {DISTANCE: tf.reduce_max(each, -1), FARTHEST_INPUT: farthest}
 
     def picture(self, field: Field, x: Tensor) -> Tensor:
         """Returns a picture [N, H, W, C] whose values span about 1, whatever the env's units."""

@@ -6,8 +6,9 @@ import numpy as np
 
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Step, Tensor, Unroll, Variable
+from tfagents_lite.core.types import COSTS, Step, Tensor, Unroll, Variable
 from tfagents_lite.losses.returns import Transitions
+from tfagents_lite.networks.limits import CostLimits
 from tfagents_lite.networks.moments import RunningMeanStd, Workers
 from tfagents_lite.ops.control import scan
 
@@ -29,6 +30,8 @@ class RewardNormalizer:
         self._extremes = tf.Variable(tf.zeros([4]), trainable=False)
         self.variables = dict(self._moments.variables) if self._moments else {}
         self.variables["extremes"] = self._extremes
+        self.limits = CostLimits(config.limits) if config.limits else None
+        self._centred = config.center_returns and config.normalize_returns
         self._input_unit = None
         if self._moments and config.lstm_units:
             self._input_unit = self.variables["input_unit"] = tf.Variable(0.0, trainable=False)
@@ -36,6 +39,12 @@ class RewardNormalizer:
     def _scaled(self, reward: Tensor) -> Tensor:
         reward = tf.clip_by_value(reward, -1.0, 1.0) if self._config.clip_rewards else reward
         return reward * self._config.reward_scale
+
+    def _penalized(self, steps: Step) -> Tensor:
+        """Returns the scaled rewards [T, B] of the transitions between T + 1 steps, less any
+        penalty for their costs."""
+        reward = self._scaled(steps.reward[1:])
+        return reward - self.limits.penalty(steps.observation[COSTS][1:]) if self.limits else reward
 
     def _divisor(self) -> Tensor:
         """Returns the reward divisor: the standard deviation of returns, with a lower limit.
@@ -47,17 +56,24 @@ class RewardNormalizer:
         largest = tf.reduce_max(self._extremes[:2]) / LARGEST_RETURN
         return tf.where(largest > 0, tf.maximum(self._moments.spread, largest), 1.0)
 
+    def _level(self) -> Tensor:
+        """Returns the mean discounted return if values are learned relative to it, or else 0."""
+        return self._moments.mean if self._moments and self._centred else 0.0
+
     def transitions(self, steps: Step) -> Transitions:
         """The T transitions between T + 1 steps."""
-        reward = self._scaled(steps.reward[1:])
+        reward = self._penalized(steps)
         discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)
+        if self._centred:  # Shaping by a constant potential, which changes no action's rank.
+            reward += (discount - 1) * self._level()
         if self._moments:
             reward = reward / self._divisor()
         return Transitions(reward, discount, steps.last[1:])
 
     def to_env(self, value: Tensor) -> Tensor:
         """A predicted value in the env's own units."""
-        return value * self._divisor() / self._config.reward_scale
+        value = value * self._divisor()
+        return (value + self._level() if self._centred else value) / self._config.reward_scale
 
     def as_input(self, reward: Tensor) -> Tensor:
         """An env's reward as a recurrent network reads it, within [-1, 1]."""
@@ -73,14 +89,15 @@ class RewardNormalizer:
     def return_range(self) -> tuple[Tensor, Tensor]:
         """Returns the lowest and highest return or reward so far, in the units that agents learn.
 
-        The range always includes 0.
+        The range always includes a return of 0.
         """
         high, low = tf.unstack(tf.reduce_max(tf.reshape(self._extremes, [2, 2]), 0))
-        return -low / self._divisor(), high / self._divisor()
+        low, high = (-low - self._level(), high - self._level()) if self._centred else (-low, high)
+        return low / self._divisor(), high / self._divisor()
 
     def _returns(self, unroll: Unroll, running: Variable) -> tuple[Tensor, Tensor]:
         """The rewards [T, B] and the discounted sums up to them, which `running` [B] carries."""
-        reward = tf.where(unroll.valid, self._scaled(unroll.steps.reward[1:]), 0.0)
+        reward = tf.where(unroll.valid, self._penalized(unroll.steps), 0.0)
         kept = tf.where(
             unroll.valid, self._config.gamma, tf.where(unroll.steps.terminal[:-1], 0.0, 1.0)
         )
@@ -93,6 +110,8 @@ class RewardNormalizer:
         return reward, returns
 
     def update(self, unroll: Unroll, running: Variable, workers: Workers) -> None:
+        if self.limits:
+            self.limits.measure_units(unroll, self._scaled(unroll.after.reward), workers)
         reward, returns = self._returns(unroll, running)
         seen = tf.reduce_max(tf.stack([returns, -returns, reward, -reward]), [1, 2])
         self._extremes.assign(tf.maximum(self._extremes, workers.largest(seen)))
@@ -105,7 +124,7 @@ class RewardNormalizer:
         `update` sums the rewards up to a step, and a value sums those after it. The two differ most
         where a cost comes before its gain. Rewards that are not `known` [T, B] count as 0.
         """
-        reward = tf.where(known & ~steps.last[:-1], self._scaled(steps.reward[1:]), 0.0)[::-1]
+        reward = tf.where(known & ~steps.last[:-1], self._penalized(steps), 0.0)[::-1]
         discount = tf.where(steps.terminal[1:], 0.0, self._config.gamma)[::-1]
 
         def add(later: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:

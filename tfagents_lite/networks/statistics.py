@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tfagents_lite.networks.moments import CLIP, RunningMeanStd, Workers
 
 RARE = 0.01  # An extreme value may be an outlier while it is at most this share of the readings.
 LONGEST_FADE = 10_000  # The most readings over which an entry that starts to vary fades in.
+USUAL, FARTHEST = 3.0, 1e6  # In standard deviations; see `ObservationStatistics.distance`.
 _LARGEST = float(np.finfo(np.float32).max)
 _BEYOND = 1e39  # No observation is this large.
 
@@ -81,10 +83,37 @@ class ObservationStatistics:
         return bool(((spread > 0) & (step > 0.01 * spread)).any())
 
     def standardize(self, x: Tensor) -> Tensor:
-        """Returns `x` standardized, as float32. The result does not depend on the units of `x`.
+        """Returns `x` standardized, as float32. The result does not depend on the units of `x`."""
+        return self._moments.scaled(self._centred(x)) * self._gain
 
-        Dtypes with more precision than float32 are centred before they are cast.
+    def distance(self, x: Tensor, frozen: bool) -> Tensor:
+        """Returns how many standard deviations each entry is outside the range that it has had.
+
+        That range spans at least `USUAL` deviations on each side of the mean. An entry that has
+        never varied is `FARTHEST` away at any other value.
+
+        Args:
+            frozen: Whether the range becomes a constant, so that an export needs no float64.
         """
+        with tf.init_scope() if frozen else contextlib.nullcontext():
+            mean = tf.cast(self._moments.mean, tf.float64) + tf.cast(self._remainder, tf.float64)
+            spread, counts, high, low = self._moments.spread, *(self._tally[i] for i in (0, 3, 5))
+            rounding = 1e-6 * tf.abs(self._moments.mean) * (1 - tf.sign(spread))
+            least = USUAL * spread + rounding
+            above, below = (
+                tf.maximum(tf.cast(d, tf.float32), least) for d in (high - mean, mean - low)
+            )
+            unseen = (counts + self._tally[4] == 0) | (self.count == 0)
+            scale = tf.where(spread > 0, tf.math.divide_no_nan(1.0, spread), _LARGEST**0.5)
+            known = [above, below, tf.where(unseen, 0.0, scale)]
+            above, below, scale = [x.numpy() for x in known] if frozen else known
+        centred = self._centred(x)
+        return tf.minimum(
+            tf.nn.relu(tf.maximum(centred - above, -centred - below)) * scale, FARTHEST
+        )
+
+    def _centred(self, x: Tensor) -> Tensor:
+        """Dtypes with more precision than float32 are centred before they are cast."""
         mean = tf.convert_to_tensor(self._moments.mean)
         if x.dtype == tf.float64:
             centred = tf.cast(x - tf.cast(mean, tf.float64), tf.float32)
@@ -94,7 +123,7 @@ class ObservationStatistics:
             centred -= mean - whole
         else:
             centred = tf.cast(x, tf.float32) - mean
-        return self._moments.scaled(centred - self._remainder) * self._gain
+        return centred - self._remainder
 
     def update(self, x: Tensor, workers: Workers) -> None:
         """Adds the readings in `x` [..., *shape], and those of the other workers."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -70,6 +71,31 @@ class OptimizerFactory:
     def build(
         self, trained: Sequence[Any], name: str, rate: float | None, owner: Owner
     ) -> Optimizer:
+        """Builds an optimizer as the options say. `rate` overrides their learning rate."""
+
+        def rule(weights: Sequence[Any], originals: Sequence[Any]) -> UpdateRule:
+            made = self._rule(weights, originals, rate)
+            if rate is None:
+                self.followers.append(made)
+            self._clock.count_updates_by(made.count)
+            return made
+
+        return self._build(trained, name, rule, owner)
+
+    def build_adam(
+        self, trained: Sequence[Any], name: str, schedule: Callable[[Any], Any], owner: Owner
+    ) -> Optimizer:
+        """Builds a plain Adam, whatever optimizer the options or the user have chosen."""
+        plain = Config(optimizer="adam", max_grad_norm=0.0)
+
+        def rule(weights: Sequence[Any], _: Sequence[Any]) -> UpdateRule:
+            return PackedRule(weights, plain, self._clock, schedule)
+
+        return self._build(trained, name, rule, owner)
+
+    def _build(
+        self, trained: Sequence[Any], name: str, make: Callable[..., UpdateRule], owner: Owner
+    ) -> Optimizer:
         models = [part for part in trained if isinstance(part, keras.layers.Layer)]
         originals: list[Any] = []
         for part in trained:
@@ -84,12 +110,14 @@ class OptimizerFactory:
             raise UsageError(f"The agent already has an optimizer {name!r}. Give this one a name.")
 
         def build_rule() -> UpdateRule:
-            weights = [self._weight(*pair) for pair in zip(originals, variables, strict=True)]
-            rule = self._rule(weights, originals, rate)
-            if rate is None:
-                self.followers.append(rule)
-            self._clock.count_updates_by(rule.count)
-            return rule
+            # Two optimizers of one variable must change the same weight.
+            weights = [
+                owner.shared(
+                    f"weight/{id(variable)}", functools.partial(self._weight, own, variable)
+                )
+                for own, variable in zip(originals, variables, strict=True)
+            ]
+            return make(weights, originals)
 
         rule = owner.shared(f"optimizer/{name}", build_rule)
         owner.store.add(f"optimizer/{name}", rule.variables)

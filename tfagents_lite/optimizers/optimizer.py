@@ -37,7 +37,7 @@ class Optimizer:
         xla_gradients: bool,
         input_penalty: InputPenalty | None = None,
     ) -> None:
-        self._variables, self._models, self.rule = list(variables), list(models), rule
+        self._variables, self.models, self.rule = list(variables), list(models), rule
         self._weights = [weight.value for weight in rule.weights]
         self._replicas, self._metrics, self._label = replicas, metrics, label
         self._xla_gradients = xla_gradients
@@ -93,7 +93,7 @@ class Optimizer:
         return Loss(total, metrics, per_sample)
 
     def _regularized(self, loss: Loss) -> Loss:
-        penalties = [tf.reduce_sum(x) for model in self._models for x in model.losses]
+        penalties = [tf.reduce_sum(x) for model in self.models for x in model.losses]
         if not penalties:
             return loss
         # The replicas' losses are summed.

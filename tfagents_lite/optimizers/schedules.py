@@ -30,6 +30,10 @@ class Clock:
         if self.updates is self._no_updates:
             self.updates = count
 
+    def share_of_a_step(self) -> Tensor:
+        """The fraction of `total_steps` that one step is."""
+        return self._per_step.value()
+
     def progress(self) -> Tensor:
         """The fraction of `total_steps` that is done, from 0 to 1."""
         return tf.minimum(tf.cast(self.steps, tf.float32) * self._per_step, 1.0)

@@ -13,7 +13,7 @@ from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.hardware import available_memory
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import Array, Step, Tensor, Variable
+from tfagents_lite.core.types import COSTS, Array, Step, Tensor, Variable
 from tfagents_lite.ops.control import expand_like, jit
 from tfagents_lite.ops.placement import HOST, placed
 
@@ -59,6 +59,7 @@ class ReplayBuffer:
         extras: The width of each float32 vector that is kept beside a step.
         warmup_rows: How many rows it takes to be `ready`.
         sharers: How many buffers of this size the machine has to hold.
+        costs: The number of limited costs that come with each reward.
 
     Example:
         >>> bool(tl.agents.DQN("CartPole-v1").replay.ready())
@@ -73,10 +74,11 @@ class ReplayBuffer:
         extras: Mapping[str, int],
         warmup_rows: int = 0,
         sharers: int = 1,
+        costs: int = 0,
     ) -> None:
         self.extras, self._fewest_rows = dict(extras), 0  # The fewest rows that hold a window.
         self._warmup_rows = tf.Variable(warmup_rows, dtype=tf.int64, trainable=False)
-        if taken := extras.keys() & {"action", "signals", *(f.name for f in spaces.fields)}:
+        if taken := extras.keys() & {"action", "signals", COSTS, *(f.name for f in spaces.fields)}:
             raise UsageError(f"Replay keeps {taken.pop()} itself. Give the extra another name.")
         self.rows, self.envs, self.size = rows, envs, rows * envs
         self._spaces = spaces
@@ -87,6 +89,8 @@ class ReplayBuffer:
         columns |= {name: ((width,), "float32") for name, width in extras.items() if width}
         columns["action"] = (tuple(action.shape[1:]), action.dtype.name)
         columns["signals"] = ((4,), "float32")  # Reward, first, last and terminal.
+        if costs:
+            columns[COSTS] = ((costs,), "float32")
         row_bytes = sum(envs * math.prod(s) * np.dtype(d).itemsize for s, d in columns.values())
         self.bytes = rows * row_bytes
         if self.bytes * sharers > 0.9 * available_memory():
@@ -123,7 +127,7 @@ class ReplayBuffer:
                 f"--replay_capacity={config.replay_capacity} is too small for {envs} envs and "
                 f"these sequence lengths. It must be at least {needed * envs}."
             )
-        replay = cls(spaces, rows, own, extras, sharers=actors * here)
+        replay = cls(spaces, rows, own, extras, sharers=actors * here, costs=len(config.limits))
         replay._fewest_rows = window + history
         replay._warm_up_for(math.ceil(config.warmup_steps / envs))
         return replay
@@ -155,7 +159,9 @@ class ReplayBuffer:
         if missing := self.extras.keys() - extras.keys():
             raise UsageError(f"This replay keeps {missing.pop()!r}, so add() must be given it.")
         flags = (tf.cast(flag, tf.float32) for flag in (steps.first, steps.last, steps.terminal))
-        values = {k: x[:, :, -1] if self.history else x for k, x in steps.observation.items()}
+        values = dict(steps.observation)
+        if self.history:
+            values |= {f.name: values[f.name][:, :, -1] for f in self._spaces.fields}
         signals = tf.stack([steps.reward, *flags], -1)
         values |= {**extras, "action": steps.action, "signals": signals}
         count = length * self.envs
@@ -189,9 +195,10 @@ class ReplayBuffer:
         self._columns[name].scatter_update(tf.IndexedSlices(values, self.slot(position)))
 
     def signals(self, position: Position) -> Step:
-        """Steps without their observations or actions."""
+        """Steps with their rewards and any costs, but without their observations or actions."""
         reward, *flags = tf.unstack(self._read("signals", position), axis=-1)
-        return Step({}, reward, *(flag > 0 for flag in flags))
+        costs = {COSTS: self._read(COSTS, position)} if COSTS in self._columns else {}
+        return Step(costs, reward, *(flag > 0 for flag in flags))
 
     def actions(self, position: Position) -> Tensor:
         """The actions that led to these steps."""
@@ -207,6 +214,7 @@ class ReplayBuffer:
         """Whole steps, in the shape of `position`."""
         observation = {f.name: self._observation(f.name, position) for f in self._spaces.fields}
         step = self.signals(position)
+        observation |= step.observation
         return step._replace(observation=observation, action=self.actions(position))
 
     def _observation(self, name: str, position: Position) -> Tensor:

@@ -11,6 +11,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Decision, Packed, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import allow_jit, jit, take, tree_map
@@ -47,7 +48,7 @@ class ActorLearner:
         # Until `start`, the step is one that no env gives: first, last and terminal at once.
         yes = tf.ones([size], tf.bool)
         blank = Step({}, tf.zeros([size]), yes, yes, yes, parts.spaces.actions.zeros(size))
-        observation = {k: add(f"step/{k}", x) for k, x in parts.spaces.zeros(size).items()}
+        observation = {k: add(f"step/{k}", x) for k, x in parts.blank_observation().items()}
         self._step = Step(
             observation, *(add(f"step/{k}", getattr(blank, k)) for k in Step._fields[1:])
         )
@@ -55,6 +56,10 @@ class ActorLearner:
         self.key = add("key", keys.fold_in(keys.key(seed), 2))
         self._episode = add("episode", tf.zeros([2, size]))  # Return and length.
         self.fault = tf.Variable([-1, -1], dtype=tf.int64)  # Step and env of a non-finite value.
+
+        if limits := parts.config.limits:
+            self._costs = add("episode_costs", tf.zeros([size, len(limits)], tf.float64))
+        self.imitation = Imitation(algorithm, parts) if parts.config.imitates else None
 
         alone = parts.replicas.strategy is None and parts.config.actor_count == 1
         replay_on_host = bool(parts.replay and parts.replay.on_host)
@@ -116,7 +121,7 @@ class ActorLearner:
 
     def decide(self, step: Step, state: Tensor, t: Any) -> tuple[Decision, Tensor]:
         """The decision in row `t` of an unroll, and its action in the env's units."""
-        decision = self.algorithm.explore(step, state, keys.fold_in(self.key.value(), t + 2))
+        decision = self.algorithm.explore(step, state, key := keys.fold_in(self.key.value(), t + 2))
         for name, made, kept in (
             ("action", decision.action, step.action),
             ("state", decision.state, state),
@@ -126,6 +131,8 @@ class ActorLearner:
                     f"A Decision's {name} must be {kept.dtype.name} {list(kept.shape)} here, not "
                     f"{made.dtype.name} {list(made.shape)}."
                 )
+        if self.imitation:
+            decision = decision._replace(action=self.imitation.steer(step, decision.action, key))
         return decision, self.parts.spaces.actions.to_env(decision.action)
 
     def move_to(self, step: Step, state: Tensor) -> None:
@@ -136,6 +143,10 @@ class ActorLearner:
         for non-finite values and makes the unroll's last step the current one."""
         parts, key = self.parts, self.key.value()
         parts.update_around(unroll, lambda: self.algorithm.learn(unroll, keys.fold_in(key, 1)))
+        if self.imitation:
+            self.imitation.learn(unroll, keys.fold_in(key, 1))
+        if parts.config.limits:
+            jit(lambda: self._update_multipliers(unroll), parts.normalizers.compilable)
 
         def account() -> Tensor:
             if compiled_env:
@@ -147,6 +158,13 @@ class ActorLearner:
             return tf.reduce_sum(tf.cast(unroll.valid, tf.int64))
 
         parts.clock.steps.assign_add(parts.replicas.total(jit(account)))
+
+    def _update_multipliers(self, unroll: Unroll) -> None:
+        parts, limits = self.parts, self.parts.normalizers.rewards.limits
+        assert limits is not None
+        freedom = self.imitation.freedom() if self.imitation else tf.constant(1.0)
+        per_step = parts.clock.share_of_a_step()
+        parts.metrics.add(limits.update(unroll, self._costs, per_step, freedom, parts.replicas))
 
     def _count_episodes(self, unroll: Unroll) -> None:
         ends = tf.cast(unroll.steps.last[1:], tf.float32)

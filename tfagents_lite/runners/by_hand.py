@@ -52,7 +52,11 @@ class ByHandRunner:
     def start(self, observation: Any, info: Mapping[str, Any] | None) -> None:
         """Takes over from the agent's own envs. In a new run, `observation` is the first step."""
         if not self._runner.actor.started:
-            self._runner.actor.start(_step(self._read(observation, info, False), first=True))
+            first, extras = (
+                _step(self._read(observation, info, False), first=True),
+                self._runner.extras,
+            )
+            self._runner.actor.start(extras(first, lambda: [as_info(info)]) if extras else first)
         now = self._unroller.current
         self._observed = None if now.last[0] else now
         self._fresh = self.engaged = self._runner.needs_rejoin = True
@@ -76,7 +80,7 @@ class ByHandRunner:
             self.cut_episode()
         if self._observed is None:  # The row that joins two episodes.
             self._unroller.decide()
-            self._arrive(_step(seen, first=True))
+            self._arrive(_step(seen, first=True), as_info(info))
         action, self._fresh = self._unroller.decide()[0], False
         self._unroller.pause()
         return self._spaces.actions.for_env(action)
@@ -104,6 +108,8 @@ class ByHandRunner:
     def _arrive(self, step: Step, info: Mapping[str, Any] | None = None) -> None:
         if self._unroller.relabel:
             self._unroller.infos.add([plain_data(info or {})])
+        if extras := self._runner.extras:
+            step = extras(step, lambda: [info or {}])
         self._unroller.arrive(step)
         self._unroller.pause()
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any
 
+import numpy as np
+
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import Aborted, TrainingError
 from tfagents_lite.core.lazy import tf
@@ -18,9 +20,11 @@ from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.envs.turns import Opponent
+from tfagents_lite.ops.control import tree_map
 from tfagents_lite.ops.placement import placed
 from tfagents_lite.runners import compiled
 from tfagents_lite.runners.actor_learner import ActorLearner
+from tfagents_lite.runners.extras import StepExtras
 from tfagents_lite.runners.overlap import OverlappedUnroller
 from tfagents_lite.runners.unroller import Unroller
 
@@ -30,8 +34,13 @@ ENV_VARIABLES = "local/env/"
 class EnvRunner:
     """Runs an actor on its envs. Until they connect, it holds and re-saves their saved state."""
 
-    def __init__(self, actor: ActorLearner, opponent: Opponent | None = None) -> None:
-        self.actor, self._opponent = actor, opponent
+    def __init__(
+        self,
+        actor: ActorLearner,
+        opponent: Opponent | None = None,
+        extras: StepExtras | None = None,
+    ) -> None:
+        self.actor, self._opponent, self.extras = actor, opponent, extras
         self.unroller = (OverlappedUnroller if actor.parts.config.overlapped else Unroller)(actor)
         self._thread: EnvThread | None = None  # Only an asynchronous actor has one.
         self._info: dict[str, float] = {}  # From envs that have since been closed.
@@ -101,6 +110,9 @@ class EnvRunner:
         self._drop_python_rows()
         if self.actor.started:
             return self._rejoin(self._arrays | {k: v.numpy() for k, v in self._variables.items()})
+        if self.extras and isinstance(env, HostEnv):
+            with env.surroundings:
+                first = self.extras(tree_map(np.asarray, first), env.infos)
         self.actor.start(first)
         return True
 
@@ -126,6 +138,7 @@ class EnvRunner:
         self, envs: Any, unrolls: int, until: int, stop: Callable[[], bool]
     ) -> None:
         unroller, parts, step = self.unroller, self.actor.parts, envs.step
+        extras, infos = self.extras, getattr(envs, "infos", list)
         # The first unrolls cannot reach `until`, so nothing needs to wait for their updates.
         learning, deferrable = bool(parts.clock.updates.numpy()), 0
         if learning and unroller.programs.shared:
@@ -140,6 +153,8 @@ class EnvRunner:
                 actions, start = unroller.decide(), time.perf_counter()
                 arrival = step(actions)
                 self.env_seconds += time.perf_counter() - start
+                if extras:
+                    arrival = extras(arrival, infos)
                 if unroller.relabel:
                     unroller.infos.add(envs.infos())
                 complete = unroller.arrive(arrival, defer_update)

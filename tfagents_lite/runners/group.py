@@ -15,6 +15,7 @@ from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, log
 from tfagents_lite.core.metrics import merged
 from tfagents_lite.core.types import Array, ArrayState, Variable
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.engine import inheriting
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.infos import SUCCESS_RATE
@@ -25,30 +26,13 @@ from tfagents_lite.replay.relabelling import Relabeller
 from tfagents_lite.runners.actor_learner import ActorLearner
 from tfagents_lite.runners.by_hand import ByHandRunner
 from tfagents_lite.runners.envs import ENV_VARIABLES, EnvRunner
+from tfagents_lite.runners.extras import StepExtras
 from tfagents_lite.runners.offline import DatasetRunner
 from tfagents_lite.runners.self_play import SelfPlay
 from tfagents_lite.saving import checkpoint
 
 LARGEST_RETURN = 1e18
 NameFilter = Callable[[str], bool]
-
-
-def _start_from(variables: Mapping[str, Variable], weights: Mapping[str, Array]) -> None:
-    """Assigns another run's weights to `variables`.
-
-    That run may have extra networks, such as targets, but no extra weights in a network that both
-    runs have.
-    """
-    parts = {"inputs", "rewards", *(name.split("/")[1] for name in variables)}
-    for name in sorted(weights.keys() - variables.keys()):
-        if name.startswith("weights/") and name.split("/")[1] in parts:
-            raise checkpoint.OtherNetwork(
-                f"The saved weights are for another network: they also have {name}. Use the same "
-                "network and normalization options."
-            )
-    if not any(name.startswith("weights/critic/") for name in weights):  # BC has no critic.
-        variables = {k: v for k, v in variables.items() if not k.startswith("weights/critic/")}
-    checkpoint.assign(variables, weights)
 
 
 class RunnerGroup:
@@ -82,9 +66,8 @@ class RunnerGroup:
                     self.algorithm, self.policy_layers = algorithm, list(parts.layers)
                     self.policy_variables = parts.store.weights
                 if weights is not None:
-                    _start_from(parts.store.weights, weights)
-                    for layer in parts.layers:
-                        getattr(layer, "forget_unvaried_inputs", lambda: None)()
+                    weights = weights if i else inheriting.fitted(job, parts, weights)
+                    inheriting.start_from(parts, weights)
                 algorithm.build_learner()
                 seed = derive_seed(job.config.seed, replicas.worker, i)
                 if job.supply:
@@ -92,7 +75,10 @@ class RunnerGroup:
                     self.members.append(DatasetRunner(actor, lambda: job.dataset_parts()[0]))
                     continue
                 opponent = SelfPlay(job, algorithm, parts, seed) if job.spaces.seats else None
-                self.members.append(EnvRunner(ActorLearner(algorithm, parts, seed), opponent))
+                wanted = job.config.imitates or job.config.limits
+                extras = StepExtras(job, parts.num_envs) if wanted else None
+                actor = ActorLearner(algorithm, parts, seed)
+                self.members.append(EnvRunner(actor, opponent, extras))
         self.first, self.actors = self.members[0], [runner.actor for runner in self.members]
         self.by_hand = ByHandRunner(self.first)
         self.refresh()
@@ -149,6 +135,8 @@ class RunnerGroup:
         for i, runner in enumerate(self.members):
             if replay := runner.actor.parts.replay:
                 found[f"replay@{i}"] = replay
+            if imitation := runner.actor.imitation:
+                found[f"imitation@{i}"] = imitation.labelled
             if self.job.config.hindsight:
                 found[f"infos@{i}"] = runner.unroller.infos
             found[f"episodes@{i}"], found[f"unfinished_unroll@{i}"] = runner, runner.unroller

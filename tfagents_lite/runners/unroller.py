@@ -29,7 +29,7 @@ class Unroller:
 
     def __init__(self, actor: ActorLearner) -> None:
         self.actor, self._length = actor, actor.parts.config.unroll_length
-        self._names = sorted(x.name for x in actor.parts.spaces.fields)  # As in a flat nest.
+        self._names = sorted(actor.parts.blank_observation())  # As in a flat nest.
         self._signals = len(self._names)  # Index of a row's signals. Action and state follow.
         # Each row is a flattened `Arrival`, then the outputs of the decision that led to it.
         self._rows: list[list[Array]] = []
@@ -91,12 +91,11 @@ class Unroller:
 
     @property
     def current(self) -> Step:
-        """The latest step, as arrays."""
+        """The latest step as the env gave it, as arrays."""
         now = self._latest()
         reward, *flags = now[self._signals]
-        return Step(
-            dict(zip(self._names, now, strict=False)), reward, *(flag > 0 for flag in flags)
-        )
+        seen = {f.name: now[self._names.index(f.name)] for f in self.actor.parts.spaces.fields}
+        return Step(seen, reward, *(flag > 0 for flag in flags))
 
     @property
     def deciding(self) -> bool:

@@ -46,8 +46,9 @@ def named_code(settings: Mapping[str, Any], keras_objects: Mapping[str, Any]) ->
     calls = wrappers.parse(str(get("wrappers", "")))
     if any(":" in call.name or call.name == _WRITES_FILES for call in calls):
         found["wrappers"] = [get("wrappers")]
-    for name in ("opponent", "policy"):  # A function, or another run's SavedModel.
-        if get(name) not in (None, "", "random") and not re.fullmatch(r"<.*>", str(get(name))):
+    for name in ("opponent", "baseline", "policy"):  # A function, or another run's SavedModel.
+        unnamed = None, "", *(["random"] if name == "opponent" else [])
+        if get(name) not in unnamed and not re.fullmatch(r"<.*>", str(get(name))):
             found[name] = [get(name)]
     names = set(_keras_names(keras_objects))
     if odd := sorted(x for x in names if not _COMPUTING.fullmatch(x) or _LOADS_PROGRAMS.search(x)):

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.core import masks, process
-from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.hardware import onednn_without_avx512
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import Array, Step, Tensor
+from tfagents_lite.networks.inputs import DISTANCE, FARTHEST_INPUT
+from tfagents_lite.networks.statistics import FARTHEST
 from tfagents_lite.saving import migration
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.saved_model import ABOUT
 from tfagents_lite.serving.signatures import for_steps
 
 Signature = Callable[..., dict[str, Tensor]]
+FAR = 5.0  # The distance from what training saw, in standard deviations, that gets a warning.
 
 
 def never_alone(serve: Signature) -> Signature:
@@ -37,16 +41,28 @@ def never_alone(serve: Signature) -> Signature:
     return paired if onednn_without_avx512() else serve
 
 
+@contextlib.contextmanager
+def _reading(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    errors += OSError, ValueError, KeyError, RuntimeError
+    try:
+        yield
+    except errors as error:
+        raise UsageError(f"{path} is not a whole export ({error}). Export the run again.") from None
+
+
+def read_spaces(path: Path) -> Spaces:
+    with _reading(path):
+        about = json.loads((path / ABOUT).read_text())
+        old = about["format_version"] == 1
+        return Spaces.from_json(migration.spaces(about["spaces"]) if old else about["spaces"])
+
+
 def load(path: Path) -> tuple[Any, Spaces, int]:
     """The SavedModel, its spaces, and the width of its state."""
     process.refuse_fork()
-    try:
-        about = json.loads((path / ABOUT).read_text())
-        old = about["format_version"] == 1
-        spaces = Spaces.from_json(migration.spaces(about["spaces"]) if old else about["spaces"])
+    spaces = read_spaces(path)
+    with _reading(path, tf.errors.OpError):
         model = tf.saved_model.load(str(path))
-    except (OSError, ValueError, KeyError, RuntimeError, tf.errors.OpError) as error:
-        raise UsageError(f"{path} is not a whole export ({error}). Export the run again.") from None
     state = model.signatures["serving_default"].structured_input_signature[1].get("state")
     return model, spaces, 0 if state is None else state.shape[1]
 
@@ -98,6 +114,7 @@ class Predictor:
         self._random = None if seed is None else np.random.default_rng(seed)
         self._state: Array | None = None
         self.outputs: dict[str, Array] = {}
+        self._warned: set[str] = set()  # The entries that have been far from what training saw.
 
     def reset(self) -> None:
         """Call at the start of each episode, so that a recurrent policy forgets the last."""
@@ -145,10 +162,35 @@ class Predictor:
             ) from None
         self._state = outputs["state"].numpy() if self._state_size else None
         self.outputs = {k: x.numpy()[0] if single else x.numpy() for k, x in outputs.items()}
+        if DISTANCE in outputs and self.outputs[DISTANCE].max(initial=0) > FAR:
+            self._warn_of_distance(inputs)
         actions = self._spaces.actions
         if actions.labels:
             self.outputs["action"] = actions.for_env(self.outputs["action"])
         return actions.nested(self.outputs) if actions.parts else self.outputs["action"]
+
+    def _warn_of_distance(self, inputs: Mapping[str, Array]) -> None:
+        """Names the farthest number, once for each entry of the observation."""
+        row = self.outputs[DISTANCE].argmax()
+        distance, place = (np.ravel(self.outputs[name])[row] for name in (DISTANCE, FARTHEST_INPUT))
+        for field in (field for field in self._spaces.fields if not field.in_info):
+            if place < (size := math.prod(field.shape)):
+                break
+            place -= size
+        if field.name in self._warned:
+            return
+        self._warned.add(field.name)
+        what = f"Part of {field.name} is"
+        if field.kind == "vector":
+            value = inputs[field.name][row].flat[place]
+            what = f"{field.name}{f'[{place}]' if size > 1 else ''} is {value:g}, which is"
+        how = f"{distance:,.0f} standard deviations outside the range that training saw"
+        if distance >= FARTHEST:
+            how = "far from the one value that it had in training, or from a very narrow range"
+        log.warning(
+            "%s %s, so the policy's actions may be poor. Check its units, or train on such inputs.",
+            what, how,
+        )  # fmt: skip
 
     def _mask(self, info: Mapping[str, Any] | None) -> Array:
         info = {} if info is None else dict(info)

@@ -36,9 +36,13 @@ class ServingPolicy:
     """Maps named inputs to named outputs, all in the env's units. `docs/serving.md` lists them.
 
     The served state is the policy's own state, followed by the last action.
+
+    Args:
+        frozen: Whether the policy will learn no more, as in an export.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, frozen: bool = False) -> None:
+        self._frozen = frozen
         self._policy, self.spaces, self._actions = policy, policy.spaces, policy.spaces.actions
         fields = policy.spaces.fields
         self.specs = {f.name: tf.TensorSpec([None, *f.shape], f.dtype) for f in fields}
@@ -55,6 +59,8 @@ class ServingPolicy:
         served = dict(outputs) | self._actions.outputs(action)
         for name in {"value", "q_values"} & set(outputs):
             served[name] = self._policy.rewards.to_env(outputs[name])
+        if not self.spaces.players:
+            served |= self._policy.inputs.distance(inputs, self._frozen)
         if self.state_size:
             served["state"] = tf.concat([state, self._actions.to_floats(action)], -1)
         return served

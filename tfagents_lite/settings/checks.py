@@ -129,6 +129,17 @@ def completed(config: Config, spaces: Spaces) -> Config:
         raise UsageError(
             "In a turn-based game the opponent plays by the live weights. Use --nooverlap."
         )
+    if config.limits and spaces.seats:
+        raise UsageError("--cost_limit does not work in a game, whose steps have no costs.")
+    if config.is_reviewed and spaces.players:
+        raise UsageError(
+            "--baseline and --cost_limit are for one player, and this game has several."
+        )
+    if config.limits and (config.hindsight or vars(config).get("prefill")):
+        raise UsageError(
+            "--cost_limit needs the cost of every step, and steps from --prefill or --her have "
+            "none. Drop one of the two."
+        )
     if config.stop_at_return is not None and not config.eval_episodes:
         raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")
     if config.hindsight and config.lstm_units:

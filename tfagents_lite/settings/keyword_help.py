@@ -18,6 +18,7 @@ _OBJECTS = {
     "env": "An id, a class or function that makes an env, an instance, or a VectorEnv.",
     "eval_env": "A held-out env to evaluate on, given in any of those ways.",
     "opponent": 'In a turn-based game, whom evaluation plays: "random", a run or a function.',
+    "baseline": "What runs today: a function of an observation, module:function, or a run.",
     "dataset": "What `datasets.load` takes or gives: a path, a DataFrame, or a dict of arrays.",
     "network": "Your own torso: a Keras model that gives features, or a function that builds one.",
     "optimizer": '"adam", "rmsprop" or a Keras optimizer.',

@@ -68,7 +68,7 @@ def default_logdir(
     words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (agent, task))
     usual = f"runs/{'-'.join(words)}-seed{config.seed}"
     numbered = (f"{usual}-{i}" for i in itertools.count(1))
-    nameless = "<" in agent + config.task + config.network
+    nameless = "<" in agent + config.task + config.network + config.baseline
     # A run that is given Python objects cannot be recognized, so it always gets a new folder.
     if not (nameless or Arguments.of(config.env_kwargs).holds_objects):
         for path in (usual, *sorted(glob.glob(f"{usual}-[0-9]*"))):

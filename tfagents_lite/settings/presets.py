@@ -16,6 +16,8 @@ from tfagents_lite.envs.source import EnvSource
 # its own convention.
 _ANY_UNITS = dict(normalize_observations=True, normalize_returns=True)
 _COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
+    # A short horizon keeps what the policy cannot change, such as the weather, out of its values.
+    "baseline": dict(gamma=0.95, center_returns=True, eval_episodes=20),
     "atari": dict(fire_to_serve=True),
     "doom": dict(doom_health=True),
     "paper": dict(fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True),
@@ -28,6 +30,7 @@ _YIELDS_TO = {
     "pixel_control_relative": ("pixel_control_weight",),
 }
 _TRAINED_WARMUP = 500  # Steps.
+_BASELINE_TEMPERATURE = 0.005
 
 
 def overridden(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, Any]) -> Any:
@@ -55,6 +58,28 @@ def for_trained_policy(config: Config) -> dict[str, Any]:
     return {name: value for name, value in changes.items() if name not in config.unused}
 
 
+def follows_baseline(given: Mapping[str, Any], origin: Mapping[str, Any] | None) -> bool:
+    """Whether a run starts from a baseline, or from the weights of `origin`, a run that did.
+
+    Such runs centre their returns, and every run that starts from their weights inherits that.
+    """
+    if origin is None:
+        return bool(given.get("baseline"))
+    return bool(origin.get("center_returns") and (origin["baseline"] or origin["init_from"]))
+
+
+def for_baseline(config: Config, spaces: Spaces) -> dict[str, Any]:
+    """Returns the option changes, under any preset, that keep exploration near a baseline."""
+    own = vars(config)
+    most = {"initial_log_deviation": -2.0 if "target_entropy" in own else -1.2, "noise_sigma": 0.05}
+    changes = for_trained_policy(config) | {k: min(own[k], x) for k, x in most.items() if k in own}
+    if "target_entropy" in own:
+        changes["target_entropy"] = -2.5 * spaces.actions.width
+    if "temperature_start" in own:
+        changes["temperature_start"] = min(own["temperature_start"], _BASELINE_TEMPERATURE)
+    return changes | ({"epsilon_repeat": 0.0} if "epsilon_repeat" in own else {})
+
+
 def preset(
     agent: str, cls: type[Algorithm], name: str, source: EnvSource, switches: Sequence[str]
 ) -> dict[str, Any]:
@@ -62,8 +87,11 @@ def preset(
     if name == "auto":
         kind = "atari" if source.atari else source.spaces.kind
         values = _common(cls, kind) | (_common(cls, "doom") if source.doom else {})
+        switches = [*switches, f"{kind}_baseline"] if "baseline" in switches else switches
         for layer in (kind, *_traits(source.spaces), *switches, source.name):
-            values |= cls.presets.get(layer, {})
+            values |= (_common(cls, layer) if layer in switches else {}) | cls.presets.get(
+                layer, {}
+            )
         return values
     if name != "none" and name not in cls.presets:
         choices = ", ".join(["auto", "none", *cls.presets])

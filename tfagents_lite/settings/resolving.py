@@ -21,26 +21,22 @@ from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs import goals, instances
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.evaluation import opponents
+from tfagents_lite.evaluation import baselines, opponents
 from tfagents_lite.networks import declared
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.saving.keras_objects import KerasObjects, serialized
-from tfagents_lite.settings import objects, offline, registry
+from tfagents_lite.settings import init_from, objects, offline, registry
 from tfagents_lite.settings.checks import check_actions, check_spaces, completed, with_num_envs
 from tfagents_lite.settings.naming import PER_LAUNCH, default_logdir, differing
-from tfagents_lite.settings.presets import for_trained_policy, overridden, preset
+from tfagents_lite.settings.presets import (
+    follows_baseline,
+    for_baseline,
+    for_trained_policy,
+    overridden,
+    preset,
+)
 
-# The options that trained weights depend on: how inputs are coded, and the networks' architecture.
-_PREPROCESSING = (
-    "inputs", "image_size", "normalize_observations", "normalize_returns", "center_images",
-    "doom_health",
-)  # fmt: skip
-_ARCHITECTURE = (
-    "torso", "hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso",
-    "dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale",
-    "pixel_control_relu",
-)  # fmt: skip
 _NEW_RUN_HINT = "Use another --logdir; --init_from starts it from this run's weights."
 
 
@@ -137,6 +133,9 @@ def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
         config = offline.with_fingerprint(config, cls, supply, spaces)
     if source:
         source.refuse_adapting_wrapper()
+        source.compiled &= not config.is_reviewed
+        if config.baseline and not origin:
+            baselines.check(things.get("baseline") or config.baseline, spaces)
         if config.hindsight:
             goals.check(source)
         if source.size and not supply:
@@ -154,9 +153,10 @@ def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
         )
     weights = None
     if config.init_from and not (folder and checkpoint.listed(folder.checkpoints, "step")):
-        config, weights = _initial_weights(config)
+        config, weights = init_from.initial_weights(config)
     config, opponent = completed(config, spaces), things.get("opponent")
-    job = Job(name, cls, config, spaces, users, opponent, supply, tuple(sorted(named)))
+    baseline = things.get("baseline")
+    job = Job(name, cls, config, spaces, users, opponent, supply, tuple(sorted(named)), baseline)
     return Resolved(job, source, things.get("eval_env"), set(asked), weights)
 
 
@@ -169,9 +169,11 @@ def _new_run(request: _Request) -> _Settings:
         _require_trust(_settings_folder(asked["config"]), given, request)
     switches = [switch for switch in ("recurrent", "her") if given.get(switch)]
     start = RunFolder(given["init_from"], "init_from") if given.get("init_from") else None
+    if follows_baseline(given, start.read_config() if start else None):
+        switches.append("baseline")
     logged = None  # The spaces of `start`, if it is an offline run.
     if start:
-        given = _inherited(name, cls, start, given.get("trust", False)) | given
+        given = init_from.inherited_options(name, cls, start, given.get("trust", False)) | given
         if "dataset" in start.read_config():
             switches, logged = [*switches, "pretrained"], start.read_spaces()
     if given.get("network"):  # The user's own model gets pictures at the size that it declares.
@@ -183,7 +185,9 @@ def _new_run(request: _Request) -> _Settings:
         source = request.env_source(values, logged)  # The preset changed how the env is wrapped.
     if logged:  # The offline run's weights are only valid for its own bounds.
         check_spaces(logged, source, f"the run in {given['init_from']}")
-    spaces = _with_readings(source.spaces, start.read_spaces()) if start else source.spaces
+    spaces = init_from.with_readings(source.spaces, start.read_spaces()) if start else source.spaces
+    if "baseline" in switches:
+        values = values | for_baseline(cls.Config(**values), spaces) | given
     if asked.get("init_from"):
         trained = for_trained_policy(cls.Config(**values))
         values |= {k: x for k, x in trained.items() if k not in asked}
@@ -269,14 +273,6 @@ def _require_trust(folder: RunFolder, values: Mapping[str, Any], request: _Reque
     folder.require_trust(stored, used, given.get("trust", False))
 
 
-def _with_readings(spaces: Spaces, earlier: Spaces) -> Spaces:
-    """Copies each entry's preprocessing from `earlier`, since inherited weights depend on it."""
-    readings = {field.name: field.reading for field in earlier.all_fields}
-    return spaces.changed(
-        lambda f: dataclasses.replace(f, reading=f.reading or readings.get(f.name, ""))
-    )
-
-
 def _settings_folder(path: str) -> RunFolder:
     """The folder of what `--config` names, which is a run or a file."""
     if (folder := RunFolder(path, "config")).path.is_file():
@@ -308,17 +304,6 @@ def _read_copied(
     return parsed(cls.Config, kept), {k: v for k, v in objects.items() if k != "network"}
 
 
-def _inherited(agent: str, cls: type[Algorithm], origin: RunFolder, trust: bool) -> dict[str, Any]:
-    """The options that another run's weights depend on, whatever the presets say today."""
-    stored = origin.read_config()
-    continued = offline.continues(agent, cls, stored, origin, trust)
-    names = [*_PREPROCESSING, *(_ARCHITECTURE if stored["agent"] == agent or continued else ())]
-    if continued:
-        stored["shared_torso"] = False
-    theirs = vars(cls.Config.from_values({k: stored[k] for k in names if k in stored}))
-    return {f.name: theirs[f.name] for f in offered(cls.Config) if f.name in names}
-
-
 def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
     """Applies overrides to a loaded run's config. The run accepts any env with the same spaces, and
     any model with the same weight shapes."""
@@ -329,6 +314,8 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
         changes["eval_env_kwargs"] = None
     if saved.eval_env.startswith("<"):
         changes |= {"eval_env": given.get("eval_env", ""), "eval_env_kwargs": None}
+    if saved.baseline and given.get("baseline"):
+        changes["baseline"] = given["baseline"]
     if saved.opponent.startswith("<"):
         changes["opponent"] = given.get("opponent", opponents.RANDOM)
     return dataclasses.replace(saved, **changes)
@@ -363,7 +350,7 @@ def _is_same_setting(name: str, old: Any, new: Any) -> bool:
         return arguments.same(old, new)
     if name == "env" and old.count(":") == new.count(":") == 1:  # Its spaces are checked.
         old = f"{old.partition(':')[0]}:{new.partition(':')[2]}"
-    return name in ("env", "eval_env", "wrappers", "network") and is_renamed(old, new)
+    return name in ("env", "eval_env", "wrappers", "network", "baseline") and is_renamed(old, new)
 
 
 def _drop_replaced_rate(stored: dict[str, Any], saved: Config, asked: Mapping[str, Any]) -> None:
@@ -375,14 +362,3 @@ def _drop_replaced_rate(stored: dict[str, Any], saved: Config, asked: Mapping[st
             raise UsageError(
                 "This run's optimizer follows a schedule. For another rate, pass optimizer=."
             )
-
-
-def _initial_weights(config: Config) -> tuple[Config, dict[str, Array]]:
-    origin = RunFolder(config.init_from, "init_from")
-    stored = origin.read_config()
-    if config.activation not in ("auto", theirs := stored.get("activation", config.activation)):
-        raise UsageError(
-            f"--init_from={origin.path} is a run of {stored['agent']} with --activation={theirs}. "
-            "Use that agent and that activation."
-        )
-    return dataclasses.replace(config, activation=theirs), origin.weights("auto").tensors

@@ -22,12 +22,14 @@ def another(
     config: EnvConfig, spaces: Spaces, run: str, env: Any = None, **changes: Any
 ) -> EnvSource:
     """Returns a source for a run's env, or for `env` instead, which must have the run's spaces."""
+    reviewed = isinstance(config, RunConfig) and config.is_reviewed
     if instances.is_made(env) or env:
         config = EnvConfig.from_values(vars(config) | instances.replaced(config, env))
     if not config.env:
         raise UsageError(f"There is no env to play, since {run} learned from logs. Give an --env.")
     source = instances.source_for(env_config(config, **changes), env)
     check_spaces(spaces, source, run)
+    source.compiled &= not reviewed
     return source
 
 

@@ -168,6 +168,8 @@ class Health:
     def _collapse(self, decision: Decision, row: Mapping[str, float], config: Config) -> str | None:
         """Detects entropy collapse in about the first half of the run. A discrete policy must also
         choose the same action for every probe."""
+        if config.baseline:  # Such a policy is meant to explore little.
+            return None
         if "train/entropy" not in row or self._runners.steps > config.total_steps * 0.55:
             return None
         actions, action = self._parts.spaces.actions, decision.action.numpy()

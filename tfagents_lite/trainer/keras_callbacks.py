@@ -97,7 +97,10 @@ class KerasCallbacks(TrainerCallback):
                     f"{type(callback).__name__} monitors {name!r}, which is not logged."
                     f"{unevaluated} Set monitor to one of {', '.join(sorted(names))}."
                 )
-            if name.endswith(("/return", "/success_rate", "error", "/total", "eval/cost")):
+            if (
+                name.endswith(("/return", "/success_rate", "/gain", "error", "/total"))
+                or "eval/cost" in name
+            ):
                 _set_mode(callback, rising=sign(name) > 0)
 
     def _call(self, hook: str, *arguments: Any) -> None:

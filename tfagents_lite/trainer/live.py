@@ -14,6 +14,7 @@ from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.multi_agent import by_player
 from tfagents_lite.evaluation import playing
+from tfagents_lite.evaluation.review import Review
 from tfagents_lite.networks import cloning
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.loading import Predictor
@@ -109,4 +110,14 @@ def play(trainer: Trainer, env: Any, keywords: Mapping[str, Any]) -> Evaluation:
         runners.first.forget_instance()
     served, device = ServingPolicy(runners.algorithm), runners.parts.replicas.device
     policy = playing.Served(served, served.state_size)
-    return playing.play(policy, source, asked, job.config.eval_max_steps, things, device)
+    cap, limits = job.config.eval_max_steps, job.config.limits
+    return playing.play(policy, source, asked, cap, things, device, limits)
+
+
+def verdict(trainer: Trainer) -> Evaluation | None:
+    """Returns the result of the run's export or, if it has no folder, of its live weights."""
+    if trainer.recorder:
+        review = Review.read(trainer.recorder.folder)
+        return review.evaluation if review else None
+    current = trainer.validation.evaluated_step == trainer.runners.steps
+    return trainer.validation.latest if current else None

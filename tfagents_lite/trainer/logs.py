@@ -6,6 +6,7 @@ and its name in `names`, so that callbacks may monitor it.
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -68,7 +69,11 @@ class Logs:
         if not job.config.eager:
             names = list(self._runners.parts.metrics.names())
         if self._validation.source:
-            names += Evaluation((0,), (0,), wins=seats, success_rate=has_goals or None).metrics()
+            blank = Evaluation((0,), (0,), wins=seats, success_rate=has_goals or None)
+            compared = blank if job.config.baseline else None
+            names += dataclasses.replace(
+                blank, cost_limit=job.config.limits, baseline=compared
+            ).metrics()
         if has_goals:
             names.append(SUCCESS_RATE)
         return [*names, "updates", "seconds", "speed/steps_per_second"]

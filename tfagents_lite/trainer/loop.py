@@ -204,9 +204,15 @@ class Trainer:
     def _summary(self, recorder: Recorder) -> dict[str, Any]:
         try:  # Other workers have left the loop, and could not stop with the chief.
             stop = self.stop.made if self._replicas.workers == 1 else lambda: False
-            score = self.validation.reported_score(recorder, stop)
+            score, review = self.validation.final_result(recorder, stop)
         except Aborted:
             self._interrupt()
+        if review:
+            review.write(recorder.folder, self.runners.steps)
+            if self.validation.best_excess:
+                log.warning(
+                    "No weights that were evaluated kept the limit. The export has the nearest."
+                )
         return {
             "steps": self.runners.steps,
             "updates": self.runners.updates,
@@ -215,7 +221,7 @@ class Trainer:
             "eval_mean_return": score,
             "evaluation_steps": self.validation.steps,
             "resumed_from_step": self._first_step,
-        }
+        } | (review.summary() if review else {})
 
     def _interrupt(self) -> NoReturn:
         steps, recorder = self.runners.steps, self.recorder
@@ -260,7 +266,7 @@ class Trainer:
             result = validation.evaluate(self.recorder, self.stop.made, watch)
         if anyone(self._replicas, wanted and not result):
             self._interrupt()
-        if final and result and validation.best is not None:
+        if final and result and validation.best is not None and not self.job.config.limits:
             kept = bool(self.recorder)
             self._health.note_final(result, validation.best, validation.best_step, kept)
         validation.evaluated_step, row = self.runners.steps, result.metrics() if result else {}
@@ -303,7 +309,8 @@ class Trainer:
         elif recorder:
             with recorder.claimed():
                 state = recorder.restore()
-                self.validation.best_step, self.validation.best = recorder.saver.best()
+                own = self.validation
+                own.best_step, own.best, own.best_excess = recorder.saver.best()
         # The weights of a model that the user gave are only in a checkpoint.
         has_users_model = recorder and "network" in self.job.keras_objects.stored
         needed = origin or (recorder.folder if recorder and has_users_model else None)

@@ -1,4 +1,4 @@
-"""What comes before training: threads, devices, the opening lines and the runners."""
+"""Sets up threads, devices and runners, and writes the lines that open and close a run."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import dataclasses
 from typing import Any
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import DatasetConfig
+from tfagents_lite.core.config import Config, DatasetConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.distribute import strategies
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.engine.imitation import cloning_steps
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.runners.group import RunnerGroup
@@ -36,6 +38,13 @@ def prepare(job: Job) -> tuple[Job, Replicas]:
 def opening_lines(job: Job, source: EnvSource) -> str:
     """Says how the env is read, where the run trains, and what evaluation will cost."""
     config, lines = job.config, [job.reading(source), str(devices.choose(job))]
+    if config.imitates:
+        horizon = f"about {1 / (1 - config.gamma):.0f} steps" if config.gamma < 1 else "to the end"
+        lines.append(
+            f"The policy is cloned from the baseline over the first "
+            f"{cloning_steps(config.total_steps):,} steps. With --gamma={config.gamma} it looks "
+            f"{horizon} ahead; raise that if an action's effects come later."
+        )
     spare = not source.lent or (isinstance(config, DatasetConfig) and config.env)
     if config.eval_episodes and (config.eval_env or spare):
         lines.append(describe_cost(config, source))
@@ -55,3 +64,18 @@ def build_runners(
                 f"{job.agent}. Start from a run of {job.agent}."
             ) from error
         raise
+
+
+def closing_lines(config: Config, result: Evaluation | None) -> str:
+    """Says whether the policy beat the run's baseline and kept its limits."""
+    if result is None:
+        return (
+            "The policy was not evaluated, so nothing is known of its gain or its cost. Call "
+            "evaluate, or train with eval_episodes above 0 and, for an env instance, an eval_env."
+        )
+    count = len(result.returns)
+    env = "the training env; eval_env would hold cases out"
+    if config.eval_env or config.eval_env_kwargs is not None:
+        env = "the held-out env"
+    heading = f"On {count} episode{'s' if count > 1 else ''} of {env}:"
+    return "\n  ".join([heading, *result.verdicts()])

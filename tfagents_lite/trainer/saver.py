@@ -53,21 +53,21 @@ class Saver:
         for path in others if only else others[KEPT - 1 :]:
             checkpoint.remove(path)
 
-    def save_best(self, mean_return: float) -> None:
+    def save_best(self, mean_return: float, excess: float) -> None:
         path = self._root / f"best-{self._runners.steps}"
-        state = {"step": self._runners.steps, "mean_return": mean_return}
+        state = {"step": self._runners.steps, "mean_return": mean_return, "excess": excess}
         checkpoint.write(path, checkpoint.Contents(state, self._runners.policy_weights()))
         for other in checkpoint.listed(self._root, "best").values():
             if other != path:
                 checkpoint.remove(other)
 
-    def best(self) -> tuple[int, float | None]:
-        """The step and mean return of the best evaluation so far."""
+    def best(self) -> tuple[int, float | None, float]:
+        """The step, mean return and excess over any limit of the best evaluation so far."""
         if checkpoint.listed(self._root, "best"):
             with contextlib.suppress(UsageError):
                 state = self._folder.weights("best").state
-                return state["step"], state["mean_return"]
-        return 0, None
+                return state["step"], state["mean_return"], state.get("excess", 0.0)
+        return 0, None, 0.0
 
     def restore(self) -> dict[str, Any] | None:
         """Loads the newest checkpoint that is intact on all workers. Returns its state."""

@@ -1,7 +1,8 @@
 """Evaluates a policy while it trains, and chooses the weights that are served.
 
 The rule is this. Every evaluation of a run plays the same episodes, and the weights that score
-highest on them are served. A score that was measured in an earlier call or process is measured
+highest on them are served. With a limit on cost, those are the highest that keep it, or if
+none does, the nearest to it. A score that was measured in an earlier call or process is measured
 again before it is compared. Once training has gone on without evaluation, the latest weights are
 served. `RunFolder.weights` reads the outcome for everything that opens a run.
 """
@@ -9,6 +10,7 @@ served. `RunFolder.weights` reads the outcome for everything that opens a run.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -22,6 +24,8 @@ from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.evaluation import opponents
 from tfagents_lite.evaluation.evaluator import Evaluator, Stop
+from tfagents_lite.evaluation.review import Review
+from tfagents_lite.evaluation.samples import Sample
 from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.saving import checkpoint
@@ -47,13 +51,16 @@ def describe_cost(config: Config, source: EnvSource) -> str:
     episodes = f"{config.eval_episodes:,} episode{'s' if config.eval_episodes > 1 else ''}"
     if is_rationed(config, source):
         most = int(SHARE * config.total_steps)
+        also = " The baseline also plays those episodes." if config.baseline else ""
         return (
             f"Each evaluation plays {episodes}. Evaluations take at most {most:,} more steps, "
-            "except that the last one always runs."
+            f"except that the last one always runs.{also}"
         )
     times = -(-config.total_steps // config.eval_period) if config.eval_period else 1
     if times > 1:  # The chosen weights are also scored on fresh episodes.
         times += 1
+    if config.baseline:  # It plays the episodes that choose the weights, and the fresh ones.
+        times += min(times, 2)
     steps = times * config.eval_episodes * (source.time_limit or 0)
     at_most = f", which is at most {steps:,} more steps" if steps else ""
     return f"Each evaluation plays {episodes}, and there are up to {max(times, 1):,}{at_most}."
@@ -84,9 +91,13 @@ class Validation:
         self.source: EnvSource | None = None
         self.evaluator: Evaluator | None = None
         self.best: float | None = None
+        self.best_excess = 0.0  # By how much the best weights exceed a limit on cost.
+        self.latest: Evaluation | None = None
+        self._baseline_results: dict[int, tuple[Evaluation, Sample]] = {}  # By seed.
+        self._samples: dict[str, Sample] = {}  # Of the policy and the baseline, as last played.
         self.best_step, self.frames = 0, list[Array]()
         self._test: Any = None  # The `_current_test` that `best` was measured on, if known.
-        self._reported: tuple[int, float] | None = None  # A step, and its weights' fresh score.
+        self._reported: tuple[int, Review] | None = None  # A step, and its weights' fresh result.
         self._state: dict[str, Any] = {
             "serves": "latest",  # Or "best".
             "count": 0,  # The number of evaluations.
@@ -148,7 +159,9 @@ class Validation:
         target = self._job.config.stop_at_return
         if target is None or self.best is None or self._state["serves"] != "best":
             return False
-        return self.best >= target and self.best_step <= self._runners.steps
+        return (
+            self.best >= target and not self.best_excess and self.best_step <= self._runners.steps
+        )
 
     def _current_test(self) -> Any:
         """Identifies the evaluation set-up: the env source, episode count and instance's state."""
@@ -163,7 +176,9 @@ class Validation:
             return
         self._reported = None
         if recorder and _scores_are_comparable(self._job):
-            self.best = self._score_best(recorder, _CHOOSING, stop)
+            with self._best_weights(recorder):
+                result = self._play_again(recorder, _CHOOSING, stop)
+            self.best, self.best_excess = result.mean_return, result.excess
         else:
             self.best = None
 
@@ -180,36 +195,51 @@ class Validation:
         self.note_length(result.mean_length)
         if (
             self.best is None
-            or result.mean_return >= self.best
+            or (-result.excess, result.mean_return) >= (-self.best_excess, self.best)
             or not _scores_are_comparable(self._job)
         ):
             if recorder:
-                recorder.saver.save_best(result.mean_return)
+                recorder.saver.save_best(result.mean_return, result.excess)
             self.best_step, self.best = self._runners.steps, result.mean_return
+            self.best_excess = result.excess
+        self.latest = result
         return result
 
-    def reported_score(self, recorder: Recorder, stop: Stop) -> float | None:
-        """The served weights' mean return, on episodes that had no part in choosing them. Raises
-        `Aborted` if stopped."""
+    def final_result(self, recorder: Recorder, stop: Stop) -> tuple[float | None, Review | None]:
+        """Returns the served weights' mean return, on episodes that had no part in choosing them,
+        and with a baseline or a limit, their review. Raises `Aborted` if stopped."""
         if self.best is None or self.source is None or self._state["serves"] != "best":
-            return None
-        if self._state["count"] == 1 or not _scores_are_comparable(self._job):
-            return self.best  # Nothing was chosen.
+            return None, None
+        reviewed = self._job.config.is_reviewed
+        chosen = self._state["count"] > 1 and _scores_are_comparable(self._job)
+        if not (chosen or reviewed):
+            return self.best, None
         if not self._reported or self._reported[0] != self.best_step:
-            self._reported = self.best_step, self._score_best(recorder, _REPORTING, stop)
-        return self._reported[1]
+            with self._best_weights(recorder):
+                result = self.latest
+                if chosen or not result:
+                    result = self._play_again(recorder, _REPORTING if chosen else _CHOOSING, stop)
+                served = ServingPolicy(self._runners.algorithm)
+                review = Review.of(result, self._samples, served) if reviewed else Review(result)
+            self._reported = self.best_step, review
+        review = self._reported[1]
+        return review.evaluation.mean_return, review if reviewed else None
 
-    def _score_best(self, recorder: Recorder, episodes: int, stop: Stop) -> float:
+    @contextlib.contextmanager
+    def _best_weights(self, recorder: Recorder) -> Iterator[None]:
         variables = self._runners.policy_variables
         self._runners.settle()
         live = self._runners.policy_weights()
         try:
             checkpoint.assign(variables, recorder.folder.weights("best").tensors)
-            result, steps = self._play(recorder, episodes, stop, watch=False)
+            yield
         finally:
             checkpoint.assign(variables, live)
+
+    def _play_again(self, recorder: Recorder, episodes: int, stop: Stop) -> Evaluation:
+        result, steps = self._play(recorder, episodes, stop, watch=False)
         self._state["other_steps"] += steps
-        return result.mean_return
+        return result
 
     def _play(
         self, recorder: Recorder | None, episodes: int, stop: Stop, watch: bool
@@ -221,12 +251,28 @@ class Validation:
             return len(self.frames) < ANIMATION_FRAMES
 
         self.frames = [] if watch else self.frames
-        with self._only_env(self._job.config.single_instance):
+        job, seed = self._job, derive_seed(self._job.config.seed, episodes)
+        if self._test != self._current_test():
+            self._baseline_results.clear()
+        self._samples = {"policy": Sample(job.spaces)} if job.config.is_reviewed else {}
+        with self._only_env(job.config.single_instance):
             evaluator = self._evaluator_for(render=bool(recorder))
-            before, seed = evaluator.steps, derive_seed(self._job.config.seed, episodes)
-            result = evaluator(seed, keep if watch else None, stop)
+            baseline = self._play_baseline(evaluator, seed, stop) if job.config.baseline else None
+            before, sample = evaluator.steps, self._samples.get("policy")
+            result = evaluator(seed, keep if watch else None, stop, sample=sample)
         self._test = self._current_test()
-        return result, evaluator.steps - before
+        return dataclasses.replace(result, baseline=baseline), evaluator.steps - before
+
+    def _play_baseline(self, evaluator: Evaluator, seed: int, stop: Stop) -> Evaluation:
+        """Returns the baseline's result on the episodes of `seed`, which it plays only once."""
+        if seed not in self._baseline_results:
+            job, before = self._job, evaluator.steps
+            given, sample = job.baseline or job.config.baseline, Sample(job.spaces)
+            result = evaluator(seed, None, stop, baseline=given, sample=sample)
+            self._baseline_results[seed] = result, sample
+            self._state["other_steps"] += evaluator.steps - before
+        result, self._samples["baseline"] = self._baseline_results[seed]
+        return result
 
     def _evaluator_for(self, render: bool) -> Evaluator:
         config, old = self._job.config, self.evaluator
@@ -237,7 +283,7 @@ class Validation:
         served = ServingPolicy(self._runners.algorithm)
         self.evaluator = Evaluator(
             served, served.state_size, self.source, config.eval_episodes, config.eval_max_steps,
-            render=render, opponent=self._job.opponent or config.opponent,
+            render=render, opponent=self._job.opponent or config.opponent, limits=config.limits,
             device=self._runners.parts.replicas.device,
         )  # fmt: skip
         return self.evaluator

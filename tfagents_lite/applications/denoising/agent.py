@@ -14,7 +14,12 @@ from tfagents_lite.applications.denoising import filters
 from tfagents_lite.applications.denoising.env import NOISES, STEPS
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.arguments import Arguments
-from tfagents_lite.core.config import NETWORK_OPTIONS, SELF_PLAY_OPTIONS, AsyncConfig
+from tfagents_lite.core.config import (
+    BASELINE_OPTIONS,
+    NETWORK_OPTIONS,
+    SELF_PLAY_OPTIONS,
+    AsyncConfig,
+)
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -41,7 +46,7 @@ class PixelA3CConfig(AsyncConfig):
         "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
         "reward_scale", "normalize_returns", "normalize_observations", "center_images",
         "precision", "eval_env", "eval_env_kwargs", "single_instance", "inputs", "image_size",
-        "fire_to_serve", *SELF_PLAY_OPTIONS,
+        "fire_to_serve", *SELF_PLAY_OPTIONS, *BASELINE_OPTIONS,
     )
 
     env: str = "lite/Denoise-v0"

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import SELF_PLAY_OPTIONS, ReplayConfig
+from tfagents_lite.core.config import BASELINE_OPTIONS, SELF_PLAY_OPTIONS, ReplayConfig
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.spaces import Field
@@ -44,7 +44,7 @@ class VAEConfig(ReplayConfig):
     unused = (
         "gamma", "clip_rewards", "reward_scale", "normalize_returns", "terminal_on_life_loss",
         "eval_every", "eval_episodes", "eval_max_steps", "stop_at_return", "eval_env",
-        "eval_env_kwargs", *SELF_PLAY_OPTIONS,
+        "eval_env_kwargs", *SELF_PLAY_OPTIONS, *BASELINE_OPTIONS,
     )
 
     env: str = "lite/Maze-v0"

@@ -122,7 +122,7 @@ def main(steps=20_000):
         "sac", Heating, baseline=price_rule, cost_limit=LIMIT, total_steps=steps,
         eval_env_kwargs={"months": EVEN_MONTHS}, logdir="runs/heating",
     )  # fmt: skip
-    print("The report is", tl.report(run, title="Heating"))
+    print("The report is", tl.report(run))
     learned, rule = score(tl.load_policy(run)), score(price_rule)
     for name, (bill, share) in (("The served policy", learned), ("The rule", rule)):
         print(f"{name} pays {bill:.2f} euros a week, with {share:.1%} of the hours uncomfortable.")

@@ -142,7 +142,7 @@ def test_the_model_is_live_and_takes_observations_as_the_env_gives_them(tmp_path
     before, weights = model(batch), model.get_weights()
     agent.fit(6, verbose=0)
     after = model(batch)
-    assert after.keys() == {"action", "probabilities", "value"}
+    assert after.keys() == {"action", "probabilities", "value", "input_distance", "farthest_input"}
     assert after["value"][0] != before["value"][0]
     assert after["action"][0] == agent.predict(observation)
     served = tl.load_policy(agent.export(tmp_path).parent)

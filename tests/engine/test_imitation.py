@@ -68,7 +68,7 @@ def usual_kind(name):
     ("name", "kind"),
     [*((name, usual_kind(name)) for name in ONLINE), *(("a2c", kind) for kind in list(RULES)[1:])],
 )
-@pytest.mark.cases_in_ci("a2c", "drqn", "sac")
+@pytest.mark.cases_in_ci("a2c-Dict", "a2c-MultiBinary", "drqn", "sac", "unreal")
 def test_the_rule_acts_first_and_the_export_then_acts_like_it(name, kind, monkeypatch, tmp_path):
     monkeypatch.setattr(imitation, "CLONING_UPDATES", 400)
     env = Switch(kind)
@@ -82,7 +82,7 @@ def test_the_rule_acts_first_and_the_export_then_acts_like_it(name, kind, monkey
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "steps"), [("ppo", 60_000), ("dqn", 12_000)])
+@pytest.mark.parametrize(("name", "steps"), [("ppo", 120_000), ("dqn", 12_000)])
 def test_it_leaves_a_poor_rule_for_the_best_policy_within_the_limit(name, steps, tmp_path, capsys):
     run = tl.train(name, Offers, total_steps=steps, logdir=tmp_path, hidden_sizes=(32,), **BOTH)
     result = tl.evaluate(run, episodes=200, baseline=take_small_offers)

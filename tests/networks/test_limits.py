@@ -36,11 +36,11 @@ def test_the_first_step_of_the_controller_is_as_worked_out_by_hand():
     error = (6 - 0.98 * 4) / 4  # One episode has no spread, so the margin is the least.
     assert estimate == pytest.approx(6)
     # The episode is half a window. A usual cost is 2, and the rewards' deviation is 1.
-    assert multiplier == pytest.approx((np.exp(0.5 * error + 0.5 * 0.5 * error) - 0.05) / 2)
+    assert multiplier == pytest.approx((np.exp(error + 0.25 * 0.5 * error) - 0.05) / 2)
 
 
 def test_it_rises_over_the_limit_and_falls_to_zero_under_it():
-    over, under = [[1, 1, 1, 0]] * 5, [[0, 0, 0, 0]] * 40
+    over, under = [[1, 1, 1, 0]] * 5, [[0, 0, 0, 0]] * 60
     _, multipliers = controlled(1, over + under)
     assert (np.diff(multipliers[:5]) > 0).all() and multipliers[-1] == 0
     assert np.ptp(controlled(1, over, freedom=0.0)[1]) == 0, "a held policy winds nothing up"

@@ -72,13 +72,15 @@ class Imitation:
 
     def freedom(self) -> Tensor:
         """Returns how free the policy is to leave the baseline, which rises from 0 to 1."""
-        return tf.where(self._elapsed < 1, 0.0, 1 - tf.square(1 - self._released))
+        return 1 - tf.maximum(self._first_hold_left(), tf.square(1 - self._released))
+
+    def _first_hold_left(self) -> Tensor:
+        return tf.clip_by_value((FIRST_HOLD_ENDS - self._elapsed) / (FIRST_HOLD_ENDS - 1), 0.0, 1.0)
 
     def _hold(self) -> Tensor:
         """Returns the learning rate of the matching updates, as a share of the agent's."""
-        left = tf.minimum((FIRST_HOLD_ENDS - self._elapsed) / (FIRST_HOLD_ENDS - 1), 1)
         usual = self._parts.config.imitation_weight * tf.square(1 - self._released)
-        return tf.maximum(FIRST_HOLD * left, usual)
+        return tf.maximum(FIRST_HOLD * self._first_hold_left(), usual)
 
     def _learning_rate(self, count: Tensor) -> Tensor:
         cloning = CLONING_RATE * (1 - tf.cast(count, tf.float32) / CLONING_UPDATES)

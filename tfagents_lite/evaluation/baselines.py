@@ -37,7 +37,8 @@ def find(given: Any, role: str = "baseline") -> Algorithm | Path | Callable[...,
         if os.path.exists(given):
             return RunFolder(given, role).find_export()
         if ":" not in given:
-            raise UsageError(f"--{role}={given}: expected a run, an export or module:function.")
+            folders = "random, a run" if role == "opponent" else "a run, an export"
+            raise UsageError(f"--{role}={given}: expected {folders} or module:function.")
         given = import_object(given, role)
     if not (callable(given) or isinstance(given, Algorithm)):
         raise UsageError(f"The {role} must be a function, a run or an agent, not {given!r:.80}.")

@@ -17,7 +17,14 @@ from tfagents_lite.saving.folder import RunFolder, read_versioned
 from tfagents_lite.serving.signatures import ServingPolicy
 
 FILE = "review.json"
-_ENTRIES = ("step", "evaluation", "episodes", "dependence")
+_ENTRIES = ("step", "evaluation", "episodes", "dependence", "held_out")
+
+
+def heading(result: Evaluation, held_out: bool) -> str:
+    """Says which episodes a verdict rests on."""
+    count = len(result.returns)
+    env = "the held-out env" if held_out else "the env that it trained on"
+    return f"On {count} episode{'s' if count > 1 else ''} of {env}:"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,16 +34,24 @@ class Review:
     Attributes:
         episodes: The first of those episodes, as the "policy" and any "baseline" played it.
         dependence: How much the policy's action depends on each input, from most to least.
+        held_out: Whether the episodes are of another env than training's, or other arguments.
     """
 
     evaluation: Evaluation
     episodes: dict[str, dict[str, dict[str, list[float]]]] = dataclasses.field(default_factory=dict)
     dependence: dict[str, float] = dataclasses.field(default_factory=dict)
+    held_out: bool = False
 
     @classmethod
-    def of(cls, result: Evaluation, samples: Mapping[str, Sample], policy: ServingPolicy) -> Review:
+    def of(
+        cls,
+        result: Evaluation,
+        samples: Mapping[str, Sample],
+        policy: ServingPolicy,
+        held_out: bool,
+    ) -> Review:
         episodes = {who: sample.episode() for who, sample in samples.items()}
-        return cls(result, episodes, samples["policy"].dependence(policy))
+        return cls(result, episodes, samples["policy"].dependence(policy), held_out)
 
     def summary(self) -> dict[str, Any]:
         """Returns the entries for `summary.json`. A number that is not finite becomes None."""
@@ -77,7 +92,7 @@ class Review:
         except (KeyError, TypeError, ValueError, AttributeError):
             log.warning("%s is damaged, and left out.", folder.path / FILE)
             return None
-        return cls(result, episodes, dependence)
+        return cls(result, episodes, dependence, stored["held_out"] is True)
 
 
 def _stored(folder: RunFolder) -> dict[str, Any] | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfagents_lite.core.text import amount
 from tfagents_lite.engine.evaluation import Evaluation, confidence_interval
-from tfagents_lite.evaluation.review import Review
+from tfagents_lite.evaluation.review import Review, heading
 from tfagents_lite.experiments import charts
 from tfagents_lite.experiments.charts import AXES, Panel, printable
 from tfagents_lite.experiments.curves import FINAL_SHARE
@@ -29,6 +29,10 @@ REVIEW_METHOD = (
     "Each row is a run's exported policy, on episodes that had no part in choosing it. The "
     "baseline played the same episodes. Below a figure is its 95% interval. A limit is on the mean "
     "episode. Amber means that the interval reaches both sides of the limit, or of a gain of 0."
+)
+TRAINING_NOTE = (
+    "These figures are of the episodes that chose the weights, so they can differ from those "
+    "above. Their intervals are over runs with different seeds, and not over episodes."
 )
 DEPENDENCE_METHOD = (
     "How much the action changes when one input is shuffled among the observations, as a share of "
@@ -86,7 +90,8 @@ def _reviews(panel: Panel) -> Iterator[str]:
     """Yields the verdicts on the runs that had a baseline or a limit."""
     every = [(s.label, run, x.evaluation) for s in panel.series for run, x in s.reviews.items()]
     label, run, first = every[0]
-    yield f'<div class="verdict"><p>{_text(label)}, in {_text(run)}:</p>'
+    where = heading(first, next(s.reviews[run] for s in panel.series if run in s.reviews).held_out)
+    yield f'<div class="verdict"><p>{_text(label)}, in {_text(run)}. {where}</p>'
     yield from (f"<p><b>{_text(sentence)}</b></p>" for sentence in first.verdicts())
     names = sorted({name for *_, result in every for name in result.cost_limit})
     titles = ("Run", "Episodes", "Return", "Baseline", "Gain", *names)
@@ -113,7 +118,7 @@ def _section(panel: Panel) -> Iterator[str]:
     if reviewed := [item for series in panel.series for item in series.reviews.items()]:
         yield from _reviews(panel)
         yield from _behaviour(*reviewed[0])
-        yield "<h3>Training</h3>"
+        yield f"<h3>Training</h3><p>{TRAINING_NOTE}</p>"
     about = "Curves against steps and against seconds, and final values"
     yield _image(charts.learning_curves([panel]), about)
     if names := sorted({name for s in panel.series[: charts.MOST_CURVES] for name in s.costs}):

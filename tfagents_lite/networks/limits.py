@@ -23,7 +23,8 @@ from tfagents_lite.ops.control import scan
 MARGIN, LEAST_MARGIN, MOST_MARGIN = 0.7, 0.02, 0.5
 WINDOW = 1 / 30  # The share of the run over which the cost is averaged, if that is two episodes.
 # The change in a multiplier's logarithm for an error of 1: at once, and over each window.
-PROPORTIONAL_GAIN, INTEGRAL_GAIN = 0.5, 0.5
+# A policy itself integrates the multiplier's error, so more integral gain makes the two swing.
+PROPORTIONAL_GAIN, INTEGRAL_GAIN = 1.0, 0.25
 LARGEST_ERROR = 2.0
 # A multiplier of 1 makes a usual cost weigh as much as one standard deviation of the rewards. It
 # is the exponential of the controller's output less OFFSET, so it can reach 0 and soon come back.

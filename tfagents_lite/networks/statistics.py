@@ -90,7 +90,9 @@ class ObservationStatistics:
         """Returns how many standard deviations each entry is outside the range that it has had.
 
         That range spans at least `USUAL` deviations on each side of the mean. An entry that has
-        never varied is `FARTHEST` away at any other value.
+        never varied is `FARTHEST` away at any other value. A value in too large a unit is near 0,
+        and that is seldom many deviations away. So for an entry that has stayed well above 0, the
+        distance is at least the factor by which it is below its lowest value, less 1.
 
         Args:
             frozen: Whether the range becomes a constant, so that an export needs no float64.
@@ -105,12 +107,15 @@ class ObservationStatistics:
             )
             unseen = (counts + self._tally[4] == 0) | (self.count == 0)
             scale = tf.where(spread > 0, tf.math.divide_no_nan(1.0, spread), _LARGEST**0.5)
-            known = [above, below, tf.where(unseen, 0.0, scale)]
-            above, below, scale = [x.numpy() for x in known] if frozen else known
+            lowest = tf.cast(tf.where(low < _BEYOND, low, tf.zeros_like(low)), tf.float32)
+            lowest = tf.where((spread > 0) & (lowest > 0.25 * spread), lowest, 0.0)
+            known = [above, below, tf.where(unseen, 0.0, scale), lowest, tf.sign(lowest)]
+            above, below, scale, lowest, positive = [x.numpy() for x in known] if frozen else known
         centred = self._centred(x)
-        return tf.minimum(
-            tf.nn.relu(tf.maximum(centred - above, -centred - below)) * scale, FARTHEST
-        )
+        outside = tf.maximum(centred - above, -centred - below) * scale
+        # The entries that have not stayed above 0 divide 0 by 1 or more.
+        factor = lowest / tf.maximum(tf.cast(x, tf.float32), lowest / FARTHEST + (1 - positive))
+        return tf.minimum(tf.nn.relu(tf.maximum(outside, factor - 1)), FARTHEST)
 
     def _centred(self, x: Tensor) -> Tensor:
         """Dtypes with more precision than float32 are centred before they are cast."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Decision, Packed, Step, Tensor, Unroll
+from tfagents_lite.core.types import BASELINE_ACTION, Decision, Packed, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.parts import Parts
@@ -142,7 +142,10 @@ class ActorLearner:
         """Learns from an unroll and counts its steps and episodes. With a compiled env, also checks
         for non-finite values and makes the unroll's last step the current one."""
         parts, key = self.parts, self.key.value()
-        parts.update_around(unroll, lambda: self.algorithm.learn(unroll, keys.fold_in(key, 1)))
+        # The agent's steps must be like those in its replay, which has no baseline's actions.
+        seen = {k: x for k, x in unroll.steps.observation.items() if k != BASELINE_ACTION}
+        own = unroll._replace(steps=unroll.steps._replace(observation=seen))
+        parts.update_around(own, lambda: self.algorithm.learn(own, keys.fold_in(key, 1)))
         if self.imitation:
             self.imitation.learn(unroll, keys.fold_in(key, 1))
         if parts.config.limits:

@@ -184,7 +184,7 @@ class Predictor:
         if field.kind == "vector":
             value = inputs[field.name][row].flat[place]
             what = f"{field.name}{f'[{place}]' if size > 1 else ''} is {value:g}, which is"
-        how = f"{distance:,.0f} standard deviations outside the range that training saw"
+        how = f"far outside the range that training saw (its distance is {distance:,.0f})"
         if distance >= FARTHEST:
             how = "far from the one value that it had in training, or from a very narrow range"
         log.warning(

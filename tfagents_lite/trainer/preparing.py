@@ -17,10 +17,11 @@ from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.engine.imitation import cloning_steps
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.source import EnvSource
+from tfagents_lite.evaluation import review
 from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.trainer.validation import describe_cost
+from tfagents_lite.trainer.validation import describe_cost, holds_out
 
 
 def prepare(job: Job) -> tuple[Job, Replicas]:
@@ -73,9 +74,4 @@ def closing_lines(config: Config, result: Evaluation | None) -> str:
             "The policy was not evaluated, so nothing is known of its gain or its cost. Call "
             "evaluate, or train with eval_episodes above 0 and, for an env instance, an eval_env."
         )
-    count = len(result.returns)
-    env = "the training env; eval_env would hold cases out"
-    if config.eval_env or config.eval_env_kwargs is not None:
-        env = "the held-out env"
-    heading = f"On {count} episode{'s' if count > 1 else ''} of {env}:"
-    return "\n  ".join([heading, *result.verdicts()])
+    return "\n  ".join([review.heading(result, holds_out(config)), *result.verdicts()])

@@ -46,6 +46,11 @@ def is_rationed(config: Config, source: EnvSource) -> bool:
     return not (asked or source.compiled or isinstance(config, DatasetConfig))
 
 
+def holds_out(config: Config) -> bool:
+    """Whether a run is evaluated on another env than it trains on, or with other arguments."""
+    return bool(config.eval_env) or config.eval_env_kwargs is not None
+
+
 def describe_cost(config: Config, source: EnvSource) -> str:
     """Says how many steps evaluation will take, beside those of training."""
     episodes = f"{config.eval_episodes:,} episode{'s' if config.eval_episodes > 1 else ''}"
@@ -220,7 +225,9 @@ class Validation:
                 if chosen or not result:
                     result = self._play_again(recorder, _REPORTING if chosen else _CHOOSING, stop)
                 served = ServingPolicy(self._runners.algorithm)
-                review = Review.of(result, self._samples, served) if reviewed else Review(result)
+                review = Review(result)
+                if reviewed:
+                    review = Review.of(result, self._samples, served, holds_out(self._job.config))
             self._reported = self.best_step, review
         review = self._reported[1]
         return review.evaluation.mean_return, review if reviewed else None

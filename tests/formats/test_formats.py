@@ -77,7 +77,8 @@ def test_an_old_run_serves_exports_and_resumes(archive, name, tmp_path, monkeypa
     expected = json.loads((run / "outputs.json").read_text())
     assert_same(outputs(run, trust=True), expected, atol=1e-5)
     assert tl.export(run).name == "2"
-    assert_same(outputs(run), expected, atol=1e-5)
+    again = outputs(run)  # Today's export also measures its inputs' distance.
+    assert_same({name: again[name] for name in expected}, expected, atol=1e-5)
     resume_to_new_updates(run)
     assert json.loads((run / "config.json").read_text())["format_version"] == FORMAT_VERSION
 

@@ -80,6 +80,6 @@ def load_policy(
         >>> policy = tl.load_policy(run)
         >>> action = policy([0.0, 0.0, 0.1, 0.0])
         >>> sorted(policy.outputs)
-        ['action', 'probabilities', 'value']
+        ['action', 'farthest_input', 'input_distance', 'probabilities', 'value']
     """
     return LoadedPolicy(run_folder(path).find_export(player), explore, seed)

@@ -157,3 +157,19 @@ def test_runs_on_one_problem_share_a_chart_and_a_lower_cost_ranks_first(tmp_path
         assert [(row["task"], row["iqm"]) for row in rows] == [("shop:Shop", x) for x in finals]
     write_run(tmp_path / "a", [9, 8], metric, env="shop:Shop", cost_limit={"bill": 5})
     assert table(tfagents_lite.report(tmp_path, output=tmp_path, metric=metric))[0]["iqm"] == "3"
+
+
+def test_agents_on_different_tasks_are_labelled_with_the_difference(tmp_path):
+    write_run(tmp_path / "a", [2], env_kwargs={"size": 5})
+    write_run(tmp_path / "b", [1], env_kwargs={"size": 50}, agent="a2c")
+    page = tfagents_lite.report(tmp_path, output=tmp_path).read_text()
+    assert "ppo env_kwargs=" in page and "a2c env_kwargs=" in page
+
+
+def test_a_run_whose_limit_was_never_checked_ranks_last(tmp_path):
+    write_run(tmp_path / "a", [9], cost_limit=1.0)
+    write_run(tmp_path / "b", [1])
+    assert [row["iqm"] for row in table(tfagents_lite.report(tmp_path, output=tmp_path))] == [
+        "1",
+        "9",
+    ]

@@ -33,7 +33,7 @@ def test_far_inputs_are_measured_and_named_once(served, tmp_path, caplog):
     assert policy.outputs["input_distance"] == pytest.approx([0, (30 - 0.5) / 0.1], rel=0.05)
     assert policy.outputs["farthest_input"][1] == 2
     assert len(caplog.messages) == 1 and "observation_euros[1] is 30," in caplog.text
-    (policy := load())({"day": 0, "euros": [0.001, 0.3, 7.1]})
+    policy({"day": 0, "euros": [0.001, 0.3, 7.1]})
     assert policy.outputs["input_distance"] == pytest.approx(99) and len(caplog.messages) == 2
     load()({"day": 0, "euros": [0.1, 0.3, 7.2]})
     assert "euros[2] is 7.2, which is far from the one value" in caplog.text

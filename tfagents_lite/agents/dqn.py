@@ -5,11 +5,17 @@ C51 and QR-DQN are this agent with a distribution of returns in place of the mea
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tfagents_lite import losses
-from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
+from tfagents_lite.agents.exploration import (
+    BOLTZMANN_DEFAULTS,
+    NEAR_BASELINE,
+    ExplorationConfig,
+    exploration_rate,
+    rate_metric,
+    sample_action,
+)
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import DatasetConfig
@@ -25,7 +31,7 @@ from tfagents_lite.replay.batches import ReplayBatch
 
 # fmt: off
 @options
-class QConfig(OffPolicyConfig, EpsilonConfig):
+class QConfig(OffPolicyConfig, ExplorationConfig):
     learning_rate: float = 1e-4
     max_grad_norm: float = 10.0
     imitation_fraction: float = 0.6
@@ -36,18 +42,10 @@ class QConfig(OffPolicyConfig, EpsilonConfig):
     target_rate: float = option(
         1.0, "How far the target network moves at each change. 1 is a hard copy, and less is a "
         "soft update.", above=0, high=1)
-    exploration: str = option(
-        "epsilon", "Epsilon-greedy, or a softmax over Q.", choices=("epsilon", "boltzmann"))
-    temperature_start: float = option(1.0, "First Boltzmann temperature.", above=0)
-    temperature_end: float = option(0.05, "Last Boltzmann temperature.", above=0)
     noisy: bool = option(False, "Explore by learned noise on dense layers' weights.", fixed=True)
     noisy_sigma: float = option(
         0.5, "Initial scale of the weight noise, which is divided by the square root of a layer's "
         "fan-in.", above=0, fixed=True)
-
-    @classmethod
-    def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
-        return bool(given.keys() & {"temperature_start", "temperature_end"})
 
     @property
     def weight_noise(self) -> float:
@@ -62,11 +60,6 @@ class DQNConfig(QConfig):
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
-# Boltzmann temperatures are low because normalized Q values are small.
-BOLTZMANN_DEFAULTS = dict(temperature_start=0.2, temperature_end=0.005)
-# A softmax tries the actions that are nearly as good as the baseline's, and none at random.
-NEAR_BASELINE = dict(exploration="boltzmann", temperature_start=0.005, temperature_end=0.002,
-                     exploration_fraction=1.0, noisy=False, learning_rate=5e-4)
 _NORMALIZED = _SWITCHES | BOLTZMANN_DEFAULTS
 _PIXELS = dict(_SWITCHES, n_step=8, prioritized=True, num_envs=16, learning_rate=1e-3,
                anneal_learning_rate=True, optimizer_epsilon=1.5e-4, target_period=100,
@@ -86,7 +79,7 @@ PRESETS: Presets = {
                  total_steps=500_000),
     "board": dict(torso="auto"),
     "her": dict(n_step=1, gamma=0.98, epsilon_repeat=0.0),
-    "baseline": NEAR_BASELINE,
+    "baseline": NEAR_BASELINE | dict(noisy=False),
     "vector_baseline": dict(updates_per_unroll=4, batch_size=256, n_step=4),
     "pretrained": dict(epsilon_end=0.02, epsilon_repeat=0.0, learning_rate=2.5e-4),
     "image": IMAGE | _PIXELS | BOLTZMANN_DEFAULTS,
@@ -183,11 +176,7 @@ class DQN(OffPolicyAgent):
         Returns:
             Epsilon, or the Boltzmann temperature.
         """
-        config = self.config
-        start, end = config.epsilon_start, config.epsilon_end
-        if config.exploration == "boltzmann":
-            start, end = config.temperature_start, config.temperature_end
-        return falling(config, start, end, progress)
+        return exploration_rate(self.config, progress)
 
     def _exploration_progress(self) -> Tensor:
         """The run's progress, or 0 if half of the decay has passed and no reward has yet told one
@@ -198,22 +187,14 @@ class DQN(OffPolicyAgent):
         overdue = progress > self.config.exploration_fraction / 2
         return tf.where(overdue & (self._reward_has_varied == 0), tf.zeros_like(progress), progress)
 
-    def _sample_action(
-        self, q: Tensor, step: Step, key: Key, rate: Tensor, random: Any = False, repeat: Any = None
-    ) -> Tensor:
-        mask = self.spaces.mask(step.observation)
-        if self.config.exploration == "boltzmann":
-            logits = tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask)
-            return keys.categorical(key, logits)
-        return epsilon_greedy(q, mask, step, key, tf.where(random, 1.0, rate), repeat)
-
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         prediction, state = self.forward(self.network, take(step, None), state)
         q = self.q_values(prediction[0], step)
         if key is None:
             action = tf.argmax(q, -1)
         else:
-            action = self._sample_action(q, step, key, self.exploration_rate(tf.constant(1.0)))
+            mask, rate = self.spaces.mask(step.observation), self.exploration_rate(tf.constant(1.0))
+            action = sample_action(self.config, q, mask, step, key, rate)
         return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
@@ -221,8 +202,10 @@ class DQN(OffPolicyAgent):
         noise = keys.fold_in(key, 2) if self.config.noisy else None
         prediction, state = self.forward(self.network, take(step, None), state, key=noise)
         rate, warming_up = self.exploration_rate(self._exploration_progress()), self.warming_up()
-        q, repeat = self.q_values(prediction[0], step), self.config.epsilon_repeat
-        return Decision(self._sample_action(q, step, key, rate, warming_up, repeat), {}, state)
+        q, mask = self.q_values(prediction[0], step), self.spaces.mask(step.observation)
+        repeat = self.config.epsilon_repeat
+        action = sample_action(self.config, q, mask, step, key, rate, warming_up, repeat)
+        return Decision(action, {}, state)
 
     def update(self, batch: ReplayBatch, key: Key) -> Tensor:
         config = self.config
@@ -236,8 +219,7 @@ class DQN(OffPolicyAgent):
             move_target()
         else:
             when(self.clock.updates % config.target_period == 0, move_target)
-        name = "epsilon" if config.exploration == "epsilon" else "temperature"
-        self.metrics.add({f"train/{name}": self.exploration_rate(self.clock.progress())})
+        self.metrics.add({rate_metric(config): self.exploration_rate(self.clock.progress())})
         return per_sample
 
     def _minimize(self, batch: ReplayBatch) -> Loss:

@@ -7,7 +7,7 @@ next episode, where the LSTM starts again from zero.
 from __future__ import annotations
 
 from tfagents_lite.agents import dqn
-from tfagents_lite.agents.dqn import NEAR_BASELINE
+from tfagents_lite.agents.exploration import BOLTZMANN_DEFAULTS, NEAR_BASELINE
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, SequenceConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import options
@@ -30,7 +30,7 @@ class DRQNConfig(dqn.DQNConfig, SequenceConfig):
 
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3, target_period=100)
-_NORMALIZED = _SWITCHES | dqn.BOLTZMANN_DEFAULTS
+_NORMALIZED = _SWITCHES | BOLTZMANN_DEFAULTS
 _PIXELS = dict(unroll_length=1, batch_size=8, total_steps=2_000_000)
 PRESETS: Presets = {
     "baseline": NEAR_BASELINE,

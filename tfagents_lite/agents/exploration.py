@@ -1,7 +1,8 @@
-"""Epsilon-greedy exploration, and its schedule."""
+"""How the Q agents explore: epsilon-greedy or by a softmax, on a schedule."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from tfagents_lite.core.config import Config
@@ -14,7 +15,9 @@ from tfagents_lite.ops import keys
 
 # fmt: off
 @options
-class EpsilonConfig(Config):
+class ExplorationConfig(Config):
+    exploration: str = option(
+        "epsilon", "Epsilon-greedy, or a softmax over Q.", choices=("epsilon", "boltzmann"))
     exploration_decay: str = option(
         "linear", "Shape of the decay of epsilon or of the temperature.",
         choices=("linear", "exponential"))
@@ -26,16 +29,53 @@ class EpsilonConfig(Config):
         0.05, "Probability of a random action once exploration has decayed.", low=0, high=1)
     epsilon_repeat: float = option(
         0.0, "Chance that a random action in training is the last one again.", low=0, high=1)
+    temperature_start: float = option(1.0, "First Boltzmann temperature.", above=0)
+    temperature_end: float = option(0.05, "Last Boltzmann temperature.", above=0)
+
+    @classmethod
+    def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
+        return bool(given.keys() & {"temperature_start", "temperature_end"})
+
+
+# Boltzmann temperatures are low because normalized Q values are small.
+BOLTZMANN_DEFAULTS = dict(temperature_start=0.2, temperature_end=0.005)
+# A softmax tries the actions that are nearly as good as the baseline's, and none at random.
+NEAR_BASELINE = dict(exploration="boltzmann", temperature_start=0.005, temperature_end=0.002,
+                     exploration_fraction=1.0, learning_rate=5e-4)
 # fmt: on
 
 
-def falling(config: EpsilonConfig, start: float, end: float, progress: Tensor) -> Tensor:
-    """Returns the exploration rate, which decays from `start` to `end` as `progress` grows."""
+def exploration_rate(config: ExplorationConfig, progress: Tensor) -> Tensor:
+    """Returns epsilon or the Boltzmann temperature, which decays as `progress` grows."""
+    start, end = config.epsilon_start, config.epsilon_end
+    if config.exploration == "boltzmann":
+        start, end = config.temperature_start, config.temperature_end
     fraction = config.exploration_fraction
     done = tf.minimum(progress / fraction, 1.0) if fraction else tf.constant(1.0)
     if config.exploration_decay == "linear":
         return start + (end - start) * done
     return tf.where(done < 1, start * (max(end, 1e-3) / max(start, 1e-3)) ** done, end)
+
+
+def rate_metric(config: ExplorationConfig) -> str:
+    """Returns the name under which the exploration rate is logged."""
+    return "train/epsilon" if config.exploration == "epsilon" else "train/temperature"
+
+
+def sample_action(
+    config: ExplorationConfig,
+    q: Tensor,
+    mask: Tensor | None,
+    step: Step,
+    key: Key,
+    rate: Any,
+    random: Any = False,
+    repeat: Any = None,
+) -> Tensor:
+    """Returns exploring actions [B] at an exploration `rate`, or uniform ones if `random`."""
+    if config.exploration == "epsilon":
+        return epsilon_greedy(q, mask, step, key, tf.where(random, 1.0, rate), repeat)
+    return keys.categorical(key, tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask))
 
 
 def epsilon_greedy(

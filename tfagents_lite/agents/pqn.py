@@ -9,7 +9,14 @@ import math
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.agents.exploration import EpsilonConfig, epsilon_greedy, falling
+from tfagents_lite.agents.exploration import (
+    BOLTZMANN_DEFAULTS,
+    NEAR_BASELINE,
+    ExplorationConfig,
+    exploration_rate,
+    rate_metric,
+    sample_action,
+)
 from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -23,7 +30,7 @@ from tfagents_lite.replay.batches import UnrollBatch
 
 # fmt: off
 @options
-class PQNConfig(EpsilonConfig):
+class PQNConfig(ExplorationConfig):
     """PQN: parallel Q-learning, without replay."""
 
     total_steps: int = 500_000
@@ -41,13 +48,13 @@ class PQNConfig(EpsilonConfig):
     batch_size: int = option(128, "Most steps in a minibatch.", low=1, high=2**31 - 1)
 
 
-_ANY = dict(anneal_learning_rate=True)
+_ANY = dict(BOLTZMANN_DEFAULTS, anneal_learning_rate=True)
 PRESETS: Presets = {
     "vector": dict(_ANY, hidden_sizes=(128, 128), learning_rate=1e-3, epochs=4,
                    exploration_fraction=0.2, epsilon_end=0.02, epsilon_repeat=0.8),
     "grid": dict(_ANY, torso="small", learning_rate=1e-3, q_lambda=0.8, epsilon_end=0.02,
                  total_steps=1_000_000),
-    "baseline": dict(learning_rate=5e-4),
+    "baseline": NEAR_BASELINE,
     "board": dict(torso="auto"),
     "image": dict(IMAGE | _ANY, learning_rate=2.5e-4, total_steps=2_000_000),
     "atari": dict(ATARI | _ANY, learning_rate=2.5e-4, epsilon_end=0.001, total_steps=10_000_000),
@@ -89,16 +96,14 @@ class PQN(Agent):
         q, mask = self.q_values(step), self.spaces.mask(step.observation)
         action = tf.argmax(q, -1)
         if key is not None:
-            action = epsilon_greedy(q, mask, step, key, self.config.epsilon_end)
+            rate = exploration_rate(self.config, tf.constant(1.0))
+            action = sample_action(self.config, q, mask, step, key, rate)
         return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
-
-    def epsilon(self) -> Tensor:
-        config = self.config
-        return falling(config, config.epsilon_start, config.epsilon_end, self.clock.progress())
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
         q, mask = self.q_values(step), self.spaces.mask(step.observation)
-        action = epsilon_greedy(q, mask, step, key, self.epsilon(), self.config.epsilon_repeat)
+        config, rate = self.config, exploration_rate(self.config, self.clock.progress())
+        action = sample_action(config, q, mask, step, key, rate, repeat=config.epsilon_repeat)
         return Decision(action, {"value": tf.reduce_max(q, -1)}, state)
 
     def targets(self, unroll: Unroll) -> Tensor:
@@ -135,7 +140,7 @@ class PQN(Agent):
             self.optimizer.minimize(self.loss, batch)
 
         repeat(config.epochs * count, update)
-        self.metrics.add({"train/epsilon": self.epsilon()})
+        self.metrics.add({rate_metric(config): exploration_rate(config, self.clock.progress())})
 
     def loss(self, batch: UnrollBatch) -> Loss:
         """The squared error of one minibatch. Override it to change or add to it.

@@ -65,6 +65,9 @@ def evaluate(
 ) -> Any:
     """Plays whole episodes. With the same `env` and `seed`, every policy gets the same ones.
 
+    A compiled env is the exception: it draws other episodes for a run that has a baseline or a
+    limit. `baseline=` always compares two policies on the same episodes.
+
     With `dataset`, or for a run that has no env, it estimates the return from logs instead.
 
     Args:

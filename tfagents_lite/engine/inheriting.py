@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 
-from tfagents_lite.core.errors import log
+from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.job import Job
@@ -24,6 +24,14 @@ def fitted(job: Job, parts: Parts, weights: Mapping[str, Array]) -> Mapping[str,
     added = growing.additions(before, job.spaces)
     if not added or (parts.torsos and before.fields != job.spaces.fields):
         return weights
+    windows = [
+        {f.name: f.shape for f in x.fields if len(f.shape) == 2} for x in (before, job.spaces)
+    ]
+    if job.config.torso == "conv1d" and windows[0].items() - windows[1].items():
+        raise UsageError(
+            f"--init_from: that run convolves windows of the shapes {windows[0]}, and this env has "
+            f"{windows[1]}. Keep their shapes, or start without --init_from."
+        )
     earlier = dataclasses.replace(job, spaces=before, keras_objects=job.keras_objects.for_policy())
     earlier.build_policy(theirs := earlier.parts())
     start_from(theirs, weights)
@@ -31,7 +39,7 @@ def fitted(job: Job, parts: Parts, weights: Mapping[str, Array]) -> Mapping[str,
         "--init_from: %s start%s afresh. An array that has grown is taken to have its new entries "
         "at the end.", abridged(added), "s" if len(added) == 1 else "",
     )  # fmt: skip
-    old, new = ((x.spaces, x.layers, x.store.weights) for x in (theirs, parts))
+    old, new = (growing.BuiltPolicy(x.spaces, x.layers, x.store.weights) for x in (theirs, parts))
     return growing.grown_weights(old, new)
 
 

@@ -78,7 +78,7 @@ def _gain_cell(result: Evaluation) -> str:
 def _cost_cell(result: Evaluation, name: str) -> str:
     if name not in result.cost_limit:
         return ""
-    if name not in result.sums:
+    if np.isnan(result.mean_costs[name]):
         return "not measured"
     mean, limit = result.mean_costs[name], result.cost_limit[name]
     interval = confidence_interval(result.sums[name])

@@ -22,7 +22,7 @@ from tfagents_lite.core.options import Options, as_text, offered, option, option
 from tfagents_lite.core.secrets import shareable
 from tfagents_lite.core.text import amount
 from tfagents_lite.core.types import Location
-from tfagents_lite.engine.evaluation import cost_metric, mean_excess
+from tfagents_lite.engine.evaluation import UNKNOWN_EXCESS, cost_metric, mean_excess
 from tfagents_lite.evaluation.review import Review
 from tfagents_lite.experiments import charts, curves, pages, trials
 from tfagents_lite.networks.limits import estimate_metric
@@ -31,7 +31,7 @@ from tfagents_lite.saving.folder import BOOKKEEPING, RunFolder
 from tfagents_lite.settings import registry
 
 # These decide what a baseline scores in evaluation.
-_TEST = (
+_EVALUATION_SETTINGS = (
     "baseline", "env_kwargs", "wrappers", "max_episode_steps", "flicker", "eval_env",
     "eval_env_kwargs", "opponent",
 )  # fmt: skip
@@ -129,12 +129,18 @@ def _grouped(runs: Sequence[_Run], names: Any) -> list[list[_Run]]:
 
 
 def _label(run: _Run, others: Sequence[_Run], first: str, names: Sequence[str]) -> str:
-    """Labels a run by its setting `first`, and by the `names` that vary among runs sharing it."""
-    ours = run.settings
-    akin = [other.settings for other in others if other.settings[first] == ours[first]]
-    differing = [
-        k for k in names if k != first and any(theirs.get(k) != ours[k] for theirs in akin)
-    ]
+    """Labels a run by its setting `first`, and by the `names` that vary among runs sharing it.
+
+    A setting that changes the task itself is named if it varies among any of the runs.
+    """
+    ours, every = run.settings, [other.settings for other in others]
+    akin = [theirs for theirs in every if theirs[first] == ours[first]]
+
+    def varies(name: str) -> bool:
+        compared = every if name in (*_EVALUATION_SETTINGS, "cost_limit") else akin
+        return any(theirs.get(name) != ours[name] for theirs in compared)
+
+    differing = [name for name in names if name != first and varies(name)]
     return " ".join([ours[first], *(f"{name}={as_text(ours[name])}" for name in differing)])
 
 
@@ -192,7 +198,7 @@ def _references(runs: Sequence[_Run], metric: str) -> dict[str, float]:
         for name, limit in run.limits.items()
         if metric in (cost_metric(name), estimate_metric(name))
     }
-    tests = _grouped(runs, lambda name: name in _TEST)
+    tests = _grouped(runs, lambda name: name in _EVALUATION_SETTINGS)
     for group in tests if metric == curves.EVALUATED else ():
         each = (curves.of(run.rows, "eval/baseline_return").values for run in group)
         if returns := [values[-1] for values in each if values]:
@@ -215,7 +221,7 @@ def _ranked(series: list[charts.Series], rising: int) -> list[charts.Series]:
 
     def place(one: charts.Series) -> tuple[float, float]:
         excess = mean_excess([review.evaluation for review in one.reviews.values()])
-        return excess, -rising * one.final[0]
+        return UNKNOWN_EXCESS if one.costs and not one.reviews else excess, -rising * one.final[0]
 
     return sorted(series, key=place)
 

@@ -330,14 +330,15 @@ class Sweeper:
         target = self._shared.get("stop_at_return")
 
         def merit(trial: Trial) -> tuple[float, ...]:
+            """The first number is a tier: failed, over a limit, scored, or at the target."""
             if trial.score is None:
                 return (0,)
             each = [curve for seed in trial.scores if (curve := self._curve(trial, seed)).values]
             if trial.excess:
-                return 0.5, -trial.excess
+                return 1, -trial.excess
             if target is not None and min(trial.scores.values()) >= target:
-                return 2, -sum(curve.steps[-1] for curve in each)
-            return 1, trial.score, sum(statistics.fmean(curve.values) for curve in each)
+                return 3, -sum(curve.steps[-1] for curve in each)
+            return 2, trial.score, sum(statistics.fmean(curve.values) for curve in each)
 
         own = [
             dataclasses.replace(

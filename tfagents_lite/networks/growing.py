@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from tfagents_lite.core.types import Array, Variable
 from tfagents_lite.networks.network import Network
 
 Labels = Sequence[tuple[Any, ...]]
+
+
+class BuiltPolicy(NamedTuple):
+    spaces: Spaces
+    layers: Sequence[Any]
+    variables: Mapping[str, Variable]  # By checkpoint name.
 
 
 def _number_labels(field: Field) -> Labels:
@@ -52,7 +58,7 @@ def _row_labels(network: Network, spaces: Spaces) -> Iterator[tuple[Any, Labels]
     if torso.custom is None:
         widths = ((fields[name], math.prod(shape)) for name, shape in torso._encoded_shapes)
         seen = [label for field, width in widths for label in _field_labels(field, width)]
-    memory = [("memory", i) for i in range(network.state_size // 2 * network._lstm_first)]
+    memory = [("memory", i) for i in range(network.state_size // 2) if network._lstm_first]
     dense = [*seen, *memory, *(action if network._takes_action else ())]
     if network.lstm:
         hidden = [("hidden", i) for i in range(torso.width)] if torso.hidden else dense
@@ -114,14 +120,8 @@ def additions(old: Spaces, new: Spaces) -> list[str] | None:
     return list(dict.fromkeys(name(*label) for label in ours if label not in theirs))
 
 
-def grown_weights(
-    old: tuple[Spaces, Sequence[Any], Mapping[str, Variable]],
-    new: tuple[Spaces, Sequence[Any], Mapping[str, Variable]],
-) -> dict[str, Array]:
-    """Returns the old policy's weights in the new one's shapes.
-
-    Each policy is given as its spaces, its layers, and its variables by checkpoint name.
-    """
+def grown_weights(old: BuiltPolicy, new: BuiltPolicy) -> dict[str, Array]:
+    """Returns the old policy's weights in the new one's shapes."""
     (before, old_layers, theirs), (after, new_layers, ours) = old, new
     weights = {name: variable.numpy() for name, variable in theirs.items()}
     names = {id(variable): name for name, variable in ours.items()}

@@ -72,8 +72,7 @@ class RewardNormalizer:
 
     def to_env(self, value: Tensor) -> Tensor:
         """A predicted value in the env's own units."""
-        value = value * self._divisor()
-        return (value + self._level() if self._centred else value) / self._config.reward_scale
+        return (value * self._divisor() + self._level()) / self._config.reward_scale
 
     def as_input(self, reward: Tensor) -> Tensor:
         """An env's reward as a recurrent network reads it, within [-1, 1]."""
@@ -92,8 +91,7 @@ class RewardNormalizer:
         The range always includes a return of 0.
         """
         high, low = tf.unstack(tf.reduce_max(tf.reshape(self._extremes, [2, 2]), 0))
-        low, high = (-low - self._level(), high - self._level()) if self._centred else (-low, high)
-        return low / self._divisor(), high / self._divisor()
+        return (-low - self._level()) / self._divisor(), (high - self._level()) / self._divisor()
 
     def _returns(self, unroll: Unroll, running: Variable) -> tuple[Tensor, Tensor]:
         """The rewards [T, B] and the discounted sums up to them, which `running` [B] carries."""

@@ -130,15 +130,14 @@ class EnvRunner:
             self._run_compiled(unrolls, until)
             return
         try:
-            self._run_python_envs(self.env.envs, unrolls, until, stop)
+            self._run_python_envs(self.env, unrolls, until, stop)
         finally:
             self.unroller.settle()
 
     def _run_python_envs(
-        self, envs: Any, unrolls: int, until: int, stop: Callable[[], bool]
+        self, env: HostEnv, unrolls: int, until: int, stop: Callable[[], bool]
     ) -> None:
-        unroller, parts, step = self.unroller, self.actor.parts, envs.step
-        extras, infos = self.extras, getattr(envs, "infos", list)
+        unroller, parts, step, extras = self.unroller, self.actor.parts, env.envs.step, self.extras
         # The first unrolls cannot reach `until`, so nothing needs to wait for their updates.
         learning, deferrable = bool(parts.clock.updates.numpy()), 0
         if learning and unroller.programs.shared:
@@ -154,9 +153,9 @@ class EnvRunner:
                 arrival = step(actions)
                 self.env_seconds += time.perf_counter() - start
                 if extras:
-                    arrival = extras(arrival, infos)
+                    arrival = extras(arrival, env.infos)
                 if unroller.relabel:
-                    unroller.infos.add(envs.infos())
+                    unroller.infos.add(env.infos())
                 complete = unroller.arrive(arrival, defer_update)
                 self.needs_rejoin = False
             steps, updates = unroller.counts

@@ -27,6 +27,7 @@ from tfagents_lite.serving.signatures import for_steps
 
 Signature = Callable[..., dict[str, Tensor]]
 FAR = 5.0  # The distance from what training saw, in standard deviations, that gets a warning.
+MOST_WARNINGS = 3  # The most numbers of one entry that are named as being too far.
 
 
 def never_alone(serve: Signature) -> Signature:
@@ -114,7 +115,7 @@ class Predictor:
         self._random = None if seed is None else np.random.default_rng(seed)
         self._state: Array | None = None
         self.outputs: dict[str, Array] = {}
-        self._warned: set[str] = set()  # The entries that have been far from what training saw.
+        self._warned: set[tuple[str, int]] = set()  # The inputs that a warning has named.
 
     def reset(self) -> None:
         """Call at the start of each episode, so that a recurrent policy forgets the last."""
@@ -170,16 +171,17 @@ class Predictor:
         return actions.nested(self.outputs) if actions.parts else self.outputs["action"]
 
     def _warn_of_distance(self, inputs: Mapping[str, Array]) -> None:
-        """Names the farthest number, once for each entry of the observation."""
+        """Names the farthest number, once, unless its entry has had several warnings."""
         row = self.outputs[DISTANCE].argmax()
         distance, place = (np.ravel(self.outputs[name])[row] for name in (DISTANCE, FARTHEST_INPUT))
         for field in (field for field in self._spaces.fields if not field.in_info):
             if place < (size := math.prod(field.shape)):
                 break
             place -= size
-        if field.name in self._warned:
+        earlier = sum(name == field.name for name, _ in self._warned)
+        if (field.name, place) in self._warned or earlier >= MOST_WARNINGS:
             return
-        self._warned.add(field.name)
+        self._warned.add((field.name, place))
         what = f"Part of {field.name} is"
         if field.kind == "vector":
             value = inputs[field.name][row].flat[place]

@@ -43,9 +43,10 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
             plain[name] = Label(f"<{type(value).__name__}>")
         elif name == "learning_rate" and _is_keras(value, name):
             plain[name] = _number(value(0))
-        elif (name == "network" and callable(value)) or (
-            name in _PLAYERS and not named and value is not None
-        ):
+        elif name in _PLAYERS and value is None:
+            del plain[name]
+            continue
+        elif (name == "network" and callable(value)) or (name in _PLAYERS and not named):
             plain[name] = Label(name_of(value))
         elif name.endswith("env_kwargs") and isinstance(value, Mapping):
             plain[name] = value = parse_option(RunConfig, name, value)

@@ -61,7 +61,8 @@ def for_trained_policy(config: Config) -> dict[str, Any]:
 def follows_baseline(given: Mapping[str, Any], origin: Mapping[str, Any] | None) -> bool:
     """Whether a run starts from a baseline, or from the weights of `origin`, a run that did.
 
-    Such runs centre their returns, and every run that starts from their weights inherits that.
+    The presets for a baseline centre returns. Every run that starts from such weights inherits
+    that option, so it also marks the later runs of a chain.
     """
     if origin is None:
         return bool(given.get("baseline"))

@@ -1,6 +1,7 @@
 """Results that are kept as they arrive, so that a long benchmark resumes by run."""
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import os
@@ -46,3 +47,10 @@ class Ledger:
                 with self.path.open("a") as file:
                     print(json.dumps(row), file=file)
                 print(*row.values(), flush=True)
+
+    def print_figures(self) -> None:
+        """Prints each kind of run's `figures` by seed. The seed must be a run's last field."""
+        for kind, group in itertools.groupby(sorted(self.recorded().items()), lambda x: x[0][:-1]):
+            each = [row["figures"] for _, row in group]
+            cells = (f"{name} {', '.join(f'{x[name]:g}' for x in each)}" for name in each[0])
+            print(*kind, "|", " | ".join(cells))

@@ -142,13 +142,6 @@ def measure(run: Run) -> dict[str, Any]:
     return run._asdict() | {"figures": figures, "seconds": round(time.monotonic() - start)}
 
 
-def main() -> None:
-    (ledger := Ledger("rules", Run)).fill(runs(), measure, __doc__)
-    for kind, group in itertools.groupby(sorted(ledger.recorded().items()), lambda x: x[0][:4]):
-        each = [row["figures"] for _, row in group]
-        cells = (f"{name} {', '.join(f'{x[name]:g}' for x in each)}" for name in each[0])
-        print(*kind, "|", " | ".join(cells))
-
-
 if __name__ == "__main__":
-    main()
+    (ledger := Ledger("rules", Run)).fill(runs(), measure, __doc__)
+    ledger.print_figures()

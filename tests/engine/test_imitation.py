@@ -66,7 +66,10 @@ def usual_kind(name):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [*((name, usual_kind(name)) for name in ONLINE), *(("a2c", kind) for kind in list(RULES)[1:])],
+    [
+        *((name, usual_kind(name)) for name in ONLINE if name != "mpc"),
+        *(("a2c", kind) for kind in list(RULES)[1:]),
+    ],
 )
 @pytest.mark.cases_in_ci("a2c-Dict", "a2c-MultiBinary", "drqn", "sac", "unreal")
 def test_the_rule_acts_first_and_the_export_then_acts_like_it(name, kind, monkeypatch, tmp_path):
@@ -138,7 +141,7 @@ def test_a_run_or_an_object_with_a_memory_can_be_the_baseline(tmp_path):
     def labels(baseline):
         agent = small("A2C", "tests.toys:Offers", baseline=baseline)
         agent.fit(8, verbose=0)
-        stored = agent._trainer.runners.first.actor.imitation.labelled
+        stored = agent._trainer.runners.first.actor.handover.labelled
         at = tl.replay.Position(*np.int64([[0, 0], [0, 1]])).window(4)
         return stored.steps(at).observation["observation"], stored.extra("label", at)[..., 0]
 
@@ -212,3 +215,15 @@ class Masked(Offers):
 def test_a_wrong_baseline_or_limit_is_named(env, options, message):
     with pytest.raises((tl.UsageError, tl.TrainingError), match=message):
         small("A2C", env, num_envs=1, **options).fit(100, verbose=0)
+
+
+@pytest.mark.parametrize("kind", ["Box", "Discrete"])
+def test_a_planner_starts_within_a_tenth_of_the_rule(kind):
+    env = Switch(kind)
+    small(
+        "MPC", env, baseline=env.rule, horizon=1, rounds=1, warmup_steps=199, imitation_fraction=9
+    ).fit(80, verbose=0)
+    if kind == "Box":
+        assert max(env.errors) == pytest.approx(1.0, abs=0.01)
+    else:
+        assert 0 < np.mean(env.errors) < 0.2

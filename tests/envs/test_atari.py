@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import build, key, resolve
-from tfagents_lite.core.config import EnvConfig
+from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.envs.atari import Atari
 from tfagents_lite.envs.making import make_single
 from tfagents_lite.settings import registry

@@ -7,8 +7,8 @@ from PIL import Image
 import tfagents_lite
 from tests.helpers import assert_same, build
 from tfagents_lite import UsageError
-from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.evaluation.evaluator import Evaluator

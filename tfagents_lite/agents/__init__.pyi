@@ -20,6 +20,7 @@ from tfagents_lite.agents.dqn import DQN as _DQN
 from tfagents_lite.agents.drqn import DRQN as _DRQN
 from tfagents_lite.agents.impala import IMPALA as _IMPALA
 from tfagents_lite.agents.iql import IQL as _IQL
+from tfagents_lite.agents.mpc import MPC as _MPC
 from tfagents_lite.applications.denoising.agent import PixelA3C as _PixelA3C
 from tfagents_lite.agents.ppo import PPO as _PPO
 from tfagents_lite.agents.pqn import PQN as _PQN
@@ -407,6 +408,39 @@ class IQL(_IQL):
         batch_size: int = ..., n_step: int = ..., dataset: Any = ...,
         validation_split: float = ..., estimate: bool = ..., expectile: float = ...,
         beta: float = ..., max_weight: float = ..., target_rate: float = ...,
+    ) -> None: ...
+
+class MPC(_MPC):
+    def __init__(
+        self, env: Any = ..., *, observation_space: Space | None = ...,
+        action_space: Space | None = ..., custom_objects: Mapping[str, Any] | None = ...,
+        env_kwargs: dict[str, Any] = ..., wrappers: str = ..., max_episode_steps: int | None = ...,
+        flicker: float = ..., env_workers: int = ..., single_instance: bool = ...,
+        inputs: dict[str, Any] = ..., image_size: int = ..., atari_frames: str = ...,
+        terminal_on_life_loss: bool = ..., fire_to_serve: bool = ..., doom_health: bool = ...,
+        logdir: Any = ..., seed: int = ..., total_steps: int = ..., preset: str = ...,
+        config: str = ..., init_from: str = ..., eval_every: int | None = ...,
+        eval_episodes: int = ..., eval_max_steps: int = ..., eval_env: Any = ...,
+        eval_env_kwargs: dict[str, Any] | None = ..., baseline: Any = ...,
+        cost_limit: float | dict[str, float] | None = ..., stop_at_return: float | None = ...,
+        checkpoint_every: int | None = ..., log_every: int | None = ..., trust: bool = ...,
+        mlflow: str = ..., wandb: str = ..., device: str = ..., deterministic: bool = ...,
+        compile: str = ..., precision: str = ..., eager: bool = ..., threads: int | None = ...,
+        profile: bool = ..., strategy: str = ..., num_workers: int | None = ...,
+        trusted_network: bool = ..., num_envs: int = ..., unroll_length: int = ...,
+        gamma: float = ..., clip_rewards: bool = ..., reward_scale: float = ...,
+        normalize_returns: bool = ..., center_returns: bool = ...,
+        normalize_observations: bool = ..., optimizer: Any = ..., learning_rate: Any = ...,
+        anneal_learning_rate: bool = ..., optimizer_epsilon: float = ...,
+        rmsprop_decay: float = ..., max_grad_norm: float = ..., network: Any = ...,
+        hidden_sizes: tuple[int, ...] | None = ..., activation: str = ..., layer_norm: bool = ...,
+        initializer: str = ..., imitation_fraction: float = ..., replay_capacity: int = ...,
+        warmup_steps: int = ..., checkpoint_replay: bool = ..., prefill: str = ...,
+        columns: dict[str, Any] = ..., dataset: Any = ..., validation_split: float = ...,
+        estimate: bool = ..., horizon: int = ..., candidates: int = ..., rounds: int = ...,
+        ensemble_size: int = ..., caution: float = ..., exploration_noise: float = ...,
+        batch_size: int = ..., updates_per_step: int = ..., dynamics_function: str = ...,
+        reward_function: str = ..., cost_function: str = ...,
     ) -> None: ...
 
 class PixelA3C(_PixelA3C):

@@ -12,11 +12,10 @@ from typing import Any, NoReturn, SupportsFloat, overload
 import gymnasium as gym
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import Diverged, UsageError
 from tfagents_lite.core.types import Location
 from tfagents_lite.engine.algorithm import Algorithm
-from tfagents_lite.engine.estimates import Estimate
+from tfagents_lite.engine.estimates import Estimate, EstimateOptions
 from tfagents_lite.engine.evaluation import Evaluation
 from tfagents_lite.envs.instances import SpacePair
 from tfagents_lite.estimation import estimating
@@ -74,7 +73,7 @@ class Agent(Algorithm):
         custom_objects: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        if issubclass(self.Config, DatasetConfig):
+        if self.Config.is_offline({"dataset": options.get("dataset") is not None}):
             spaces = {"observation_space": observation_space, "action_space": action_space}
             options |= {name: space for name, space in spaces.items() if space is not None}
         elif observation_space is not None or action_space is not None:
@@ -111,6 +110,12 @@ class Agent(Algorithm):
             "An agent holds compiled programs and live envs, and cannot be copied or pickled. Use "
             "tfagents_lite.load(agent.save(folder))."
         )
+
+    def _final_metrics(self, job: Any) -> dict[str, float]:
+        if not (job.config.offline and job.config.estimate):
+            return {}
+        updates = min(max(job.config.total_steps, 1_000), EstimateOptions.updates)
+        return estimating.of_live(job, self, {"updates": updates}).metrics()
 
     def __repr__(self) -> str:
         if "_trainer" not in vars(self):

@@ -51,6 +51,8 @@ class C51Config(QConfig):
 
 
 PRESETS: Presets = dqn.TUNED | {
+    # The atoms are far wider apart than actions' values are near a baseline, so the hold stays.
+    "baseline": dqn.TUNED["baseline"] | dict(imitation_fraction=2.0),
     "paper": dict(dqn.PAPER, learning_rate=2.5e-4, optimizer_epsilon=0.01 / 32, epsilon_end=0.01,
                   min_return=-10.0, max_return=10.0),
 }

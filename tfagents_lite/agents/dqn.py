@@ -18,7 +18,6 @@ from tfagents_lite.agents.exploration import (
 )
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.agents.pictures import ATARI, IMAGE
-from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
@@ -140,7 +139,7 @@ class DQN(OffPolicyAgent):
         self.build_replay()
         config = self.config
         learns_otherwise = config.hindsight or config.prefill or config.init_from
-        if not (learns_otherwise or isinstance(config, DatasetConfig)):
+        if not (learns_otherwise or config.offline):
             self._reward_has_varied = self.follow_rewards()
 
     def forward(

@@ -9,10 +9,7 @@ from tfagents_lite.agents.pictures import IMAGE
 from tfagents_lite.core.config import BASELINE_OPTIONS, SELF_PLAY_OPTIONS, DatasetConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
-from tfagents_lite.core.types import Array, Key, Presets, Unroll
-from tfagents_lite.datasets.dataset import Dataset
-from tfagents_lite.engine.estimates import EstimateOptions
-from tfagents_lite.estimation import estimating
+from tfagents_lite.core.types import Key, Presets, Unroll
 from tfagents_lite.ops import keys
 from tfagents_lite.replay import samplers
 
@@ -79,13 +76,3 @@ class OfflineAgent(OffPolicyAgent):
         size = self.config.batch_size
         start = samplers.uniform(self.replay, keys.fold_in(key, 0), size, self.window)
         self.update(self.sample(start, tf.ones([size])), keys.fold_in(key, 1))
-
-    def _extras(self, data: Dataset) -> dict[str, Array]:
-        """Returns extra float arrays [N, width], by name, for replay to store with the steps."""
-        return {}
-
-    def _final_metrics(self, job: Any) -> dict[str, float]:
-        if not self.config.estimate:
-            return {}
-        updates = min(max(job.config.total_steps, 1_000), EstimateOptions.updates)
-        return estimating.of_live(job, self, {"updates": updates}).metrics()

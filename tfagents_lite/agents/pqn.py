@@ -41,7 +41,7 @@ class PQNConfig(ExplorationConfig):
     activation: str = "relu"
     initializer: str = "fan_in"
     layer_norm: bool = True
-    imitation_fraction: float = 2.0  # With no replay to remember other actions, it stays held.
+    imitation_fraction: float = 1.0
 
     q_lambda: float = option(0.65, "Lambda of the returns; 0 looks one step ahead.", low=0, high=1)
     epochs: int = option(2, "Passes over each unroll.", low=1, high=10_000)

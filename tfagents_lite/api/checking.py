@@ -16,9 +16,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import check_env
 
-from tfagents_lite.core.config import Config, EnvConfig
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.options import option, options
+from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.core.text import amount
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.checks import ENV_FAILURES, failure

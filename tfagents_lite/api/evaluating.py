@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import option, options
+from tfagents_lite.core.run_config import RunConfig
 from tfagents_lite.core.types import Location
 from tfagents_lite.datasets.dataset import read
 from tfagents_lite.engine.estimates import Estimate, EstimateOptions

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.core.config import TRUST_HELP
 from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.run_config import TRUST_HELP
 from tfagents_lite.core.types import Location
 from tfagents_lite.saving.folder import checked_path, run_folder
 from tfagents_lite.serving.loading import LoadedPolicy

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.api.evaluating import source_for_function
-from tfagents_lite.core.config import TRUST_HELP
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.run_config import COST, TRUST_HELP
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Location
 from tfagents_lite.datasets import minari_files, writing
+from tfagents_lite.envs.infos import flattened
 from tfagents_lite.envs.source import EnvSource
 from tfagents_lite.evaluation.evaluator import Evaluator
 from tfagents_lite.evaluation.playing import FunctionPlayer
@@ -91,12 +92,14 @@ def record(
         player = Evaluator(serve, state_size, source, 1, cap, explore=asked.explore)
 
     rows: dict[str, list[Array]] = collections.defaultdict(list)
+    costs: list[float | None] = []  # For each step, `info["cost"]` if the env gave it.
     with contextlib.closing(player):
         for number in range(asked.episodes):
-            for row in player.transcript(derive_seed(asked.seed, number)):
+            seed = derive_seed(asked.seed, number)
+            for row in player.transcript(seed, lambda x: costs.append(flattened(x).get(COST))):
                 for name, value in (row | {"episode": number}).items():
                     rows[name].append(value)
-    columns = _columns(rows, source.spaces, greedy=not (asked.explore or callable(logdir)))
+    columns = _columns(rows, costs, source.spaces, greedy=not (asked.explore or callable(logdir)))
     if as_minari:
         with (
             source.surroundings(),
@@ -123,11 +126,17 @@ def _source_for_run(logdir: Location, env: Any, asked: RecordOptions) -> tuple[E
     return source, config.eval_max_steps
 
 
-def _columns(rows: Mapping[str, list[Array]], spaces: Spaces, greedy: bool) -> dict[str, Array]:
+def _columns(
+    rows: Mapping[str, list[Array]], costs: Sequence[float | None], spaces: Spaces, greedy: bool
+) -> dict[str, Array]:
     columns = {name: np.array(values) for name, values in rows.items()}
+    closing = np.isnan(columns["reward"])
+    if any(cost is not None for cost in costs):
+        columns[COST] = np.zeros_like(columns["reward"])
+        columns[COST][~closing] = [cost or 0 for cost in costs]
     if spaces.actions.kind != "Discrete":
         columns.pop("probabilities", None)
     elif greedy:  # A greedy policy takes its action with probability 1, whatever its softmax says.
         taken = columns["action"] - spaces.actions.starts[0]
         columns["probabilities"] = np.eye(spaces.actions.sizes[0], dtype=np.float32)[taken]
-    return writing.with_closing_rows(columns, spaces, np.isnan(columns["reward"]))
+    return writing.with_closing_rows(columns, spaces, closing)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import parse_option
 from tfagents_lite.core.progress import Progress, TrainerCallback
+from tfagents_lite.core.run_config import RunConfig
 from tfagents_lite.core.types import Location
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.distribute.signals import StopRequest

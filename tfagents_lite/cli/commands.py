@@ -65,7 +65,7 @@ def _next_steps(run: runs.Run, prefix: str, agent: str = "") -> str:
         "pixel_a3c": f"{prefix}denoise --logdir={logdir} --input=noisy.png --output=denoised",
         "vae": f"saved_model_cli show --dir={_quoted(run.export)} --all",
     }.get(agent, f"{prefix}evaluate --logdir={logdir} --gif=episode.gif")
-    if "dataset" in (stored := RunFolder(run.logdir).read_config()):
+    if (stored := RunFolder(run.logdir).read_config()).get("dataset"):
         use = f"{prefix}evaluate --logdir={logdir} --dataset={shlex.quote(stored['dataset'])}"
     if stored.get("baseline") or stored.get("cost_limit") is not None:
         use = f"{prefix}report {'' if run.logdir.anchor else './'}{logdir}"

@@ -6,18 +6,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-from tfagents_lite.core.options import Options, option, options
-from tfagents_lite.core.pictures import USUAL_SIDE
-from tfagents_lite.core.readings import Readings
-
-COST = "cost"  # The key of `info` that safe RL sums over an episode.
-TRUST_HELP = "Let a run or a dataset that you did not write import and call the code that it names."
-
-
-def limits_by_name(cost_limit: float | Mapping[str, float] | None) -> dict[str, float]:
-    if isinstance(cost_limit, Mapping):
-        return dict(sorted(cost_limit.items()))
-    return {} if cost_limit is None else {COST: cost_limit}
+from tfagents_lite.core.options import option, options
+from tfagents_lite.core.run_config import RunConfig
 
 
 def tenth_of(total_steps: int) -> int:
@@ -29,121 +19,6 @@ def usual_eval_period(total_steps: int) -> int:
 
 
 # fmt: off
-@options
-class EnvConfig(Options):
-    """Which env, and how it is wrapped."""
-
-    env: str = option("CartPole-v1", "A Gymnasium id, module:Id, or module:function.", fixed=True)
-    env_kwargs: dict[str, Any] = option({}, "Arguments for the env, as JSON.", fixed=True)
-    wrappers: str = option(
-        "", "Wrappers, innermost first: 'FrameStackObservation(4),my_module:Mine(scale=2)'.",
-        fixed=True)
-    max_episode_steps: int | None = option(
-        None, "Time limit in steps; auto keeps the env's own.", low=1, fixed=True)
-    flicker: float = option(
-        0.0, "Probability that an observation is blanked.", low=0, high=1, fixed=True)
-    env_workers: int = option(
-        0, "Processes that step slow Gymnasium envs; 0 steps them in this one.", low=0, high=1024)
-    single_instance: bool = option(
-        False, "Keep only one env alive at a time, also during evaluation.")
-    inputs: dict[str, Any] = option(
-        {}, "How entries of the observation are read where the guess is wrong, as JSON: "
-        """'{"name": "raw"}', or standardized, category, image, mask or ignored.""", fixed=True)
-    image_size: int = option(
-        USUAL_SIDE, "Larger images are shrunk to this height and width; 0 keeps their size, which "
-        "is the default for your own network.", low=0, fixed=True)
-    atari_frames: str = option(
-        "stack", "Atari observations: four grey frames, one grey frame or one RGB frame.",
-        choices=("stack", "grey", "rgb"), fixed=True)
-    terminal_on_life_loss: bool = option(
-        False, "On Atari, bootstrap nothing across a lost life. The game and its score go on.")
-    fire_to_serve: bool = option(
-        False, "On Atari, press FIRE in the first two steps of each life, whatever was chosen.",
-        fixed=True)
-    doom_health: bool = option(
-        False, "In ViZDoom, observe any health that the scenario gives, beside the screen.",
-        fixed=True)
-
-    @property
-    def readings(self) -> Readings:
-        return Readings(self.inputs, self.image_size)
-
-
-@options
-class RunConfig(EnvConfig):
-    """How long a run lasts, where it is kept and how it executes."""
-
-    logdir: str = option(
-        "", "The run folder. The same command resumes it. By default it is a folder under runs/ "
-        "that is named after the agent, the env and the seed.")
-    seed: int = option(0, "Seeds the weights, the envs and exploration.", low=0, fixed=True)
-    total_steps: int = option(100_000, "Agent steps, summed over all envs and workers.", low=0)
-    preset: str = option(
-        "auto", "auto (tuned for the kind of env), none, or a preset's name.", fixed=True)
-    config: str = option(
-        "", "Take the settings in this config.json, or in this run's, in place of a preset.",
-        fixed=True)
-    init_from: str = option("", "Start from the weights of this run folder.", fixed=True)
-    eval_every: int | None = option(
-        None, "Steps between evaluations; 0 evaluates only at the end. auto: a tenth of the run, "
-        "as long as evaluation takes at most a fifth as many steps as training.", low=0)
-    eval_episodes: int = option(
-        10, "Episodes per evaluation; 0 turns evaluation off.", low=0, high=10**8)
-    eval_max_steps: int = option(
-        10_000, "Steps at which evaluation cuts an episode of an env with no time limit.", low=1)
-    eval_env: str = option("", "A held-out env to evaluate on. Default: the one that it trains on.")
-    eval_env_kwargs: dict[str, Any] | None = option(
-        None, "Arguments for evaluation's env, as JSON. auto: env_kwargs, if it is the same env.")
-    baseline: str = option(
-        "", "The rule or policy that runs today, as module:function, a run or an export. Training "
-        "starts by imitating it, and evaluation reports the gain over it.", fixed=True)
-    cost_limit: float | dict[str, float] | None = option(
-        None, """The most that info["cost"] may sum to in a mean episode, or limits for other """
-        """names in info, as JSON: '{"lost_sales": 20}'. auto: no limit.""", fixed=True)
-    opponent: str = option(
-        "random", "In a turn-based game, whom evaluation plays: random, a run, or module:function.")
-    stop_at_return: float | None = option(None, "Stop once an evaluation's mean reaches this.")
-    checkpoint_every: int | None = option(
-        None, "Steps between checkpoints; 0 saves only at the end. auto: a tenth of the run.",
-        low=0)
-    log_every: int | None = option(
-        None, "Steps between logged points. auto: a hundredth of the run.", low=0)
-    trust: bool = option(False, TRUST_HELP)
-    mlflow: str = option("", "Also record the run in this MLflow experiment.")
-    wandb: str = option("", "Also record the run in this Weights & Biases project.")
-    device: str = option(
-        "auto", "cpu, gpu, or one such as gpu:1. auto: a GPU, unless the network is tiny.")
-    deterministic: bool = option(
-        False, "Turn on TensorFlow's op determinism, which exact resuming needs on a GPU.")
-    compile: str = option(
-        "auto", "auto uses XLA except for convolution gradients on a CPU; graph uses none.",
-        choices=("auto", "xla", "graph"))
-    precision: str = option(
-        "float32", "The dtype in which the torso computes. Weights and exports stay float32.",
-        choices=("float32", "bfloat16"))
-    eager: bool = option(False, "Run op by op, for a debugger.")
-    threads: int | None = option(
-        None, "Threads per op. auto: in a command, one for small networks and else every core; in "
-        "Python, as many as TensorFlow has.", low=1, high=1024)
-    profile: bool = option(False, "Write a profiler trace of a few unrolls.")
-    strategy: str = option(
-        "single", "The tf.distribute strategy.", choices=("single", "mirrored", "multi_worker"))
-    num_workers: int | None = option(
-        None, "Logical CPU devices (mirrored) or local processes (multi_worker).", low=1, high=1024)
-    trusted_network: bool = option(
-        False, "Allow TF_CONFIG's cluster, whose port runs code for anyone who can reach it.")
-
-    @property
-    def limits(self) -> dict[str, float]:
-        """The limit on each cost, by the cost's name in `info`."""
-        return limits_by_name(self.cost_limit)
-
-    @property
-    def is_reviewed(self) -> bool:
-        """Whether the run is judged against a baseline or a limit. Its envs then step in Python."""
-        return bool(self.baseline or self.limits)
-
-
 @options
 class Config(RunConfig):
     """The options that every agent has. Each agent's own Config extends it."""
@@ -241,7 +116,21 @@ class Config(RunConfig):
     @property
     def imitates(self) -> bool:
         """Whether the policy starts as a clone of the baseline, and not from trained weights."""
-        return bool(self.baseline) and not self.init_from
+        return bool(self.baseline) and not (self.init_from or self.offline)
+
+    @property
+    def clones_baseline(self) -> bool:
+        """False for an agent with no policy network, which can only be held near its baseline."""
+        return True
+
+    @classmethod
+    def is_offline(cls, values: Mapping[str, Any]) -> bool:
+        """Whether an agent with these option values learns from a dataset alone."""
+        return False
+
+    @property
+    def offline(self) -> bool:
+        return self.is_offline(vars(self))
 
     @property
     def actor_count(self) -> int:
@@ -285,6 +174,7 @@ class Config(RunConfig):
 
 SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share", "opponent_epsilon")
 BASELINE_OPTIONS = ("baseline", "imitation_weight", "imitation_fraction", "cost_limit")
+FUNCTION_OPTIONS = ("dynamics_function", "reward_function", "cost_function")
 NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "layer_norm", "initializer",
                    "input_penalty")
 
@@ -354,9 +244,13 @@ class DatasetConfig(PrefillConfig):
         False, "End the run with fitted Q evaluation, and log eval/estimated_return.")
     fingerprint: str = option("", "A hash of the steps that the run began with.", fixed=True)
 
+    @classmethod
+    def is_offline(cls, values: Mapping[str, Any]) -> bool:
+        return True
+
     @property
     def task(self) -> str:
-        return self.dataset
+        return self.dataset or self.env
 
 
 @options

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfagents_lite.core.actions import tensor_name
 from tfagents_lite.core.errors import UsageError, suggest
+from tfagents_lite.core.run_config import COST
 
 LABELS, STEP = ("episode", "env"), "step"
 CLOCK = "clock"  # A column that seems to hold times. It only shows whether the rows are in order.
@@ -30,7 +31,8 @@ _SINGLE = {
     "env": f"(env|environment|worker){_NUMBERED}",
     STEP: f"(time_?)?step({_NUMBERED})?",
 }
-ROLES = (*_ARRAYS, *_SINGLE)
+# A column is never guessed to be a limited cost, since many logs have another use for that name.
+ROLES = (*_ARRAYS, *_SINGLE, COST)
 
 
 def spelt(name: Any) -> str:
@@ -158,7 +160,7 @@ def _named(name: str, wanted: Any, known: list[str], free: list[str]) -> dict[st
         return {ours: heading for found in each for ours, heading in found.items()}
     several = isinstance(wanted, list | tuple)
     words = list(wanted) if several else [wanted]
-    one_only = role_of(name) not in (*_ARRAYS, *LABELS)
+    one_only = role_of(name) not in (*_ARRAYS, *LABELS, COST)
     if not words or not all(isinstance(word, str) for word in words) or (several and one_only):
         more = "" if one_only else ", or a list of them"
         raise UsageError(f"--columns: {name} takes a column's name{more}, not {wanted!r:.60}.")

@@ -19,9 +19,10 @@ from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.readings import Readings
+from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.spaces import Spaces, narrowed, paths
 from tfagents_lite.core.text import abridged
-from tfagents_lite.core.types import Array, Location, Step
+from tfagents_lite.core.types import COSTS, Array, Location, Step
 from tfagents_lite.datasets import episodes, inference, opening, tables, writing
 from tfagents_lite.datasets.columns import CLOCK, Columns, role_of, spelt
 from tfagents_lite.datasets.sources import Arrays
@@ -77,7 +78,8 @@ class Dataset:
         seen, checksum = self.stream.observation, 0
         # Parsers differ in the last bit of a float64.
         narrow = (
-            seen[name].astype(narrowed(seen[name].dtype), copy=False) for name in sorted(seen)
+            seen[name].astype(narrowed(seen[name].dtype), copy=False)
+            for name in sorted(seen.keys() - {COSTS})
         )
         for x in itertools.chain(narrow, self.stream[1:]):
             checksum = zlib.crc32(np.ascontiguousarray(x).data, checksum)
@@ -127,6 +129,7 @@ class Dataset:
         moves = {"action": steps.action, "reward": steps.reward, "terminated": steps.terminal}
         moves["truncated"] = steps.last & ~steps.terminal
         moves |= {} if self.behaviour is None else {"probabilities": self.behaviour}
+        moves |= {COST: steps.observation[COSTS]} if COSTS in steps.observation else {}
         rows = {name: np.roll(x, -1, 0) for name, x in moves.items()} | steps.observation
         rows["episode"] = np.cumsum(steps.first) - 1
         return writing.with_closing_rows(rows, self.spaces, steps.last)
@@ -224,7 +227,8 @@ def read(
                 return source
             spaces = _with_readings(own, readings)
         filled = {k: writing.filled(x) for k, x in source.columns().items()}
-        source, columns = Arrays(source.name, filled, None if unfit else own), None
+        source = Arrays(source.name, filled, None if unfit else own)
+        columns = {COST: COST} if COST in filled else None
     named = Columns(columns)
     opened = opening.sources(source, named, trust)
     stored = None if named.given.keys() & {"observation", "action"} else opened[0].spaces

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
+from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.text import abridged
-from tfagents_lite.core.types import Array, Step
+from tfagents_lite.core.types import COSTS, Array, Step
 from tfagents_lite.datasets import cells, grouping
 from tfagents_lite.datasets.columns import CLOCK, role_of, spelt, without_unit
 from tfagents_lite.datasets.tables import Misfit, Table, lacks
@@ -223,6 +224,16 @@ def _behaviour(table: Table, actions: Actions, action: Array, acted: Array) -> A
     return np.where(idle, 0, x).astype(np.float32)
 
 
+def _costs(table: Table, acted: Array) -> Array | None:
+    """Returns the columns [rows, K] that were named as costs, if any."""
+    each = []
+    for name in table.names(COST):
+        x = np.where(acted[:, None], table.columns[name].reshape(table.rows, -1), 0)
+        _require(table, np.isfinite(x), name, x, "a finite number")
+        each.append(x.astype(np.float32))
+    return np.hstack(each) if each else None
+
+
 def _check_allowed(
     table: Table, spaces: Spaces, seen: dict[str, Array], action: Array, acted: Array
 ) -> None:
@@ -261,6 +272,7 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
         del table.columns[name]
     action = _actions(table, spaces.actions, logged.acted)
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
+    costs = _costs(table, logged.acted)
     seen = {f.name: _values(table, f.name, f) for f in spaces.fields}
     _check_allowed(table, spaces, seen, action, logged.acted)
     following, known = _next_obs(table, spaces, logged.acted)
@@ -308,6 +320,8 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
         seen[name] = seen[name][row]
         if name in following:
             seen[name][added] = following.pop(name)[row[added]]
+    if costs is not None:
+        seen[COSTS] = np.where(first[:, None], np.float32(0), costs[cause])
     reward = np.where(first, np.float32(0), logged.reward[cause])
     terminal = logged.terminated[cause] & ~first
     steps = Step(seen, reward, first, np.append(first[1:], True), terminal, action[cause])

@@ -7,7 +7,9 @@ from typing import Any
 
 from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.types import COSTS
 from tfagents_lite.datasets.dataset import Dataset, read
 
 
@@ -39,11 +41,15 @@ class Supply:
                     else "This agent learns from logs. Name them with --dataset=FILE."
                 )
             asked = () if spaces else (given["observation_space"], given["action_space"])
+            columns = config.columns
+            if config.limits and not given.get("cost_function"):
+                columns = {COST: list(config.limits)} | columns
             self._whole = read(
-                source, config.columns, spaces, *asked, kinds=self._kinds,
+                source, columns, spaces, *asked, kinds=self._kinds,
                 needs_reward=self._needs_reward, readings=config.readings, trust=config.trust,
             )  # fmt: skip
             self._objects = {}
+            _check_costs(self._whole, config)
         if config.fingerprint not in ("", now := self._whole.fingerprint):
             raise UsageError(
                 f"--dataset={config.dataset} has changed: this run began with "
@@ -55,3 +61,14 @@ class Supply:
     def parts(self, config: DatasetConfig, spaces: Spaces) -> tuple[Dataset, Dataset]:
         """Returns the training part and the held-out part of the dataset."""
         return self.whole(config, spaces).split(config.validation_split)
+
+
+def _check_costs(data: Dataset, config: DatasetConfig) -> None:
+    """Refuses logs that do not have one column for each limited cost."""
+    logged = data.stream.observation.get(COSTS)
+    count, names = 0 if logged is None else logged.shape[1], list(config.limits)
+    if names and count != len(names) and (count or not vars(config).get("cost_function")):
+        raise UsageError(
+            f"--cost_limit limits {', '.join(names)}, and {data.name} was read with {count} "
+            f"columns of costs. Name them, in that order, with columns={{'cost': {names}}}."
+        )

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_extra
+from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
 from tfagents_lite.core.version import FORMAT_VERSION
@@ -27,7 +28,7 @@ def with_closing_rows(
     rows |= spaces.actions.by_entry(rows.pop("action")) if spaces.actions.parts else {}
     labelled = {f.name: f.labels for f in spaces.fields} | {"action": spaces.actions.labels}
     rows |= {name: np.array(labels)[rows[name]] for name, labels in labelled.items() if labels}
-    names = (*spaces.actions.entries, "reward", "terminated", "truncated", "probabilities")
+    names = (*spaces.actions.entries, "reward", COST, "terminated", "truncated", "probabilities")
     moves = {name: np.ma.array(rows[name]) for name in names if name in rows}
     for column in moves.values():
         column[closing] = np.ma.masked

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 from tfagents_lite.core import config as common
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
-from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll, Variable
+from tfagents_lite.core.types import Array, Decision, Key, Presets, Step, Tensor, Unroll, Variable
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.optimizers.optimizer import Optimizer
 from tfagents_lite.replay import ReplayBuffer
@@ -125,6 +125,14 @@ class Algorithm(abc.ABC):
     def _imitating(self) -> list[Any]:
         """Returns the models that are trained to imitate a baseline."""
         return [model for optimizer in self._parts.optimizers for model in optimizer.models]
+
+    def _extras(self, data: Any) -> dict[str, Array]:
+        """Returns float arrays [N, width], by name, to store with the steps of a dataset."""
+        return {}
+
+    def _complaint(self) -> str | None:
+        """Returns a warning if the agent's own check of its learning finds a fault."""
+        return None
 
     def _final_metrics(self, job: Any) -> dict[str, float]:
         """Returns the metrics that are logged once, at the end of training."""

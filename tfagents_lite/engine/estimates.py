@@ -6,8 +6,8 @@ import dataclasses
 import math
 from typing import Any
 
-from tfagents_lite.core.config import TRUST_HELP
 from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.run_config import TRUST_HELP
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.dataset import Dataset
 from tfagents_lite.engine.evaluation import Evaluation

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.core.actions import with_tuples
-from tfagents_lite.core.config import COST
+from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.text import amount
 from tfagents_lite.monitoring import notebooks
 

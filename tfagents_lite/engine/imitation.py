@@ -15,8 +15,9 @@ from typing import Any
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import BASELINE_ACTION, Key, Step, Tensor, Unroll, Variable
+from tfagents_lite.core.types import BASELINE_ACTION, Key, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.handover import OWN_STREAM, Handover
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.losses import Loss
 from tfagents_lite.losses.imitation import imitation_error
@@ -31,14 +32,13 @@ CLONING_UPDATES, CLONING_RATE, BATCH_SIZE = 3_000, 3e-3, 128
 # say, and that firmness fades until the run is this many times as long as the cloning was.
 FIRST_HOLD, FIRST_HOLD_ENDS = 1.5, 4.0
 CAPACITY, MOST_BYTES = 50_000, 2**28  # The bounds on the labelled steps that are kept.
-_OWN_STREAM = 2**30  # Folded into an actor's keys, so that these draws are not the agent's.
 
 
 def cloning_steps(total_steps: int) -> int:
     return int(min(max(CLONING_SHARE * total_steps, FEWEST_CLONING_STEPS), MOST_CLONING_STEPS))
 
 
-class Imitation:
+class Imitation(Handover):
     """Trains any agent's `policy` towards the baseline, and hands control from one to the other.
 
     Attributes:
@@ -49,21 +49,16 @@ class Imitation:
         if not parts.optimizers:
             raise UsageError("An agent with no optimizer cannot learn from a baseline.")
         config, spaces = parts.config, parts.spaces
-        self._algorithm, self._parts, self._actions = algorithm, parts, spaces.actions
+        super().__init__(parts)
+        self._algorithm = algorithm
         capacity = min(CAPACITY, MOST_BYTES * spaces.frame_stack // spaces.observation_bytes)
         fewest_rows = config.unroll_length + 2 * spaces.frame_stack
         rows = max(math.ceil(capacity / config.num_envs), fewest_rows)
         extras = {"label": self._actions.width, "state": algorithm.state_size}
         self.labelled = ReplayBuffer(spaces, rows, parts.num_envs, extras)
-
-        def schedule() -> dict[str, Variable]:
-            starts = {"elapsed": 0.0, "released": 0.0, "matched": tf.constant(0, tf.int64)}
-            return {name: tf.Variable(x, trainable=False) for name, x in starts.items()}
-
-        parts.store.add("optimizer/imitation_schedule", own := parts.shared("imitation", schedule))
-        self._elapsed = own["elapsed"]  # The steps so far, in lengths of the cloning stage.
-        self._released = own["released"]  # How far the hold has faded, from 0 to 1.
-        self._matched = own["matched"]  # The agent's updates that have been matched.
+        # The steps so far in lengths of the cloning, and the agent's updates that are matched.
+        self._elapsed = self._add_counter("elapsed", 0.0)
+        self._matched = self._add_counter("matched", tf.constant(0, tf.int64))
         self._agents = parts.optimizers[-1].rule  # An actor's optimizer follows its critics'.
         self._optimizer = parts.optimizer_factory.build_adam(
             algorithm._imitating(), "imitation", self._learning_rate, parts
@@ -71,7 +66,6 @@ class Imitation:
         parts.optimizers.append(self._optimizer)
 
     def freedom(self) -> Tensor:
-        """Returns how free the policy is to leave the baseline, which rises from 0 to 1."""
         return 1 - tf.maximum(self._first_hold_left(), tf.square(1 - self._released))
 
     def _first_hold_left(self) -> Tensor:
@@ -89,15 +83,13 @@ class Imitation:
     def steer(self, step: Step, action: Tensor, key: Key) -> Tensor:
         """Returns the actions [B] to take. They are the baseline's for the first half of cloning,
         and in the second half the agent's own `action` takes their place more and more often."""
-        label = self._actions.from_env(step.observation[BASELINE_ACTION])
-        draw = keys.uniform(keys.fold_in(key, _OWN_STREAM), step.first.shape)
+        draw = keys.uniform(keys.fold_in(key, OWN_STREAM), step.first.shape)
         own = step.last | (draw < 2 * self._elapsed - 1)  # An episode's last step has no label.
-        return tf.where(expand_like(own, action), action, label)
+        return tf.where(expand_like(own, action), action, self._label(step))
 
     def learn(self, unroll: Unroll, key: Key) -> None:
-        """Stores an unroll's labels, and takes the updates that are due. Call it after the agent's
-        `learn`, and before the unroll's steps are counted."""
-        steps, actions, key = unroll.before, self._actions, keys.fold_in(key, _OWN_STREAM)
+        """Stores an unroll's labels, and takes the updates that are due."""
+        steps, actions, key = unroll.before, self._actions, keys.fold_in(key, OWN_STREAM)
         given = tf.reshape(steps.observation[BASELINE_ACTION], [-1, *actions.shape])
         label = tf.reshape(actions.to_floats(actions.from_env(given)), [*unroll.valid.shape, -1])
         self.labelled.add(steps, {"label": label, "state": unroll.states[:-1]})
@@ -109,21 +101,16 @@ class Imitation:
             weight = self._algorithm.mean_weights(~drawn.last)
             self._optimizer.minimize(self._loss, batch | {"steps": drawn, "weight": weight})
 
-        due = self._advance(tf.reduce_sum(tf.cast(unroll.valid, tf.float32)))
+        due = self._updates_due(self._advance(unroll))
         repeat(tf.where(self.labelled.written > self.labelled.history, due, 0), update)
 
-    def _advance(self, new_steps: Tensor) -> Tensor:
-        """Moves the schedule on, and returns the number of updates that are due. A run that is
-        made longer does not go back to an earlier stage."""
-        parts, config = self._parts, self._parts.config
-        steps = tf.cast(parts.clock.steps, tf.float32) + parts.replicas.total(new_steps)
-        per_step, agents = parts.clock.share_of_a_step(), self._agents.count.read_value()
+    def _updates_due(self, steps: Tensor) -> Tensor:
+        """Moves the cloning on to `steps`, and returns the number of updates that are due."""
+        per_step, agents = self._parts.clock.share_of_a_step(), self._agents.count.read_value()
         length = tf.clip_by_value(
             CLONING_SHARE / per_step, FEWEST_CLONING_STEPS, MOST_CLONING_STEPS
         )
         self._elapsed.assign(tf.maximum(steps / length, self._elapsed))
-        faded = steps * per_step / config.imitation_fraction
-        self._released.assign(tf.clip_by_value(faded, self._released, 1.0))
         goal = tf.cast(CLONING_UPDATES * tf.minimum(self._elapsed, 1.0), tf.int64)
         holding = tf.where(self._hold() > 0, agents - self._matched, 0)
         self._matched.assign(agents)

@@ -49,6 +49,7 @@ class Parts:
     clock: Clock
     torsos: TorsoSource | None  # The user's own network, if any.
     optimizer_factory: OptimizerFactory
+    functions: dict[str, Callable[..., Any]]  # The user's functions for a planner, by option.
     metrics: Metrics = dataclasses.field(default_factory=Metrics)
     store: VariableStore = dataclasses.field(default_factory=VariableStore)
     common: dict[str, Any] = dataclasses.field(default_factory=dict)  # Shared by all actors.
@@ -65,7 +66,8 @@ class Parts:
         config = job.config
         clock, envs = Clock(config.total_steps), math.ceil(config.num_envs / config.actor_count)
         factory = OptimizerFactory(config, clock, replicas, users.optimizer, users.schedule)
-        return cls(job, spaces, envs, replicas, clock, users.torsos(config.network), factory)
+        torsos, functions = users.torsos(config.network), users.functions(vars(config))
+        return cls(job, spaces, envs, replicas, clock, torsos, factory, functions)
 
     @property
     def config(self) -> Config:

@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.emulators import Emulators

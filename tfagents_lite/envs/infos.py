@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core.config import COST
+from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.types import Array
 
 MOST_INFO = 200  # The most `info` keys per logged line. Some envs invent new keys every step.

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.masks import MASK
+from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.core.spaces import Spaces, paths, texts
 from tfagents_lite.envs import games, wrappers
 from tfagents_lite.envs.checks import first_info

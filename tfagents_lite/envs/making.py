@@ -11,10 +11,10 @@ from typing import Any
 import gymnasium as gym
 
 from tfagents_lite.core.arguments import Arguments
-from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.hangs import calls_env
 from tfagents_lite.core.imports import install_hint, searching_current_folder
+from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.envs import atari, games, registry, turns, wrappers
 from tfagents_lite.envs.checks import NEW_API, failure
 

@@ -11,9 +11,9 @@ from typing import Any
 import gymnasium as gym
 
 from tfagents_lite.core import masks
-from tfagents_lite.core.config import EnvConfig
 from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.core.spaces import Spaces, paths, texts
 from tfagents_lite.core.surroundings import Surroundings, seed_globally
 from tfagents_lite.core.types import Env

@@ -29,7 +29,7 @@ def served_actions(serve: Signature, state_size: int, data: Dataset, asked: Any)
     size = rows_at_once(data)
 
     def choose(rows: Array, **memory: Array) -> Any:
-        inputs = {name: x[rows] for name, x in steps.observation.items()} | memory
+        inputs = {f.name: steps.observation[f.name][rows] for f in data.spaces.fields} | memory
         inputs |= {"seed": random.integers(2**31, size=2, dtype=np.int32)} if asked.explore else {}
         outputs = serve(**{name: tf.constant(x) for name, x in inputs.items()})
         chosen[rows] = actions.from_outputs(outputs)
@@ -61,7 +61,7 @@ def function_actions(function: Callable[..., Any], data: Dataset) -> Array:
         if steps.terminal[row]:
             chosen[row] = steps.action[row]
             continue
-        seen = {name: x[row] for name, x in steps.observation.items()}
+        seen = {f.name: steps.observation[f.name][row] for f in spaces.fields}
         known = {"reward": steps.reward[row], "info": {MASK: seen[MASK]} if MASK in seen else {}}
         given = function(spaces.as_observed(seen), **{name: known[name] for name in extras})
         try:

@@ -149,10 +149,12 @@ class Evaluator:
             return result
         return dataclasses.replace(result, success_rate=float(np.mean((outcomes > 0) & (cut == 0))))
 
-    def transcript(self, seed: int) -> Iterator[dict[str, Any]]:
+    def transcript(
+        self, seed: int, on_info: Callable[[Mapping[str, Any]], None]
+    ) -> Iterator[dict[str, Any]]:
         """Plays one episode, and yields each observation with its action, reward and end flags.
 
-        The last row holds the final observation and a NaN reward.
+        The last row holds the final observation and a NaN reward. `on_info` gets each `info`.
         """
 
         def seen() -> dict[str, Array]:
@@ -163,6 +165,8 @@ class Evaluator:
         for age in range(1, self._cap + 1):
             row = seen()
             reward, _, last, terminal = self._step()[:, 0]
+            infos = self._env.infos() if isinstance(self._env, HostEnv) else []
+            on_info(infos[0] if infos else {})
             ended, terminated = bool(last) or age == self._cap, bool(last and terminal)
             row |= {name: x.numpy()[0] for name, x in self._chosen.items()}
             row |= {

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core.config import limits_by_name
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.options import Options, option, options
+from tfagents_lite.core.run_config import limits_by_name
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.algorithm import Algorithm
@@ -170,7 +170,7 @@ class FunctionPlayer:
         return None if frame is None else animation.as_rgb(frame)
 
     def transcript(
-        self, seed: int, on_info: Callable[[Mapping[str, Any]], None] = lambda info: None
+        self, seed: int, on_info: Callable[[Mapping[str, Any]], None]
     ) -> Iterator[dict[str, Any]]:
         """Yields an episode's rows as `Evaluator.transcript` does. `seed` seeds the env's reset."""
 

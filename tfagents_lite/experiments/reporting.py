@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core.config import Config, limits_by_name
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError, log, suggest
 from tfagents_lite.core.metrics import sign
 from tfagents_lite.core.options import Options, as_text, offered, option, options
+from tfagents_lite.core.run_config import limits_by_name
 from tfagents_lite.core.secrets import shareable
 from tfagents_lite.core.text import amount
 from tfagents_lite.core.types import Location

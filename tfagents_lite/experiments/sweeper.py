@@ -17,7 +17,6 @@ from tqdm import tqdm
 from tfagents_lite.api.runs import AgentLike, fit
 from tfagents_lite.core import arguments
 from tfagents_lite.core.children import Lost, ready
-from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.hardware import VISIBLE_CARDS, cores, nvidia_cards
 from tfagents_lite.core.options import Options, option, options
@@ -214,7 +213,7 @@ class Sweeper:
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
         given |= self._earlier_seeds_config(trial, seed)
-        if issubclass(self._cls, DatasetConfig) and not given.keys() & {"env", "eval_env"}:
+        if self._cls.Config.is_offline(given) and not given.keys() & {"env", "eval_env"}:
             given["estimate"] = True  # With no env, the run can be ranked only by an estimate.
         pruning, logdir = bool(self._search and self._asked.prune), self._logdir(trial, seed)
         begin = functools.partial(_train, self._agent, pruning, logdir=logdir, seed=seed, **given)

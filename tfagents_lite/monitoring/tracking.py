@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import log
+from tfagents_lite.core.run_config import RunConfig
 from tfagents_lite.core.version import FORMAT_VERSION
 from tfagents_lite.monitoring.trackers import BY_OPTION, Row, Subject, Tracker
 from tfagents_lite.saving import files

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 
@@ -150,6 +151,13 @@ class ObservationEncoder:
     def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Returns each field preprocessed, as float32 or int64 ids, with leading axes merged."""
         return {field.name: self._code(field, observation[field.name]) for field in self.fields}
+
+    def restored(self, field: Field, x: Tensor) -> Tensor:
+        """Returns the value of a vector or a category that is nearest to its preprocessed `x`."""
+        if statistics := self._statistics.get(field.name):
+            x = statistics.restored(x)
+        one_hot = self.treatments[field.name] == "one_hot"
+        return decode(field if one_hot else dataclasses.replace(field, kind="vector"), x)
 
     def distance(self, observation: Mapping[str, Tensor], frozen: bool) -> dict[str, Tensor]:
         """Returns the outputs [B] that say how far an observation is outside what training saw.

@@ -88,6 +88,7 @@ class CostLimits:
         share_of_a_step: Tensor,
         freedom: Tensor,
         workers: Workers,
+        least_margin: float = LEAST_MARGIN,
     ) -> dict[str, Tensor]:
         """Moves the multipliers after an unroll, and returns the metrics to log.
 
@@ -100,7 +101,7 @@ class CostLimits:
         cost, windows = self._estimate(unroll, run, workers)
         sizes = np.abs(self._limits)
         spread = self._episode_spread(unroll, running, windows, workers)
-        margin = tf.clip_by_value(MARGIN * spread, LEAST_MARGIN * sizes, MOST_MARGIN * sizes)
+        margin = tf.clip_by_value(MARGIN * spread, least_margin * sizes, MOST_MARGIN * sizes)
         scale = tf.where(sizes > 0, sizes, 0.01 * self._usual_cost())
         error = tf.math.divide_no_nan(cost - (self._limits - margin), scale)
         error = tf.where(error > 1, 1 + tf.math.log(tf.maximum(error, 1)), error)

@@ -70,6 +70,10 @@ class RewardNormalizer:
             reward = reward / self._divisor()
         return Transitions(reward, discount, steps.last[1:])
 
+    def as_learned(self, reward: Tensor, penalty: Tensor, discount: Tensor) -> Tensor:
+        """Converts a reward that a model predicts, as `transitions` does those of real steps."""
+        return (self._scaled(reward) - penalty + (discount - 1) * self._level()) / self._divisor()
+
     def to_env(self, value: Tensor) -> Tensor:
         """A predicted value in the env's own units."""
         return (value * self._divisor() + self._level()) / self._config.reward_scale
@@ -107,9 +111,13 @@ class RewardNormalizer:
         running.assign(latest)
         return reward, returns
 
-    def update(self, unroll: Unroll, running: Variable, workers: Workers) -> None:
+    def measure_limits(self, unroll: Unroll, workers: Workers) -> None:
+        """Shows any cost limits the sizes of an unroll's rewards and costs."""
         if self.limits:
             self.limits.measure_units(unroll, self._scaled(unroll.after.reward), workers)
+
+    def update(self, unroll: Unroll, running: Variable, workers: Workers) -> None:
+        self.measure_limits(unroll, workers)
         reward, returns = self._returns(unroll, running)
         seen = tf.reduce_max(tf.stack([returns, -returns, reward, -reward]), [1, 2])
         self._extremes.assign(tf.maximum(self._extremes, workers.largest(seen)))

@@ -86,6 +86,10 @@ class ObservationStatistics:
         """Returns `x` standardized, as float32. The result does not depend on the units of `x`."""
         return self._moments.scaled(self._centred(x)) * self._gain
 
+    def restored(self, x: Tensor) -> Tensor:
+        """The inverse of `standardize`, as float32."""
+        return self._moments.mean + self._moments.spread * tf.math.divide_no_nan(x, self._gain)
+
     def distance(self, x: Tensor, frozen: bool) -> Tensor:
         """Returns how many standard deviations each entry is outside the range that it has had.
 

@@ -11,6 +11,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import BASELINE_ACTION, Decision, Packed, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.handover import Handover
 from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.ops import keys
@@ -59,7 +60,10 @@ class ActorLearner:
 
         if limits := parts.config.limits:
             self._costs = add("episode_costs", tf.zeros([size, len(limits)], tf.float64))
-        self.imitation = Imitation(algorithm, parts) if parts.config.imitates else None
+        self.handover: Handover | None = None
+        if parts.config.imitates:
+            clones = parts.config.clones_baseline
+            self.handover = Imitation(algorithm, parts) if clones else Handover(parts)
 
         alone = parts.replicas.strategy is None and parts.config.actor_count == 1
         replay_on_host = bool(parts.replay and parts.replay.on_host)
@@ -131,8 +135,8 @@ class ActorLearner:
                     f"A Decision's {name} must be {kept.dtype.name} {list(kept.shape)} here, not "
                     f"{made.dtype.name} {list(made.shape)}."
                 )
-        if self.imitation:
-            decision = decision._replace(action=self.imitation.steer(step, decision.action, key))
+        if self.handover:
+            decision = decision._replace(action=self.handover.steer(step, decision.action, key))
         return decision, self.parts.spaces.actions.to_env(decision.action)
 
     def move_to(self, step: Step, state: Tensor) -> None:
@@ -146,8 +150,8 @@ class ActorLearner:
         seen = {k: x for k, x in unroll.steps.observation.items() if k != BASELINE_ACTION}
         own = unroll._replace(steps=unroll.steps._replace(observation=seen))
         parts.update_around(own, lambda: self.algorithm.learn(own, keys.fold_in(key, 1)))
-        if self.imitation:
-            self.imitation.learn(unroll, keys.fold_in(key, 1))
+        if self.handover:
+            self.handover.learn(unroll, keys.fold_in(key, 1))
         if parts.config.limits:
             jit(lambda: self._update_multipliers(unroll), parts.normalizers.compilable)
 
@@ -165,7 +169,7 @@ class ActorLearner:
     def _update_multipliers(self, unroll: Unroll) -> None:
         parts, limits = self.parts, self.parts.normalizers.rewards.limits
         assert limits is not None
-        freedom = self.imitation.freedom() if self.imitation else tf.constant(1.0)
+        freedom = self.handover.freedom() if self.handover else tf.constant(1.0)
         per_step = parts.clock.share_of_a_step()
         parts.metrics.add(limits.update(unroll, self._costs, per_step, freedom, parts.replicas))
 

@@ -17,6 +17,7 @@ from tfagents_lite.core.types import Array, ArrayState, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine import inheriting
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.infos import SUCCESS_RATE
 from tfagents_lite.envs.source import EnvSource
@@ -72,7 +73,7 @@ class RunnerGroup:
                 seed = derive_seed(job.config.seed, replicas.worker, i)
                 if job.supply:
                     actor = ActorLearner(algorithm, parts, seed)
-                    self.members.append(DatasetRunner(actor, lambda: job.dataset_parts()[0]))
+                    self.members.append(DatasetRunner(actor, job.dataset_parts))
                     continue
                 opponent = SelfPlay(job, algorithm, parts, seed) if job.spaces.seats else None
                 wanted = job.config.imitates or job.config.limits
@@ -135,8 +136,8 @@ class RunnerGroup:
         for i, runner in enumerate(self.members):
             if replay := runner.actor.parts.replay:
                 found[f"replay@{i}"] = replay
-            if imitation := runner.actor.imitation:
-                found[f"imitation@{i}"] = imitation.labelled
+            if isinstance(handover := runner.actor.handover, Imitation):
+                found[f"imitation@{i}"] = handover.labelled
             if self.job.config.hindsight:
                 found[f"infos@{i}"] = runner.unroller.infos
             found[f"episodes@{i}"], found[f"unfinished_unroll@{i}"] = runner, runner.unroller

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfagents_lite.core import process
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import Array, Step, Tensor, Unroll
+from tfagents_lite.core.types import COSTS, Array, Step, Tensor, Unroll
 from tfagents_lite.datasets.dataset import Dataset
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.engine.parts import Parts
@@ -32,7 +32,9 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
     spaces, steps = parts.spaces, data.stream
     size, history = len(steps.first), spaces.frame_stack - 1
     widths = {name: x.shape[1] for name, x in extras.items()}
-    replay = ReplayBuffer(spaces, history + size + window - 2, 1, widths, 0, parts.replicas.here)
+    costs = steps.observation[COSTS].shape[1] if COSTS in steps.observation else 0
+    length = history + size + window - 2
+    replay = ReplayBuffer(spaces, length, 1, widths, 0, parts.replicas.here, costs)
     inputs = parts.normalizers.inputs
     count = max(_CHUNK_BYTES // (spaces.observation_bytes + 64), 1)
     unfitted = not inputs.has_statistics
@@ -61,10 +63,11 @@ def _replay(parts: Parts, data: Dataset, window: int, extras: dict[str, Array]) 
 class DatasetRunner(EnvRunner):
     """Reads the dataset only when it is first connected, so a loaded run predicts without it.
 
-    The algorithm gets an empty unroll, and samples from its `replay`.
+    The algorithm gets an empty unroll, and samples from its `replay`. If it has an attribute
+    `held_out`, that becomes a replay of the episodes that are not trained on.
     """
 
-    def __init__(self, actor: ActorLearner, read: Callable[[], Dataset]) -> None:
+    def __init__(self, actor: ActorLearner, read: Callable[[], tuple[Dataset, Dataset]]) -> None:
         super().__init__(actor)
         self._read = read
 
@@ -72,9 +75,11 @@ class DatasetRunner(EnvRunner):
         actor, parts = self.actor, self.actor.parts
         algorithm: Any = actor.algorithm
         if parts.logged is None:
-            data = self._read()
+            data, held_out = self._read()
             with placed(parts.replicas.device):
                 parts.logged = _replay(parts, data, algorithm.window, algorithm._extras(data))
+                if hasattr(algorithm, "held_out") and held_out.steps:
+                    algorithm.held_out = _replay(parts, held_out, algorithm.window, {})
             algorithm.replay = parts.logged
             actor.jit_learning &= not parts.logged.on_host
             with process.building(parts.config.seed):

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from tfagents_lite.core.config import FUNCTION_OPTIONS
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.layers import pickled
@@ -38,8 +39,9 @@ def describe_torso(model: Any, as_observed: bool) -> dict[str, Any]:
 class KerasObjects:
     """The user's Keras objects, keyed by option: `network`, `optimizer` and `learning_rate`.
 
-    `network` may also be a function. `stored` holds the configs that a run saved. A stored object
-    that is not given again is rebuilt from its config when it is first needed.
+    `network` may also be a function, and a planner's functions are kept here too. `stored` holds
+    the configs that a run saved. A stored object that is not given again is rebuilt from its config
+    when it is first needed.
     """
 
     def __init__(
@@ -111,9 +113,21 @@ class KerasObjects:
         as_observed = stored.get("as_observed", isinstance(network, keras.layers.Layer))
         return TorsoSource(network, as_observed, stored.get("trainable"), self._borrowed)
 
+    def functions(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the user's functions for a planner, by option. `options` holds their names."""
+        found = {}
+        for name in filter(options.get, FUNCTION_OPTIONS):
+            if name not in self._objects and options[name].startswith("<"):
+                raise UsageError(
+                    f"This run's {name} was {options[name]}. Pass it again as {name}=, or train "
+                    "with a function that can be imported."
+                )
+            found[name] = self._objects.get(name) or import_object(options[name], name)
+        return found
+
     def for_policy(self) -> KerasObjects:
         """Returns a copy for building a second policy without changing the user's objects."""
-        given = {k: v for k, v in self._objects.items() if k == "network"}
+        given = {k: v for k, v in self._objects.items() if k in ("network", *FUNCTION_OPTIONS)}
         copy = KerasObjects(given, None, self._custom_objects)
         copy.stored, copy._borrowed = {k: v for k, v in self.stored.items() if k == "network"}, True
         return copy
@@ -123,9 +137,9 @@ class KerasObjects:
         has one is never stored."""
         found = dict(self.stored)
         for name, thing in self._objects.items():
-            if name != "network":
+            if name in ("optimizer", "learning_rate"):
                 found.setdefault(name, {"config": serialized(thing)})
-            elif isinstance(thing, keras.layers.Layer):
+            elif name == "network" and isinstance(thing, keras.layers.Layer):
                 found.setdefault(name, describe_torso(thing, True))
         return {
             name: entry | {"config": None} if '"__lambda__"' in json.dumps(entry) else entry

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfagents_lite.core.config import FUNCTION_OPTIONS
 from tfagents_lite.envs import wrappers
 
 _WRITES_FILES = "RecordVideo"  # The Gymnasium wrapper that writes files.
@@ -39,7 +40,11 @@ def _is_import(name: Any) -> bool:
 def named_code(settings: Mapping[str, Any], keras_objects: Mapping[str, Any]) -> dict[str, Any]:
     """Maps each setting that names code to a list of that name and the code's arguments."""
     get = settings.get
-    found = {name: [get(name)] for name in ("agent", "network") if _is_import(get(name))}
+    found = {
+        name: [get(name)]
+        for name in ("agent", "network", *FUNCTION_OPTIONS)
+        if _is_import(get(name))
+    }
     for name in ("env", "eval_env"):
         if _is_import(get(name)):
             found[name] = [get(name), get("env_kwargs") or {}, get("eval_env_kwargs")]

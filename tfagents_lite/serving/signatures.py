@@ -92,11 +92,19 @@ class ServingPolicy:
         function, specs = self.signatures()[name]
         fields = {field.name: field for field in self.spaces.fields if field.name in specs}
         labels = self._actions.labels
+        labelled = {name: field.labels for name, field in fields.items()} | {"action": labels}
 
         def serve(**inputs: Tensor) -> dict[str, Tensor]:
-            outputs = function(**inputs | {k: _as_stored(f, inputs[k]) for k, f in fields.items()})
-            return outputs | {"action": _labels(labels, outputs["action"])} if labels else outputs
+            inputs |= {name: _as_stored(field, inputs[name]) for name, field in fields.items()}
+            if labels and "actions" in inputs:
+                inputs["actions"] = _indices(labels, inputs["actions"])
+            return {
+                name: _labels(labelled[name], x) if labelled.get(name) else x
+                for name, x in function(**inputs).items()
+            }
 
+        if labels and "actions" in specs:
+            specs = specs | {"actions": tf.TensorSpec([None, None], _label_dtype(labels))}
         return serve, specs | {name: _client_spec(f, float64) for name, f in fields.items()}
 
     def exported(self) -> dict[str, Any]:
@@ -116,8 +124,12 @@ def twin_name(kind: str, name: str) -> str:
     return kind if name == "serving_default" else f"{kind}_{name}"
 
 
+def _label_dtype(labels: tuple[Any, ...]) -> Any:
+    return tf.string if isinstance(labels[0], str) else tf.int64
+
+
 def _constant(labels: tuple[Any, ...]) -> Tensor:
-    return tf.constant(labels, tf.string if isinstance(labels[0], str) else tf.int64)
+    return tf.constant(labels, _label_dtype(labels))
 
 
 def _labels(labels: tuple[Any, ...], places: Tensor) -> Tensor:

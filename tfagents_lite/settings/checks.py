@@ -69,17 +69,18 @@ def _fits(cls: type[Algorithm], spaces: Spaces) -> bool:
 
 def fitting_agents(spaces: Spaces, offline: bool = False) -> list[str]:
     def suits(cls: type[Algorithm]) -> bool:
-        is_offline = issubclass(cls.Config, DatasetConfig)
+        is_offline = cls.Config.is_offline({"dataset": offline})
         return is_offline == offline and cls.general_purpose and _fits(cls, spaces)
 
     return [name for name in registry.names() if suits(registry.find(name))]
 
 
-def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces) -> None:
+def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces, offline: bool) -> None:
     if _fits(cls, spaces):
         return
-    offline = issubclass(cls.Config, DatasetConfig)
-    if spaces.players or (spaces.seats and (offline or not cls.has_policy)):
+    if spaces.players or (
+        spaces.seats and (issubclass(cls.Config, DatasetConfig) or not cls.has_policy)
+    ):
         raise UsageError(f"{agent} plays alone. For this PettingZoo game, use a2c or ppo.")
     kind, able = spaces.actions.kind, fitting_agents(spaces, offline)
     why = f"cannot take {kind} actions"

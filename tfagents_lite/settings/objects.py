@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core.config import RunConfig
+from tfagents_lite.core.config import FUNCTION_OPTIONS
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import name_of
 from tfagents_lite.core.lazy import keras
 from tfagents_lite.core.options import Label, parse_option
+from tfagents_lite.core.run_config import RunConfig
 from tfagents_lite.envs import instances
 
 _LOGS, _KERAS = ("dataset", "observation_space", "action_space"), ("network", "optimizer")
-_PLAYERS = "opponent", "baseline"
+_FUNCTIONS = "opponent", "baseline", *FUNCTION_OPTIONS
 
 
 def _is_keras(value: Any, kind: str) -> bool:
@@ -43,10 +44,10 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
             plain[name] = Label(f"<{type(value).__name__}>")
         elif name == "learning_rate" and _is_keras(value, name):
             plain[name] = _number(value(0))
-        elif name in _PLAYERS and value is None:
+        elif name in _FUNCTIONS and value is None:
             del plain[name]
             continue
-        elif (name == "network" and callable(value)) or (name in _PLAYERS and not named):
+        elif (name == "network" and callable(value)) or (name in _FUNCTIONS and not named):
             plain[name] = Label(name_of(value))
         elif name.endswith("env_kwargs") and isinstance(value, Mapping):
             plain[name] = value = parse_option(RunConfig, name, value)

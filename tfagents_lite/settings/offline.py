@@ -49,7 +49,7 @@ def continues(
 ) -> bool:
     """Whether this run continues another agent's offline run. Refuses an incompatible agent."""
     theirs = stored["agent"]
-    if theirs == agent or "dataset" not in stored:
+    if theirs == agent or not stored.get("dataset"):
         return False
     origin.require_trust(stored, ["agent"], trust)
     able = registry.find(theirs).continued_by

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from tfagents_lite.core import arguments
 from tfagents_lite.core.arguments import Arguments
-from tfagents_lite.core.config import Config, EnvConfig, RunConfig
+from tfagents_lite.core.config import FUNCTION_OPTIONS, Config
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import Label, offered, parsed
+from tfagents_lite.core.run_config import EnvConfig, RunConfig
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.algorithm import Algorithm
@@ -76,6 +77,8 @@ class _Request:
         whole: Any = self.cls.Config(**values)
         config = EnvConfig.from_values(vars(whole))
         if self.supply and not config.env:
+            if not whole.offline:
+                raise UsageError(f"Give {self.agent} an --env, or logs to learn from as --dataset.")
             return instances.NoEnv(config, spaces or self.supply.whole(whole, None).spaces)
         return instances.source_for(config, self.objects.get("env"))
 
@@ -127,8 +130,9 @@ def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
         values, spaces, source, stored, named = _resumed_run(request, folder, bool(origin))
     else:
         values, spaces, source, stored, named = _new_run(request)
-    check_actions(name, cls, spaces)
-    config, supply = cls.Config(**values), request.supply
+    check_actions(name, cls, spaces, cls.Config.is_offline(values))
+    config = cls.Config(**values)
+    supply = request.supply if config.offline else None
     if supply and not origin:
         config = offline.with_fingerprint(config, cls, supply, spaces)
     if source:
@@ -145,7 +149,8 @@ def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
         if config.eval_episodes:
             opponents.find(things.get("opponent") or config.opponent, spaces)
     own = {k: x for k, x in things.items() if k in ("network", "optimizer", "learning_rate")}
-    users = KerasObjects(own, stored, request.custom_objects)
+    functions = {k: x for k, x in things.items() if k in FUNCTION_OPTIONS}
+    users = KerasObjects(own | functions, stored, request.custom_objects)
     if config.anneal_learning_rate and {*own, *stored} & {"optimizer", "learning_rate"}:
         raise UsageError(
             "anneal_learning_rate does not work with a Keras optimizer or schedule. Use "
@@ -174,7 +179,7 @@ def _new_run(request: _Request) -> _Settings:
     logged = None  # The spaces of `start`, if it is an offline run.
     if start:
         given = init_from.inherited_options(name, cls, start, given.get("trust", False)) | given
-        if "dataset" in start.read_config():
+        if start.read_config().get("dataset"):
             switches, logged = [*switches, "pretrained"], start.read_spaces()
     if given.get("network"):  # The user's own model gets pictures at the size that it declares.
         given = {"image_size": declared.picture_side(request.objects.get("network"))} | given
@@ -242,6 +247,7 @@ def stored_job(
 ) -> Job:
     """The job of a run, from its folder alone."""
     stored, cls = folder.read_config(), stored_agent(folder, custom_objects, trust)
+    folder.require_trust(stored, FUNCTION_OPTIONS, trust)
     if network is None:
         folder.require_trust(stored, ["network", "keras_objects"], trust)
     given = {} if network is None else {"network": network}
@@ -308,7 +314,7 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
     """Applies overrides to a loaded run's config. The run accepts any env with the same spaces, and
     any model with the same weight shapes."""
     changes = {} if env is None else instances.replaced(saved, env)
-    free = ("network", *(() if env is None else EnvConfig.__dataclass_fields__))
+    free = ("network", *FUNCTION_OPTIONS, *(() if env is None else EnvConfig.__dataclass_fields__))
     changes |= {name: given[name] for name in free if name in given}
     if instances.is_made(env) and not saved.eval_env:  # The kwargs were for the replaced env.
         changes["eval_env_kwargs"] = None
@@ -350,7 +356,8 @@ def _is_same_setting(name: str, old: Any, new: Any) -> bool:
         return arguments.same(old, new)
     if name == "env" and old.count(":") == new.count(":") == 1:  # Its spaces are checked.
         old = f"{old.partition(':')[0]}:{new.partition(':')[2]}"
-    return name in ("env", "eval_env", "wrappers", "network", "baseline") and is_renamed(old, new)
+    code = "env", "eval_env", "wrappers", "network", "baseline", *FUNCTION_OPTIONS
+    return name in code and is_renamed(old, new)
 
 
 def _drop_replaced_rate(stored: dict[str, Any], saved: Config, asked: Mapping[str, Any]) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tfagents_lite.core.config import DatasetConfig, EnvConfig, RunConfig
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.run_config import EnvConfig, RunConfig
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.source import EnvSource
@@ -33,7 +34,7 @@ def another(
     return source
 
 
-def for_evaluation(config: RunConfig, source: EnvSource, env: Any = None) -> EnvSource | None:
+def for_evaluation(config: Config, source: EnvSource, env: Any = None) -> EnvSource | None:
     """Returns the source of the envs for evaluation during training, or None if there are none.
 
     `env` is the object, if any, that `config.eval_env` stands for. An env instance that is being
@@ -45,7 +46,7 @@ def for_evaluation(config: RunConfig, source: EnvSource, env: Any = None) -> Env
         raise UsageError(
             f"This run was evaluated on {config.eval_env}. Pass it again as eval_env=."
         )
-    if isinstance(config, DatasetConfig) and config.env and not config.eval_env:
+    if config.offline and config.env and not config.eval_env:
         if config.eval_env_kwargs is None:  # Nothing trains on it, so an instance will do.
             return source
     elif (

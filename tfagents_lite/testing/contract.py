@@ -18,7 +18,6 @@ from tfagents_lite.api.evaluating import source_for_function
 from tfagents_lite.api.exporting import load_policy
 from tfagents_lite.api.recording import record
 from tfagents_lite.api.runs import load
-from tfagents_lite.core.config import DatasetConfig
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import offered
 from tfagents_lite.core.types import Array, Tensor, Unroll
@@ -67,7 +66,7 @@ def check_agent(agent: type[Agent], env: Any = None, **options: Any) -> None:
     with tempfile.TemporaryDirectory() as folder:
         check_joining_rows(make)
         check_serving(check_resuming(make, given, Path(folder)), Path(folder))
-        if not issubclass(agent.Config, DatasetConfig):
+        if "dataset" not in given:
             check_by_hand(make)
     if env is None and agent.general_purpose and agent.has_policy:
         check_units(make, agent.action_kinds[0])
@@ -81,7 +80,7 @@ def maker(agent: type[Agent], env: Any, options: Mapping[str, Any]) -> tuple[Mak
         kind = {} if env else {"env_kwargs": {"kind": agent.action_kinds[0]}}
         given |= {"env": env or Probe, **kind}
     given |= {**options, "actors": 1} if "actors" in known else options  # Threads would race.
-    if "dataset" not in known:
+    if not registry.find(agent).Config.is_offline({}):
         return functools.partial(agent, **given), given
 
     def make(**changes: Any) -> Agent:

@@ -70,6 +70,7 @@ class Health:
         if steps < due or not self._runners.updates:
             return
         found = {"no_reward": self._no_reward(config), "q_values": self._q_values(row, config)}
+        found["own"] = self._runners.algorithm._complaint()
         if (probes := self._probes()) is not None:
             blank = tf.zeros([probes.first.shape[0], self._runners.algorithm.state_size])
             decision = self._runners.algorithm.policy(probes, blank, None)

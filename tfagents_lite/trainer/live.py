@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import RunConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import parse_option
+from tfagents_lite.core.run_config import RunConfig
 from tfagents_lite.distribute import strategies
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.evaluation import Evaluation

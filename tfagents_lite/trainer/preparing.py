@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import Config, DatasetConfig
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.distribute import strategies
@@ -39,14 +39,16 @@ def prepare(job: Job) -> tuple[Job, Replicas]:
 def opening_lines(job: Job, source: EnvSource) -> str:
     """Says how the env is read, where the run trains, and what evaluation will cost."""
     config, lines = job.config, [job.reading(source), str(devices.choose(job))]
-    if config.imitates:
+    if config.imitates and config.clones_baseline:
         horizon = f"about {1 / (1 - config.gamma):.0f} steps" if config.gamma < 1 else "to the end"
         lines.append(
             f"The policy is cloned from the baseline over the first "
             f"{cloning_steps(config.total_steps):,} steps. With --gamma={config.gamma} it looks "
             f"{horizon} ahead; raise that if an action's effects come later."
         )
-    spare = not source.lent or (isinstance(config, DatasetConfig) and config.env)
+    elif config.imitates:
+        lines.append("The planner's actions are held near the baseline's at first, and then freed.")
+    spare = not source.lent or (config.offline and config.env)
     if config.eval_episodes and (config.eval_env or spare):
         lines.append(describe_cost(config, source))
     return "\n".join(lines)
@@ -69,6 +71,11 @@ def build_runners(
 
 def closing_lines(config: Config, result: Evaluation | None) -> str:
     """Says whether the policy beat the run's baseline and kept its limits."""
+    if result is None and config.offline:
+        return (
+            "The policy was not played in an env, so its gain and its cost are not measured. "
+            "limit/NAME/estimate in TensorBoard is the cost that its model expects."
+        )
     if result is None:
         return (
             "The policy was not evaluated, so nothing is known of its gain or its cost. Call "

@@ -14,7 +14,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfagents_lite.core.config import Config, DatasetConfig
+from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import Aborted
 from tfagents_lite.core.types import Array
 from tfagents_lite.distribute.strategies import chiefs_number
@@ -43,7 +43,7 @@ def is_rationed(config: Config, source: EnvSource) -> bool:
     """Whether evaluation keeps to `SHARE`. A compiled env costs next to nothing, an offline run has
     no budget of env steps, and `stop_at_return` needs its evaluations."""
     asked = config.eval_every is not None or config.stop_at_return is not None
-    return not (asked or source.compiled or isinstance(config, DatasetConfig))
+    return not (asked or source.compiled or config.offline)
 
 
 def holds_out(config: Config) -> bool:

@@ -20,6 +20,8 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.spaces import Field
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
 from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.losses.prediction import prediction_error
+from tfagents_lite.monitoring import trajectories
 from tfagents_lite.networks.distributions import Distribution, masked, parameter_count
 from tfagents_lite.networks.inputs import code, decode
 from tfagents_lite.networks.moments import RunningMeanStd
@@ -82,14 +84,6 @@ PRESETS: Presets = {
     "atari": dict(torso="unreal", atari_frames="stack", total_steps=200_000, error_weight=10.0),
 }
 # fmt: on
-
-
-def _error(field: Field | None, predicted: Tensor, target: Tensor) -> Tensor:
-    """Returns errors [N]: cross-entropy for a category, and otherwise the summed squared error."""
-    if field and field.kind == "category":
-        logs = [tf.nn.log_softmax(x) for x in tf.split(predicted, field.sizes, -1)]
-        return -tf.reduce_sum(target * tf.concat(logs, -1), -1)
-    return tf.reduce_sum(tf.square(predicted - target), list(range(1, len(target.shape))))
 
 
 class VAE(Agent):
@@ -238,7 +232,7 @@ class VAE(Agent):
             pairs = (
                 (code(f, guess[f.name]), code(f, then.observation[f.name])) for f in self.fields
             )
-            return tf.add_n([_error(None, *pair) for pair in pairs])
+            return tf.add_n([prediction_error(*pair) for pair in pairs])
 
         made = self.predict_next(now.observation, then.action)
         errors = {
@@ -256,11 +250,11 @@ class VAE(Agent):
 
         def rows() -> dict[str, Tensor]:
             target = self.targets(now.observation, then.observation, then.reward)
-            each = [_error(f, made[f.name], target[f.name]) for f in self.fields]
+            each = [prediction_error(made[f.name], target[f.name], f.sizes) for f in self.fields]
             divergence = (tf.square(mean) + tf.exp(log_variance) - log_variance - 1) / 2
             return {
                 "loss/observation": tf.add_n(each),
-                "loss/reward": _error(None, made["reward"], target["reward"]),
+                "loss/reward": prediction_error(made["reward"], target["reward"]),
                 "loss/kl": tf.reduce_sum(divergence, -1),
             }
 
@@ -271,8 +265,8 @@ class VAE(Agent):
     def summaries(self, step: Step, state: Tensor) -> dict[str, Tensor]:
         """Draws the first env's latest steps: real, predicted one step ahead, and rolled out.
 
-        The rollout is predicted from the first step alone. A vector is drawn as a column of its
-        entries.
+        The rollout is predicted from the first step alone. Vectors are drawn as curves of the real
+        and the rolled out values.
         """
         replay = self.replay
         if samplers.starts(replay, ROLLOUT + 1) == 0:
@@ -284,14 +278,14 @@ class VAE(Agent):
         imagined = [take(real, slice(1))]
         for t in range(length):
             imagined.append(self.predict_next(imagined[-1], steps.action[t + 1 : t + 2]))
+        if not (field := self.spaces.picture):
+            names = [f.name for f in self.fields]
+            rolled = {name: tf.concat([x[name] for x in imagined[1:]], 0) for name in names}
+            picture = trajectories.draw({name: real[name][1:] for name in names}, rolled)
+            return {"model/real_predicted_rollout": picture}
         single = self.predict_next(take(real, slice(-1)), steps.action[1 : length + 1])
-        field = self.spaces.picture or self.fields[0]
         rows = [[real], [imagined[0], single], imagined]
         shown = tf.stack([code(field, tf.concat([x[field.name] for x in row], 0)) for row in rows])
-        if not self.spaces.picture:
-            shown = tf.reshape(shown, [3, length + 1, -1, 1, 1])
-            shown -= tf.reduce_min(shown[0], 0)
-            shown /= tf.reduce_max(shown[0], 0) + 1e-8
         shown = shown if shown.shape[-1] == 3 else shown[..., -1:] * tf.ones([3])
         tiles = [[tf.image.resize(x, (84, 84), "nearest") for x in row] for row in shown]
         framed = tf.pad(tiles, [[0, 0], [0, 0], [2, 2], [2, 2], [0, 0]], constant_values=0.5)

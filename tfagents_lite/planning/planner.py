@@ -1,0 +1,141 @@
+"""Scores sequences of actions in an ensemble, and chooses the best.
+
+A value network carries what lies beyond the horizon (Hansen et al. 2024). It is fitted by value
+iteration in the model, so it needs no policy of its own, and sees none of the env's luck.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import Key, Tensor
+from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import take, while_loop
+from tfagents_lite.planning import search
+from tfagents_lite.planning.ensemble import Ensemble, Transitions
+from tfagents_lite.planning.influence import Influence
+from tfagents_lite.planning.support import Support
+
+BOX_ACTIONS = 8  # The Box actions that value iteration tries in a state. It tries every choice.
+MOST_STATES, MOST_TRIALS = 64, 512  # The states of a value update, and their actions in all.
+MOST_DETOUR = 6  # The most imagined steps that lead to a state whose value is trained.
+
+
+def cautious(returns: Tensor, caution: Any) -> Tensor:
+    """Returns scores [B, N] from each member's returns [members, B, N] of N alternatives.
+
+    A score is the mean return less `caution` standard deviations. Only a disagreement on how the
+    alternatives compare counts, and none on the level that they share.
+    """
+    relative = returns - tf.reduce_mean(returns, -1, keepdims=True)
+    return tf.reduce_mean(returns, 0) - caution * tf.math.reduce_std(relative, 0)
+
+
+class Planner:
+    """Builds its networks in `agent`, whose options say how to search.
+
+    Attributes:
+        multipliers: [K], the reward that a unit of each cost takes away. It is a weight, so that
+            an export plans with it.
+    """
+
+    def __init__(self, agent: Algorithm, ensemble: Ensemble) -> None:
+        self._agent, self.ensemble = agent, ensemble
+        self._config: Any = agent.config
+        self._discrete, costs = bool(agent.spaces.actions.sizes), len(agent.config.limits)
+        self.value = ensemble.add_perceptron("value", ensemble.flat.width)
+        self.influence = Influence(agent, ensemble)
+        restricted = agent.config.offline or agent.spaces.masks
+        self.support = Support(agent, ensemble) if restricted else None
+        self.multipliers = (
+            agent.add_weight("rewards/multipliers", tf.zeros([costs])) if costs else None
+        )
+
+    def _gain(self, step: Transitions) -> tuple[Tensor, Tensor]:
+        """Returns an imagined step's reward as the agent learns it, and its discount."""
+        discount, penalty = self._config.gamma * (1 - step.terminal), 0.0
+        if self.multipliers is not None:
+            penalty = tf.reduce_sum(step.costs * self.multipliers, -1)
+        reward = self._agent.rewards.as_learned(step.reward, penalty, discount)
+        return reward - self.support.penalty(step) if self.support else reward, discount
+
+    def _values(self, network: Any, flat: Tensor) -> Tensor:
+        """Returns the values [M, N] of flat observations [M, N, width]."""
+        return tf.reshape(network(tf.reshape(flat, [-1, flat.shape[-1]])), [flat.shape[0], -1])
+
+    def scores(self, start: Tensor, plans: Tensor, value: Any, caution: Any) -> Tensor:
+        """Returns the scores [B, N] of plans [B, N, H, W], from flat observations [B, width].
+
+        `value` is the network that values the state at the end of a plan.
+        """
+        ensemble, (_, count, horizon, width) = self.ensemble, plans.shape
+        actions = tf.transpose(tf.reshape(plans, [-1, horizon, width]), [1, 0, 2])
+        now = ensemble.for_each(tf.reshape(tf.tile(start, [1, count]), [-1, start.shape[-1]]))
+
+        def advance(t: Tensor, now: Tensor, total: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+            step = ensemble.imagine(now, ensemble.for_each(tf.gather(actions, t)))
+            step = step._replace(following=self.influence.shared(step.following, count))
+            reward, discount = self._gain(step)
+            return t + 1, step.following, total + weight * reward, weight * discount
+
+        first = 0, now, tf.zeros_like(now[..., 0]), tf.ones_like(now[..., 0])
+        _, end, total, weight = while_loop(lambda t, *_: t < horizon, advance, first)
+        returns = total + weight * self._values(value, end)
+        return cautious(tf.reshape(returns, [ensemble.size, -1, count]), caution)
+
+    def plan(
+        self, now: Tensor, last: Tensor, mask: Tensor | None, caution: Any
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the best plans [B, H, W] from flat observations, and their scores [B].
+
+        The search starts from the rest of the `last` plan, which is zeros if there is none.
+        """
+        score = functools.partial(self.scores, now, value=self.value, caution=caution)
+        return search.best_plan(
+            last, score, self._config.candidates, self._config.rounds, self._discrete, mask
+        )
+
+    def _detour(self, now: Tensor, key: Key) -> Tensor:
+        """Returns where a random action leads when it is repeated a few times, short of an end."""
+        ensemble, count = self.ensemble, now.shape[0]
+        action = ensemble.for_each(ensemble.random_actions(keys.fold_in(key, 0), count))
+        lengths = tf.cast(keys.integers(keys.fold_in(key, 1), [count], MOST_DETOUR), tf.int32)
+
+        def advance(t: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:
+            step = ensemble.imagine(now, action)
+            moves = (t <= lengths) & (tf.reduce_mean(step.terminal, 0) < 0.5)
+            return t + 1, tf.where(moves[:, None], step.following, now)
+
+        return while_loop(lambda t, _: t < MOST_DETOUR, advance, (0, ensemble.for_each(now)))[1][0]
+
+    def value_batch(
+        self, real: Transitions, valid: Tensor, target: Any, key: Key
+    ) -> dict[str, Tensor]:
+        """Returns the batch for `value_loss`: states, with the scores of their best single steps.
+
+        Half of the states are imagined, since a search also asks about states off the usual path.
+        """
+        width = self.ensemble.action_width
+        size = max(min(MOST_STATES, MOST_TRIALS // (width if self._discrete else BOX_ACTIONS)), 8)
+        real, valid = take((real, valid), slice(size))
+        size, half = valid.shape[0], valid.shape[0] // 2
+        now = tf.concat([real.now[:half], self._detour(real.now[half:], keys.fold_in(key, 0))], 0)
+        if self._discrete:
+            tried = tf.eye(width, batch_shape=[size])
+        else:  # Some draws are beyond a bound, so that the bounds themselves are tried.
+            drawn = keys.uniform(keys.fold_in(key, 1), [size, BOX_ACTIONS - 1, width], -1.25, 1.25)
+            tried = tf.clip_by_value(tf.concat([real.action[:, None], drawn], 1), -1.0, 1.0)
+        best = tf.reduce_max(self.scores(now, tried[:, :, None], target, self._config.caution), -1)
+        low, high = self._agent.rewards.return_range()
+        best = tf.clip_by_value(best, 2 * low - high, 2 * high - low)
+        return take({"now": now, "target": best, "weight": self._agent.mean_weights(valid)}, None)
+
+    def value_loss(self, batch: dict[str, Tensor]) -> Loss:
+        value = self._values(self.value, batch["now"])
+        rows = {"loss/value": tf.square(value - batch["target"]), "train/value": value}
+        terms = weighted_sums(rows, batch["weight"])
+        return Loss(terms["loss/value"], terms)

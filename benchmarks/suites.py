@@ -35,7 +35,8 @@ CLASSIC = {
 # Agent, thousands of steps, and tasks.
 OTHERS = {
     "mujoco": [
-        *((agent, 100, (CHEETAH, HOPPER)) for agent in ("sac", "td3", "tqc")),
+        ("sac", 50, (CHEETAH, HOPPER)),
+        *((agent, 100, (CHEETAH, HOPPER)) for agent in ("td3", "tqc")),
         ("ppo", 1000, (CHEETAH, HOPPER)),
     ],
     "minatar": [(agent, 1000, (BREAKOUT, INVADERS)) for agent in ("dqn", "ppo", "pqn")],

@@ -163,3 +163,9 @@ def test_a_run_traces_once_resumes_exactly_and_exports_its_live_policy(name, tmp
     if given.get("actors", 1) == 1:
         assert_same(saved(broken), saved(whole))
         assert steps == [row["step"] for row in logged(whole)]
+
+
+@pytest.mark.slow
+def test_sacs_stronger_critics_keep_the_contract():
+    options = checked_with("sac") | dict(atoms=5, batch_norm=True, actor_delay=2)
+    tfagents_lite.testing.check_agent(registry.find("sac"), **options)

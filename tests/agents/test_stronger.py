@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.agents.test_details import PLAIN, at, continuous, filled, fix, reached
-from tests.helpers import build, key
+from tests.helpers import build, key, resolve
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import take
@@ -34,6 +34,54 @@ def test_tqc_drops_the_highest_pooled_quantiles_and_its_actor_climbs_the_mean():
     assert reached(parts, loss) == {"critic_0/q", "critic_1/q"}
     climbed = parts.agent.actor_loss(batch).metrics["loss/actor"]
     assert climbed.numpy() == pytest.approx(np.mean(0.5 * log_prob) - 9, rel=1e-5)
+
+
+def test_sacs_categorical_target_is_the_lower_critics_distribution_with_the_entropy_bonus():
+    parts, batch = continuous("sac", atoms=3, normalize_returns=True, temperature=0.5)
+    fix(parts, "actor/action", [0.0, 0.0])
+    chances = {"critic_0": [0.5, 0.3, 0.2], "critic_1": [0.1, 0.1, 0.8]}
+    targets = {"target_critic_0": [0.2, 0.2, 0.6], "target_critic_1": [0.3, 0.6, 0.1]}
+    for head, each in (chances | targets).items():
+        fix(parts, f"{head}/q", np.log(each))
+    noise, atoms = np.array([0.3, -0.6]), np.array([-5, 0, 5])
+    log_prob = -0.5 * noise**2 - 0.5 * np.log(2 * np.pi) - np.log(1 - np.tanh(noise) ** 2)
+    expected = 0
+    for reward, bonus in zip(batch["reward"].numpy()[0], -0.5 * log_prob, strict=True):
+        points = np.clip(reward + 0.9 * (atoms + bonus), -5, 5)
+        wanted = np.maximum(1 - np.abs(atoms[:, None] - points) / 5, 0) @ targets["target_critic_1"]
+        expected -= sum(wanted @ np.log(each) for each in chances.values()) / 2
+
+    def loss():
+        return parts.agent.critic_loss(batch).total
+
+    assert loss().numpy() == pytest.approx(expected, rel=1e-5)
+    assert reached(parts, loss) == {"critic_0/q", "critic_1/q"}
+    climbed = parts.agent.actor_loss(batch).metrics["loss/actor"]
+    assert climbed.numpy() == pytest.approx(np.mean(0.5 * log_prob) + 1.5, rel=1e-5)
+
+
+def test_batch_normalized_critics_see_both_kinds_of_pair_and_keep_unit_weights():
+    parts, batch = continuous("sac", batch_norm=True)
+    agent, action = parts.agent, batch["action"]
+    one, other = (agent._returns_beside(agent.critics, batch, x)[0] for x in (action, action + 1))
+    assert not np.allclose(one, other)
+    agent.update(batch, key())
+    (layer,), (plain,) = agent.critics[0].torso.hidden, agent.actor.torso.hidden
+    assert_allclose(np.linalg.norm(layer.kernel, axis=0), 1, rtol=1e-5)
+    assert plain.normalization is None
+
+
+@pytest.mark.parametrize(
+    ("env", "given", "stronger"),
+    [
+        ("Hopper-v5", {}, True),
+        ("Pendulum-v1", {}, False),
+        ("Hopper-v5", {"recurrent": True}, False),
+        ("Hopper-v5", {"normalize_returns": False}, False),
+    ],
+)
+def test_sac_has_categorical_critics_for_large_problems(env, given, stronger):
+    assert resolve("sac", env, **given)[0].config.categorical == stronger
 
 
 def test_tqc_must_keep_a_quantile():

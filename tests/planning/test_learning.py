@@ -113,5 +113,5 @@ class Lottery(Toy):
 
 def test_a_model_that_predicts_nothing_is_called_too_poor(caplog):
     agent = small("MPC", Lottery, eager=False, **QUICK | dict(updates_per_step=1, batch_size=8))
-    agent.fit(2_200, verbose=0)
+    agent.fit(600, verbose=0)
     assert caplog.text.count("too poor to plan in") == 1

@@ -76,14 +76,14 @@ def test_a_plan_scores_its_discounted_rewards_less_its_costs_and_a_value_target_
         return 8 + 0 * flat[:, :1]
 
     plans = tf.constant([[[[1.0], [1.0]], [[1.0], [-1.0]]]])
-    scores = agent.planner.scores(tf.constant([[1.25, 0, 1, 0]]), plans, eight, 1.0)
+    scores = agent.planner.scores(tf.constant([[1.25, 0, 1, 0]]), plans, [eight] * 2, 1.0)
     assert scores.numpy()[0] == pytest.approx([1.75 + (2.25 - 10) / 2 + 2, 1.75 + 1.25 / 2 + 2])
 
     agent.rewards._extremes.assign([5.0, 0, 0, 0])  # A divisor of 1, and a wide range of targets.
     real = transitions(8)._replace(now=tf.constant([[1.0, 0, 1, 0]] * 8), action=tf.ones([8, 1]))
-    batch = agent.planner.value_batch(real, tf.ones([8], bool), eight, key())
+    batch = agent.planner.value_batch(real, tf.ones([8], bool), [eight] * 2, key())
     assert batch["target"].numpy()[0, :4] == pytest.approx([1.5 + 4] * 4)
-    error = agent.planner.value(batch["now"][0])[:, 0] - batch["target"][0]
+    error = np.array([x(batch["now"][0])[:, 0] for x in agent.planner.values]) - batch["target"]
     assert float(agent.planner.value_loss(batch).total) == pytest.approx(np.mean(error**2))
 
 
@@ -124,7 +124,7 @@ def test_the_support_loss_tells_logged_actions_from_random_ones(tmp_path):
     ("options", "message"),
     [
         (dict(env=None), "Give mpc an --env, or logs"),
-        (dict(env="lite/Maze-v0"), "For pictures, grids or a game"),
+        (dict(env="lite/Maze-v0"), "mpc takes vectors and categories, and no images"),
         (dict(cost_function=tank.spilt), "no effect without a --cost_limit"),
         (dict(reward_function=lambda o, a, n: 1.0), "--reward_function failed.*not .batch."),
         (dict(reward_function=lambda o, a: a), "--reward_function failed.*takes 2"),
@@ -185,3 +185,24 @@ def test_a_trajectory_is_drawn_with_both_curves():
     picture = trajectories.draw(real, predicted)[40:]
     assert picture.shape[0] < 5 * trajectories.HEIGHT
     assert {(0, 0, 0), (213, 94, 0)} <= set(map(tuple, np.round(255 * picture).reshape(-1, 3)))
+
+
+def test_functions_get_the_logs_own_codes_and_a_saved_model_imports_none(tmp_path):
+    rows = dict(observation=np.arange(30) / 7, action=[10, 20, 50] * 10, reward=np.arange(30))
+    dose = dict(reward_function=lambda observation, action, following: action)
+    agent = planner(None, dataset=rows, **dose)
+    ensemble = agent.ensemble
+    step = ensemble.imagine(tf.zeros([2, 3, 1]), ensemble.for_each(tf.eye(3)))
+    assert step.reward.numpy()[0].tolist() == [10, 20, 50]
+    agent.model.save(tmp_path / "a.keras")
+    with pytest.raises(tl.UsageError, match="custom_objects"):
+        keras.saving.load_model(tmp_path / "a.keras")
+    keras.saving.load_model(tmp_path / "a.keras", dose)
+
+
+def test_a_run_keeps_to_its_source_of_steps_and_to_its_dynamics_function(tmp_path):
+    planner(dynamics_function=tank.moved, dataset=None).save(tmp_path)
+    with pytest.raises(tl.UsageError, match="learns from an env"):
+        tl.load(tmp_path, dataset="logs.csv")
+    with pytest.raises(tl.UsageError, match="correct that function"):
+        planner(init_from=tmp_path)

@@ -439,8 +439,8 @@ class MPC(_MPC):
         columns: dict[str, Any] = ..., dataset: Any = ..., validation_split: float = ...,
         estimate: bool = ..., horizon: int = ..., candidates: int = ..., rounds: int = ...,
         ensemble_size: int = ..., caution: float = ..., exploration_noise: float = ...,
-        batch_size: int = ..., updates_per_step: int = ..., dynamics_function: str = ...,
-        reward_function: str = ..., cost_function: str = ...,
+        batch_size: int = ..., updates_per_step: int = ..., dynamics_function: Any = ...,
+        reward_function: Any = ..., cost_function: Any = ...,
     ) -> None: ...
 
 class PixelA3C(_PixelA3C):
@@ -652,6 +652,7 @@ class SAC(_SAC):
         actor_learning_rate: float | None = ..., target_rate: float = ...,
         temperature: float = ..., learn_temperature: bool = ...,
         target_entropy: float | None = ..., initial_log_deviation: float = ...,
+        actor_delay: int = ..., atoms: int = ..., batch_norm: bool = ...,
     ) -> None: ...
 
 class TD3(_TD3):
@@ -759,7 +760,8 @@ class TQC(_TQC):
         actor_learning_rate: float | None = ..., target_rate: float = ...,
         temperature: float = ..., learn_temperature: bool = ...,
         target_entropy: float | None = ..., initial_log_deviation: float = ...,
-        quantiles: int = ..., dropped_quantiles: int = ..., kappa: float = ...,
+        actor_delay: int = ..., quantiles: int = ..., dropped_quantiles: int = ...,
+        kappa: float = ...,
     ) -> None: ...
 
 class UNREAL(_UNREAL):

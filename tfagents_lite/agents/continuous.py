@@ -89,7 +89,7 @@ class ContinuousAgent(OffPolicyAgent):
 
     @property
     def return_size(self) -> int:
-        """The number of values that a critic predicts. Their mean is Q."""
+        """The number of values that a critic predicts."""
         return 1
 
     def _add_critics(self, prefix: str) -> list[Any]:
@@ -148,7 +148,10 @@ class ContinuousAgent(OffPolicyAgent):
         self, critics: Sequence[Any], seen: Step | Window, action: Tensor, training: bool = False
     ) -> Tensor:
         """Each critic's Q, [critics, T, B], for actions [T, B, A] in [-1, 1]."""
-        predicted = self.returns(critics, seen, action, training)
+        return self.mean(self.returns(critics, seen, action, training))
+
+    def mean(self, predicted: Tensor) -> Tensor:
+        """The expected return [...] of a critic's prediction [..., return_size]."""
         return predicted[..., 0] if self.return_size == 1 else tf.reduce_mean(predicted, -1)
 
     def arrive(self, step: Step, state: Tensor) -> tuple[Step | Window, Tensor]:

@@ -19,7 +19,7 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
 from tfagents_lite.monitoring import trajectories
 from tfagents_lite.networks import masked
-from tfagents_lite.networks.targets import update_target
+from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take, when
 from tfagents_lite.planning import accuracy, forecast
@@ -119,6 +119,7 @@ class MPC(Agent):
     }
     action_kinds = ("Box", "Discrete")
     needs_bounds = True
+    reads_pictures = False
     continued_by = ("mpc",)
     held_out: ReplayBuffer | None = None  # The part of the logs that is not trained on.
 
@@ -127,21 +128,16 @@ class MPC(Agent):
         return self.config.horizon + 1
 
     def build_policy(self) -> None:
-        if self.spaces.kind != "vector" or self.spaces.seats:
-            raise UsageError(
-                "mpc plans for one player, from numbers and categories. For pictures, grids or a "
-                "game, use train_ppo or train_dqn."
-            )
         self.ensemble = Ensemble(self, self.config.ensemble_size)
         self.planner = Planner(self, self.ensemble)
         self.state_size = self.config.horizon * self.ensemble.action_width
 
     def build_learner(self) -> None:
         config, planner = self.config, self.planner
-        self.target_value = self.ensemble.add_perceptron("target_value", self.ensemble.flat.width)
-        update_target(self.target_value, planner.value)
+        self.target_values = planner.add_values("target_value")
+        update_targets(self.target_values, planner.values)
         self.optimizer = self.add_optimizer(self.ensemble.models)
-        self.value_optimizer = self.add_optimizer([planner.value], "value")
+        self.value_optimizer = self.add_optimizer(planner.values, "value")
         if planner.support:
             self.support_optimizer = self.add_optimizer([planner.support.model], "support")
         self.accuracy = accuracy.Accuracy(self, self.ensemble)
@@ -230,9 +226,9 @@ class MPC(Agent):
             batch = support.batch(*own, mask, keys.fold_in(key, 1))
             self.support_optimizer.minimize(support.loss, batch)
         planner.influence.update(real.now, keys.fold_in(key, 2))
-        batch = planner.value_batch(real, valid, self.target_value, keys.fold_in(key, 3))
+        batch = planner.value_batch(real, valid, self.target_values, keys.fold_in(key, 3))
         self.value_optimizer.minimize(planner.value_loss, batch)
-        update_target(self.target_value, planner.value, TARGET_RATE)
+        update_targets(self.target_values, planner.values, TARGET_RATE)
 
     def signatures(self) -> dict[str, Any]:
         return {"predict": forecast.signature(self.ensemble, self.spaces, list(self.config.limits))}

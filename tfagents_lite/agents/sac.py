@@ -1,23 +1,33 @@
 """SAC (Haarnoja et al. 2018): a maximum-entropy actor-critic with a learned temperature.
 
 With `n_step` above 1, the entropy of the steps in between is left out of the target.
+
+For larger problems the critics are XQC's (Palenicek et al. 2025), but far smaller: they predict a
+categorical distribution, and have batch normalization and weights of unit norm.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
+from tfagents_lite import losses
 from tfagents_lite.agents import continuous
 from tfagents_lite.agents.continuous import ContinuousAgent, ContinuousConfig, Window
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
-from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
+from tfagents_lite.core.types import Array, Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import squashed_normal
+from tfagents_lite.networks.rewards import LARGEST_RETURN
 from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops import keys
+from tfagents_lite.ops.control import tree_map, when
 from tfagents_lite.replay.batches import ReplayBatch
 
 
@@ -36,6 +46,27 @@ class SACConfig(ContinuousConfig):
         "dimension, or 2.5 times that with a baseline, so that it explores less.")
     initial_log_deviation: float = option(
         0.0, "Initial log standard deviation of the policy's Gaussian, before tanh.", fixed=True)
+    actor_delay: int = option(1, "Critic updates per update of the actor.", low=1, high=10**6)
+    atoms: int = option(
+        0, "With normalize_returns, the critics predict a distribution over this many atoms. "
+        "0 predicts the mean.", low=0, high=4096, fixed=True)
+    batch_norm: bool = option(
+        False, "Give the critics batch normalization and weights of unit norm, in place of layer "
+        "normalization.", fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch_norm and self.recurrent:
+            raise UsageError("--batch_norm does not work with --recurrent.")
+
+    @property
+    def critics_batch_norm(self) -> bool:
+        return self.batch_norm
+
+    @property
+    def categorical(self) -> bool:
+        """Whether the critics have atoms, which span the range of normalized returns."""
+        return self.atoms > 1 and self.normalize_returns
 
     @classmethod
     def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
@@ -43,8 +74,20 @@ class SACConfig(ContinuousConfig):
 
 
 # Normalized rewards are small, and so is the weight of entropy that suits them.
-PRESETS: Presets = {kind: own | dict(temperature=0.01) for kind, own in continuous.PRESETS.items()}
+TUNED: Presets = {kind: own | dict(temperature=0.01) for kind, own in continuous.PRESETS.items()}
+PRESETS: Presets = TUNED | {
+    "large": dict(atoms=51, batch_norm=True, updates_per_unroll=3, actor_delay=2, n_step=1,
+                  learning_rate=1e-3, warmup_steps=2_000),
+}
 # fmt: on
+
+
+class _Following(NamedTuple):
+    """The policy's action at the next step, and the target critics' `returns` for it."""
+
+    action: Tensor
+    log_prob: Tensor
+    returns: Tensor
 
 
 class SAC(ContinuousAgent):
@@ -58,6 +101,20 @@ class SAC(ContinuousAgent):
     config: SACConfig
     presets = PRESETS
     critic_count = 2
+
+    @property
+    def return_size(self) -> int:
+        return self.config.atoms if self.config.categorical else 1
+
+    @property
+    def support(self) -> Array:
+        """The normalized return at each atom of a categorical critic."""
+        return np.linspace(-LARGEST_RETURN, LARGEST_RETURN, self.config.atoms, dtype="f4")
+
+    def mean(self, predicted: Tensor) -> Tensor:
+        if not self.config.categorical:
+            return super().mean(predicted)
+        return tf.reduce_sum(tf.nn.softmax(predicted) * self.support, -1)
 
     def build_policy(self) -> None:
         self.actor = self.add_network("actor", {"action": (2 * self.spaces.actions.width, 0.01)})
@@ -104,14 +161,63 @@ class SAC(ContinuousAgent):
         noise, next_noise = tf.unstack(keys.normal(key, [2, *batch["action"].shape]))
         batch = batch | {"noise": noise, "next_noise": next_noise}
         per_sample = self.optimizer.minimize(self.critic_loss, batch).per_sample
-        self.actor_optimizer.minimize(self.actor_loss, batch)
+        update_actor = functools.partial(self.actor_optimizer.minimize, self.actor_loss, batch)
+        if self.config.actor_delay == 1:
+            update_actor()
+        else:
+            when(self.clock.updates % self.config.actor_delay == 0, update_actor)
         update_targets(self.target_critics, self.critics, self.config.target_rate)
         return per_sample
 
-    def next_value(self, batch: ReplayBatch) -> Tensor:
+    def _returns_beside(self, critics: Sequence[Any], batch: ReplayBatch, action: Tensor) -> Tensor:
+        """Returns `returns` for the replayed actions and for the next ones, as two tensors.
+
+        Both go through a critic together, so that batch normalization treats them alike (Bhatt et
+        al. 2024).
+        """
+        now = batch["step"], batch["action"] * batch["valid"][..., None]
+        both = tree_map(lambda *pair: tf.concat(pair, 0), now, (batch["next"], action))
+        return tf.split(self.returns(critics, *both, training=True), 2, 1)
+
+    def _following(self, batch: ReplayBatch) -> _Following:
         action, log_prob = self.choose(batch["next"], batch["next_noise"])
-        smaller_q = tf.reduce_min(self.q_values(self.target_critics, batch["next"], action), 0)
-        return smaller_q - tf.exp(self.log_temperature) * log_prob
+        if self.config.batch_norm:
+            returns = self._returns_beside(self.target_critics, batch, action)[1]
+        else:
+            returns = self.returns(self.target_critics, batch["next"], action)
+        return _Following(action, log_prob, returns)
+
+    def next_value(self, batch: ReplayBatch) -> Tensor:
+        _, log_prob, returns = batch.get("following") or self._following(batch)
+        return tf.reduce_min(self.mean(returns), 0) - tf.exp(self.log_temperature) * log_prob
+
+    def critic_loss(self, batch: ReplayBatch) -> Loss:
+        """The critics' squared TD error, or with `atoms`, their cross-entropy.
+
+        The next step's distribution is the lower target critic's, with `next_value` as its mean.
+
+        Args:
+            batch: What `sample` gave.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        following = self._following(batch)
+        value = self.next_value(batch | {"following": following})
+        if self.config.batch_norm:
+            predicted = self._returns_beside(self.critics, batch, following.action)[0]
+        else:
+            predicted = self.returns(self.critics, batch["step"], batch["action"], training=True)
+        target, q = batch["reward"] + batch["discount"] * value, self.mean(predicted)
+        if not self.config.categorical:
+            errors = losses.squared_error(q, tf.broadcast_to(target, q.shape))
+            return self.reduced(batch, tf.reduce_sum(errors, 0), q, target)
+        means = self.mean(logits := following.returns)[..., None]
+        mass = tf.nn.softmax(tf.where(means[0] < means[1], logits[0], logits[1]))
+        spread = batch["discount"][..., None] * (self.support - tf.reduce_min(means, 0))
+        wanted = losses.categorical_projection(target[..., None] + spread, mass, self.support)
+        errors = losses.cross_entropy(predicted, tf.stack([wanted] * self.critic_count))
+        return self.reduced(batch, tf.reduce_sum(errors, 0), q, target)
 
     def actor_loss(self, batch: ReplayBatch) -> Loss:
         """Sums the actor's and the temperature's losses. No gradient passes between the two.

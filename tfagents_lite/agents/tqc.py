@@ -23,6 +23,8 @@ from tfagents_lite.replay.batches import ReplayBatch
 class TQCConfig(sac.SACConfig):
     """TQC: soft actor-critic with truncated quantile critics."""
 
+    unused = ("atoms", "batch_norm")
+
     quantiles: int = option(25, "Quantiles per critic.", low=1, fixed=True, high=4096)
     dropped_quantiles: int = option(
         2, "Number of the highest quantiles that the target leaves out, per critic.", low=0)
@@ -35,7 +37,7 @@ class TQCConfig(sac.SACConfig):
 
 
 # Normalized errors are small. A Huber threshold above them all would fit expectiles, not quantiles.
-PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in sac.PRESETS.items()}
+PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in sac.TUNED.items()}
 # fmt: on
 
 

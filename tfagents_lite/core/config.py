@@ -162,6 +162,11 @@ class Config(RunConfig):
         return False
 
     @property
+    def critics_batch_norm(self) -> bool:
+        """Whether the networks that take an action have batch normalization."""
+        return False
+
+    @property
     def weight_noise(self) -> float:
         """The initial noise scale of noisy layers, or 0 for plain layers."""
         return 0.0

@@ -34,6 +34,8 @@ class Algorithm(abc.ABC):
     """The kinds of action space that the agent supports. "Tuple" and "Dict" may be added."""
     needs_bounds: ClassVar[bool] = False
     """Whether a Box of actions must be bounded."""
+    reads_pictures: ClassVar[bool] = True
+    """False if every entry of the observation must be a vector or a category."""
     has_policy: ClassVar[bool] = True
     """False for a model that only collects data, and has nothing to evaluate."""
     general_purpose: ClassVar[bool] = True

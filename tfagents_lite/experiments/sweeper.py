@@ -141,8 +141,11 @@ class Sweeper:
             try:
                 job, source, *_ = resolve_run(self._agent, given | setting)
                 tracking.prepare(job.config)
-                if job.config.limits and not job.config.eval_episodes:
-                    raise UsageError("A sweep with --cost_limit needs --eval_episodes above 0.")
+                config = job.config
+                if config.limits and not (config.eval_episodes and (config.env or config.eval_env)):
+                    raise UsageError(
+                        "A sweep with --cost_limit needs --eval_episodes above 0, and an env."
+                    )
                 log.info("%s", source and job.reading(source))
                 return
             except Exception as error:  # The user's env may raise anything.
@@ -213,7 +216,10 @@ class Sweeper:
         share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
         given |= self._earlier_seeds_config(trial, seed)
-        if self._cls.Config.is_offline(given) and not given.keys() & {"env", "eval_env"}:
+        if self._cls.is_offline(self._shared | trial.options) and not given.keys() & {
+            "env",
+            "eval_env",
+        }:
             given["estimate"] = True  # With no env, the run can be ranked only by an estimate.
         pruning, logdir = bool(self._search and self._asked.prune), self._logdir(trial, seed)
         begin = functools.partial(_train, self._agent, pruning, logdir=logdir, seed=seed, **given)

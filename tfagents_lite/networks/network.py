@@ -60,7 +60,8 @@ class Network(keras.Model):
         self._lstm_first = bool(units) and (takes_action or config.lstm_first)
         extra = (action_width if takes_action else 0) + (units if self._lstm_first else 0)
         usual = {"image": image_torso, "grid": "board" if spaces.seats else "grid"}
-        self.torso = Torso(self._inputs.fields, self._inputs.blank(), config, usual, custom, extra)
+        seen, batch_norm = self._inputs, takes_action and config.critics_batch_norm
+        self.torso = Torso(seen.fields, seen.blank(), config, usual, custom, extra, batch_norm)
         self.width, self.lstm, self.state_size = self.torso.width, None, 2 * units
         if self._lstm_first:
             self.lstm = LSTM(units, self.torso.encoded_width + action_width + 1)
@@ -145,7 +146,7 @@ class Network(keras.Model):
         if self._lstm_first:
             memory, state = self._run_lstm(tf.cast(x, tf.float32), steps, state)
             x, extra = _rows_at(x, steps, at), [_rows_at(memory, steps, at), *extra]
-        x = self.torso.dense(x, tf.concat(extra, -1) if extra else None, layer_keys[0])
+        x = self.torso.dense(x, tf.concat(extra, -1) if extra else None, layer_keys[0], training)
         if self.lstm and not self._lstm_first:
             memory, state = self._run_lstm(x, steps, state)
             x = _rows_at(memory, steps, at)

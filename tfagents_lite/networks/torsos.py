@@ -84,6 +84,7 @@ class Torso(keras.Model):
         usual: The convolutions that `torso="auto"` gives to an image and to a grid.
         custom: Makes the user's own torso, which replaces all of that.
         extra_width: The width of an extra input to the dense layers, such as a critic's action.
+        batch_norm: Whether the dense layers have batch normalization.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class Torso(keras.Model):
         usual: Mapping[str, str],
         custom: TorsoSource | None,
         extra_width: int,
+        batch_norm: bool = False,
     ) -> None:
         super().__init__(name="torso")
         dtype = "mixed_bfloat16" if config.precision == "bfloat16" else "float32"
@@ -124,7 +126,7 @@ class Torso(keras.Model):
         self.encoded_width = self.encode(blank).shape[-1]
         widths = [self.encoded_width + extra_width, *sizes]
         self.hidden = [
-            Dense(config, fan_in, size, activation=activation, dtype=dtype)
+            Dense(config, fan_in, size, activation=activation, batch_norm=batch_norm, dtype=dtype)
             for fan_in, size in zip(widths, sizes, strict=False)
         ]
         self.width = widths[-1]
@@ -155,12 +157,14 @@ class Torso(keras.Model):
         seen = {f: m(coded[f]) for f, m in zip(self._convolved, self.convolutions, strict=True)}
         return _joined([seen.get(name, coded[name]) for name, _ in self._encoded_shapes])
 
-    def dense(self, x: Tensor, extra: Tensor | None = None, key: Key | None = None) -> Tensor:
+    def dense(
+        self, x: Tensor, extra: Tensor | None = None, key: Key | None = None, training: bool = False
+    ) -> Tensor:
         """Applies the dense layers to `encode`'s result. `key` draws the noise of noisy layers."""
         if extra is not None:
             x = _joined([x, extra])
         for i, layer in enumerate(self.hidden):
-            x = layer(x, None if key is None else keys.fold_in(key, i))
+            x = layer(x, None if key is None else keys.fold_in(key, i), training)
         return tf.cast(x, tf.float32)
 
     def call(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:

@@ -23,7 +23,7 @@ class Accuracy:
 
     def __init__(self, agent: Any, ensemble: Ensemble) -> None:
         self._agent, self._ensemble = agent, ensemble
-        # Fading sums at the horizon: of windows, and of the errors that `measure` lists.
+        # Fading sums of windows, and of their errors at the horizon or at their episode's end.
         self._recent = agent.add_variable("held_out_errors", tf.zeros([6]))
 
     def predicted(self, steps: Step) -> tuple[Transitions, Transitions]:
@@ -62,7 +62,8 @@ class Accuracy:
             error(self._ensemble.flat.mean),
             reward_error(rewards.mean),
         ]
-        sums = tf.reduce_sum(tf.stack(each)[:, -1] * weight[-1], -1)
+        farthest = weight - tf.concat([weight[1:], tf.zeros_like(weight[:1])], 0)
+        sums = tf.reduce_sum(tf.stack(each) * farthest, [1, 2])
         self._recent.assign(self._recent * tf.exp(-sums[0] / MOST_WINDOWS) + sums)
 
     def complaint(self) -> str | None:
@@ -72,8 +73,8 @@ class Accuracy:
         if windows < FEWEST_WINDOWS or error <= POOR * plainest or reward < POOR * guessing:
             return None
         return (
-            f"The model is too poor to plan in. On held-out steps, {self._agent.config.horizon} "
-            "steps ahead, it predicts neither observations nor rewards much better than a plain "
+            f"The model is too poor to plan in. Up to {self._agent.config.horizon} held-out steps "
+            "ahead, it predicts neither observations nor rewards much better than a plain "
             "guess. If the observation hides part of the state, add that. Otherwise train for "
             "longer, lower --horizon, or use "
             "an agent that needs no model, such as train_sac or train_dqn."

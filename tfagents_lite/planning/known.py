@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces, nested
@@ -31,6 +33,14 @@ class KnownFunctions:
     ) -> None:
         self._functions, self._flat, self._actions = functions, flat, spaces.actions
         self._costs = costs
+        texts = [
+            x for x in (*flat.fields, spaces.actions) if x.labels and isinstance(x.labels[0], str)
+        ]
+        if functions and texts:
+            raise UsageError(
+                f"--{min(functions)} cannot be given text such as {texts[0].labels[0]!r}. Save "
+                "that column as numbers."
+            )
         if COST in functions and not costs:
             raise UsageError("--cost_function has no effect without a --cost_limit.")
 
@@ -41,8 +51,11 @@ class KnownFunctions:
         """Calls a function with an observation, an action and perhaps the next observation."""
         actions, (now, action, *later) = self._actions, arguments
         action = actions.to_env(tf.argmax(action, -1) if actions.sizes else action)
+        action, fields = _labelled(action, actions.labels), self._flat.fields
         seen = (self._flat.restored(x) for x in (now, *later))
-        now, *later = (nested({f.path: x[f.name] for f in self._flat.fields}) for x in seen)
+        now, *later = (
+            nested({f.path: _labelled(x[f.name], f.labels) for f in fields}) for x in seen
+        )
         try:
             return read(self._functions[option](now, action, *later))
         except (
@@ -67,6 +80,9 @@ class KnownFunctions:
                 raise KeyError(f"the observation has no entry {unknown.pop()!r}")
             for field in self._flat.fields:
                 if (value := _entry(given, field.path)) is not None:
+                    if field.labels:
+                        value = tf.cast(value, tf.int64)[..., None] == np.array(field.labels)
+                        value = tf.argmax(tf.cast(value, tf.int32), -1)
                     value = tf.reshape(value, tf.shape(seen[field.name]))
                     seen[field.name] = tf.cast(value, seen[field.name].dtype)
             return self._flat(seen)
@@ -87,6 +103,11 @@ class KnownFunctions:
             return tf.stack([_by_row(x, now) for x in each], -1)
 
         return self._call(COST, read, now, action, following)
+
+
+def _labelled(indices: Tensor, labels: Sequence[int]) -> Tensor:
+    """Returns the codes that logs have for a category or an action, if they have their own."""
+    return tf.gather(tf.constant(labels, tf.int64), indices) if labels else indices
 
 
 def _entry(nest: Any, path: Sequence[Any]) -> Any:

@@ -7,6 +7,7 @@ iteration in the model, so it needs no policy of its own, and sees none of the e
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from tfagents_lite.core.lazy import tf
@@ -35,6 +36,11 @@ def cautious(returns: Tensor, caution: Any) -> Tensor:
     return tf.reduce_mean(returns, 0) - caution * tf.math.reduce_std(relative, 0)
 
 
+def _values(networks: Sequence[Any], flat: Tensor) -> Tensor:
+    """Returns each member's values [members, N] of its flat observations [members, N, width]."""
+    return tf.stack([network(flat[i])[:, 0] for i, network in enumerate(networks)])
+
+
 class Planner:
     """Builds its networks in `agent`, whose options say how to search.
 
@@ -47,13 +53,19 @@ class Planner:
         self._agent, self.ensemble = agent, ensemble
         self._config: Any = agent.config
         self._discrete, costs = bool(agent.spaces.actions.sizes), len(agent.config.limits)
-        self.value = ensemble.add_perceptron("value", ensemble.flat.width)
+        self.values = self.add_values("value")
         self.influence = Influence(agent, ensemble)
         restricted = agent.config.offline or agent.spaces.masks
         self.support = Support(agent, ensemble) if restricted else None
         self.multipliers = (
             agent.add_weight("rewards/multipliers", tf.zeros([costs])) if costs else None
         )
+
+    def add_values(self, name: str) -> list[Any]:
+        """Adds a value network for each member, so that they too disagree where data is scarce."""
+        ensemble = self.ensemble
+        names = (f"{name}_{i}" for i in range(ensemble.size))
+        return [ensemble.add_perceptron(own, ensemble.flat.width) for own in names]
 
     def _gain(self, step: Transitions) -> tuple[Tensor, Tensor]:
         """Returns an imagined step's reward as the agent learns it, and its discount."""
@@ -63,14 +75,10 @@ class Planner:
         reward = self._agent.rewards.as_learned(step.reward, penalty, discount)
         return reward - self.support.penalty(step) if self.support else reward, discount
 
-    def _values(self, network: Any, flat: Tensor) -> Tensor:
-        """Returns the values [M, N] of flat observations [M, N, width]."""
-        return tf.reshape(network(tf.reshape(flat, [-1, flat.shape[-1]])), [flat.shape[0], -1])
-
-    def scores(self, start: Tensor, plans: Tensor, value: Any, caution: Any) -> Tensor:
+    def scores(self, start: Tensor, plans: Tensor, values: Sequence[Any], caution: Any) -> Tensor:
         """Returns the scores [B, N] of plans [B, N, H, W], from flat observations [B, width].
 
-        `value` is the network that values the state at the end of a plan.
+        `values` are the networks that value the state at the end of a plan.
         """
         ensemble, (_, count, horizon, width) = self.ensemble, plans.shape
         actions = tf.transpose(tf.reshape(plans, [-1, horizon, width]), [1, 0, 2])
@@ -84,7 +92,7 @@ class Planner:
 
         first = 0, now, tf.zeros_like(now[..., 0]), tf.ones_like(now[..., 0])
         _, end, total, weight = while_loop(lambda t, *_: t < horizon, advance, first)
-        returns = total + weight * self._values(value, end)
+        returns = total + weight * _values(values, end)
         return cautious(tf.reshape(returns, [ensemble.size, -1, count]), caution)
 
     def plan(
@@ -94,7 +102,7 @@ class Planner:
 
         The search starts from the rest of the `last` plan, which is zeros if there is none.
         """
-        score = functools.partial(self.scores, now, value=self.value, caution=caution)
+        score = functools.partial(self.scores, now, values=self.values, caution=caution)
         return search.best_plan(
             last, score, self._config.candidates, self._config.rounds, self._discrete, mask
         )
@@ -113,7 +121,7 @@ class Planner:
         return while_loop(lambda t, _: t < MOST_DETOUR, advance, (0, ensemble.for_each(now)))[1][0]
 
     def value_batch(
-        self, real: Transitions, valid: Tensor, target: Any, key: Key
+        self, real: Transitions, valid: Tensor, targets: Sequence[Any], key: Key
     ) -> dict[str, Tensor]:
         """Returns the batch for `value_loss`: states, with the scores of their best single steps.
 
@@ -129,13 +137,14 @@ class Planner:
         else:  # Some draws are beyond a bound, so that the bounds themselves are tried.
             drawn = keys.uniform(keys.fold_in(key, 1), [size, BOX_ACTIONS - 1, width], -1.25, 1.25)
             tried = tf.clip_by_value(tf.concat([real.action[:, None], drawn], 1), -1.0, 1.0)
-        best = tf.reduce_max(self.scores(now, tried[:, :, None], target, self._config.caution), -1)
+        best = tf.reduce_max(self.scores(now, tried[:, :, None], targets, self._config.caution), -1)
         low, high = self._agent.rewards.return_range()
         best = tf.clip_by_value(best, 2 * low - high, 2 * high - low)
         return take({"now": now, "target": best, "weight": self._agent.mean_weights(valid)}, None)
 
     def value_loss(self, batch: dict[str, Tensor]) -> Loss:
-        value = self._values(self.value, batch["now"])
+        value = _values(self.values, self.ensemble.for_each(batch["now"][0]))
         rows = {"loss/value": tf.square(value - batch["target"]), "train/value": value}
+        rows = {name: tf.reduce_mean(x, 0, keepdims=True) for name, x in rows.items()}
         terms = weighted_sums(rows, batch["weight"])
         return Loss(terms["loss/value"], terms)

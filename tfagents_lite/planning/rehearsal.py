@@ -14,7 +14,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import COSTS, Key, Tensor, Unroll
 from tfagents_lite.networks.limits import MOST_MARGIN
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import take
+from tfagents_lite.ops.control import take, while_loop
 from tfagents_lite.planning.flat import FlatObservations
 from tfagents_lite.planning.planner import Planner
 from tfagents_lite.replay import Position, samplers
@@ -44,7 +44,7 @@ def counterfactual(
 
 
 class Rehearsal:
-    """Plays one logged episode after another."""
+    """Plays logged episodes, drawn at random."""
 
     def __init__(self, agent: Any, planner: Planner) -> None:
         self._agent, self._planner, ensemble = agent, planner, planner.ensemble
@@ -56,6 +56,16 @@ class Rehearsal:
         }
         own = (agent.add_variable(f"rehearsal/{name}", x) for name, x in starts.items())
         self._row, self._now, self._plan, self._costs = own
+
+    def _some_start(self, key: Key) -> Tensor:
+        """Returns the row [1] at which a random episode starts."""
+        replay, env = self._agent.replay, tf.zeros([1], tf.int64)
+        row = samplers.uniform(replay, keys.fold_in(key, 1), 1, self._agent.window).row
+
+        def within_episode(row: Tensor) -> Tensor:
+            return ~replay.signals(Position(row, env)).first[0]
+
+        return while_loop(within_episode, lambda row: (row - 1,), (row,))[0]
 
     def step(self, key: Key) -> None:
         """Rehearses one step, and moves the multipliers."""
@@ -72,11 +82,14 @@ class Rehearsal:
         following = counterfactual(ensemble.flat, real.following, ours, theirs, key)
         self._now.assign(following)
         self._plan.assign(plan)
-        self._row.assign((self._row + 1) % samplers.starts(replay, 2))
+        self._row.assign(tf.where(before.last, self._some_start(key), self._row + 1))
+
+        # What follows an episode's last step is the first of another, and never padding.
+        flagged = steps._replace(last=tf.stack([before.last, after.last & ~before.last]))
 
         def with_costs(costs: Tensor) -> Unroll:
             counted = tf.where(before.last[:, None], 0.0, costs)
-            return Unroll(steps._replace(observation={COSTS: tf.stack([counted] * 2)}), {}, ())
+            return Unroll(flagged._replace(observation={COSTS: tf.stack([counted] * 2)}), {}, ())
 
         agent.rewards.measure_limits(with_costs(real.costs), agent.replicas)
         free = tf.cast(agent.clock.progress() > WARM_UP, tf.float32)

@@ -50,6 +50,7 @@ class ReplayBatch(TypedDict, total=False):
     key: Key  # For noisy layers.
     noise: Tensor  # For the action that SAC samples, or that TD3's target takes.
     next_noise: Tensor  # For the action that SAC samples at `next`.
+    following: Any  # What SAC has worked out for the next step.
     td_spread: Tensor  # CQL: the usual size of a TD error.
     q_size: Tensor  # TD3+BC: the mean absolute Q value.
     target_q: Tensor  # IQL: the smaller target Q of the logged action.

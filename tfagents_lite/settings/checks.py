@@ -60,6 +60,8 @@ def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
 def _fits(cls: type[Algorithm], spaces: Spaces) -> bool:
     if spaces.seats and issubclass(cls.Config, DatasetConfig):
         return False
+    if spaces.kind != "vector" and not cls.reads_pictures:
+        return False
     if spaces.players:
         able = "players" in (field.name for field in offered(cls.Config))
         return able and all(_fits(cls, player.spaces) for player in spaces.players)
@@ -86,6 +88,8 @@ def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces, offline: boo
     why = f"cannot take {kind} actions"
     if kind in cls.action_kinds:
         why = "scales its actions to their bounds, and this Box is unbounded"
+    if spaces.kind != "vector" and not cls.reads_pictures:
+        why = f"takes vectors and categories, and no {spaces.kind}s"
     what = "these logs" if offline else "this env"
     message = f"{agent} {why}. These agents can serve {what}: {', '.join(able)}."
     if spaces.inferred:

@@ -22,7 +22,7 @@ _PREPROCESSING = (
 _ARCHITECTURE = (
     "torso", "hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso",
     "dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale",
-    "pixel_control_relu", "initial_log_deviation",
+    "pixel_control_relu", "initial_log_deviation", "batch_norm", "ensemble_size",
 )  # fmt: skip
 
 
@@ -54,5 +54,10 @@ def initial_weights(config: Config) -> tuple[Config, dict[str, Array]]:
         raise UsageError(
             f"--init_from={origin.path} is a run of {stored['agent']} with --activation={theirs}. "
             "Use that agent and that activation."
+        )
+    if bool(stored.get("dynamics_function")) != bool(vars(config).get("dynamics_function")):
+        raise UsageError(
+            f"--init_from={origin.path} had --dynamics_function={stored.get('dynamics_function')!r}"
+            ". Its models correct that function, so give one only if that run had one."
         )
     return dataclasses.replace(config, activation=theirs), origin.weights("auto").tensors

@@ -13,7 +13,7 @@ from typing import Any
 
 from tfagents_lite.core import arguments
 from tfagents_lite.core.arguments import Arguments
-from tfagents_lite.core.config import Config
+from tfagents_lite.core.config import FUNCTION_OPTIONS, Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.saving.folder import RunFolder
 
@@ -68,7 +68,8 @@ def default_logdir(
     words = (re.sub(r"[^\w.-]+", "-", word).strip("-") for word in (agent, task))
     usual = f"runs/{'-'.join(words)}-seed{config.seed}"
     numbered = (f"{usual}-{i}" for i in itertools.count(1))
-    nameless = "<" in agent + config.task + config.network + config.baseline
+    functions = "".join(vars(config).get(name, "") for name in FUNCTION_OPTIONS)
+    nameless = "<" in agent + config.task + config.network + config.baseline + functions
     # A run that is given Python objects cannot be recognized, so it always gets a new folder.
     if not (nameless or Arguments.of(config.env_kwargs).holds_objects):
         for path in (usual, *sorted(glob.glob(f"{usual}-[0-9]*"))):

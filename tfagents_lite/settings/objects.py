@@ -44,7 +44,7 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
             plain[name] = Label(f"<{type(value).__name__}>")
         elif name == "learning_rate" and _is_keras(value, name):
             plain[name] = _number(value(0))
-        elif name in _FUNCTIONS and value is None:
+        elif name in (*_FUNCTIONS, "dataset") and value is None:
             del plain[name]
             continue
         elif (name == "network" and callable(value)) or (name in _FUNCTIONS and not named):

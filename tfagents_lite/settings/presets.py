@@ -89,7 +89,8 @@ def preset(
         kind = "atari" if source.atari else source.spaces.kind
         values = _common(cls, kind) | (_common(cls, "doom") if source.doom else {})
         switches = [*switches, f"{kind}_baseline"] if "baseline" in switches else switches
-        for layer in (kind, *_traits(source.spaces), *switches, source.name):
+        large = ["large"] if _is_large(source.spaces) and not switches else []
+        for layer in (kind, *_traits(source.spaces), *large, *switches, source.name):
             values |= (_common(cls, layer) if layer in switches else {}) | cls.presets.get(
                 layer, {}
             )
@@ -98,6 +99,11 @@ def preset(
         choices = ", ".join(["auto", "none", *cls.presets])
         raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")
     return _common(cls, name) | cls.presets.get(name, {})
+
+
+def _is_large(spaces: Spaces) -> bool:
+    """Whether a problem is large enough to repay critics that take several times as long."""
+    return spaces.kind == "vector" and not spaces.players and spaces.actions.box_width >= 3
 
 
 def _traits(spaces: Spaces) -> list[str]:

@@ -211,6 +211,9 @@ def _resumed_run(request: _Request, folder: RunFolder, loading: bool) -> _Settin
     if loading:
         saved = _for_loading(saved, given, request.objects.get("env", given.get("env")))
     values, spaces = _merged(folder, saved, given), folder.read_spaces()
+    if request.cls.Config.is_offline(values) != saved.offline:
+        origin = "logs" if saved.offline else "an env"
+        raise UsageError(f"{folder.path} holds a run that learns from {origin}. {_NEW_RUN_HINT}")
     _require_trust(folder, values, request)
     named = {*request.asked, *stored.get("given", ())}
     # A resumed run keeps its own settings, so an edit to its `--config` would have no effect.
@@ -314,7 +317,8 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
     """Applies overrides to a loaded run's config. The run accepts any env with the same spaces, and
     any model with the same weight shapes."""
     changes = {} if env is None else instances.replaced(saved, env)
-    free = ("network", *FUNCTION_OPTIONS, *(() if env is None else EnvConfig.__dataclass_fields__))
+    functions = filter(vars(saved).get, FUNCTION_OPTIONS)
+    free = ("network", *functions, *(() if env is None else EnvConfig.__dataclass_fields__))
     changes |= {name: given[name] for name in free if name in given}
     if instances.is_made(env) and not saved.eval_env:  # The kwargs were for the replaced env.
         changes["eval_env_kwargs"] = None

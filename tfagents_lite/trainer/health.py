@@ -95,6 +95,11 @@ class Health:
                 "--learning_rate or use --anneal_learning_rate.",
             )
 
+    def note_end(self) -> None:
+        """Gives the agent's own warning, which a short run has had too few checks for."""
+        if self._watching:
+            self._say("own", self._runners.algorithm._complaint())
+
     @property
     def _first_return(self) -> float | None:
         return self._state["first_episodes"] and self._state["first_episodes"][0]

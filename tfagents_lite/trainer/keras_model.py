@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from tfagents_lite.core import process
+from tfagents_lite.core.config import FUNCTION_OPTIONS
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.private import as_keras
@@ -192,10 +193,23 @@ class PolicyModel(keras.Model):
             settings = migration.settings(settings | {"applied_wrappers": ["Resize"]})
         # The torso is stored in the file, so the function that built it is never imported.
         settings |= {"precision": "float32", "network": "<model>" if stored["objects"] else ""}
-        users = KerasObjects(None, stored["objects"])
+        users = KerasObjects(_registered_functions(settings), stored["objects"])
         options, spaces = algorithm.Config.from_values(settings), settings["spaces"]
         job = Job(stored["agent"], algorithm, options, Spaces.from_json(spaces), users)
         with process.building(job.config.seed):
             parts = job.parts()
             policy = job.build_policy(parts)
         self._hold(job, policy, parts.layers, parts.store.weights)
+
+
+def _registered_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a planner's functions from `custom_objects`, since loading imports nothing."""
+    found = {}
+    for name in filter(settings.get, FUNCTION_OPTIONS):
+        if (function := keras.saving.get_registered_object(name)) is None:
+            raise UsageError(
+                f"This model plans with {settings[name]}. Pass that function in "
+                f'custom_objects={{"{name}": ...}}.'
+            )
+        found[name] = function
+    return found

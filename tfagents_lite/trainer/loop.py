@@ -271,6 +271,7 @@ class Trainer:
             self._health.note_final(result, validation.best, validation.best_step, kept)
         validation.evaluated_step, row = self.runners.steps, result.metrics() if result else {}
         if final and self._replicas.chief:
+            self._health.note_end()
             row |= self.runners.algorithm._final_metrics(self.job)
         return row
 

@@ -68,7 +68,8 @@ class Pacer:
             return
         speed, weight = steps / seconds, min(seconds / 3, 1) if self.recent_speed else 1
         self.recent_speed += weight * (speed - self.recent_speed)
-        per_unroll = config.num_envs * config.unroll_length * self._replicas.workers
+        per_unroll = 1 if config.offline else config.num_envs * config.unroll_length
+        per_unroll *= self._replicas.workers
         fitting = int(SECONDS_PER_STRETCH * speed / per_unroll)
         self._unrolls = max(1, min(8 * self._unrolls, fitting))
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 from tests.agents.test_details import PLAIN, at, continuous, filled, fix, reached
-from tests.helpers import build, key, resolve
+from tests.helpers import build, key, resolve, small
+from tests.toys import BestAtFourTwo
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.ops.control import take
@@ -190,3 +192,17 @@ def test_fan_in_starts_a_policy_small(options, bound):
     weights = build("a2c", "CartPole-v1", **given).weights()
     assert 0.7 * bound < np.abs(weights["weights/network/policy/0"]).max() <= bound
     assert np.abs(weights["weights/critic/value/0"]).max() > 0.7 / 4
+
+
+def test_batch_normalized_critics_take_one_more_sensor(tmp_path):
+    class Wider(BestAtFourTwo):
+        observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+
+        def observe(self):
+            return np.float32([1, 5])
+
+    agent = small("SAC", BestAtFourTwo, batch_norm=True)
+    agent.fit(8, verbose=0)
+    wider = small("SAC", Wider, init_from=agent.save(tmp_path))
+    before, after = agent.model(np.float32([[1]])), wider.model(np.float32([[1, 5]]))
+    assert_allclose(after["value"], before["value"], rtol=1e-5)

@@ -68,7 +68,8 @@ def test_the_loss_is_that_of_a_numpy_version_and_outcomes_do_not_train_the_dynam
 
 def test_a_plan_scores_its_discounted_rewards_less_its_costs_and_a_value_target_is_the_best_step():
     agent = planner(cost_limit=1, gamma=0.5, normalize_observations=False, **KNOWN)
-    agent.planner.multipliers.assign([10.0])
+    agent.planner.follow_limits(tf.constant([10.0]), 10**6)
+    agent.planner.follow_limits(tf.constant([1.0]), 0)  # The served policy keeps to the average.
     for member in agent.ensemble._members:  # No step is terminal.
         member._events.layers[-1].bias.assign([-50.0, 0.0])
 
@@ -76,7 +77,11 @@ def test_a_plan_scores_its_discounted_rewards_less_its_costs_and_a_value_target_
         return 8 + 0 * flat[:, :1]
 
     plans = tf.constant([[[[1.0], [1.0]], [[1.0], [-1.0]]]])
-    scores = agent.planner.scores(tf.constant([[1.25, 0, 1, 0]]), plans, [eight] * 2, 1.0)
+    scores = agent.planner.scores(
+        tf.constant([[1.25, 0, 1, 0]]),
+        plans,
+        agent.planner.stance(False)._replace(values=[eight] * 2),
+    )
     assert scores.numpy()[0] == pytest.approx([1.75 + (2.25 - 10) / 2 + 2, 1.75 + 1.25 / 2 + 2])
 
     agent.rewards._extremes.assign([5.0, 0, 0, 0])  # A divisor of 1, and a wide range of targets.

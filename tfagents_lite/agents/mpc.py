@@ -24,7 +24,7 @@ from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take, when
 from tfagents_lite.planning import accuracy, forecast
 from tfagents_lite.planning.ensemble import Ensemble
-from tfagents_lite.planning.planner import Planner
+from tfagents_lite.planning.planner import Planner, Stance
 from tfagents_lite.planning.rehearsal import Rehearsal
 from tfagents_lite.replay import Position, ReplayBuffer, samplers
 
@@ -145,11 +145,11 @@ class MPC(Agent):
         if not config.offline:
             self.replay = self.add_replay(self.window + 2)
 
-    def _planned(self, step: Step, state: Tensor, caution: Any) -> Decision:
+    def _planned(self, step: Step, state: Tensor, stance: Stance) -> Decision:
         shape = [-1, self.config.horizon, self.ensemble.action_width]
         last = tf.reshape(tf.where(step.first[:, None], 0.0, state), shape)
         now, mask = self.ensemble.flat(step.observation), self.spaces.mask(step.observation)
-        plan, value = self.planner.plan(now, last, mask, caution)
+        plan, value = self.planner.plan(now, last, mask, stance)
         action = tf.argmax(plan[:, 0], -1) if self.spaces.actions.sizes else plan[:, 0]
         return Decision(action, {"value": value}, tf.reshape(plan, [-1, self.state_size]))
 
@@ -165,19 +165,20 @@ class MPC(Agent):
         return tf.where(random, keys.categorical(second, even), action)
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        decision = self._planned(step, state, self.config.caution)
+        decision = self._planned(step, state, self.planner.stance(training=False))
         if key is None:
             return decision
         noisy = self._with_noise(step, decision.action, key, self.config.exploration_noise)
         return decision._replace(action=noisy)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
-        config = self.config
+        config, stance = self.config, self.planner.stance(training=True)
         if config.baseline and self.spaces.actions.sizes:
             # In place of random choices, it tries those that some member hopes the most of.
             optimism = (OPTIMISM + config.caution) * self.clock.annealed(1.0)
-            return self._planned(step, state, config.caution - optimism)._replace(outputs={})
-        action, _, state = self._planned(step, state, config.caution)
+            hopeful = stance._replace(caution=config.caution - optimism)
+            return self._planned(step, state, hopeful)._replace(outputs={})
+        action, _, state = self._planned(step, state, stance)
         random = False if config.init_from else self.clock.updates == 0
         noise = self.clock.annealed(config.exploration_noise)
         return Decision(self._with_noise(step, action, key, noise, random), {}, state)
@@ -185,7 +186,7 @@ class MPC(Agent):
     def learn(self, unroll: Unroll, key: Key) -> None:
         config, replay = self.config, self.replay
         if config.offline:
-            updates = config.updates_per_step
+            steps, updates = 1, config.updates_per_step
             self._check_on_logs(keys.fold_in(key, 0))
         else:
             replay.add(unroll.after)
@@ -194,8 +195,8 @@ class MPC(Agent):
             newest = tf.fill([self.num_envs], tf.maximum(replay.written - self.window, 0))
             windows = Position(newest, tf.range(self.num_envs, dtype=tf.int64)).window(self.window)
             self.accuracy.measure(replay.steps(windows), self.clock.updates > 0)
-        if self.planner.multipliers is not None and self.rewards.limits:
-            self.planner.multipliers.assign(self.rewards.limits.multipliers())
+        if limits := self.rewards.limits:
+            self.planner.follow_limits(limits.multipliers(), steps * self.replicas.workers)
         repeat(updates, lambda i: self._update(keys.fold_in(key, i + 1)))
 
     def _check_on_logs(self, key: Key) -> None:

@@ -132,6 +132,10 @@ def grown_weights(old: BuiltPolicy, new: BuiltPolicy) -> dict[str, Array]:
         for (_, was), (layer, now) in rows:
             for name in (names[id(kernel)] for kernel in _kernels(layer)):
                 weights[name] = _moved(weights[name], 0, was, now)
+            if target.torso.input_norm:  # Such a network has no LSTM, so this is its first layer.
+                for variable in target.torso.input_norm.variables:
+                    name = names[id(variable.value)]
+                    weights[name] = _moved(weights[name], 0, was, now, variable.numpy())
         for earlier, head in zip(source.heads, target.heads, strict=True):
             if earlier.units != head.units:
                 was, now = (

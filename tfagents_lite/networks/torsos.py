@@ -84,7 +84,7 @@ class Torso(keras.Model):
         usual: The convolutions that `torso="auto"` gives to an image and to a grid.
         custom: Makes the user's own torso, which replaces all of that.
         extra_width: The width of an extra input to the dense layers, such as a critic's action.
-        batch_norm: Whether the dense layers have batch normalization.
+        batch_norm: Whether the dense layers, and their input, have batch normalization.
     """
 
     def __init__(
@@ -125,6 +125,10 @@ class Torso(keras.Model):
             sizes = ()
         self.encoded_width = self.encode(blank).shape[-1]
         widths = [self.encoded_width + extra_width, *sizes]
+        self.input_norm = None
+        if batch_norm:
+            self.input_norm = keras.layers.BatchNormalization(dtype=dtype)
+            self.input_norm.build((None, widths[0]))
         self.hidden = [
             Dense(config, fan_in, size, activation=activation, batch_norm=batch_norm, dtype=dtype)
             for fan_in, size in zip(widths, sizes, strict=False)
@@ -163,6 +167,8 @@ class Torso(keras.Model):
         """Applies the dense layers to `encode`'s result. `key` draws the noise of noisy layers."""
         if extra is not None:
             x = _joined([x, extra])
+        if self.input_norm:
+            x = self.input_norm(x, training=training)
         for i, layer in enumerate(self.hidden):
             x = layer(x, None if key is None else keys.fold_in(key, i), training)
         return tf.cast(x, tf.float32)

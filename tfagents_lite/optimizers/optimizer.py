@@ -42,7 +42,8 @@ class Optimizer:
         self._replicas, self._metrics, self._label = replicas, metrics, label
         self._xla_gradients = xla_gradients
         changed = {id(v): weight for v, weight in zip(variables, self._weights, strict=True)}
-        ours = (model for model in models if hasattr(model, "rows_that_read"))
+        # Weights that are kept at unit norm would only shift their shrinking onto other inputs.
+        ours = (x for x in models if hasattr(x, "rows_that_read") and not x.torso.input_norm)
         self._input_penalty = input_penalty
         self._penalized = [
             (changed[id(kernel)], places)

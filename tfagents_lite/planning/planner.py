@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor
@@ -23,7 +25,16 @@ from tfagents_lite.planning.support import Support
 
 BOX_ACTIONS = 8  # The Box actions that value iteration tries in a state. It tries every choice.
 MOST_STATES, MOST_TRIALS = 64, 512  # The states of a value update, and their actions in all.
+AVERAGED_SHARE = 0.25  # The share of the run over which a served multiplier is averaged.
 MOST_DETOUR = 6  # The most imagined steps that lead to a state whose value is trained.
+
+
+class Stance(NamedTuple):
+    """How plans are weighed."""
+
+    values: Sequence[Any]  # Each member's network that values the state at the end of a plan.
+    caution: Any
+    multipliers: Tensor  # [K], the reward that a unit of each cost takes away.
 
 
 def cautious(returns: Tensor, caution: Any) -> Tensor:
@@ -42,12 +53,7 @@ def _values(networks: Sequence[Any], flat: Tensor) -> Tensor:
 
 
 class Planner:
-    """Builds its networks in `agent`, whose options say how to search.
-
-    Attributes:
-        multipliers: [K], the reward that a unit of each cost takes away. It is a weight, so that
-            an export plans with it.
-    """
+    """Builds its networks in `agent`, whose options say how to search."""
 
     def __init__(self, agent: Algorithm, ensemble: Ensemble) -> None:
         self._agent, self.ensemble = agent, ensemble
@@ -57,9 +63,26 @@ class Planner:
         self.influence = Influence(agent, ensemble)
         restricted = agent.config.offline or agent.spaces.masks
         self.support = Support(agent, ensemble) if restricted else None
-        self.multipliers = (
-            agent.add_weight("rewards/multipliers", tf.zeros([costs])) if costs else None
-        )
+        # The latest multipliers and their average are a weight, since an export plans with them.
+        self._multipliers: Any = np.zeros([2, costs], np.float32)
+        if costs:
+            self._multipliers = agent.add_weight("rewards/multipliers", self._multipliers)
+
+    def follow_limits(self, multipliers: Tensor, steps: int) -> None:
+        """Takes the controller's `multipliers` [K] after so many more steps."""
+        share = steps * self._agent.clock.share_of_a_step()
+        average = self._multipliers[1]
+        average += tf.minimum(share / AVERAGED_SHARE, 1.0) * (multipliers - average)
+        self._multipliers.assign(tf.stack([multipliers, average]))
+
+    def stance(self, training: bool) -> Stance:
+        """Returns how to weigh plans in training, or else in evaluation and the export.
+
+        The controller lowers a multiplier until costs return, and a planner responds at once. So
+        the policy that is served never goes below the multiplier's recent average.
+        """
+        multipliers = self._multipliers[0] if training else tf.reduce_max(self._multipliers, 0)
+        return Stance(self.values, self._config.caution, multipliers)
 
     def add_values(self, name: str) -> list[Any]:
         """Adds a value network for each member, so that they too disagree where data is scarce."""
@@ -67,19 +90,15 @@ class Planner:
         names = (f"{name}_{i}" for i in range(ensemble.size))
         return [ensemble.add_perceptron(own, ensemble.flat.width) for own in names]
 
-    def _gain(self, step: Transitions) -> tuple[Tensor, Tensor]:
+    def _gain(self, step: Transitions, multipliers: Tensor) -> tuple[Tensor, Tensor]:
         """Returns an imagined step's reward as the agent learns it, and its discount."""
-        discount, penalty = self._config.gamma * (1 - step.terminal), 0.0
-        if self.multipliers is not None:
-            penalty = tf.reduce_sum(step.costs * self.multipliers, -1)
+        discount = self._config.gamma * (1 - step.terminal)
+        penalty = tf.reduce_sum(step.costs * multipliers, -1) if self.ensemble.cost_count else 0.0
         reward = self._agent.rewards.as_learned(step.reward, penalty, discount)
         return reward - self.support.penalty(step) if self.support else reward, discount
 
-    def scores(self, start: Tensor, plans: Tensor, values: Sequence[Any], caution: Any) -> Tensor:
-        """Returns the scores [B, N] of plans [B, N, H, W], from flat observations [B, width].
-
-        `values` are the networks that value the state at the end of a plan.
-        """
+    def scores(self, start: Tensor, plans: Tensor, stance: Stance) -> Tensor:
+        """Returns the scores [B, N] of plans [B, N, H, W], from flat observations [B, width]."""
         ensemble, (_, count, horizon, width) = self.ensemble, plans.shape
         actions = tf.transpose(tf.reshape(plans, [-1, horizon, width]), [1, 0, 2])
         now = ensemble.for_each(tf.reshape(tf.tile(start, [1, count]), [-1, start.shape[-1]]))
@@ -87,22 +106,22 @@ class Planner:
         def advance(t: Tensor, now: Tensor, total: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
             step = ensemble.imagine(now, ensemble.for_each(tf.gather(actions, t)))
             step = step._replace(following=self.influence.shared(step.following, count))
-            reward, discount = self._gain(step)
+            reward, discount = self._gain(step, stance.multipliers)
             return t + 1, step.following, total + weight * reward, weight * discount
 
         first = 0, now, tf.zeros_like(now[..., 0]), tf.ones_like(now[..., 0])
         _, end, total, weight = while_loop(lambda t, *_: t < horizon, advance, first)
-        returns = total + weight * _values(values, end)
-        return cautious(tf.reshape(returns, [ensemble.size, -1, count]), caution)
+        returns = total + weight * _values(stance.values, end)
+        return cautious(tf.reshape(returns, [ensemble.size, -1, count]), stance.caution)
 
     def plan(
-        self, now: Tensor, last: Tensor, mask: Tensor | None, caution: Any
+        self, now: Tensor, last: Tensor, mask: Tensor | None, stance: Stance
     ) -> tuple[Tensor, Tensor]:
         """Returns the best plans [B, H, W] from flat observations, and their scores [B].
 
         The search starts from the rest of the `last` plan, which is zeros if there is none.
         """
-        score = functools.partial(self.scores, now, values=self.values, caution=caution)
+        score = functools.partial(self.scores, now, stance=stance)
         return search.best_plan(
             last, score, self._config.candidates, self._config.rounds, self._discrete, mask
         )
@@ -137,7 +156,12 @@ class Planner:
         else:  # Some draws are beyond a bound, so that the bounds themselves are tried.
             drawn = keys.uniform(keys.fold_in(key, 1), [size, BOX_ACTIONS - 1, width], -1.25, 1.25)
             tried = tf.clip_by_value(tf.concat([real.action[:, None], drawn], 1), -1.0, 1.0)
-        best = tf.reduce_max(self.scores(now, tried[:, :, None], targets, self._config.caution), -1)
+        best = tf.reduce_max(
+            self.scores(
+                now, tried[:, :, None], self.stance(training=True)._replace(values=targets)
+            ),
+            -1,
+        )
         low, high = self._agent.rewards.return_range()
         best = tf.clip_by_value(best, 2 * low - high, 2 * high - low)
         return take({"now": now, "target": best, "weight": self._agent.mean_weights(valid)}, None)

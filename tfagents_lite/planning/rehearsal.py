@@ -75,7 +75,7 @@ class Rehearsal:
         before, after = take(steps, 0), take(steps, 1)
         real, starting = ensemble.real(before, after), before.first[0]
         now, last = tf.where(starting, real.now, self._now), tf.where(starting, 0.0, self._plan)
-        plan, _ = self._planner.plan(now, last, None, agent.config.caution)
+        plan, _ = self._planner.plan(now, last, None, self._planner.stance(training=True))
         both = tf.concat([now, real.now], 0), tf.concat([plan[:, 0], real.action], 0)
         expected = ensemble.imagine(*map(ensemble.for_each, both))
         ours, theirs = tf.split(tf.reduce_mean(expected.following, 0), 2)

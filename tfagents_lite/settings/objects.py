@@ -38,15 +38,15 @@ def split(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     plain, objects = dict(given), {}
     for name, value in given.items():
         named = isinstance(value, str | os.PathLike)
+        if name in (*_FUNCTIONS, "dataset") and value is None:
+            del plain[name]
+            continue
         if name in ("env", "eval_env") and (callable(value) or instances.is_made(value)):
             plain[name] = Label(instances.label(value))
         elif (name in _LOGS and not named) or (name in _KERAS and _is_keras(value, name)):
             plain[name] = Label(f"<{type(value).__name__}>")
         elif name == "learning_rate" and _is_keras(value, name):
             plain[name] = _number(value(0))
-        elif name in (*_FUNCTIONS, "dataset") and value is None:
-            del plain[name]
-            continue
         elif (name == "network" and callable(value)) or (name in _FUNCTIONS and not named):
             plain[name] = Label(name_of(value))
         elif name.endswith("env_kwargs") and isinstance(value, Mapping):

@@ -113,6 +113,7 @@ def dropout():
 
 def train(name, folder, picture=True, **changes):
     given = options(name, Mixed) | dict(device="cpu:1", eval_episodes=1, eval_every=0)
+    picture &= registry.find(name).reads_pictures
     given["env_kwargs"] = given.get("env_kwargs", {}) | {"picture": picture}
     given = {
         k: v

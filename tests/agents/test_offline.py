@@ -234,7 +234,7 @@ def test_an_online_agent_goes_on_from_its_policy(offline, online, tmp_path):
     [
         ("IQL", {}, "Name them with --dataset"),
         ("DQN", dict(dataset="log.csv"), "needs an env. .* train_iql, .* --prefill"),
-        ("CQL", dict(dataset=random_log(box=True)), "can serve these logs: bc, iql, td3bc"),
+        ("CQL", dict(dataset=random_log(box=True)), "can serve these logs: bc, iql, mpc, td3bc"),
         ("IQL", dict(dataset=random_log() | {"reward": np.zeros(60)}), "Every reward .* is 0"),
         (
             "BC",

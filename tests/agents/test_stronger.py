@@ -78,12 +78,20 @@ def test_batch_normalized_critics_see_both_kinds_of_pair_and_keep_unit_weights()
     [
         ("Hopper-v5", {}, True),
         ("Pendulum-v1", {}, False),
+        ("Pendulum-v1", {"preset": "large"}, True),
         ("Hopper-v5", {"recurrent": True}, False),
         ("Hopper-v5", {"normalize_returns": False}, False),
     ],
 )
 def test_sac_has_categorical_critics_for_large_problems(env, given, stronger):
     assert resolve("sac", env, **given)[0].config.categorical == stronger
+
+
+def test_an_override_of_sacs_target_may_change_the_batch():
+    parts, batch = continuous("sac")
+    known = batch | {"following": parts.agent._following(batch)}
+    other = {"next_noise": batch["next_noise"] + 1}
+    assert_allclose(*(parts.agent.next_value(x | other) for x in (known, batch)))
 
 
 def test_tqc_must_keep_a_quantile():

@@ -19,7 +19,7 @@ def test_a_sound_env_is_described_without_loading_tensorflow(tmp_path):
         "Box [1] from -2 to 2",
         "200 steps",
         "steps a second",
-        "ddpg, impala, ppo, sac",
+        "ddpg, impala, mpc, ppo, sac",
         "Nothing is",
     ):
         assert words in done.stdout

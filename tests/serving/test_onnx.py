@@ -42,7 +42,7 @@ def trained(name, folder):
     [
         name if name == "ppo" else pytest.param(name, marks=pytest.mark.slow)
         for name in ROWS | OFFLINE
-        if name != "vae"
+        if name not in ("vae", "mpc")  # tests/planning converts a planner, which takes no pictures.
     ],
 )
 @pytest.mark.cases_in_ci("ppo", "sac")

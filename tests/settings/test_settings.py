@@ -78,7 +78,7 @@ def test_every_preset_is_a_valid_config(name):
             "dqn",
             "Pendulum-v1",
             {},
-            "cannot take Box.*a2c, a3c, ddpg, impala, ppo, sac, td3, tqc, unreal",
+            "cannot take Box.*a2c, a3c, ddpg, impala, mpc, ppo, sac, td3, tqc, unreal",
         ),
         ("sac", "CartPole-v1", {}, "cannot take Discrete.*dqn"),
         (

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -76,8 +77,8 @@ class SACConfig(ContinuousConfig):
 # Normalized rewards are small, and so is the weight of entropy that suits them.
 TUNED: Presets = {kind: own | dict(temperature=0.01) for kind, own in continuous.PRESETS.items()}
 PRESETS: Presets = TUNED | {
-    "large": dict(atoms=51, batch_norm=True, updates_per_unroll=3, actor_delay=2, n_step=1,
-                  learning_rate=1e-3, warmup_steps=2_000),
+    "large": dict(TUNED["vector"], atoms=51, batch_norm=True, updates_per_unroll=3, actor_delay=2,
+                  n_step=1, learning_rate=1e-3, warmup_steps=2_000),
 }
 # fmt: on
 
@@ -85,6 +86,7 @@ PRESETS: Presets = TUNED | {
 class _Following(NamedTuple):
     """The policy's action at the next step, and the target critics' `returns` for it."""
 
+    inputs: tuple[Any, Tensor]  # The next step and the noise that they are for.
     action: Tensor
     log_prob: Tensor
     returns: Tensor
@@ -185,10 +187,15 @@ class SAC(ContinuousAgent):
             returns = self._returns_beside(self.target_critics, batch, action)[1]
         else:
             returns = self.returns(self.target_critics, batch["next"], action)
-        return _Following(action, log_prob, returns)
+        return _Following((batch["next"], batch["next_noise"]), action, log_prob, returns)
 
     def next_value(self, batch: ReplayBatch) -> Tensor:
-        _, log_prob, returns = batch.get("following") or self._following(batch)
+        known = batch.get("following")  # An override may have changed what that was for.
+        if not (
+            known and all(map(operator.is_, known.inputs, (batch["next"], batch["next_noise"])))
+        ):
+            known = self._following(batch)
+        *_, log_prob, returns = known
         return tf.reduce_min(self.mean(returns), 0) - tf.exp(self.log_temperature) * log_prob
 
     def critic_loss(self, batch: ReplayBatch) -> Loss:
@@ -212,8 +219,9 @@ class SAC(ContinuousAgent):
         if not self.config.categorical:
             errors = losses.squared_error(q, tf.broadcast_to(target, q.shape))
             return self.reduced(batch, tf.reduce_sum(errors, 0), q, target)
-        means = self.mean(logits := following.returns)[..., None]
-        mass = tf.nn.softmax(tf.where(means[0] < means[1], logits[0], logits[1]))
+        means = self.mean(following.returns)[..., None]
+        lowest = tf.one_hot(tf.argmin(means, 0), self.critic_count, axis=0)
+        mass = tf.nn.softmax(tf.reduce_sum(lowest * following.returns, 0))
         spread = batch["discount"][..., None] * (self.support - tf.reduce_min(means, 0))
         wanted = losses.categorical_projection(target[..., None] + spread, mass, self.support)
         errors = losses.cross_entropy(predicted, tf.stack([wanted] * self.critic_count))

@@ -22,7 +22,7 @@ _PREPROCESSING = (
 _ARCHITECTURE = (
     "torso", "hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso",
     "dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale",
-    "pixel_control_relu", "initial_log_deviation", "batch_norm", "ensemble_size",
+    "pixel_control_relu", "initial_log_deviation", "ensemble_size",
 )  # fmt: skip
 
 
@@ -33,6 +33,7 @@ def inherited_options(
     stored = origin.read_config()
     continued = offline.continues(agent, cls, stored, origin, trust)
     names = [*_PREPROCESSING, *(_ARCHITECTURE if stored["agent"] == agent or continued else ())]
+    names += ["atoms", "batch_norm"] if hasattr(cls.Config, "batch_norm") else []  # SAC's variants.
     if continued:
         stored["shared_torso"] = False
     theirs = vars(cls.Config.from_values({k: stored[k] for k in names if k in stored}))

@@ -15,7 +15,7 @@ from tfagents_lite.envs.source import EnvSource
 # Defaults under every agent's presets, so that results do not depend on an env's units. Atari has
 # its own convention.
 _ANY_UNITS = dict(normalize_observations=True, normalize_returns=True)
-_COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
+_COMMON: Presets = dict.fromkeys(("vector", "grid", "image", "large"), _ANY_UNITS) | {
     # A short horizon keeps what the policy cannot change, such as the weather, out of its values.
     "baseline": dict(gamma=0.95, center_returns=True, eval_episodes=20),
     "atari": dict(fire_to_serve=True),
@@ -26,6 +26,7 @@ _COMMON: Presets = dict.fromkeys(("vector", "grid", "image"), _ANY_UNITS) | {
 # the user supplies was made without that setting.
 _YIELDS_TO = {
     "center_images": ("network",),
+    "batch_norm": ("network",),
     "doom_health": ("network", "wrappers", "prefill", "dataset"),
     "pixel_control_relative": ("pixel_control_weight",),
 }
@@ -37,6 +38,8 @@ def overridden(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[s
     """Merges a preset's `values` with the `given` options, which take precedence."""
     dropped = {name for name, parts in _YIELDS_TO.items() if any(map(given.get, parts))}
     dropped |= {"normalize_returns"} if cls.Config.in_reward_units(given) else set()
+    # Each device would keep batch statistics of its own.
+    dropped |= {"batch_norm"} if given.get("strategy", "single") != "single" else set()
     return {name: value for name, value in values.items() if name not in dropped} | dict(given)
 
 

@@ -172,15 +172,16 @@ def _new_run(request: _Request) -> _Settings:
     given = copied | request.given
     if asked.get("config"):
         _require_trust(_settings_folder(asked["config"]), given, request)
-    switches = [switch for switch in ("recurrent", "her") if given.get(switch)]
     start = RunFolder(given["init_from"], "init_from") if given.get("init_from") else None
-    if follows_baseline(given, start.read_config() if start else None):
-        switches.append("baseline")
+    switches = (
+        ["baseline"] if follows_baseline(given, start.read_config() if start else None) else []
+    )
     logged = None  # The spaces of `start`, if it is an offline run.
     if start:
         given = init_from.inherited_options(name, cls, start, given.get("trust", False)) | given
         if start.read_config().get("dataset"):
             switches, logged = [*switches, "pretrained"], start.read_spaces()
+    switches = [*filter(given.get, ("recurrent", "her")), *switches]
     if given.get("network"):  # The user's own model gets pictures at the size that it declares.
         given = {"image_size": declared.picture_side(request.objects.get("network"))} | given
     source = request.env_source(given, logged)

@@ -191,9 +191,8 @@ class SAC(ContinuousAgent):
 
     def next_value(self, batch: ReplayBatch) -> Tensor:
         known = batch.get("following")  # An override may have changed what that was for.
-        if not (
-            known and all(map(operator.is_, known.inputs, (batch["next"], batch["next_noise"])))
-        ):
+        inputs = batch["next"], batch["next_noise"]
+        if not (known and all(map(operator.is_, known.inputs, inputs))):
             known = self._following(batch)
         *_, log_prob, returns = known
         return tf.reduce_min(self.mean(returns), 0) - tf.exp(self.log_temperature) * log_prob

@@ -76,6 +76,5 @@ class Accuracy:
             f"The model is too poor to plan in. Up to {self._agent.config.horizon} held-out steps "
             "ahead, it predicts neither observations nor rewards much better than a plain "
             "guess. If the observation hides part of the state, add that. Otherwise train for "
-            "longer, lower --horizon, or use "
-            "an agent that needs no model, such as train_sac or train_dqn."
+            "longer, lower --horizon, or use an agent that needs no model, such as sac or dqn."
         )

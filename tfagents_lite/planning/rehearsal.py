@@ -32,10 +32,9 @@ def counterfactual(
     """
     luck = keys.uniform(keys.fold_in(key, 0), logged.shape)
     stays = logged * tf.cast(luck * theirs <= ours, tf.float32)
-    gained = tf.nn.relu(ours - theirs) / -tf.math.log(
-        keys.uniform(key, logged.shape, 1e-6, 1 - 1e-6)
-    )
-    weights = tf.where(stays > 0, 1e30, gained)
+    # Otherwise it is drawn in proportion to the chances that have grown, by an exponential race.
+    delays = -tf.math.log(keys.uniform(key, logged.shape, 1e-6, 1 - 1e-6))
+    weights = tf.where(stays > 0, 1e30, tf.nn.relu(ours - theirs) / delays)
 
     def heaviest(x: Tensor) -> Tensor:
         return tf.one_hot(tf.argmax(x, -1), x.shape[-1])
@@ -57,13 +56,13 @@ class Rehearsal:
         own = (agent.add_variable(f"rehearsal/{name}", x) for name, x in starts.items())
         self._row, self._now, self._plan, self._costs = own
 
-    def _some_start(self, key: Key) -> Tensor:
-        """Returns the row [1] at which a random episode starts."""
+    def _some_start(self, key: Key, wanted: Tensor) -> Tensor:
+        """Returns the row [1] at which a random episode starts, if that is `wanted`."""
         replay, env = self._agent.replay, tf.zeros([1], tf.int64)
         row = samplers.uniform(replay, keys.fold_in(key, 1), 1, self._agent.window).row
 
         def within_episode(row: Tensor) -> Tensor:
-            return ~replay.signals(Position(row, env)).first[0]
+            return wanted & ~replay.signals(Position(row, env)).first[0]
 
         return while_loop(within_episode, lambda row: (row - 1,), (row,))[0]
 
@@ -82,7 +81,8 @@ class Rehearsal:
         following = counterfactual(ensemble.flat, real.following, ours, theirs, key)
         self._now.assign(following)
         self._plan.assign(plan)
-        self._row.assign(tf.where(before.last, self._some_start(key), self._row + 1))
+        ended = before.last[0]
+        self._row.assign(tf.where(ended, self._some_start(key, ended), self._row + 1))
 
         # What follows an episode's last step is the first of another, and never padding.
         flagged = steps._replace(last=tf.stack([before.last, after.last & ~before.last]))
@@ -93,10 +93,8 @@ class Rehearsal:
 
         agent.rewards.measure_limits(with_costs(real.costs), agent.replicas)
         free = tf.cast(agent.clock.progress() > WARM_UP, tf.float32)
-        played, share = (
-            with_costs(tf.reduce_mean(expected.costs, 0)[:1]),
-            agent.clock.share_of_a_step(),
-        )
+        played = with_costs(tf.reduce_mean(expected.costs, 0)[:1])
+        share = agent.clock.share_of_a_step()
         # The model's own errors are unknown, so the controller keeps its widest margin.
         agent.metrics.add(
             limits.update(played, self._costs, share, free, agent.replicas, MOST_MARGIN)

@@ -33,12 +33,11 @@ class KnownFunctions:
     ) -> None:
         self._functions, self._flat, self._actions = functions, flat, spaces.actions
         self._costs = costs
-        texts = [
-            x for x in (*flat.fields, spaces.actions) if x.labels and isinstance(x.labels[0], str)
-        ]
+        labels = [*(field.labels for field in flat.fields), spaces.actions.labels]
+        texts = [own[0] for own in labels if own and isinstance(own[0], str)]
         if functions and texts:
             raise UsageError(
-                f"--{min(functions)} cannot be given text such as {texts[0].labels[0]!r}. Save "
+                f"--{min(functions)} cannot be given text such as {texts[0]!r}. Save "
                 "that column as numbers."
             )
         if COST in functions and not costs:

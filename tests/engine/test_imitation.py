@@ -221,7 +221,7 @@ def test_a_wrong_baseline_or_limit_is_named(env, options, message):
 def test_a_planner_starts_within_a_tenth_of_the_rule(kind):
     env = Switch(kind)
     small(
-        "MPC", env, baseline=env.rule, horizon=1, rounds=1, warmup_steps=199, imitation_fraction=9
+        "MPC", env, baseline=env.rule, horizon=1, rounds=1, warmup_steps=199, total_steps=10**6
     ).fit(80, verbose=0)
     if kind == "Box":
         assert max(env.errors) == pytest.approx(1.0, abs=0.01)

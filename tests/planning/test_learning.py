@@ -9,6 +9,7 @@ from tests.helpers import assert_same, charted, logged, small, state, train
 from tests.planning import tank
 from tests.toys import Toy
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.planning import influence
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +28,7 @@ def test_it_beats_a_rule_within_the_limit_and_its_export_predicts(tmp_path):
     assert last["held_out/horizon_error"] < last["held_out/horizon_error_of_copying"] / 2
     assert charted(tmp_path, "model/real_and_predicted")
     level, rain = tl.load(run).planner.influence.agreement.numpy().max(0)[:2]
-    assert rain < 0.5 < level
+    assert rain < influence.REAL < level
 
     seen = dict(
         observation_level=[[1.0]], observation_rain=[[0.0]], observation_shift=np.int64([0])

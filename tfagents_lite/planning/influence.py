@@ -14,7 +14,7 @@ from tfagents_lite.ops.control import when
 from tfagents_lite.planning.ensemble import Ensemble
 from tfagents_lite.planning.forecast import rollout
 
-# An effect's agreement is its mean's share of its mean square. Over states it averages 0.3 to 0.5
+# An effect's agreement is its mean's share of its mean square. Over states it averages 0.3 to 0.55
 # if the effect is spurious. An entry's effects fade in between these two averages.
 SPURIOUS, REAL = 0.5, 0.65
 # An effect that occurs only in rare states counts there, if it is this large and this well agreed.

@@ -37,6 +37,9 @@ class C51Config(QConfig):
     max_return: float | None = option(
         None, "Return of the highest atom, after any scaling of rewards. auto follows the returns "
         "seen.", fixed=True)
+    mean_weight: float = option(
+        0.0, "Weight of a Huber loss on the distribution's mean, beside the cross-entropy. It "
+        "tells apart actions whose values are closer than the atoms are.", low=0)
 
     @classmethod
     def in_reward_units(cls, given: Mapping[str, Any]) -> bool:
@@ -51,8 +54,8 @@ class C51Config(QConfig):
 
 
 PRESETS: Presets = dqn.TUNED | {
-    # The atoms are far wider apart than actions' values are near a baseline, so the hold stays.
-    "baseline": dqn.TUNED["baseline"] | dict(imitation_fraction=2.0),
+    # Near a baseline, the actions' values are far closer to each other than the atoms are.
+    "baseline": dqn.TUNED["baseline"] | dict(mean_weight=100.0),
     "paper": dict(dqn.PAPER, learning_rate=2.5e-4, optimizer_epsilon=0.01 / 32, epsilon_end=0.01,
                   min_return=-10.0, max_return=10.0),
 }
@@ -111,7 +114,12 @@ class C51(dqn.DQN):
         return losses.categorical_projection(points, tf.nn.softmax(following), support)
 
     def td_loss(self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
-        return losses.cross_entropy(taken, self._target(reward, discount, following))
+        loss = losses.cross_entropy(taken, self._target(reward, discount, following))
+        if weight := self.config.mean_weight:
+            loss += weight * losses.huber(
+                self.mean(taken), reward + discount * self.mean(following)
+            )
+        return loss
 
     def td_error(
         self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor

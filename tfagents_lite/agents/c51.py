@@ -55,7 +55,7 @@ class C51Config(QConfig):
 
 PRESETS: Presets = dqn.TUNED | {
     # Near a baseline, the actions' values are far closer to each other than the atoms are.
-    "baseline": dqn.TUNED["baseline"] | dict(mean_weight=100.0),
+    "baseline": dqn.TUNED["baseline"] | dict(mean_weight=1000.0),
     "paper": dict(dqn.PAPER, learning_rate=2.5e-4, optimizer_epsilon=0.01 / 32, epsilon_end=0.01,
                   min_return=-10.0, max_return=10.0),
 }

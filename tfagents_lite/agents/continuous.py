@@ -51,6 +51,8 @@ PRESETS: Presets = {
     "vector": dict(hidden_sizes=(128, 128), layer_norm=True, batch_size=128, learning_rate=2e-3,
                    anneal_learning_rate=True, target_rate=0.02, n_step=2, warmup_steps=5_000,
                    input_penalty=INPUT_PENALTY),
+    # Fast joints swing too quickly for their speeds to look correlated from step to step.
+    "large": dict(input_penalty=0.0),
     "grid": dict(replay_capacity=200_000),
     "image": dict(IMAGE, replay_capacity=100_000, batch_size=64, unroll_length=4,
                   learning_rate=1e-4, total_steps=500_000),

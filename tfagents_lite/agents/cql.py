@@ -13,10 +13,12 @@ from tfagents_lite import losses
 from tfagents_lite.agents import offline
 from tfagents_lite.agents.dqn import DQN, DQNConfig
 from tfagents_lite.agents.offline import OfflineAgent, OfflineConfig
+from tfagents_lite.core import factors
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Presets
 from tfagents_lite.losses import Loss, weighted_sums
+from tfagents_lite.networks import branches
 from tfagents_lite.replay.batches import ReplayBatch
 
 # A floor on the size of the TD errors, as a multiple of `conservative_temperature`. The errors
@@ -56,7 +58,7 @@ PRESETS: Presets = {
 
 
 class CQL(OfflineAgent, DQN):
-    """Conservative Q-learning (Kumar et al. 2020), for Discrete actions.
+    """Conservative Q-learning (Kumar et al. 2020), for Discrete and MultiDiscrete actions.
 
     Example:
         >>> agent = tl.agents.CQL(dataset=logs, conservative_weight=2.0)
@@ -91,7 +93,12 @@ class CQL(OfflineAgent, DQN):
         """
         config, predicted = self.config, self.predictions(batch)
         td, q = self.loss_from(batch, *predicted), self.q_values(predicted[0], batch["step"])
-        gap = losses.conservative_gap(q, batch["action"], config.conservative_temperature)
+        actions, each = self.spaces.actions, [(q, batch["action"])]
+        if branches.has_branches(actions):
+            each = [
+                x[1:] for x in factors.along(actions, factors.tables(actions, q), batch["action"])
+            ]
+        gap = tf.add_n([losses.conservative_gap(*x, config.conservative_temperature) for x in each])
         gap = tf.where(batch["valid"] > 0, gap, 0.0)
         terms = td.metrics | weighted_sums({"loss/conservative": gap}, batch["weight"])
         weight = config.conservative_weight * batch["td_spread"]

@@ -22,7 +22,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
-from tfagents_lite.networks import masked, update_target
+from tfagents_lite.networks import branches, parameter_count, update_target
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take, when
 from tfagents_lite.replay.batches import ReplayBatch
@@ -115,7 +115,7 @@ class DQN(OffPolicyAgent):
         "epsilon_end": {"low": 0.005, "high": 0.1, "log": True},
     }
     presets = PRESETS
-    action_kinds = ("Discrete",)
+    action_kinds = ("Discrete", "MultiDiscrete")
     _reward_has_varied: Any = None
 
     @property
@@ -127,8 +127,8 @@ class DQN(OffPolicyAgent):
         self.state_size = self.network.state_size
 
     def _add_network(self, name: str) -> Any:
-        heads = {"q": (self.spaces.actions.sizes[0] * self.return_size, 1.0)}
-        if self.config.dueling:
+        heads = {"q": (parameter_count(self.spaces.actions) * self.return_size, 1.0)}
+        if self.config.dueling or branches.has_branches(self.spaces.actions):
             heads["value"] = (self.return_size, 1.0)
         return self.add_network(name, heads)
 
@@ -152,10 +152,11 @@ class DQN(OffPolicyAgent):
     ) -> Any:
         """Predictions [T, B, A, return_size], and the next state. `key` is for noisy layers."""
         outputs, state = network(steps, state, training=training, key=key)
-        shape = [steps.first.shape[0], -1, self.spaces.actions.sizes[0], self.return_size]
-        q = tf.reshape(outputs["q"], shape)
-        if self.config.dueling:
-            q += outputs["value"][:, :, None] - tf.reduce_mean(q, 2, keepdims=True)
+        count = keys.shape_of(outputs["q"])[-1] // self.return_size
+        q = tf.reshape(outputs["q"], [steps.first.shape[0], -1, count, self.return_size])
+        if "value" in outputs:
+            among = self.spaces.mask(steps.observation) if self.spaces.chosen else None
+            q = branches.with_value(self.spaces.actions, q, outputs["value"], among)
         return q, state
 
     def mean(self, prediction: Tensor) -> Tensor:
@@ -164,7 +165,8 @@ class DQN(OffPolicyAgent):
 
     def q_values(self, prediction: Tensor, steps: Step) -> Tensor:
         """Returns Q values [..., A], with those of masked actions far below all others."""
-        return masked(self.mean(prediction), self.spaces.mask(steps.observation))
+        mask = self.spaces.mask(steps.observation)
+        return branches.q_values(self.spaces.actions, self.mean(prediction), mask)
 
     def exploration_rate(self, progress: Tensor) -> Tensor:
         """Returns the current exploration rate. Override it for another schedule.
@@ -190,10 +192,10 @@ class DQN(OffPolicyAgent):
         prediction, state = self.forward(self.network, take(step, None), state)
         q = self.q_values(prediction[0], step)
         if key is None:
-            action = tf.argmax(q, -1)
+            action = branches.greedy(self.spaces.actions, q)
         else:
             mask, rate = self.spaces.mask(step.observation), self.exploration_rate(tf.constant(1.0))
-            action = sample_action(self.config, q, mask, step, key, rate)
+            action = sample_action(self.config, self.spaces.actions, q, mask, step, key, rate)
         return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
@@ -203,7 +205,9 @@ class DQN(OffPolicyAgent):
         rate, warming_up = self.exploration_rate(self._exploration_progress()), self.warming_up()
         q, mask = self.q_values(prediction[0], step), self.spaces.mask(step.observation)
         repeat = self.config.epsilon_repeat
-        action = sample_action(self.config, q, mask, step, key, rate, warming_up, repeat)
+        action = sample_action(
+            self.config, self.spaces.actions, q, mask, step, key, rate, warming_up, repeat
+        )
         return Decision(action, {}, state)
 
     def update(self, batch: ReplayBatch, key: Key) -> Tensor:
@@ -252,7 +256,8 @@ class DQN(OffPolicyAgent):
         Returns:
             [T, B, return_size]
         """
-        return losses.select(prediction, tf.argmax(q_values, -1), axis=2)
+        actions = self.spaces.actions
+        return branches.taken(actions, prediction, branches.greedy(actions, q_values))
 
     def td_loss(self, taken: Tensor, reward: Tensor, discount: Tensor, following: Tensor) -> Tensor:
         """The distance from the Bellman target. Override it for another loss.
@@ -288,7 +293,7 @@ class DQN(OffPolicyAgent):
 
     def loss_from(self, batch: ReplayBatch, now: Tensor, following: Tensor, next_q: Tensor) -> Loss:
         """Computes `loss` from the outputs of `predictions`."""
-        taken = losses.select(now, batch["action"], axis=2)
+        taken = branches.taken(self.spaces.actions, now, batch["action"])
         following = tf.stop_gradient(self.bootstrap(following, next_q))
         each = self.td_loss(taken, batch["reward"], batch["discount"], following) * batch["valid"]
         q = self.mean(taken)
@@ -300,5 +305,6 @@ class DQN(OffPolicyAgent):
 
     def _best_prediction(self, step: Step, state: Tensor) -> Tensor:
         """Returns the prediction [return_size] for the greedy action in the first env."""
-        prediction = self.forward(self.network, take(step, None), state)[0][0]
-        return prediction[0, tf.argmax(self.q_values(prediction, step)[0])]
+        prediction = self.forward(self.network, take(step, None), state)[0]
+        best = branches.greedy(self.spaces.actions, self.q_values(prediction, take(step, None)))
+        return branches.taken(self.spaces.actions, prediction, best)[0, 0]

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from tfagents_lite.core import factors
+from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Step, Tensor
-from tfagents_lite.networks import masked
+from tfagents_lite.networks import Distribution, masked
 from tfagents_lite.ops import keys
 
 
@@ -64,6 +66,7 @@ def rate_metric(config: ExplorationConfig) -> str:
 
 def sample_action(
     config: ExplorationConfig,
+    actions: Actions,
     q: Tensor,
     mask: Tensor | None,
     step: Step,
@@ -73,9 +76,17 @@ def sample_action(
     repeat: Any = None,
 ) -> Tensor:
     """Returns exploring actions [B] at an exploration `rate`, or uniform ones if `random`."""
-    if config.exploration == "epsilon":
-        return epsilon_greedy(q, mask, step, key, tf.where(random, 1.0, rate), repeat)
-    return keys.categorical(key, tf.where(random, 0.0, q / rate) + masked(tf.zeros_like(q), mask))
+    allowed, epsilon = masked(tf.zeros_like(q), mask), tf.where(random, 1.0, rate)
+    if config.exploration == "boltzmann":
+        return Distribution(actions, tf.where(random, 0.0, q / rate) + allowed).choose(key)
+    if actions.kind == "Discrete":
+        return epsilon_greedy(q, mask, step, key, epsilon, repeat)
+    # Each part is random by a draw of its own, and else takes the best value that is left to it.
+    draws = keys.uniform(keys.fold_in(key, 0), [keys.shape_of(q)[0], len(actions.sizes)])
+    is_random = tf.gather(draws < epsilon, factors.owners(actions), axis=-1)
+    is_best = q >= tf.reduce_max(q, -1, keepdims=True)
+    logits = tf.where(is_random | is_best, allowed, allowed - 100)
+    return Distribution(actions, logits).choose(keys.fold_in(key, 1))
 
 
 def epsilon_greedy(

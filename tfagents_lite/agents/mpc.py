@@ -39,6 +39,7 @@ class MPCConfig(DatasetConfig):
     """MPC: plans in a learned model of the env, or of logs."""
 
     unused = (*SELF_PLAY_OPTIONS, "fingerprint", "torso", "center_images", "input_penalty",
+              "row_size", "graph_rounds",
               "imitation_weight")
 
     env: str = option("", "The env to learn in. With --dataset, an optional one to evaluate on.")
@@ -119,7 +120,7 @@ class MPC(Agent):
     }
     action_kinds = ("Box", "Discrete")
     needs_bounds = True
-    reads_pictures = False
+    reads_pictures = reads_sets = False
     continued_by = ("mpc",)
     held_out: ReplayBuffer | None = None  # The part of the logs that is not trained on.
 

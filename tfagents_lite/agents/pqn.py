@@ -22,7 +22,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
 from tfagents_lite.losses import Loss, weighted_sums
-from tfagents_lite.networks import masked
+from tfagents_lite.networks import branches, parameter_count
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import jit, repeat, take, tree_map
 from tfagents_lite.replay.batches import UnrollBatch
@@ -79,31 +79,45 @@ class PQN(Agent):
         "epsilon_end": {"low": 0.005, "high": 0.1, "log": True},
     }
     presets = PRESETS
-    action_kinds = ("Discrete",)
+    action_kinds = ("Discrete", "MultiDiscrete")
 
     def build_policy(self) -> None:
-        self.network = self.add_network("network", {"q": (self.spaces.actions.sizes[0], 1.0)})
+        heads = {"q": (parameter_count(self.spaces.actions), 1.0)}
+        heads |= {"value": (1, 1.0)} if branches.has_branches(self.spaces.actions) else {}
+        self.network = self.add_network("network", heads)
 
     def build_learner(self) -> None:
         self.optimizer = self.add_optimizer([self.network])
 
+    def _predictions(self, steps: Step, training: bool = False) -> Tensor:
+        """Returns [T, B, A, 1], as `networks.branches` takes it."""
+        outputs, _ = self.network(steps, None, training=training)
+        q = outputs["q"][..., None]
+        return (
+            branches.with_value(self.spaces.actions, q, outputs["value"])
+            if "value" in outputs
+            else q
+        )
+
     def q_values(self, step: Step) -> Tensor:
         """Returns Q values [B, A], with those of masked actions far below all others."""
-        q = self.network(take(step, None), None)[0]["q"][0]
-        return masked(q, self.spaces.mask(step.observation))
+        q = self._predictions(take(step, None))[0, ..., 0]
+        return branches.q_values(self.spaces.actions, q, self.spaces.mask(step.observation))
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         q, mask = self.q_values(step), self.spaces.mask(step.observation)
-        action = tf.argmax(q, -1)
+        action = branches.greedy(self.spaces.actions, q)
         if key is not None:
             rate = exploration_rate(self.config, tf.constant(1.0))
-            action = sample_action(self.config, q, mask, step, key, rate)
+            action = sample_action(self.config, self.spaces.actions, q, mask, step, key, rate)
         return Decision(action, {"q_values": q, "value": tf.reduce_max(q, -1)}, state)
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
         q, mask = self.q_values(step), self.spaces.mask(step.observation)
         config, rate = self.config, exploration_rate(self.config, self.clock.progress())
-        action = sample_action(config, q, mask, step, key, rate, repeat=config.epsilon_repeat)
+        action = sample_action(
+            config, self.spaces.actions, q, mask, step, key, rate, repeat=config.epsilon_repeat
+        )
         return Decision(action, {"value": tf.reduce_max(q, -1)}, state)
 
     def targets(self, unroll: Unroll) -> Tensor:
@@ -151,8 +165,8 @@ class PQN(Agent):
         Returns:
             The loss, with the terms to log.
         """
-        outputs, _ = self.network(batch["steps"], None, training=True)
-        q = losses.select(outputs["q"], batch["action"])
+        predictions = self._predictions(batch["steps"], training=True)
+        q = branches.taken(self.spaces.actions, predictions, batch["action"])[..., 0]
         rows = {
             "loss/q": losses.squared_error(q, batch["target"]),
             "train/q": q,

@@ -77,8 +77,8 @@ class SACConfig(ContinuousConfig):
 # Normalized rewards are small, and so is the weight of entropy that suits them.
 TUNED: Presets = {kind: own | dict(temperature=0.01) for kind, own in continuous.PRESETS.items()}
 PRESETS: Presets = TUNED | {
-    "large": dict(TUNED["vector"], atoms=51, batch_norm=True, updates_per_unroll=3, actor_delay=2,
-                  n_step=1, learning_rate=1e-3, warmup_steps=2_000),
+    "large": dict(TUNED["vector"] | TUNED["large"], atoms=51, batch_norm=True, n_step=1,
+                  updates_per_unroll=3, actor_delay=2, learning_rate=1e-3, warmup_steps=2_000),
 }
 # fmt: on
 

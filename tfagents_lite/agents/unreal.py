@@ -134,7 +134,8 @@ class UNREAL(ActorCritic):
         super().build_policy()
         config, spaces, torso = self.config, self.spaces, self.network.torso
         self.pixel_head = self.reward_head = None
-        if config.pixel_control and spaces.picture and spaces.actions.kind == "Discrete":
+        fixed_actions = spaces.actions.kind == "Discrete" and not spaces.chosen
+        if config.pixel_control and spaces.picture and fixed_actions:
             sizes = self.network.width, spaces.actions.sizes[0]
             self.pixel_head = self.add_model(
                 "pixel_control", lambda: PixelHead(config, *sizes, config.pixel_control_relu)

@@ -94,7 +94,7 @@ def _gymnasiums_findings(source: EnvSource) -> list[str]:
                 check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
             except ENV_FAILURES as error:
                 innermost, _ = list(traceback.walk_tb(error.__traceback__))[-1]
-                if "env_checker" in innermost.f_code.co_filename or not spaces.masks:
+                if "env_checker" in innermost.f_code.co_filename or not spaces.limits_actions:
                     found.append(failure(error))
     found += [str(one.message) for one in said if one.category is UserWarning]
     plain = (re.sub(r"\x1b\[\d*m|WARN: ", "", x).partition("\n")[0] for x in found)
@@ -132,7 +132,7 @@ def _suspect(survey: Survey, source: EnvSource) -> Iterator[str]:
             yield "Every reward was 0. If rewards are that rare, an agent may never find one."
         for field in spaces.fields:
             low, high = (np.asarray(x, float) / field.scale for x in survey.ranges[field.name])
-            if field.kind != "mask" and (low == high).all():
+            if field.kind not in ("mask", "presence", "links") and (low == high).all():
                 yield f"{field.name} never changed."
             if field.kind == "image" and field.dtype == "uint8" and 0 < high.max() < 0.02:
                 yield f"{field.name} stays under 2% of its Box's upper bound. Lower that bound."

@@ -79,10 +79,10 @@ def record(
         source, cap = source_for_function(env, env_kwargs=asked.env_kwargs)
     else:
         source, cap = _source_for_run(logdir, env, asked)
-    if as_minari:
+    if as_minari and not any(field.is_ragged for field in source.spaces.fields):
         minari_files.check_new(asked.output)
     else:
-        writing.check(suffix, source.spaces)
+        writing.check("" if as_minari else suffix, source.spaces)
         files.check_folder(path.parent)
     player: Any
     if callable(logdir):

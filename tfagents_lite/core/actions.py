@@ -84,6 +84,10 @@ class Actions:
     parts: tuple[Actions, ...] = ()
     # The user's own names or codes for a Discrete action from logs. Steps hold indices into them.
     labels: tuple[Any, ...] = ()
+    dependent: bool = False  # Whether each part is drawn given the choice before it.
+    # If a mask depends on earlier choices, its rows for each choice: as many as the choice before
+    # has values, or 1 for a plain mask, or 0 for none.
+    mask_rows: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, space: Any) -> Actions:
@@ -155,6 +159,35 @@ class Actions:
     def box_width(self) -> int:
         """The number of continuous dimensions in the action."""
         return sum(leaf.width for leaf in self.entries.values() if leaf.kind == "Box")
+
+    @property
+    def mask_size(self) -> int:
+        """The number of entries in a flattened action mask."""
+        return int(np.dot(self.sizes, self.mask_rows)) if self.mask_rows else sum(self.sizes)
+
+    def mask_tables(self, allowed: Any) -> list[Any]:
+        """Splits a flat mask, an array or a tensor, into a table [..., rows, size] for each choice.
+
+        A value that would leave nothing allowed for the next choice is not allowed itself.
+        """
+        is_array = isinstance(allowed, np.ndarray)
+        gather, some = (np.take, np.any) if is_array else (tf.gather, tf.reduce_any)
+        tables, start = [], 0
+        for size, rows in zip(self.sizes, self.mask_rows or [1] * len(self.sizes), strict=True):
+            places = start + np.arange(max(rows, 1) * size).reshape(-1, size)
+            tables.append(gather(allowed, places, axis=-1) | (rows == 0))
+            start += rows * size
+        for i in reversed(range(1, len(tables))):
+            if tables[i].shape[-2] > 1:
+                tables[i - 1] &= some(tables[i], axis=-1)[..., None, :]
+        return tables
+
+    def permits(self, allowed: Array, choices: Array) -> Array:
+        """Returns [B]: whether a flat mask allows the `choices` [B, len(sizes)], counted from 0."""
+        each, permitted = np.arange(len(choices)), np.ones(len(choices), bool)
+        for i, table in enumerate(self.mask_tables(allowed)):
+            permitted &= table[each, choices[:, i - 1] if table.shape[1] > 1 else 0, choices[:, i]]
+        return permitted
 
     @property
     def bounded(self) -> bool:
@@ -315,12 +348,19 @@ class Actions:
         return tf.clip_by_value(action, low.astype(exact), high.astype(exact))
 
     def random(self, generator: np.random.Generator, count: int, mask: Array | None) -> Array:
-        """Random allowed actions, as `to_env` would give them. `mask` is [count, sum(sizes)]."""
-        luck = generator.random((count, sum(self.sizes))) + (0 if mask is None else mask > 0)
-        lucks, columns = iter(np.split(luck, np.cumsum(self.sizes, dtype=int), 1)), []
+        """Random allowed actions, as `to_env` would give them. `mask` is [count, mask_size]."""
+        lucks = np.split(
+            generator.random((count, sum(self.sizes))), np.cumsum(self.sizes, dtype=int), 1
+        )
+        allowed, picks, columns = np.ones((count, self.mask_size), bool), list[Array](), []
+        for luck, table in zip(
+            lucks, self.mask_tables(allowed if mask is None else mask > 0), strict=False
+        ):
+            row = table[np.arange(count), picks[-1] if table.shape[1] > 1 else 0]
+            picks.append((luck + row).argmax(1))
         for leaf in self.entries.values():
             if leaf.sizes:
-                columns += [next(lucks).argmax(1)[:, None] + start for start in leaf.starts]
+                columns += [picks.pop(0)[:, None] + start for start in leaf.starts]
             elif leaf.kind == "MultiBinary":
                 columns.append(generator.integers(2, size=(count, leaf.width)))
             else:

@@ -61,6 +61,12 @@ class Config(RunConfig):
     hidden_sizes: tuple[int, ...] | None = option(
         None, "Sizes of the dense layers, after any convolutions. auto suits the torso.", low=1,
         fixed=True, high=2**20)
+    row_size: int = option(
+        64, "Units in the layers that each row of a set, or node of a graph, goes through.", low=2,
+        high=2**15, fixed=True)
+    graph_rounds: int = option(
+        4, "Rounds in which a graph's nodes hear from their neighbours.", low=1, high=100,
+        fixed=True)
     activation: str = option(
         "auto", "Activation of the dense layers. auto: relu after convolutions, and otherwise "
         "tanh.", choices=("auto", "relu", "tanh", "elu"), fixed=True)
@@ -181,7 +187,7 @@ SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share", "oppon
 BASELINE_OPTIONS = ("baseline", "imitation_weight", "imitation_fraction", "cost_limit")
 FUNCTION_OPTIONS = ("dynamics_function", "reward_function", "cost_function")
 NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "layer_norm", "initializer",
-                   "input_penalty")
+                   "input_penalty", "row_size", "graph_rounds")
 
 
 @options

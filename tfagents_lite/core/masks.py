@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core import factors
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
@@ -61,7 +64,7 @@ def _joined(value: Any, actions: Actions) -> Array:
 
 
 def _flat(value: Any, actions: Actions, may_list: bool) -> Array | None:
-    count = sum(actions.sizes)
+    count = actions.mask_size
     try:
         mask = _joined(value, actions)
     except ValueError:
@@ -78,15 +81,48 @@ def _flat(value: Any, actions: Actions, may_list: bool) -> Array | None:
     return np.isin(every, mask) if listed else None  # Of two actions, [0, 1] could be either.
 
 
+def laid_out(actions: Actions, shapes: Sequence[tuple[int, ...]]) -> Actions:
+    """Returns the actions with the `mask_rows` that a mask of these `shapes` implies.
+
+    A choice's mask may have a row for each value of the choice before it. For two choices, that
+    table is enough by itself.
+    """
+    sizes = actions.sizes
+    if sum(map(math.prod, shapes)) == sum(sizes):
+        return actions
+    if len(sizes) == 2 and list(shapes) == [sizes]:
+        return dataclasses.replace(actions, mask_rows=(0, sizes[0]))
+    fits = [x in ((n,), (m, n)) for x, m, n in zip(shapes, (0, *sizes), sizes, strict=False)]
+    if len(shapes) != len(sizes) or not all(fits):
+        return actions
+    return dataclasses.replace(actions, mask_rows=tuple(math.prod(x[:-1]) for x in shapes))
+
+
+def shapes_in_info(info: Mapping[Any, Any], actions: Actions) -> list[tuple[int, ...]]:
+    """Returns the shape of each array of the action mask in `info`."""
+    value = next((x for key, x in info.items() if meaning(key) == "mask" and x is not None), ())
+    if isinstance(value, Mapping):
+        value = [value.get(key) for key in actions.keys]
+    whole = np.shape(value) if isinstance(value, np.ndarray) else None
+    try:
+        shapes = [whole] if whole is not None else [np.shape(x) for x in value]
+    except (TypeError, ValueError):
+        return []
+    is_table = len(actions.sizes) == 2 and shapes == [actions.sizes[1:]] * actions.sizes[0]
+    return [actions.sizes] if is_table else shapes
+
+
 def misfit(where: str, shape: Any, actions: Actions) -> UsageError:
     if not actions.sizes:
         return UsageError(
             f"Action masks work with Discrete and MultiDiscrete actions, not {actions.kind}, and "
             f"the env gives {where}. Rename it."
         )
+    tables = "A later choice may instead have a row for each value of the one before it. "
+    tables = tables if len(actions.sizes) > 1 else ""
     return UsageError(
         f"The action mask {where} has shape {shape}; it needs true or false for each of the "
-        f"{sum(actions.sizes)} actions of {actions}. {WAY_OUT}"
+        f"{actions.mask_size} actions of {actions}. {tables}{WAY_OUT}"
     )
 
 
@@ -104,9 +140,11 @@ def in_info(info: Mapping[Any, Any], actions: Actions) -> tuple[Any, Array]:
     return None, None
 
 
-def by_choice(allowed: Array, sizes: tuple[int, ...]) -> Array:
+def by_choice(allowed: Array, actions: Actions) -> Array:
     """Returns [..., len(sizes)]: whether each discrete sub-action has any allowed value."""
-    return np.logical_or.reduceat(allowed, np.cumsum((0, *sizes[:-1])), -1)
+    if actions.mask_rows:
+        return np.stack([table.any((-2, -1)) for table in actions.mask_tables(allowed)], -1)
+    return np.logical_or.reduceat(allowed, np.cumsum((0, *actions.sizes[:-1])), -1)
 
 
 def for_outputs(allowed: Tensor, actions: Actions) -> Tensor:
@@ -114,6 +152,13 @@ def for_outputs(allowed: Tensor, actions: Actions) -> Tensor:
 
     An episode's last step may allow no action, and is then valued as if it allowed all of them.
     """
+    if actions.dependent:
+        own, tables = actions.mask_tables(allowed), []
+        for factor in factors.factors(actions):
+            table = own.pop(0) if factor.is_choice else allowed[..., :1, None]
+            table |= ~tf.reduce_any(table, -1, keepdims=True)
+            tables.append(table | np.zeros((factor.rows, factor.outputs), bool))
+        return factors.joined(tables)
     if len(actions.sizes) == 1:
         allowed |= ~tf.reduce_any(allowed, -1, keepdims=True)
     else:

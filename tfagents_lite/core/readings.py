@@ -10,7 +10,8 @@ from tfagents_lite.core.actions import Path, tensor_name
 from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.masks import MASK
 
-CHOICES = ("raw", "standardized", "category", "image", "mask", "ignored")
+CHOICES = ("raw", "standardized", "category", "image", "set", "mask", "ignored")
+MAX_ROWS = 256
 
 
 def _names(path: Path) -> list[str]:
@@ -25,9 +26,15 @@ def _names(path: Path) -> list[str]:
     return [*names, *map(str, path[-1:]), "observation"]
 
 
+def root_named(name: str, path: Path) -> Path | None:
+    """Returns the start of `path` that `name` stands for, or None if it names another entry."""
+    starts = (path[:end] for end in range(len(path) + 1))
+    return next((start for start in starts if name in _names(start)), None)
+
+
 @dataclasses.dataclass(frozen=True)
 class Readings:
-    """The options `inputs` and `image_size`, as the code that reads spaces needs them.
+    """The options that say how an env's spaces are read. `EnvConfig` describes each.
 
     Args:
         inputs: Maps the name of an entry to one of `CHOICES`.
@@ -36,6 +43,10 @@ class Readings:
 
     inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     image_size: int = 0
+    choose: str = ""
+    max_rows: int = MAX_ROWS
+    max_edges: int | None = None
+    dependent_actions: bool = False
 
     def __post_init__(self) -> None:
         for name, reading in self.inputs.items():
@@ -47,7 +58,13 @@ class Readings:
 
     def of(self, path: Path) -> str:
         """How the user wants this entry of the observation read, or "" to have it guessed."""
-        return next((self.inputs[name] for name in _names(path) if name in self.inputs), "")
+        given = (self.inputs[name] for name in _names(path) if name in self.inputs)
+        return next((reading for reading in given if reading != "set"), "")
+
+    @property
+    def overrides(self) -> bool:
+        """Whether anything is to be read otherwise than its space says."""
+        return bool(self.inputs or self.choose or self.dependent_actions)
 
     @property
     def finds_masks(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.pictures import USUAL_SIDE
-from tfagents_lite.core.readings import Readings
+from tfagents_lite.core.readings import MAX_ROWS, Readings
 
 COST = "cost"  # The key of `info` that safe RL sums over an episode.
 TRUST_HELP = "Let a run or a dataset that you did not write import and call the code that it names."
@@ -39,7 +39,20 @@ class EnvConfig(Options):
         False, "Keep only one env alive at a time, also during evaluation.")
     inputs: dict[str, Any] = option(
         {}, "How entries of the observation are read where the guess is wrong, as JSON: "
-        """'{"name": "raw"}', or standardized, category, image, mask or ignored.""", fixed=True)
+        """'{"name": "raw"}', or standardized, category, image, set, mask or ignored.""",
+        fixed=True)
+    choose: str = option(
+        "", "The entry of the observation whose row the Discrete action picks, or observation for "
+        "the whole. The policy then scores each row, and takes any number of them.", fixed=True)
+    max_rows: int = option(
+        MAX_ROWS, "The most rows of a Sequence, or nodes of a Graph, that --choose does not name.",
+        low=1, high=2**20, fixed=True)
+    max_edges: int | None = option(
+        None, "The most edges of a Graph. auto: 32 for each node that it may have.", low=1,
+        high=2**20, fixed=True)
+    dependent_actions: bool = option(
+        False, "Draw each part of an action given the choice before it. A mask that depends on "
+        "that choice turns this on.", fixed=True)
     image_size: int = option(
         USUAL_SIDE, "Larger images are shrunk to this height and width; 0 keeps their size, which "
         "is the default for your own network.", low=0, fixed=True)
@@ -57,7 +70,8 @@ class EnvConfig(Options):
 
     @property
     def readings(self) -> Readings:
-        return Readings(self.inputs, self.image_size)
+        sets = self.choose, self.max_rows, self.max_edges
+        return Readings(self.inputs, self.image_size, *sets, self.dependent_actions)
 
 
 @options

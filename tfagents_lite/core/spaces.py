@@ -16,6 +16,7 @@ from tfagents_lite.core.actions import Actions, Path, index_of, with_tuples
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.masks import MASK
+from tfagents_lite.core.rows import EDGES, NODES, Rows, given_rows, padded, with_graphs
 from tfagents_lite.core.types import Array, Tensor
 
 TURN = "turn"  # In a turn-based game's `info`; see `envs.turns`.
@@ -36,7 +37,7 @@ class Field:
     path: Path  # Keys and indices into the observation. The MASK and TURN fields are in `info`.
     shape: tuple[int, ...]
     dtype: str
-    kind: str  # vector, category, grid, image or mask
+    kind: str  # vector, category, grid, image or mask; and in a set also presence or links
     scale: float = 1.0  # The values are divided by this.
     channels_first: bool = False
     sizes: tuple[int, ...] = ()  # The number of categories of each categorical entry.
@@ -46,10 +47,11 @@ class Field:
     reading: str = ""  # The field's setting in the `inputs` option.
     zero_to_one: bool = False  # Whether its space lies within [0, 1], as a padding mask's does.
     columns: tuple[str, ...] = ()  # The headings of the log's columns that it was made from.
+    rows: Rows | None = None  # If it belongs to a set. `sizes` and `starts` are then for one row.
 
     def _compared(self) -> tuple[Any, ...]:
         layout = self.shape, narrowed(self.dtype), self.kind, self.scale, self.channels_first
-        return self.name, self.path, layout, self.sizes, self.starts, self.labels
+        return self.name, self.path, layout, self.sizes, self.starts, self.labels, self.rows
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Field) and self._compared() == other._compared()
@@ -79,6 +81,26 @@ class Field:
         return self.name in (MASK, TURN)
 
     @property
+    def row(self) -> Field:
+        """One row of a set's field, as a field of its own. Any other field is its own row."""
+        return dataclasses.replace(self, shape=self.shape[1:], rows=None) if self.rows else self
+
+    @property
+    def is_ragged(self) -> bool:
+        return bool(self.rows and self.rows.is_ragged)
+
+    @property
+    def marks_rows(self) -> bool:
+        """Whether the field says which rows of a set are real, or which may be chosen."""
+        return bool(self.rows) and self.kind in ("presence", "mask")
+
+    @functools.cached_property
+    def filler(self) -> Array:
+        """The value of a set's field in which every row is padding."""
+        lowest = np.reshape(self.starts, self.shape[1:]) if self.starts else 0
+        return np.broadcast_to(np.array(lowest, self.dtype), self.shape)
+
+    @property
     def has_units(self) -> bool:
         """Whether the field's values can have any scale. A uint8 image has a known range."""
         return self.kind in ("vector", "grid") or (self.kind == "image" and self.dtype != "uint8")
@@ -86,6 +108,9 @@ class Field:
     def read(self, observation: Any, info: Mapping[str, Any]) -> Any:
         """Returns the field's value as steps hold it. `info` comes from `Spaces.standard_info`."""
         value = self.find(observation, info)
+        if self.rows and self.rows.is_ragged:
+            value = np.ones(len(value), self.dtype) if self.kind == "presence" else value
+            return padded(value, self.name, self.rows, self.filler)
         if self.labels:
             return index_of(self.labels, value, self.name)
         return self.shrunk(np.asarray(value)) if self.full_size else value
@@ -104,6 +129,8 @@ class Field:
         try:
             if self.in_info:
                 return info[self.name]
+            if self.rows and self.rows.is_ragged:
+                return given_rows(observation, self.path, self.rows)
             if self.columns and (found := self._in_columns(observation)) is not None:
                 return found
             for key in self.path:
@@ -157,6 +184,21 @@ class Spaces:
         """The fields that together say which actions are allowed."""
         return tuple(field for field in self.fields if field.kind == "mask")
 
+    @functools.cached_property
+    def chosen(self) -> Rows | None:
+        """The set whose row the action picks, if there is one."""
+        each = (field.rows for field in self.fields if field.kind != "mask")
+        return next((rows for rows in each if rows and rows.role == "chosen"), None)
+
+    @property
+    def has_sets(self) -> bool:
+        return any(field.rows for field in self.all_fields)
+
+    @property
+    def limits_actions(self) -> bool:
+        """Whether some actions may be forbidden, by a mask or because their rows are padding."""
+        return bool(self.masks or (self.chosen and self.chosen.present))
+
     def mask(self, observation: Mapping[str, Tensor]) -> Tensor | None:
         """Returns the action mask over the policy's outputs, or None if the env gives no mask."""
         parts = []
@@ -165,11 +207,16 @@ class Spaces:
             for _ in field.shape[1:]:
                 allowed = tf.concat(tf.unstack(allowed, axis=-2), -1)
             parts.append(allowed)
+        if self.chosen and self.chosen.present:
+            real = tf.cast(observation[self.chosen.present], tf.float32) > 0
+            parts = [real & parts[0] if parts else real]
         return masks.for_outputs(tf.concat(parts, -1), self.actions) if parts else None
 
     def allowed(self, observation: Mapping[str, Array]) -> Array | None:
-        """Returns the action mask [B, sum(actions.sizes)] from NumPy observations, or None."""
+        """Returns the action mask [B, actions.mask_size] from NumPy observations, or None."""
         parts = [observation[field.name] > 0 for field in self.masks]
+        if self.chosen and self.chosen.present:
+            return np.logical_and.reduce([observation[self.chosen.present] > 0, *parts])
         return np.concatenate([x.reshape(len(x), -1) for x in parts], 1) if parts else None
 
     def standard_info(self, info: Any, last: bool = False) -> Any:
@@ -187,9 +234,18 @@ class Spaces:
 
     def as_observed(self, seen: Mapping[str, Any]) -> Any:
         """Rebuilds the env's nested observation from values that are keyed by field name."""
-        own = {f.path: seen[f.name] for f in self.fields if not f.in_info}
+        given = [f for f in self.fields if not (f.in_info or (f.is_ragged and f.marks_rows))]
+        own = {f.path: seen[f.name] for f in given}
         own |= {f.path: np.array(f.labels)[own[f.path]] for f in self.fields if f.labels}
-        return nested(own)
+        ragged = {f.path: f.rows for f in given if f.rows and f.rows.is_ragged}
+        own |= {path: own[path][seen[rows.present] > 0] for path, rows in ragged.items()}
+        for root in {rows.root for rows in ragged.values() if rows.form == "tuple"}:
+            inner = {x[len(root) :]: own.pop(x) for x, rows in ragged.items() if rows.root == root}
+            each = zip(*inner.values(), strict=True)
+            own[root] = tuple(nested(dict(zip(inner, row, strict=True))) for row in each)
+        places = [rows.root if (rows := f.rows) and rows.form == "tuple" else f.path for f in given]
+        graphs = {rows.root[:-1] for rows in ragged.values() if rows.form == NODES}
+        return with_graphs(nested({path: own[path] for path in places}), graphs)
 
     def changed(self, change: Callable[[Field], Field]) -> Spaces:
         """These spaces with `change` applied to every field, the players' too."""
@@ -211,7 +267,7 @@ class Spaces:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Spaces:
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-        fields = tuple(Field(**with_tuples(field)) for field in data["fields"])
+        fields = tuple(map(_field_from_json, data["fields"]))
         players = tuple(
             Player(p["name"], cls.from_json(p["spaces"])) for p in data.get("players", ())
         )
@@ -228,6 +284,11 @@ class Player:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]+", self.name):
             raise UsageError(f"{self.name!r} cannot be a player's name, which names a folder.")
+
+
+def _field_from_json(data: Mapping[str, Any]) -> Field:
+    rows = Rows(**with_tuples(data["rows"])) if data.get("rows") else None
+    return Field(**with_tuples(data) | {"rows": rows})
 
 
 def nested(by_path: Mapping[Path, Any]) -> Any:
@@ -292,5 +353,15 @@ def as_stored(space: Any, fields: Sequence[Field], path: Path = ()) -> gym.Space
     return space
 
 
+def row_leaves(space: Any, path: Path) -> list[tuple[Path, gym.Space]]:
+    """Returns the leaves of one row of a Sequence, or of one node and one edge of a Graph."""
+    if isinstance(space, gym.spaces.Sequence):
+        return list(leaves(space.feature_space, path))
+    if not isinstance(space, gym.spaces.Graph):
+        return []
+    edges = () if space.edge_space is None else leaves(space.edge_space, (*path, EDGES))
+    return [*leaves(space.node_space, (*path, NODES)), *edges]
+
+
 def paths(space: gym.Space) -> list[Path]:
-    return [path for path, _ in leaves(space)]
+    return [x for path, leaf in leaves(space) for x, _ in row_leaves(leaf, path) or [(path, leaf)]]

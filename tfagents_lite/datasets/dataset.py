@@ -16,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.core.actions import Actions
-from tfagents_lite.core.describing import describe
+from tfagents_lite.core.describing import arranged, describe
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.readings import Readings
 from tfagents_lite.core.run_config import COST
@@ -223,7 +223,7 @@ def read(
         same = spaces == own and [f.dtype for f in spaces.fields] == [f.dtype for f in own.fields]
         unfit |= bool(readings.inputs) and not spaces and own.inferred
         if observations is actions is None and (same if spaces else not unfit):
-            if spaces or not readings.inputs:
+            if spaces or not readings.overrides:
                 return source
             spaces = _with_readings(own, readings)
         filled = {k: writing.filled(x) for k, x in source.columns().items()}
@@ -268,7 +268,7 @@ def _spaces(
     if seen is None:
         seen, described = inference.observation_space(table, readings)
         own = {name: how for name, how in described.readings.items() if how}
-        readings = Readings({**readings.inputs, **own})
+        readings = dataclasses.replace(readings, inputs={**readings.inputs, **own}, image_size=0)
     else:
         readings.refuse_unknown(paths(seen))
     labels = inference.action_labels(table, acted, kinds) if actions is None else ()
@@ -298,7 +298,7 @@ def _with_readings(spaces: Spaces, readings: Readings) -> Spaces:
                 f"{reading}, give --observation_space or an --env."
             )
     read = (dataclasses.replace(f, reading=readings.of(f.path) or f.reading) for f in kept)
-    return dataclasses.replace(spaces, fields=tuple(read))
+    return arranged(dataclasses.replace(spaces, fields=tuple(read)), readings)
 
 
 def _is_text(spaces: Spaces | None, readings: Readings, name: str, heading: str) -> bool:

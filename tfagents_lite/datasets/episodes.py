@@ -77,7 +77,8 @@ def _limits(space: Field | Actions) -> tuple[Array, Array, str]:
     dtype, size = np.dtype(space.dtype), math.prod(space.shape)
     if space.sizes:
         low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
-        return low, high, f"a whole number from {low.min()} to {high.max()}"
+        expected = f"a whole number from {low.min()} to {high.max()}"
+        return np.resize(low, size), np.resize(high, size), expected  # A set's rows share them.
     if isinstance(space, Actions) and space.bounded and space.kind == "Box":
         low, high = np.array(space.low), np.array(space.high)
         slack = 1e-4 * (high - low)  # For rounding in the file.
@@ -138,6 +139,21 @@ def _values(table: Table, name: str, space: Field | Actions, needed: Array | Non
             _require(table, good, part, x, expected, start)
             whole[rows, places] = x
     return whole.reshape(-1, *space.shape)
+
+
+def _fit_bounds(table: Table, spaces: Spaces) -> None:
+    """Pads or crops the arrays of a Sequence or a Graph that was logged with another bound."""
+    for field in (field for field in spaces.fields if field.is_ragged):
+        x, bound = table.columns.get(name := spelt(field.name)), field.shape[0]
+        if x is None or x.ndim != 1 + len(field.shape) or x.shape[1] == bound:
+            continue
+        if field.marks_rows and (beyond := x[:, bound:].any(1)).any():
+            problem = f"it has over {bound:,} rows. Raise --max_rows or --max_edges"
+            table.refuse(problem, int(beyond.argmax()), name, Misfit)
+        filler = field.filler[x.shape[1] :]
+        table.columns[name] = np.hstack(
+            [x[:, :bound], np.broadcast_to(filler, (len(x), *filler.shape))]
+        )
 
 
 def _check_unused(table: Table) -> None:
@@ -238,10 +254,9 @@ def _check_allowed(
     table: Table, spaces: Spaces, seen: dict[str, Array], action: Array, acted: Array
 ) -> None:
     actions = spaces.actions
-    if spaces.masks and not actions.parts:
-        offsets = np.cumsum([0, *actions.sizes[:-1]])
-        chosen = action.reshape(table.rows, -1) - actions.starts + offsets
-        allowed = np.take_along_axis(spaces.allowed(seen), chosen, 1).all(1)
+    if spaces.limits_actions and not actions.parts:
+        chosen = action.reshape(table.rows, -1) - actions.starts
+        allowed = actions.permits(spaces.allowed(seen), chosen)
         if actions.labels and (barred := acted & ~allowed).any():
             row = int(barred.argmax())
             table.refuse(f"the row's mask forbids {actions.for_env(action[row])}", row, "action")
@@ -273,6 +288,7 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     action = _actions(table, spaces.actions, logged.acted)
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
     costs = _costs(table, logged.acted)
+    _fit_bounds(table, spaces)
     seen = {f.name: _values(table, f.name, f) for f in spaces.fields}
     _check_allowed(table, spaces, seen, action, logged.acted)
     following, known = _next_obs(table, spaces, logged.acted)

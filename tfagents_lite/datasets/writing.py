@@ -44,6 +44,8 @@ def check(suffix: str, spaces: Spaces) -> None:
     """Raises if a file with this suffix cannot be written for these spaces."""
     if suffix == ".csv" and spaces.kind != "vector":
         raise UsageError(f"CSV cannot hold this env's {spaces.kind}s. Use --output=FILE.npz.")
+    if suffix != ".npz" and any(field.is_ragged for field in spaces.fields):
+        raise UsageError("Only .npz holds a Sequence or a Graph. Use --output=FILE.npz.")
     if suffix == ".parquet":
         import_extra("pyarrow.parquet", "datasets", "Parquet")
 

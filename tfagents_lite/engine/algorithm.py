@@ -36,6 +36,8 @@ class Algorithm(abc.ABC):
     """Whether a Box of actions must be bounded."""
     reads_pictures: ClassVar[bool] = True
     """False if every entry of the observation must be a vector or a category."""
+    reads_sets: ClassVar[bool] = True
+    """False if no entry of the observation may be a set of rows or a graph."""
     has_policy: ClassVar[bool] = True
     """False for a model that only collects data, and has nothing to evaluate."""
     general_purpose: ClassVar[bool] = True
@@ -152,7 +154,9 @@ class Algorithm(abc.ABC):
 
         Args:
             name: The network's name in checkpoints.
-            heads: For each linear output, its size and the gain of its initial weights.
+            heads: For each linear output, its size and the gain of its initial weights. With
+                `choose`, a head that has a whole number of outputs for each action scores the rows
+                one by one, unless it is named "value".
             takes_action: Whether an action is also an input, as in a Q network for Box actions.
             image_torso: The torso that `torso="auto"` chooses for images.
 

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.sets import bounded_like
 from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.job import Job
@@ -20,7 +21,7 @@ def fitted(job: Job, parts: Parts, weights: Mapping[str, Array]) -> Mapping[str,
 
     if not job.config.init_from:
         return weights
-    before = RunFolder(job.config.init_from, "init_from").read_spaces()
+    before = bounded_like(RunFolder(job.config.init_from, "init_from").read_spaces(), job.spaces)
     added = growing.additions(before, job.spaces)
     if not added or (parts.torsos and before.fields != job.spaces.fields):
         return weights

@@ -14,11 +14,11 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import Metrics
 from tfagents_lite.core.private import layers_of
-from tfagents_lite.core.spaces import Spaces
+from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import BASELINE_ACTION, COSTS, Array, Tensor, Unroll, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks.custom import TorsoSource
-from tfagents_lite.networks.inputs import ObservationEncoder, blank_inputs, treatment
+from tfagents_lite.networks.inputs import ObservationEncoder, blank_inputs, read_fields, treatment
 from tfagents_lite.networks.normalizers import Normalizers
 from tfagents_lite.networks.rewards import RewardNormalizer
 from tfagents_lite.ops.control import jit
@@ -113,7 +113,7 @@ class Parts:
             config, declared = self.config, {}
             with self.replicas.scope():
                 if self.torsos:
-                    fields = [field for field in self.spaces.fields if not field.in_info]
+                    fields = read_fields(self.spaces)
                     usual = {field.name: treatment(field, config) for field in fields}
                     declared = self.torsos.declared(fields, blank_inputs(fields, usual))
                 return ObservationEncoder(self.spaces, config, declared), RewardNormalizer(config)
@@ -131,11 +131,16 @@ class Parts:
         """The input penalty, or None if it is off, no input is a vector, or the network is the
         user's. A user's model has its own regularizers."""
         inputs, weight = self.normalizers.inputs, self.config.input_penalty
-        if not weight or self.torsos or all(field.kind != "vector" for field in inputs.fields):
+        if not weight or self.torsos or all(f.kind != "vector" or f.rows for f in inputs.fields):
             return None
         penalty = self.shared("input_penalty", lambda: InputPenalty(inputs, weight))
         self.store.add("optimizer/input_penalty", {"sums": penalty.sums})
         return penalty
+
+    @property
+    def cropped_fields(self) -> tuple[Field, ...]:
+        """The fields whose padding an optimizer may crop. A user's model may need all of it."""
+        return () if self.torsos else self.spaces.fields
 
     def follow_rewards(self) -> Variable:
         """Adds a flag that is set once an episode has terminated or its rewards have differed."""

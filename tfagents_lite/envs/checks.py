@@ -12,6 +12,7 @@ import numpy as np
 
 from tfagents_lite.core import masks
 from tfagents_lite.core.errors import TrainingError, UsageError, log
+from tfagents_lite.core.sets import sets_of, stray_link
 from tfagents_lite.core.spaces import Field, Spaces, leaves, narrowed
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs.infos import MOST_INFO
@@ -67,8 +68,8 @@ def _bounds(field: Field, space: gym.Space | None, size: int) -> list[Array]:
         return []
     limits: Any = np.finfo(narrowed(dtype)) if dtype.kind == "f" else np.iinfo(dtype)
     if field.kind == "category":
-        low = np.reshape(field.starts, field.shape)
-        high = low + np.reshape(field.sizes, field.shape) - 1
+        low = np.reshape(field.starts, field.row.shape)
+        high = low + np.reshape(field.sizes, field.row.shape) - 1
     else:
         least, most = dtype.type(limits.min), dtype.type(limits.max)
         low = np.maximum(getattr(space, "low", least), least)
@@ -86,7 +87,9 @@ class FieldCheck:
     def __init__(self, field: Field, space: gym.Space | None, size: int) -> None:
         self.field, self.shape = field, field.shape
         # Whether the env's observation is this field, as it is.
-        self.whole = not (field.path or field.in_info or field.full_size or field.labels)
+        self.whole = not (
+            field.path or field.in_info or field.full_size or field.labels or field.rows
+        )
         # This dtype needs no conversion.
         self.dtype = np.dtype(getattr(space, "dtype", field.dtype))
         self._bounds = _bounds(field, None if field.full_size else space, size)
@@ -141,18 +144,23 @@ class StepCheck:
     ) -> None:
         own = dict(leaves(declared)) if declared is not None else {}
         self.fields = [
-            FieldCheck(f, None if f.in_info else own.get(f.path), size) for f in spaces.fields
+            FieldCheck(f, None if f.in_info or f.rows else own.get(f.path), size)
+            for f in spaces.fields
         ]
         self._spaces, self._finds_masks, self._seen_keys = spaces, finds_masks, set[Any]()
-        self._masked = bool(spaces.masks)
+        self._masked, self._limits_actions = bool(spaces.masks), spaces.limits_actions
+        self._graphs = [own for own in sets_of(spaces.fields) if own.links]
 
     def __call__(self, step: Step, where: Callable[[int], str]) -> None:
         for check in self.fields:
             check.check(step.observation[check.field.name], where)
-        if not self._masked:
+        for own in self._graphs:
+            if wrong := stray_link(own, step.observation):
+                raise TrainingError(f"{where(wrong[0])} gave {wrong[1]}.")
+        if not self._limits_actions:
             return
-        sizes = self._spaces.actions.sizes
-        able = masks.by_choice(self._spaces.allowed(step.observation), sizes) | step.last[:, None]
+        sizes, allowed = self._spaces.actions.sizes, self._spaces.allowed(step.observation)
+        able = masks.by_choice(allowed, self._spaces.actions) | step.last[:, None]
         if not able.all():
             env, choice = np.argwhere(~able)[0]
             which = f" in choice {choice}" if len(sizes) > 1 else ""

@@ -91,6 +91,8 @@ class ParallelEnvAdapter(GameAdapter):
         self._players = tuple(map(Player, folders, spaces))
         readings.refuse_unknown(x for p in self._names for x in paths(game.observation_space(p)))
         _refuse_large_actions(self._players)
+        if any(player.spaces.has_sets for player in self._players):
+            raise UsageError("A game in which all move at once cannot have sets or graphs.")
         named = [name for name in ATTRIBUTES if readings.finds_masks and hasattr(game, name)]
         if named and not any(player.spaces.masks for player in self._players):
             raise UsageError(

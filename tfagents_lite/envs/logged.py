@@ -30,6 +30,8 @@ def can_act_in(logged: Spaces, env: Spaces) -> bool:
     ours, theirs = logged.actions, env.actions
     if entries(logged) != entries(env) or env.players or env.seats or env.frame_stack > 1:
         return False
+    if logged.has_sets or env.has_sets:
+        return False
     if any(isinstance(label, str) for label in ours.labels):
         return False
     if ours == theirs:

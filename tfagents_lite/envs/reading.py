@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tfagents_lite.core import sets
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.envs.source import EnvSource
 
@@ -11,6 +12,14 @@ MOST_LINES = 12  # The most observation entries that are listed.
 
 
 def _treatment(field: Field, how: str) -> str:
+    if field.rows and field.name == field.rows.present:
+        return f"1 marks the real {'edges' if field.rows.form == 'edges' else 'rows'}"
+    if field.kind == "links":
+        return "the two nodes of each edge"
+    if field.rows and field.kind != "mask":
+        roles = {"ordered": "rows in order", "set": "a set", "chosen": "the set to choose from"}
+        whole = "" if field.rows.present else ", with no padding"
+        return f"{roles[field.rows.role]}{whole}; {_treatment(field.row, how)}"
     if how == "one_hot":
         return f"{sum(field.sizes)} one-hot codes"
     words = [{"vector": "numbers", "mask": "the mask"}.get(field.kind, field.kind)]
@@ -52,7 +61,10 @@ def reading(source: EnvSource, treatment: Callable[[Field], str]) -> str:
             rows.append((field.name, f"{form}: {_treatment(field, treatment(field))}"))
         if len(fields) > MOST_LINES:
             rows.append(("...", f"{len(fields) - MOST_LINES} more"))
-        rows += [("actions", str(spaces.actions)), ("mask", _mask(source, spaces))]
+        order = ", each part given the choice before it" if spaces.actions.dependent else ""
+        rows += [("actions", f"{spaces.actions}{order}"), ("mask", _mask(source, spaces))]
+        if not whole.players and (suggestion := sets.suggestion(spaces)):
+            rows.append(("sets", suggestion))
     if whole.seats:
         rows.append(("players", f"{whole.seats}, who take turns"))
     if source.left_out:

@@ -107,7 +107,7 @@ class EnvSource:
         if found or (named and readings.finds_masks and not self._mask_is_sure):
             self.spaces = self._with_mask_from(env, chosen or named[0])
         self.spaces = dataclasses.replace(self.spaces, seats=seats)
-        self.compiled &= not any(field.full_size for field in self.spaces.fields)
+        self.compiled &= not any(f.full_size or f.is_ragged for f in self.spaces.fields)
         self.left_out = texts(env.observation_space)
 
     def _set_spaces(self, spaces: Spaces, info: Any) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
 
 from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.hangs import calls_env
@@ -87,7 +88,13 @@ class VectorEnvAdapter(InfoKeeper):
         if any(field.in_info for field in self._spaces.masks):
             info = {MASK: [self._mask(own) for own in self._mask_infos(info)]}
         for field in self._spaces.fields:
-            seen[field.name] = x = np.array(field.read(observation, info), field.dtype)
+            if field.is_ragged:  # A VectorEnv cannot stack such an entry.
+                values = [
+                    field.read(own, {}) for own in iterate(self._env.observation_space, observation)
+                ]
+            else:
+                values = field.read(observation, info)
+            seen[field.name] = x = np.array(values, field.dtype)
             if x.shape != (self._size, *field.shape):
                 raise ValueError(f"{field.name} has shape {x.shape}; its space says {field.shape}")
         return seen
@@ -118,7 +125,9 @@ class VectorEnvAdapter(InfoKeeper):
         if by_hand and self._mode == AutoresetMode.DISABLED:
             self._reset_some(first)
         space = self._spaces.actions
-        if by_hand and self._spaces.masks:  # The discarded step still needs a legal action.
+        if (
+            by_hand and self._spaces.limits_actions
+        ):  # The discarded step still needs a legal action.
             generator, allowed = np.random.default_rng(0), self._spaces.allowed(self._observation)
             actions[first] = space.random(generator, self._size, allowed)[first]
         observation, reward, terminated, truncated, info = self._env.step(space.for_env(actions))

@@ -134,6 +134,8 @@ class Flicker(gym.ObservationWrapper):
         self._p = p
         self._random = np.random.default_rng()
         space = env.observation_space
+        if any(spaces.row_leaves(leaf, path) for path, leaf in spaces.leaves(space)):
+            raise UsageError("--flicker cannot blank a Sequence or a Graph.")
         if isinstance(space, gym.spaces.Box):
             low, high = np.minimum(space.low, 0), np.maximum(space.high, 0)
             self.observation_space = gym.spaces.Box(low, high, dtype=space.dtype.type)

@@ -16,6 +16,7 @@ from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.masks import MASK
+from tfagents_lite.core.sets import bounded_like
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.engine.algorithm import Algorithm
@@ -60,6 +61,7 @@ def served(
 
 
 def _require_spaces(theirs: Spaces, ours: Spaces, role: str) -> None:
+    theirs = bounded_like(theirs, ours)
     if (theirs.fields, theirs.actions) != (ours.fields, ours.actions):
         raise UsageError(f"The {role} was trained on other observations or actions.")
 
@@ -85,7 +87,7 @@ def build(given: Any, spaces: Spaces, size: int) -> Baseline:
 
 def _outside(actions: Actions, chosen: Array, allowed: Array | None) -> Array:
     """Returns [B]: whether each action is outside its space, or is forbidden by the mask."""
-    rows, wrong, at = np.arange(len(chosen))[:, None], np.zeros(len(chosen), bool), 0
+    wrong, choices = np.zeros(len(chosen), bool), []
     for _, leaf, x in actions._columns(chosen.reshape(len(chosen), -1)):
         if leaf.kind == "Box":
             low, high, _, half = leaf._ranges()
@@ -93,11 +95,9 @@ def _outside(actions: Actions, chosen: Array, allowed: Array | None) -> Array:
         else:
             sizes, index = np.array(leaf.sizes or 2), x.astype(int) - np.array(leaf.starts or 0)
             inside = (index >= 0) & (index < sizes)
-            if leaf.sizes and allowed is not None:
-                inside &= allowed[rows, at + np.cumsum(sizes) - sizes + index.clip(0, sizes - 1)]
-                at += sizes.sum()
+            choices += [index.clip(0, sizes - 1)] if leaf.sizes else []
         wrong |= ~inside.all(1)
-    return wrong
+    return wrong if allowed is None else wrong | ~actions.permits(allowed, np.hstack(choices))
 
 
 def _own_copy(rule: Any) -> Any:

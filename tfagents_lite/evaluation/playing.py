@@ -41,6 +41,8 @@ class PlayOptions(Options):
     env: str = option("", "Another env with the same spaces. Default: the run's own.")
     env_kwargs: dict[str, Any] | None = option(None, "Arguments for the env, as JSON.")
     max_episode_steps: int | None = option(None, "Time limit; auto keeps the run's.", low=1)
+    max_rows: int | None = option(None, "The most rows of a set; auto keeps the run's.", low=1)
+    max_edges: int | None = option(None, "The most edges of a graph; auto keeps the run's.", low=1)
     seed: int = option(0, "Seeds the episodes, which are not those of training.", low=0)
     baseline: str = option(
         "", "Also play this run, export or module:function on the same episodes, for the gain.")
@@ -55,7 +57,8 @@ class PlayOptions(Options):
     @property
     def env_changes(self) -> dict[str, Any]:
         """None is no change."""
-        return {k: getattr(self, k) for k in ("env_kwargs", "max_episode_steps", "single_instance")}
+        names = "env_kwargs", "max_episode_steps", "max_rows", "max_edges", "single_instance"
+        return {name: getattr(self, name) for name in names}
 # fmt: on
 
 

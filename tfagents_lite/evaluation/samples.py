@@ -54,7 +54,8 @@ class Sample:
             return
         actions, observed = self._spaces.actions, dict[str, float]()
         for field in self._spaces.fields:
-            if field.kind in ("vector", "category") and math.prod(field.shape) <= MOST_LINES:
+            small = math.prod(field.shape) <= MOST_LINES and not field.rows
+            if field.kind in ("vector", "category") and small:
                 observed |= _numbered(_label(field), np.asarray(seen[field.name])[0])
         own = np.asarray(action)[0]
         entries = actions.by_entry(own) if actions.parts else {"action": own}
@@ -84,6 +85,10 @@ class Sample:
         rows = random.permutation(len(seen[fields[0].name]))[:PROBES]
         seen, count = {name: x[rows] for name, x in seen.items()}, len(rows)
         others = {name: np.roll(x, 1, 0) for name, x in seen.items()}
+        for field in fields:  # A set's features are shuffled among the real rows.
+            if field.rows and field.rows.present:
+                real, others[field.name] = seen[field.rows.present] > 0, seen[field.name].copy()
+                others[field.name][real] = random.permutation(seen[field.name][real])
         if policy.state_size:  # A recurrent policy is asked as if each step began an episode.
             seen["reward"] = np.zeros(count, np.float32)
             seen["state"] = np.zeros((count, policy.state_size), np.float32)
@@ -93,7 +98,10 @@ class Sample:
             space = self._spaces.actions
             return space.encode(space.from_env(space.from_outputs(outputs))).numpy()
 
-        usual, read = actions({}), [field for field in fields if field.kind != "mask"]
+        usual, read = (
+            actions({}),
+            [f for f in fields if f.kind not in ("mask", "presence", "links")],
+        )
         whole = np.abs(actions({f.name: others[f.name] for f in read}) - usual).mean()
         shares = {
             name: float(np.abs(actions(changes) - usual).mean() / whole) if whole else 0.0
@@ -108,11 +116,11 @@ def _shuffles(
     """Yields each input's name, and its field with that input taken from other observations."""
     most = MOST_NUMBERS_APART if len(fields) > 1 else MOST_NUMBERS_APART_IF_ALONE
     for field in fields:
-        size = math.prod(field.shape)
+        size = math.prod(field.row.shape)
         if field.kind in ("image", "grid") or not 1 < size <= most:
             yield _label(field), {field.name: others[field.name]}
             continue
         for i in range(size):
-            taken = (np.arange(size) == i).reshape(field.shape)
+            taken = (np.arange(size) == i).reshape(field.row.shape)
             mixed = np.where(taken, others[field.name], seen[field.name])
             yield f"{_label(field)}[{i}]", {field.name: mixed}

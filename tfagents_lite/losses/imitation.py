@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tfagents_lite.core import factors
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
@@ -31,15 +32,25 @@ def imitation_error(actions: Actions, decision: Decision, label: Tensor) -> Tens
             both = tf.stack([1 - chances, chances], -1) if leaf.kind == "MultiBinary" else chances
             terms.append(_cross_entropy(both, wanted[name]))
         elif leaf.kind == "Discrete" and (q := decision.outputs.get("q_values")) is not None:
-            own = tf.one_hot(label, q.shape[-1])
-            lead = tf.reduce_sum(q * own, -1, keepdims=True) - q
-            terms.append(tf.nn.relu(1 - lead / MARGIN) * (1 - own))
+            terms.append(_hinge(q, label))
+        elif (
+            actions.kind == "MultiDiscrete" and (q := decision.outputs.get("q_values")) is not None
+        ):
+            terms += [
+                _hinge(*x[1:]) for x in factors.along(actions, factors.tables(actions, q), label)
+            ]
         else:
             raise UsageError(
                 "To learn from a baseline, an agent's policy() must output probabilities or "
                 "q_values for its choices."
             )
     return tf.add_n([tf.reduce_sum(x, list(range(1, len(x.shape)))) for x in terms])
+
+
+def _hinge(q: Tensor, label: Tensor) -> Tensor:
+    own = tf.one_hot(label, q.shape[-1])
+    lead = tf.reduce_sum(q * own, -1, keepdims=True) - q
+    return tf.nn.relu(1 - lead / MARGIN) * (1 - own)
 
 
 def _cross_entropy(chances: Tensor, label: Tensor) -> Tensor:

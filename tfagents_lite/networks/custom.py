@@ -12,24 +12,34 @@ import numpy as np
 from tfagents_lite.core import pictures
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.rows import Rows
+from tfagents_lite.core.sets import sets_of
 from tfagents_lite.core.spaces import Field, nested
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.networks import cloning, declared
 
-Shapes = dict[str, tuple[int, ...]]
+Shapes = dict[str, tuple[int | None, ...]]  # The number of a set's rows is None.
 Feed = Callable[[dict[str, Tensor]], Any]  # From coded fields, by their names, to a model's inputs.
 _BUILT: weakref.WeakSet = weakref.WeakSet()  # What users' functions have returned.
 
 
 class CustomTorso:
-    """A user's model, called on coded observations."""
+    """A user's model, called on coded observations.
 
-    def __init__(self, model: Any, feed: Feed) -> None:
-        self.model, self._feed, self.width = model, feed, 0
+    Attributes:
+        rows: The set for whose rows the model returns a vector each, if it does so.
+    """
+
+    def __init__(self, model: Any, feed: Feed, mask: str = "") -> None:
+        self.model, self._feed, self._mask, self.width = model, feed, mask, 0
+        self.rows: Rows | None = None
         self._penalties: list[Tensor] | None = None
 
     def __call__(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
-        features = self.model(self._feed(coded), training=training)
+        given, more = self._feed(coded), {}
+        if self._mask and tf.is_tensor(given):  # A model with one input gets it as Keras's mask.
+            more = {"mask": coded[self._mask] > 0}
+        features = self.model(given, training=training, **more)
         if training:  # Keras clears activity regularization losses at the model's next call.
             self._penalties = self.model.losses
         return features
@@ -70,7 +80,7 @@ class TorsoSource:
 
         `blank` holds the inputs that the model would otherwise get.
         """
-        model, shapes = self._network, _shapes(blank)
+        model, shapes = self._network, _shapes(fields, blank)
         if not isinstance(model, keras.layers.Layer):
             self._prebuilt.append((shapes, model := _built(model, shapes)))
         names = _matched(model.input, fields, shapes) if isinstance(model, keras.Function) else None
@@ -85,7 +95,7 @@ class TorsoSource:
         return _built(self._network, shapes)
 
     def next(self, fields: Sequence[Field], blank: Mapping[str, Tensor]) -> CustomTorso:
-        shapes = _shapes(blank)
+        shapes = _shapes(fields, blank)
         if not isinstance(self._network, keras.layers.Layer):
             torso = self._probe(self._new_model(shapes), fields, blank)
         else:
@@ -98,14 +108,18 @@ class TorsoSource:
         if self.first is None:
             self.first, self._width = torso.model, torso.width
             if isinstance(self.first, keras.Function):
-                self._unread = sorted(shapes.keys() - _matched(self.first.input, fields, shapes))
+                read = {field.name for field in fields if not field.marks_rows}
+                self._unread = sorted(read - {*_matched(self.first.input, fields, shapes)})
         return torso
 
     def _probe(
         self, model: Any, fields: Sequence[Field], blank: Mapping[str, Tensor]
     ) -> CustomTorso:
-        shapes = _shapes(blank)
-        torso = CustomTorso(model, _feed(model, fields, shapes, self.as_observed))
+        shapes = _shapes(fields, blank)
+        sets = sorted((own.rows for own in sets_of(fields)), key=lambda x: x.role != "chosen")
+        takes_mask = sets and "mask" in inspect.signature(model.call).parameters
+        feed = _feed(model, fields, shapes, self.as_observed)
+        torso = CustomTorso(model, feed, sets[0].present if takes_mask else "")
         try:
             features = torso(dict(blank) | _highest_ids(fields, blank))
         except (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError) as error:
@@ -119,6 +133,14 @@ class TorsoSource:
             raise UsageError(
                 "--network's model must give one tensor of features, [batch, size], and for a "
                 f"batch of 2 it gave {found}. The agent adds its own heads."
+            )
+        bounds = [f.shape[0] for f in fields if f.rows and f.rows.root == sets[0].root]
+        if sets and len(features.shape) == 3 and features.shape[1] == bounds[0]:
+            torso.rows = sets[0]
+        elif sets and sets[0].role == "chosen":
+            raise UsageError(
+                "With --choose, --network's model must give a vector for each row, [batch, rows, "
+                f"size], and for a batch of 2 it gave {features.shape}."
             )
         torso.width = features.shape[1:].num_elements()
         return torso
@@ -147,14 +169,24 @@ def _highest_ids(fields: Sequence[Field], blank: Mapping[str, Tensor]) -> dict[s
     found = {}
     for field in fields:
         if field.kind == "category" and (zeros := blank[field.name]).dtype == tf.int64:
-            highest = np.add(field.starts, field.sizes).reshape(zeros.shape[1:]) - 1
+            highest = (
+                np.add(field.starts, field.sizes).reshape(zeros.shape[1 + bool(field.rows) :]) - 1
+            )
             numbered = field.labels and isinstance(field.labels[0], int)
             found[field.name] = zeros + (max(field.labels) if numbered else highest)
     return found
 
 
-def _shapes(blank: Mapping[str, Tensor]) -> Shapes:
-    return {name: tuple(x.shape[1:]) for name, x in blank.items()}
+def _shapes(fields: Sequence[Field], blank: Mapping[str, Tensor]) -> Shapes:
+    shapes = {field: tuple(blank[field.name].shape[1:]) for field in fields}
+    return {f.name: (None, *shape[1:]) if f.rows else shape for f, shape in shapes.items()}
+
+
+def _key(field: Field) -> tuple[Any, ...]:
+    """Returns the path by which a model knows a field. A mask that we add has one by its name."""
+    if field.in_info or (field.is_ragged and field.marks_rows):
+        return (field.name.removeprefix("observation_"),)
+    return field.path
 
 
 def _shown(shapes: Shapes) -> Any:
@@ -188,7 +220,9 @@ def _feed(model: Any, fields: Sequence[Field], shapes: Shapes, as_observed: bool
             model.input, [_fitted(coded[name], x.shape) for name, x in inputs]
         )
     if as_observed and not isinstance(model, keras.Sequential):
-        return lambda coded: nested({field.path: coded[field.name] for field in fields})
+        return lambda coded: nested({_key(field): coded[field.name] for field in fields})
+    if len(rows := [field for field in fields if not field.marks_rows]) == 1:
+        fields = rows if isinstance(model, keras.Sequential) else fields
     if len(fields) > 1 and as_observed:
         raise UsageError(
             f"The observation has the entries {shapes}, and a Sequential model takes one input. "
@@ -209,12 +243,14 @@ def _fitted(x: Tensor, shape: tuple[int | None, ...] | None) -> Tensor:
 
 def _matched(inputs: Any, fields: Sequence[Field], shapes: Shapes) -> list[str]:
     """Returns the field for each input of a functional model, by name, else position or shape."""
-    keys = {field.name: "_".join(map(str, field.path)) or field.name for field in fields}
+    keys = {field.name: "_".join(map(str, _key(field))) or field.name for field in fields}
     known = {alias: name for name, key in keys.items() for alias in (name, key)}
     flat = keras.tree.flatten_with_path(inputs)
     asked = ["_".join(map(str, path)) if isinstance(inputs, dict) else x.name for path, x in flat]
     if set(asked) <= known.keys():
         return [known[name] for name in asked]
+    if len(flat) == 1 == len(rows := [field.name for field in fields if not field.marks_rows]):
+        return rows
     if len(flat) == len(fields) and all(isinstance(k, int) for f in fields for k in f.path):
         return list(keys)
     by_shape = {shape: name for name, shape in shapes.items()}

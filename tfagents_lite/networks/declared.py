@@ -59,7 +59,7 @@ def _layer_readings(layer: Any, fields: Sequence[Field]) -> dict[str, str]:
 
 
 def _allows_form(field: Field, asked: str) -> bool:
-    return field.kind != "mask" and (asked == "ids" or field.kind != "category")
+    return field.kind not in ("mask", "presence") and (asked == "ids" or field.kind != "category")
 
 
 def _sources(tensor: Any, inputs: dict[int, Field], seen: set[int]) -> Iterator[Field]:

@@ -6,10 +6,14 @@ user's TensorFlow to suit the newest one.
 
 from __future__ import annotations
 
+import dataclasses
 import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from tfagents_lite.core import factors
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Tensor
@@ -49,7 +53,7 @@ def parameter_count(actions: Actions) -> int:
         >>> tl.networks.parameter_count(tl.agents.PPO("CartPole-v1").spaces.actions)
         2
     """
-    return sum(sum(leaf.sizes) or leaf.width for leaf in actions.entries.values())
+    return factors.output_count(actions)
 
 
 def _log_normal_cdf(z: Tensor) -> Tensor:
@@ -60,8 +64,8 @@ def _log_normal_cdf(z: Tensor) -> Tensor:
 
 
 class Distribution:
-    """A policy's distribution over an action space. The entries of a Tuple or Dict are
-    independent.
+    """A policy's distribution over an action space. The parts of an action are independent,
+    unless `dependent_actions` or the mask makes each depend on the choice before it.
 
     Args:
         actions: `agent.spaces.actions`.
@@ -72,6 +76,9 @@ class Distribution:
         >>> int(tl.networks.Distribution(actions, tf.constant([0.0, 1.0])).choose(None))
         1
     """
+
+    def __new__(cls, actions: Actions, *_: Any, **__: Any) -> Distribution:
+        return super().__new__(_Chain if cls is Distribution and actions.dependent else cls)
 
     def __init__(self, actions: Actions, parameters: Tensor) -> None:
         self._kind, self._location = actions.kind, parameters
@@ -164,6 +171,61 @@ class Distribution:
             }
         squash = tf.sigmoid if self._kind == "MultiBinary" else tf.nn.softmax
         return {"probabilities": squash(self._location)}
+
+
+class _Chain(Distribution):
+    """Draws the parts of an action in order, each from the row of its table that the choice before
+    it picks."""
+
+    def __init__(self, actions: Actions, parameters: Tensor) -> None:
+        self._actions, self._factors = actions, factors.factors(actions)
+        self._tables, start = factors.tables(actions, parameters), parameter_count(actions)
+        for i, factor in enumerate(self._factors):
+            if width := factor.actions.box_width:
+                spread = parameters[..., None, start : start + width] + 0 * self._tables[i]
+                self._tables[i], start = tf.concat([self._tables[i], spread], -1), start + width
+
+    def log_prob(self, action: Tensor, clipped: bool = False) -> Tensor:
+        each = factors.along(self._actions, self._tables, action)
+        return sum(Distribution(x.actions, row).log_prob(own, clipped) for x, row, own in each)
+
+    def _marginals(self) -> Iterator[tuple[Distribution, Tensor, Tensor | None]]:
+        """Yields each part's distributions, one for each row; the chance of each row; and the
+        part's probabilities over all rows, which a Box does not have."""
+        earlier = tf.ones_like(self._tables[0][..., 0])
+        for factor, table in zip(self._factors, self._tables, strict=True):
+            own = Distribution(factor.actions, table)
+            chances = own.outputs().get("probabilities")
+            overall = None if chances is None else tf.reduce_sum(earlier[..., None] * chances, -2)
+            yield own, earlier, overall
+            earlier = overall if factor.is_choice else earlier
+
+    def entropy(self) -> Tensor:
+        return sum(tf.reduce_sum(own.entropy() * rows, -1) for own, rows, _ in self._marginals())
+
+    def choose(self, key: Key | None) -> Tensor:
+        chosen, earlier = [], None
+        for i, (factor, table) in enumerate(zip(self._factors, self._tables, strict=True)):
+            own = Distribution(factor.actions, factors.row_for(table, earlier))
+            value = own.choose(None if key is None else keys.fold_in(key, i))
+            earlier = value if factor.is_choice else earlier
+            chosen.append(tf.cast(value[..., None] if factor.is_choice else value, tf.float32))
+        return self._actions.from_floats(tf.concat(chosen, -1))
+
+    def outputs(self) -> dict[str, Tensor]:
+        """Returns each part's probabilities, over all values of the earlier parts."""
+        logits, spreads = [], []
+        for factor, (*_, overall) in zip(self._factors, self._marginals(), strict=True):
+            if overall is None:
+                spreads.append(
+                    zeros := tf.zeros_like(self._tables[0][..., 0, :1]) + [0] * factor.outputs
+                )
+                logits.append(zeros)
+                continue
+            own = masked(tf.math.log(overall + 1e-30), overall > 0)
+            logits.append(own if factor.is_choice else own - tf.math.log(1 - overall + 1e-7))
+        apart = dataclasses.replace(self._actions, dependent=False)
+        return Distribution(apart, tf.concat([*logits, *spreads], -1)).outputs()
 
 
 def squashed_normal(mean: Tensor, log_deviation: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

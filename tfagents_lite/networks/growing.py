@@ -55,16 +55,18 @@ def _row_labels(network: Network, spaces: Spaces) -> Iterator[tuple[Any, Labels]
     torso, fields = network.torso, {field.name: field for field in spaces.fields}
     action = [("action", *label) for label in _action_labels(spaces.actions)]
     seen: list[tuple[Any, ...]] = [("features", i) for i in range(torso.encoded_width)]
+    action = [("action",)] if spaces.chosen else action
     if torso.custom is None:
         widths = ((fields[name], math.prod(shape)) for name, shape in torso._encoded_shapes)
         seen = [label for field, width in widths for label in _field_labels(field, width)]
+        seen += [("pooled", i) for i in range(torso.encoded_width - len(seen))]
     memory = [("memory", i) for i in range(network.state_size // 2) if network._lstm_first]
     dense = [*seen, *memory, *(action if network._takes_action else ())]
     if network.lstm:
         hidden = [("hidden", i) for i in range(torso.width)] if torso.hidden else dense
         yield network.lstm, [*(seen if network._lstm_first else hidden), *action, ("reward",)]
     if torso.hidden or network._lstm_first or not network.lstm:
-        yield from ((layer, dense) for layer in list(torso.hidden)[:1] or network.heads)
+        yield from ((layer, dense) for layer in list(torso.hidden)[:1] or network.whole_heads)
 
 
 def _head_labels(size: int, actions: Actions) -> Labels:
@@ -105,8 +107,10 @@ def additions(old: Spaces, new: Spaces) -> list[str] | None:
         return dict.fromkeys(found)
 
     theirs, ours = labels(old), labels(new)
-    pictures = [[f for f in x.fields if f.kind in ("image", "grid")] for x in (old, new)]
-    if old.players or theirs.keys() - ours.keys() or pictures[0] != pictures[1]:
+    fixed = [[f for f in x.fields if f.kind in ("image", "grid") or f.rows] for x in (old, new)]
+    if old.players or theirs.keys() - ours.keys() or fixed[0] != fixed[1]:
+        return None
+    if old.actions != new.actions and (old.actions.dependent or new.actions.dependent):
         return None
     known = {label[0] for label in theirs}
 

@@ -11,11 +11,13 @@ import numpy as np
 from tfagents_lite.core.actions import one_hots
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.rows import Rows
 from tfagents_lite.core.spaces import ACHIEVED, DESIRED, Field, Spaces, narrowed
 from tfagents_lite.core.types import Array, Tensor, Variable
 from tfagents_lite.networks.moments import RunningMeanStd, Workers
 from tfagents_lite.networks.statistics import ObservationStatistics
 from tfagents_lite.ops.control import jit
+from tfagents_lite.ops.keys import shape_of
 
 DISTANCE, FARTHEST_INPUT = "input_distance", "farthest_input"  # Outputs of an export.
 _CENTERED_GAIN = 4.0
@@ -74,6 +76,8 @@ def treatment(field: Field, config: Config, declared: str = "") -> str:
     Args:
         declared: "ids" or "raw", if the user's model reads it so.
     """
+    if field.marks_rows or field.kind == "links":
+        return "plain" if field.marks_rows else "ids"
     if field.reading == "standardized":
         return "standardized"
     if field.labels and declared == "ids":
@@ -106,12 +110,42 @@ def _coded_as(how: str, field: Field, x: Tensor) -> Tensor:
     return code(field, x)
 
 
+def read_fields(spaces: Spaces) -> list[Field]:
+    """Returns the fields that networks read. A mask from `info` is one only if it is of rows."""
+    return [field for field in spaces.fields if field.rows or not field.in_info]
+
+
+def real_rows(rows: Rows, coded: Mapping[str, Tensor], like: Tensor) -> Tensor:
+    """Returns [M, N]: 1 for the real rows among the N of `like` [M, N, ...], and 0 for padding."""
+    if not rows.present:
+        return tf.ones(shape_of(like)[:2])
+    return coded[rows.present][:, : shape_of(like)[1]]
+
+
+def _by_row(field: Field, x: Tensor, coded: Tensor) -> Tensor:
+    """Reshapes the codes of a set's rows `x` to [M, N, width], with the leading axes merged."""
+    return tf.reshape(coded, [-1, shape_of(x)[-len(field.shape)], math.prod(coded.shape[1:])])
+
+
+def _marks(x: Tensor) -> Tensor:
+    return tf.cast(tf.reshape(tf.cast(x, tf.float32), [-1, shape_of(x)[-1]]) > 0, tf.float32)
+
+
+def _is_real(field: Field, observation: Mapping[str, Tensor]) -> Tensor | None:
+    """Returns whether each row of a field is real, [M * N], or None if it has no padding."""
+    if not (field.rows and field.rows.present):
+        return None
+    return tf.reshape(_marks(observation[field.rows.present]), [-1]) > 0
+
+
 def blank_inputs(fields: Sequence[Field], treatments: Mapping[str, str]) -> dict[str, Tensor]:
     """Two rows of zeros for each field, in the shape and dtype that a torso gets."""
     blank = {}
     for field in fields:
         how = treatments[field.name]
-        shape = _coded_as(how, field, np.zeros(field.shape, field.dtype)).shape[1:]
+        shape = _coded_as(how, field.row, np.zeros(field.shape, field.dtype)).shape[1:]
+        if field.rows:
+            shape = field.shape if field.marks_rows else (field.shape[0], math.prod(shape))
         blank[field.name] = tf.zeros([2, *shape], tf.int64 if how == "ids" else tf.float32)
     return blank
 
@@ -125,7 +159,7 @@ class ObservationEncoder:
     """
 
     def __init__(self, spaces: Spaces, config: Config, declared: Mapping[str, str]) -> None:
-        self.fields = [field for field in spaces.fields if not field.in_info]
+        self.fields = read_fields(spaces)
         self.treatments = {
             f.name: treatment(f, config, declared.get(f.name, "")) for f in self.fields
         }
@@ -138,6 +172,7 @@ class ObservationEncoder:
             name, shape = field.name, tuple(blank.shape[1:])
             if self.treatments[name] == "standardized":
                 shape = shape[-1:] if field.kind in ("image", "grid") else shape
+                shape = (field.row.shape or (1,)) if field.rows else shape
                 own = self._statistics.setdefault(name, ObservationStatistics(shape)).variables
             elif self.treatments[name] == "centred":
                 own = self._backgrounds.setdefault(name, RunningMeanStd(shape)).variables
@@ -149,8 +184,23 @@ class ObservationEncoder:
         return blank_inputs(self.fields, self.treatments)
 
     def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Returns each field preprocessed, as float32 or int64 ids, with leading axes merged."""
-        return {field.name: self._code(field, observation[field.name]) for field in self.fields}
+        """Returns each field preprocessed, as float32 or int64 ids, with leading axes merged.
+
+        A set's features are [M, N, width], and 0 where they are padding.
+        """
+        marks = {f.name: _marks(observation[f.name]) for f in self.fields if f.marks_rows}
+        coded = {}
+        for field in self.fields:
+            x = observation[field.name]
+            if field.marks_rows:
+                coded[field.name] = marks[field.name]
+            elif field.rows:
+                x = _by_row(field, x, self._code(field.row, x))
+                real = real_rows(field.rows, marks, x)[..., None] > 0
+                coded[field.name] = tf.where(real, x, tf.zeros_like(x))
+            else:
+                coded[field.name] = self._code(field, x)
+        return coded
 
     def restored(self, field: Field, x: Tensor) -> Tensor:
         """Returns the value of a vector or a category that is nearest to its preprocessed `x`."""
@@ -163,17 +213,21 @@ class ObservationEncoder:
         """Returns the outputs [B] that say how far an observation is outside what training saw.
 
         Only standardized entries are measured. The farthest is numbered among all the numbers of
-        all the fields, and a picture stands for its first.
+        all the fields, and a picture stands for its first. A set counts as one row.
         """
         distances, places, start = [], list[int](), 0
-        for field in self.fields:
+        for field in (field for field in self.fields if not field.in_info):
             if statistics := self._statistics.get(field.name):
-                x = _coded_as("standardized", field, observation[field.name])
+                x = _coded_as("standardized", field.row, observation[field.name])
                 own = tf.reshape(statistics.distance(x, frozen), [-1, math.prod(x.shape[1:])])
+                if (real := _is_real(field, observation)) is not None:
+                    own = tf.where(real[:, None], own, 0.0)
+                if field.rows:
+                    own = tf.reduce_max(_by_row(field, observation[field.name], own), 1)
                 whole = field.kind != "vector"
                 distances.append(tf.reduce_max(own, -1, keepdims=True) if whole else own)
                 places += range(start, start + distances[-1].shape[1])
-            start += math.prod(field.shape)
+            start += math.prod(field.row.shape)
         if not distances:
             return {}
         each = tf.concat(distances, -1)
@@ -220,7 +274,8 @@ class ObservationEncoder:
             if moments := self._backgrounds.get(field.name):
                 moments.update(picture := code(field, x), self._visible(picture), workers.total)
             if statistics := self._statistics.get(field.name):
-                statistics.update(_coded_as("standardized", field, x), workers)
+                coded = _coded_as("standardized", field.row, x)
+                statistics.update(coded, workers, _is_real(field, observation))
             if field.name == ACHIEVED and self._hindsight and DESIRED in self._statistics:
                 # Hindsight uses achieved goals as desired goals, and the env's own may never vary.
                 self._statistics[DESIRED].update(_coded_as("standardized", field, x), workers)

@@ -16,6 +16,7 @@ from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.dense import Dense
 from tfagents_lite.networks.lstm import LSTM
 from tfagents_lite.networks.normalizers import Normalizers
+from tfagents_lite.networks.sets import RowContext, merged
 from tfagents_lite.networks.torsos import Torso
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take
@@ -52,10 +53,11 @@ class Network(keras.Model):
         takes_action: bool,
     ) -> None:
         super().__init__(name=name.replace("/", "_"))
-        if taken := heads.keys() & {"torso", "lstm", "features"}:
+        if taken := heads.keys() & {"torso", "lstm", "features", "rows"}:
             raise UsageError(f"A network has its own {taken.pop()}. Give the head another name.")
         self._inputs, self._rewards, self._actions = *normalizers[:2], spaces.actions
-        action_width = self._actions.encode(self._actions.zeros(1)).shape[-1]
+        self._chooses = bool(spaces.chosen)
+        action_width = self._coded_action(self._actions.zeros(1)).shape[-1]
         self._takes_action, units = takes_action, config.lstm_units
         self._lstm_first = bool(units) and (takes_action or config.lstm_first)
         extra = (action_width if takes_action else 0) + (units if self._lstm_first else 0)
@@ -67,10 +69,31 @@ class Network(keras.Model):
             self.lstm = LSTM(units, self.torso.encoded_width + action_width + 1)
         elif units:
             self.lstm, self.width = LSTM(units, self.width + action_width + 1), units
+        count = self._actions.sizes[0] if spaces.chosen else 0
+        self._by_row = tuple(
+            k for k, (n, _) in heads.items() if count and k != "value" and n % count == 0
+        )
+        self.rows = None
+        if spaces.chosen and self._by_row:
+            self.rows = RowContext(config, spaces.chosen, self.torso.row_width, self.width)
         self.heads = [
-            Dense(config, self.width, size, gain, name=name) for name, (size, gain) in heads.items()
+            Dense(config, config.row_size, size // count, gain, name=name)
+            if name in self._by_row
+            else Dense(config, self.width, size, gain, name=name)
+            for name, (size, gain) in heads.items()
         ]
         self.built = True
+
+    @property
+    def whole_heads(self) -> list[Dense]:
+        """The heads that read the features of the whole observation, and not those of a row."""
+        return [head for head in self.heads if head.name not in self._by_row]
+
+    def _coded_action(self, action: Tensor) -> Tensor:
+        """Encodes the last action. The number of a chosen row says nothing, so its code is 0."""
+        if self._chooses:
+            return tf.zeros_like(action, tf.float32)[..., None]
+        return self._actions.encode(action)
 
     @property
     def losses(self) -> list[Tensor]:
@@ -84,7 +107,7 @@ class Network(keras.Model):
 
     def named_variables(self) -> dict[str, Variable]:
         """Returns the variables by checkpoint name. Keras's names vary by process and version."""
-        parts: list[Any] = [self.torso, *([self.lstm] if self.lstm else []), *self.heads]
+        parts: list[Any] = [x for x in (self.torso, self.lstm, self.rows, *self.heads) if x]
         return {f"{part.name}/{i}": v.value for part in parts for i, v in enumerate(part.variables)}
 
     def rows_that_read(self, chosen: Mapping[str, Array]) -> list[tuple[Variable, Array]]:
@@ -94,7 +117,7 @@ class Network(keras.Model):
         entry that it reads, or 0.
         """
         columns, hidden = self.torso.columns_of(chosen), list(self.torso.hidden)
-        layers = hidden[:1] or ([] if self.lstm and not self._lstm_first else list(self.heads))
+        layers = hidden[:1] or ([] if self.lstm and not self._lstm_first else self.whole_heads)
         kernels = [x.kernel for layer in layers for x in (layer.linear, layer.sigma) if x]
         if self.lstm and (self._lstm_first or not hidden):
             kernels.append(self.lstm.kernel)
@@ -141,7 +164,7 @@ class Network(keras.Model):
         layer_keys = [
             None if key is None else keys.fold_in(key, i) for i in range(1 + len(self.heads))
         ]
-        x = self.torso.encode(self._inputs(steps.observation), training)
+        x, rows = self.torso.encode_with_rows(coded := self._inputs(steps.observation), training)
         extra = [] if action is None else [_rows(action)]
         if self._lstm_first:
             memory, state = self._run_lstm(tf.cast(x, tf.float32), steps, state)
@@ -150,11 +173,13 @@ class Network(keras.Model):
         if self.lstm and not self._lstm_first:
             memory, state = self._run_lstm(x, steps, state)
             x = _rows_at(memory, steps, at)
-        outputs = {
-            head.name: _by_time(head(x, own), length)
-            for head, own in zip(self.heads, layer_keys[1:], strict=True)
-        }
-        return outputs | {"features": _by_time(x, length)}, state
+        outputs, mixed = {}, merged(self.rows.mix(rows, x)) if self.rows else None
+        for head, own in zip(self.heads, layer_keys[1:], strict=True):
+            if self.rows and head.name in self._by_row:
+                outputs[head.name] = self.rows.spread(head(mixed, own), rows, coded)
+            else:
+                outputs[head.name] = head(x, own)
+        return {k: _by_time(y, length) for k, y in (outputs | {"features": x}).items()}, state
 
     def hidden_units(self, steps: Step) -> Tensor:
         """Returns the last dense layer's output [B, units] for steps [B], from a zero state."""
@@ -169,8 +194,8 @@ class Network(keras.Model):
         """Runs the LSTM on `x` and the last action and reward, both zero at an episode's start."""
         assert self.lstm is not None
         x, first = _by_time(x, steps.first.shape[0]), steps.first[..., None]
-        no_action = self._actions.encode(tf.zeros_like(steps.action))
-        action = tf.where(first, no_action, self._actions.encode(steps.action))
+        no_action = self._coded_action(tf.zeros_like(steps.action))
+        action = tf.where(first, no_action, self._coded_action(steps.action))
         reward = tf.where(first, 0.0, self._rewards.as_input(steps.reward)[..., None])
         history = tf.concat([action, reward], -1)
         memory, state = self.lstm(tf.concat([x, history], -1), steps.first, state)
@@ -182,7 +207,7 @@ def _rows(x: Tensor) -> Tensor:
 
 
 def _by_time(x: Tensor, length: int) -> Tensor:
-    return tf.reshape(x, [length, -1, x.shape[-1]])
+    return tf.reshape(x, [length, -1, keys.shape_of(x)[-1]])
 
 
 def _rows_at(rows: Tensor, steps: Step, at: Tensor) -> Tensor:

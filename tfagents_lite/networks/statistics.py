@@ -134,14 +134,23 @@ class ObservationStatistics:
             centred = tf.cast(x, tf.float32) - mean
         return centred - self._remainder
 
-    def update(self, x: Tensor, workers: Workers) -> None:
-        """Adds the readings in `x` [..., *shape], and those of the other workers."""
+    def update(self, x: Tensor, workers: Workers, real: Tensor | None = None) -> None:
+        """Adds the readings in `x` [..., *shape], and those of the other workers.
+
+        Args:
+            real: [N], which of the readings count, with their leading axes merged.
+        """
         *inner, high, highs, low, lows, constant_for = tf.unstack(self._tally)
         x = tf.reshape(tf.cast(x, tf.float64), [-1, *self._shape])
         # The old extremes join the new readings. Every worker has them, so each adds its share.
         shares = tf.stack([highs, lows]) / workers.workers
-        weight = tf.concat([tf.ones_like(x), shares], 0)
-        ends = workers.largest(tf.stack([tf.reduce_max(x, 0), -tf.reduce_min(x, 0)]))
+        weight, highest, lowest = tf.ones_like(x), x, x
+        if real is not None:
+            real, beyond = tf.reshape(real, [-1, *[1] * len(self._shape)]), weight * _BEYOND
+            highest, lowest = tf.where(real, x, -beyond), tf.where(real, x, beyond)
+            x, weight = (tf.where(real, own, tf.zeros_like(x)) for own in (x, weight))
+        weight = tf.concat([weight, shares], 0)
+        ends = workers.largest(tf.stack([tf.reduce_max(highest, 0), -tf.reduce_min(lowest, 0)]))
         x = tf.concat([x, tf.stack([high, low])], 0)
         high, low = tf.maximum(high, ends[0]), tf.minimum(low, -ends[1])
         at_high, at_low = tf.equal(x, high), tf.equal(x, low) & tf.not_equal(x, high)

@@ -11,10 +11,13 @@ import numpy as np
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
+from tfagents_lite.core.sets import sets_of
 from tfagents_lite.core.spaces import Field
 from tfagents_lite.core.types import Array, Key, Tensor
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.dense import Dense, initializers
+from tfagents_lite.networks.inputs import real_rows
+from tfagents_lite.networks.sets import SetEncoder, pooled
 from tfagents_lite.ops import keys
 
 # (filters, kernel, stride) of each layer
@@ -99,11 +102,12 @@ class Torso(keras.Model):
     ) -> None:
         super().__init__(name="torso")
         dtype = "mixed_bfloat16" if config.precision == "bfloat16" else "float32"
-        names = {} if custom else {f.name: _architecture(f, config, usual) for f in fields}
-        if not custom and config.torso not in ("auto", "mlp") and set(names.values()) == {"mlp"}:
+        flat, sets = [field for field in fields if not field.rows], sets_of(fields)
+        names = {} if custom else {f.name: _architecture(f, config, usual) for f in flat}
+        if not custom and config.torso not in ("auto", "mlp") and set(names.values()) <= {"mlp"}:
             needs = "[time, features] windows" if config.torso == "conv1d" else "images"
             raise UsageError(f"--torso={config.torso} needs {needs}, and this env has none.")
-        shapes = {name: tuple(x.shape[1:]) for name, x in blank.items()}
+        shapes = {field.name: tuple(blank[field.name].shape[1:]) for field in flat}
         self._convolved = [field for field, name in names.items() if name != "mlp"]
         self.convolutions = [
             _convolutions(names[f], shapes[f], config, dtype) for f in self._convolved
@@ -114,6 +118,7 @@ class Torso(keras.Model):
         self.custom, self._custom_call = None, custom and custom.next(fields, blank)
         if self._custom_call:
             self.custom = self._custom_call.model
+        self.sets = [] if custom else [SetEncoder(own, blank, config) for own in sets]
 
         sizes = config.hidden_sizes
         if sizes is None:
@@ -123,7 +128,9 @@ class Torso(keras.Model):
         self.resolved = {"hidden_sizes": tuple(sizes), "activation": activation}
         if custom and not extra_width:
             sizes = ()
-        self.encoded_width = self.encode(blank).shape[-1]
+        features, rows = self.encode_with_rows(blank)
+        self.encoded_width = features.shape[-1]
+        self.row_width = 0 if rows is None else rows.shape[-1]
         widths = [self.encoded_width + extra_width, *sizes]
         self.input_norm = None
         if batch_norm:
@@ -148,18 +155,34 @@ class Torso(keras.Model):
         """
         if self.custom is not None:
             return np.zeros(self.encoded_width, int)
-        marks = []
+        marks = [np.zeros(0, int)]
         for name, shape in self._encoded_shapes:
             own = chosen.get(name, 0) if name not in self._convolved else 0
             marks.append(np.broadcast_to(own, shape).ravel())
-        return np.concatenate(marks)
+        known = np.concatenate(marks)  # The sets' pooled features follow these.
+        return np.pad(known, (0, self.encoded_width - len(known)))
 
     def encode(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
         """The features from before the dense layers."""
+        return self.encode_with_rows(coded, training)[0]
+
+    def encode_with_rows(
+        self, coded: dict[str, Tensor], training: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """Returns `encode`'s features, and a vector [M, N, width] for each row to choose from."""
         if self._custom_call:
-            return _flat(self._custom_call(coded, training))
+            x, rows = self._custom_call(coded, training), self._custom_call.rows
+            if not rows:
+                return _flat(x), None
+            x = tf.cast(x, tf.float32)
+            return pooled(x, real_rows(rows, coded, x)), x
         seen = {f: m(coded[f]) for f, m in zip(self._convolved, self.convolutions, strict=True)}
-        return _joined([seen.get(name, coded[name]) for name, _ in self._encoded_shapes])
+        parts, chosen = [seen.get(name, coded[name]) for name, _ in self._encoded_shapes], None
+        for encoder in self.sets:
+            x, real = encoder.encode(coded)
+            parts.append(pooled(x, real))
+            chosen = x if encoder.describe().rows.role == "chosen" else chosen
+        return _joined(parts), chosen
 
     def dense(
         self, x: Tensor, extra: Tensor | None = None, key: Key | None = None, training: bool = False

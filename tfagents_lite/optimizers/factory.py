@@ -11,6 +11,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.metrics import Metrics
+from tfagents_lite.core.spaces import Field
 from tfagents_lite.core.types import Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.networks import cloning
@@ -34,6 +35,9 @@ class Owner(Protocol):
 
     @property
     def input_penalty(self) -> InputPenalty | None: ...
+
+    @property
+    def cropped_fields(self) -> Sequence[Field]: ...
 
     def shared(self, name: str, build: Callable[[], T]) -> T: ...
 
@@ -129,7 +133,15 @@ class OptimizerFactory:
         everywhere = all(len(self._replicas.copies(v)) == self._replicas.local for v in variables)
         xla = owner.xla_gradients and everywhere
         return Optimizer(
-            variables, models, rule, self._replicas, owner.metrics, label, xla, owner.input_penalty
+            variables,
+            models,
+            rule,
+            self._replicas,
+            owner.metrics,
+            label,
+            xla,
+            owner.input_penalty,
+            owner.cropped_fields,
         )
 
     def _weight(self, original: Any, variable: Variable) -> Any:

@@ -37,7 +37,7 @@ class InputPenalty:
     def __init__(self, inputs: ObservationEncoder, weight: float) -> None:
         self._inputs, self._weight, self.places = inputs, weight, dict[str, Array]()
         blank, width = inputs.blank(), 0
-        for name in (field.name for field in inputs.fields if field.kind == "vector"):
+        for name in (f.name for f in inputs.fields if f.kind == "vector" and not f.rows):
             shape = tuple(blank[name].shape[1:])
             self.places[name] = 1 + width + np.arange(math.prod(shape)).reshape(shape)
             width += math.prod(shape)

@@ -8,10 +8,12 @@ from typing import Any
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import Metrics
+from tfagents_lite.core.spaces import Field
 from tfagents_lite.core.types import Tensor, Variable
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.losses import Loss
 from tfagents_lite.ops.control import jit
+from tfagents_lite.optimizers.cropping import without_padding
 from tfagents_lite.optimizers.input_penalty import InputPenalty
 from tfagents_lite.optimizers.rules import UpdateRule
 
@@ -24,6 +26,7 @@ class Optimizer:
         label: A prefix for the names of this optimizer's own metrics.
         xla_gradients: Whether XLA, if it is on, compiles the whole forward and backward pass.
         input_penalty: Shrinks the rows of first layers after every update, if there is one.
+        fields: The fields of observations, if the unused padding of their sets is to be cropped.
     """
 
     def __init__(
@@ -36,11 +39,12 @@ class Optimizer:
         label: str,
         xla_gradients: bool,
         input_penalty: InputPenalty | None = None,
+        fields: Sequence[Field] = (),
     ) -> None:
         self._variables, self.models, self.rule = list(variables), list(models), rule
         self._weights = [weight.value for weight in rule.weights]
         self._replicas, self._metrics, self._label = replicas, metrics, label
-        self._xla_gradients = xla_gradients
+        self._xla_gradients, self._fields = xla_gradients, fields
         changed = {id(v): weight for v, weight in zip(variables, self._weights, strict=True)}
         # Weights that are kept at unit norm would only shift their shrinking onto other inputs.
         ours = (x for x in models if hasattr(x, "rows_that_read") and not x.torso.input_norm)
@@ -84,9 +88,12 @@ class Optimizer:
             }
             self._metrics.add({k.format(self._label): v for k, v in own.items()} | metrics)
 
-        (*packs, numbers), per_sample = self._replicas.sum_over_batch(
-            lambda share: jit(lambda: differentiate(share), self._xla_gradients), batch
-        )
+        def on_share(share: Any) -> tuple[list[Tensor], Tensor]:
+            return jit(
+                lambda: without_padding(self._fields, differentiate, share), self._xla_gradients
+            )
+
+        (*packs, numbers), per_sample = self._replicas.sum_over_batch(on_share, batch)
         total, *values = tf.unstack(numbers)
         metrics = dict(zip(names, values, strict=True))
         jit(apply)

@@ -7,6 +7,7 @@ normalizers and two ways to recognize masks and pictures. Version 2 has one of e
 from __future__ import annotations
 
 import copy
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -77,7 +78,9 @@ def _would_have_input_penalty(run: Mapping[str, Any], fields: list[dict[str, Any
     preset, optimizer = run.get("preset", ""), run.get("optimizer", "")
     automatic = preset in ("auto", "vector")
     adaptive = re.search("adam|rmsprop", optimizer.lower())
-    return bool(run["agent"] in agents and on_vectors and automatic and adaptive)
+    actions = run["spaces"]["actions"]
+    large = preset == "auto" and actions["kind"] == "Box" and math.prod(actions["shape"]) >= 3
+    return bool(run["agent"] in agents and on_vectors and automatic and adaptive and not large)
 
 
 def settings(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,16 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from tfagents_lite.core import masks, process
+from tfagents_lite.core import process
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.hardware import onednn_without_avx512
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.spaces import Field, Spaces
+from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step, Tensor
 from tfagents_lite.networks.inputs import DISTANCE, FARTHEST_INPUT
 from tfagents_lite.networks.statistics import FARTHEST
 from tfagents_lite.saving import migration
 from tfagents_lite.saving.folder import RunFolder
+from tfagents_lite.serving.observations import as_inputs
 from tfagents_lite.serving.saved_model import ABOUT
 from tfagents_lite.serving.signatures import for_steps
 
@@ -121,26 +122,12 @@ class Predictor:
         """Call at the start of each episode, so that a recurrent policy forgets the last."""
         self._state = None
 
-    def __call__(
-        self, observation: Any, reward: Any = 0.0, info: Mapping[str, Any] | None = None
-    ) -> Any:
-        """The action for one observation, or the actions for a batch.
-
-        A recurrent policy also reads the last `reward`. An action mask may be in `info`.
-        """
+    def inputs(
+        self, observation: Any, reward: Any, info: Mapping[str, Any] | None
+    ) -> tuple[dict[str, Array], bool]:
+        """Returns the signature's inputs, and whether `observation` is one and not a batch."""
         process.refuse_fork()
-        inputs, single = {}, False
-        for field in self._spaces.fields:
-            given = self._mask(info) if field.in_info else field.read(observation, {})
-            value = _checked(field, given)
-            single = value.shape == field.shape
-            if not single and value.shape[1:] != field.shape:
-                raise UsageError(
-                    f"The policy takes {field.name} with shape {field.env_shape}, not "
-                    f"{value.shape}. If the run has wrappers, tfagents_lite.make_env applies them."
-                )
-            inputs[field.name] = value.reshape(-1, *field.shape)
-            _check_range(field, inputs[field.name])
+        inputs, single = as_inputs(self._spaces, observation, {} if info is None else dict(info))
         batch = len(next(iter(inputs.values())))
         if not np.isfinite(reward).all() and self._state_size:
             raise UsageError(f"The reward is {reward}, and must be finite.")
@@ -150,6 +137,16 @@ class Predictor:
             if len(self._state) != batch:
                 raise UsageError("The batch size changed in mid-episode. Call reset() first.")
             inputs |= {"state": self._state, "reward": np.full(batch, reward, np.float32)}
+        return inputs, single
+
+    def __call__(
+        self, observation: Any, reward: Any = 0.0, info: Mapping[str, Any] | None = None
+    ) -> Any:
+        """The action for one observation, or the actions for a batch.
+
+        A recurrent policy also reads the last `reward`. An action mask may be in `info`.
+        """
+        inputs, single = self.inputs(observation, reward, info)
         if self._random:
             inputs["seed"] = self._random.integers(2**31, size=2, dtype=np.int32)
         try:
@@ -175,7 +172,7 @@ class Predictor:
         row = self.outputs[DISTANCE].argmax()
         distance, place = (np.ravel(self.outputs[name])[row] for name in (DISTANCE, FARTHEST_INPUT))
         for field in (field for field in self._spaces.fields if not field.in_info):
-            if place < (size := math.prod(field.shape)):
+            if place < (size := math.prod(field.row.shape)):
                 break
             place -= size
         earlier = sum(name == field.name for name, _ in self._warned)
@@ -183,7 +180,9 @@ class Predictor:
             return
         self._warned.add((field.name, place))
         what = f"Part of {field.name} is"
-        if field.kind == "vector":
+        if field.rows:
+            what = f"In a row of {field.name}, number {place} is"
+        elif field.kind == "vector":
             value = inputs[field.name][row].flat[place]
             what = f"{field.name}{f'[{place}]' if size > 1 else ''} is {value:g}, which is"
         how = f"far outside the range that training saw (its distance is {distance:,.0f})"
@@ -193,52 +192,6 @@ class Predictor:
             "%s %s, so the policy's actions may be poor. Check its units, or train on such inputs.",
             what, how,
         )  # fmt: skip
-
-    def _mask(self, info: Mapping[str, Any] | None) -> Array:
-        info = {} if info is None else dict(info)
-        given: Any = info.get(masks.MASK)
-        with contextlib.suppress(ValueError):  # Its parts may differ in length.
-            if np.shape(given)[1:] == self._spaces.masks[0].shape:  # A batch.
-                return given
-        if (mask := masks.in_info(info, self._spaces.actions)[1]) is None:
-            raise UsageError(
-                "This policy needs the env's action mask: pass info=info, or "
-                'info={"action_mask": env.action_masks()}.'
-            )
-        return mask
-
-
-def _refuse_entry(field: Field, values: Array, bad: Array, why: str) -> None:
-    if bad.any():
-        place = np.argwhere(bad)[0].tolist()
-        raise UsageError(f"{field.name}{place or ''} is {values[tuple(place)]}, and {why}.")
-
-
-def _checked(field: Field, given: Any) -> Array:
-    """Casts an observation to its field's dtype, refusing values that a network would misread."""
-    try:
-        given = np.asarray(given)
-        with np.errstate(invalid="ignore", over="ignore"):
-            given = np.array(given.tolist()) if given.dtype == object else given
-            value = (given.astype(float) if given.dtype == object else given).astype(field.dtype)
-    except (TypeError, ValueError):
-        fix = "reset() gives an observation and an info: pass only the first."
-        if isinstance(given, np.ndarray) and given.dtype.kind == "U":
-            fix = "Give yes and no as 1 and 0, as they were read from logs."
-        raise UsageError(f"{field.name} is no array of numbers. {fix}") from None
-    if value.dtype.kind == "f":
-        _refuse_entry(field, given, ~(np.abs(value) <= np.finfo("f4").max), "must be finite")
-    elif given.dtype != value.dtype:
-        _refuse_entry(field, given, value != given, f"the policy takes {field.dtype}")
-    return value
-
-
-def _check_range(field: Field, batch: Array) -> None:
-    if field.kind == "category":
-        values = batch.reshape(len(batch), -1)
-        counted = values.astype(np.int64) - field.starts
-        outside = (counted < 0) | (counted >= field.sizes)
-        _refuse_entry(field, values.squeeze(), outside.squeeze(), "is outside its space")
 
 
 class LoadedPolicy(Predictor):

@@ -86,7 +86,9 @@ def _draw(random: np.random.Generator, field: Field | None, shape: tuple[int, ..
     if field and field.labels:
         return random.choice(np.array(field.labels), shape)
     if field and field.kind == "category":
-        choices = random.integers(field.sizes, size=(shape[0], len(field.sizes)))
+        choices = random.integers(
+            field.sizes, size=(np.prod(shape) // len(field.sizes), len(field.sizes))
+        )
         return (choices + field.starts).reshape(shape)
     if field and np.dtype(field.dtype).kind != "f":
         return random.integers(min(max(int(field.scale), 1), 127), size=shape, endpoint=True)

@@ -45,7 +45,7 @@ class ServingPolicy:
         self._frozen = frozen
         self._policy, self.spaces, self._actions = policy, policy.spaces, policy.spaces.actions
         fields = policy.spaces.fields
-        self.specs = {f.name: tf.TensorSpec([None, *f.shape], f.dtype) for f in fields}
+        self.specs = {f.name: tf.TensorSpec(_batch_shape(f), f.dtype) for f in fields}
         self.state_size = policy.state_size and policy.state_size + self._actions.width
         if self.state_size:
             self.specs["reward"] = tf.TensorSpec([None], tf.float32)
@@ -55,7 +55,7 @@ class ServingPolicy:
         """Explores if there is a `seed`, and else acts greedily."""
         seed = inputs.get("seed")
         key = None if seed is None else keys.from_pair(seed)
-        action, outputs, state = self._policy.policy(*self._unpack(inputs), key)
+        action, outputs, state = self._policy.policy(*self.unpack(inputs), key)
         served = dict(outputs) | self._actions.outputs(action)
         for name in {"value", "q_values"} & set(outputs):
             served[name] = self._policy.rewards.to_env(outputs[name])
@@ -65,7 +65,8 @@ class ServingPolicy:
             served["state"] = tf.concat([state, self._actions.to_floats(action)], -1)
         return served
 
-    def _unpack(self, inputs: Mapping[str, Tensor]) -> tuple[Step, Tensor]:
+    def unpack(self, inputs: Mapping[str, Tensor]) -> tuple[Step, Tensor]:
+        """Returns the step and the recurrent state that the named `inputs` stand for."""
         observation = {field.name: inputs[field.name] for field in self.spaces.fields}
         batch = tf.shape(next(iter(observation.values())))[0]
         no, action = tf.fill([batch], False), self._actions.zeros(batch)
@@ -146,11 +147,16 @@ def _indices(labels: tuple[Any, ...], values: Tensor) -> Tensor:
     return tf.cast(count - tf.reduce_sum(equal * tf.range(count, 0, -1), -1), tf.int64)
 
 
+def _batch_shape(field: Field) -> list[int | None]:
+    """A policy takes a batch of any size, and a set of any number of rows."""
+    return [None, None, *field.shape[1:]] if field.rows else [None, *field.shape]
+
+
 def _client_spec(field: Field, float64: bool) -> Any:
     dtype = field.dtype if float64 else narrowed(field.dtype)
     dtype = "string" if field.labels and isinstance(field.labels[0], str) else dtype
     if not field.full_size:
-        return tf.TensorSpec([None, *field.shape], dtype)
+        return tf.TensorSpec(_batch_shape(field), dtype)
     return tf.TensorSpec([None, *with_size(field.shape, field.height_axis, (None, None))], dtype)
 
 

@@ -62,6 +62,8 @@ def _fits(cls: type[Algorithm], spaces: Spaces) -> bool:
         return False
     if spaces.kind != "vector" and not cls.reads_pictures:
         return False
+    if spaces.has_sets and not cls.reads_sets:
+        return False
     if spaces.players:
         able = "players" in (field.name for field in offered(cls.Config))
         return able and all(_fits(cls, player.spaces) for player in spaces.players)
@@ -90,6 +92,8 @@ def check_actions(agent: str, cls: type[Algorithm], spaces: Spaces, offline: boo
         why = "scales its actions to their bounds, and this Box is unbounded"
     if spaces.kind != "vector" and not cls.reads_pictures:
         why = f"takes vectors and categories, and no {spaces.kind}s"
+    if spaces.has_sets and not cls.reads_sets:
+        why = "takes no sets, Sequences or Graphs"
     what = "these logs" if offline else "this env"
     message = f"{agent} {why}. These agents can serve {what}: {', '.join(able)}."
     if spaces.inferred:

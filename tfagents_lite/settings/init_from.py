@@ -17,12 +17,13 @@ from tfagents_lite.settings import offline
 # The options that trained weights depend on: how inputs are coded, and the networks' architecture.
 _PREPROCESSING = (
     "inputs", "image_size", "normalize_observations", "normalize_returns", "center_images",
-    "center_returns", "doom_health",
+    "center_returns", "doom_health", "choose", "dependent_actions",
 )  # fmt: skip
 _ARCHITECTURE = (
     "torso", "hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso",
     "dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale",
-    "pixel_control_relu", "initial_log_deviation", "ensemble_size",
+    "pixel_control_relu", "initial_log_deviation", "ensemble_size", "row_size", "graph_rounds",
+    "distribution", "distribution_size",
 )  # fmt: skip
 
 

@@ -106,13 +106,19 @@ def preset(
 
 def _is_large(spaces: Spaces) -> bool:
     """Whether a problem is large enough to repay critics that take several times as long."""
-    return spaces.kind == "vector" and not spaces.players and spaces.actions.box_width >= 3
+    return (
+        spaces.kind == "vector"
+        and not (spaces.players or spaces.has_sets)
+        and spaces.actions.box_width >= 3
+    )
 
 
 def _traits(spaces: Spaces) -> list[str]:
-    """The names of the presets for Box actions, for turn-based games and for board games."""
+    """The names of the presets for Box actions, sets, graphs, turn-based and board games."""
     actions = spaces.players[0].spaces.actions if spaces.players else spaces.actions
     traits = ["continuous"] if actions.kind == "Box" else []
+    traits += ["choose"] if spaces.chosen else []
+    traits += ["graph"] if any(field.kind == "links" for field in spaces.fields) else []
     if spaces.seats:
         traits += ["turns", "board"] if spaces.kind == "grid" else ["turns"]
     return traits

@@ -16,6 +16,7 @@ from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import Label, offered, parsed
 from tfagents_lite.core.run_config import EnvConfig, RunConfig
+from tfagents_lite.core.sets import bounded_like
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.algorithm import Algorithm
@@ -190,6 +191,7 @@ def _new_run(request: _Request) -> _Settings:
     if EnvConfig.from_values(vars(cls.Config(**values))) != source.config:
         source = request.env_source(values, logged)  # The preset changed how the env is wrapped.
     if logged:  # The offline run's weights are only valid for its own bounds.
+        logged = bounded_like(logged, source.spaces)
         check_spaces(logged, source, f"the run in {given['init_from']}")
     spaces = init_from.with_readings(source.spaces, start.read_spaces()) if start else source.spaces
     if "baseline" in switches:

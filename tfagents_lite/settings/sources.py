@@ -7,6 +7,7 @@ from typing import Any
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.run_config import EnvConfig, RunConfig
+from tfagents_lite.core.sets import bounded_like
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.envs import instances
 from tfagents_lite.envs.source import EnvSource
@@ -29,7 +30,7 @@ def another(
     if not config.env:
         raise UsageError(f"There is no env to play, since {run} learned from logs. Give an --env.")
     source = instances.source_for(env_config(config, **changes), env)
-    check_spaces(spaces, source, run)
+    check_spaces(bounded_like(spaces, source.spaces), source, run)
     source.compiled &= not reviewed
     return source
 

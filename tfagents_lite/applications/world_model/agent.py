@@ -97,7 +97,7 @@ class VAE(Agent):
     Config = VAEConfig
     config: VAEConfig
     presets = PRESETS
-    general_purpose = has_policy = False
+    general_purpose = has_policy = reads_sets = False
 
     def build_policy(self) -> None:
         from tfagents_lite.applications.world_model.decoders import Decoder

@@ -53,6 +53,8 @@ setup(
         "render": ["pygame-ce>=2.4"],
         "report": ["matplotlib>=3.8"],
         "search": ["optuna>=4"],
+        # tf-keras is tied to one version of TensorFlow, so pip may change that to suit it.
+        "tfp": ["tensorflow-probability>=0.25", "tf-keras>=2.19"],
         "wandb": ["wandb>=0.20.1"],
         "test": [
             "ai-edge-litert>=1.2",
@@ -64,7 +66,7 @@ setup(
             "pytest-xdist>=3.6",
             "setuptools>=70.1",
             "tfagents_lite[box2d,datasets,denoise,doom,minatar,minigrid,mujoco]",
-            "tfagents_lite[mlflow,onnx,pettingzoo,render,report,search,wandb]",
+            "tfagents_lite[mlflow,onnx,pettingzoo,render,report,search,tfp,wandb]",
         ],
         "dev": ["import-linter", "mypy", "ruff", "tfagents_lite[docs,test]"],
     },

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfagents_lite
@@ -65,6 +66,11 @@ def build(agent, env=None, replicas=None, **options):
         built = job.build_policy(handed)
         built.build_learner()
     return Built(built, handed, source)
+
+
+def slow(*values, ci=False):
+    """A test case for the slow tier if `ci`, and else for the thorough one."""
+    return pytest.param(*values, marks=pytest.mark.slow if ci else pytest.mark.thorough)
 
 
 def key(seed=0):

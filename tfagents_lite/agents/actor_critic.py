@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import RecurrentConfig
+from tfagents_lite.core.config import DistributionConfig, RecurrentConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
 from tfagents_lite.networks import Distribution, masked, parameter_count
 from tfagents_lite.ops.control import take
+from tfagents_lite.serving import distributions
 
 
 # fmt: off
 @options
-class ActorCriticConfig(RecurrentConfig):
+class ActorCriticConfig(RecurrentConfig, DistributionConfig):
     imitation_weight: float = 0.1
     imitation_fraction: float = 0.25
 
@@ -61,11 +62,14 @@ class ActorCritic(Agent):
         "entropy_weight": {"low": 1e-4, "high": 0.03, "log": True},
     }
     action_kinds = (*Agent.action_kinds, "Tuple", "Dict")
+    _family: Any = None  # The distributions that the user has chosen, if any.
     image_torso = "nature"  # What `torso="auto"` gives to images.
 
     def build_policy(self) -> None:
         config, actions = self.config, self.spaces.actions
-        policy, value = {"policy": (parameter_count(actions), 0.01)}, {"value": (1, 1.0)}
+        self._family = self._parts.family()
+        size = self._family.size if self._family else parameter_count(actions)
+        policy, value = {"policy": (size, 0.01)}, {"value": (1, 1.0)}
         if (shared := config.shared_torso) is None:
             shared = self.spaces.kind != "vector"
         self.resolve_option("shared_torso", shared)
@@ -75,7 +79,7 @@ class ActorCritic(Agent):
         self.trained: list[Any] = [self.network] if shared else [self.network, self.critic]
         self.state_size = sum(network.state_size for network in self.trained)
         self.log_deviation = None
-        if actions.box_width:
+        if actions.box_width and not self._family:
             start = tf.fill([actions.box_width], config.initial_log_deviation)
             self.log_deviation = self.add_weight("log_deviation", start)
             self.trained.append(self.log_deviation)
@@ -113,9 +117,15 @@ class ActorCritic(Agent):
         value = outputs["value"][..., 0] if with_value else None
         return Prediction(parameters, value, outputs["features"]), new_state
 
-    def distribution(self, parameters: Tensor) -> Distribution:
-        """The action distribution that `forward`'s `parameters` describe."""
+    def distribution(self, parameters: Tensor) -> Any:
+        """The action `Distribution` that `forward`'s `parameters` describe."""
+        if self._family:
+            return self._family(parameters)
         return Distribution(self.spaces.actions, parameters)
+
+    def _policy_distribution(self, step: Step, state: Tensor) -> Any:
+        parameters = self.forward(take(step, None), state)[0].parameters[0]
+        return distributions.of_head(self.spaces.actions, self._family, parameters)
 
     def _decide(self, step: Step, state: Tensor, key: Key | None, with_value: bool) -> Decision:
         predicted, state = self.forward(take(step, None), state, with_value=with_value)

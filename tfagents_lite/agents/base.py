@@ -254,6 +254,30 @@ class Agent(Algorithm):
         """
         return self._predictor(player)(observation, reward, info)
 
+    def policy_distribution(
+        self, observation: Any, reward: Any = 0.0, info: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Gives the policy at an observation as a distribution of TensorFlow Probability.
+
+        It needs the `tfp` extra. A Box is in the env's units, before any clipping to its bounds,
+        and choices count from 0. An action with several parts has a joint distribution over them.
+        An agent that learns no distribution, such as DQN, gives its greedy action with certainty.
+
+        Args:
+            observation: As for `predict`, whose recurrent state is used and left as it is.
+            reward: As for `predict`.
+            info: As for `predict`.
+
+        Returns:
+            A distribution with one batch axis, whose size is 1 for a single observation.
+
+        Example:
+            >>> agent.policy_distribution([0.0, 0.0, 0.1, 0.0]).probs_parameter().shape.as_list()
+            [1, 2]
+        """
+        inputs, _ = self._predictor("").inputs(observation, reward, info)
+        return live.policy_distribution(self._trainer, inputs)
+
     def _predictor(self, player: str) -> Predictor:
         live.check_has_policy(self._trainer)
         if player not in self._predictors:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from tfagents_lite.agents.actor_critic import ActorCritic
 from tfagents_lite.agents.offline import OfflineAgent, OfflineConfig
+from tfagents_lite.core.config import DistributionConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor
@@ -16,13 +17,14 @@ from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import Distribution, masked, parameter_count
 from tfagents_lite.ops.control import take
 from tfagents_lite.replay.batches import ReplayBatch
+from tfagents_lite.serving import distributions
 
 # Without this floor, the likelihood of deterministic logged actions would grow without bound.
 LEAST_LOG_DEVIATION = -3.0
 
 
 @options
-class BCConfig(OfflineConfig):
+class BCConfig(OfflineConfig, DistributionConfig):
     """BC: behaviour cloning, from logs alone."""
 
     unused = (*OfflineConfig.unused, "n_step")
@@ -43,23 +45,35 @@ class BC(OfflineAgent):
 
     def build_policy(self) -> None:
         actions = self.spaces.actions
-        self.network = self.add_network("network", {"policy": (parameter_count(actions), 0.01)})
+        self._family = self._parts.family()
+        size = self._family.size if self._family else parameter_count(actions)
+        self.network = self.add_network("network", {"policy": (size, 0.01)})
         self.trained = [self.network]
-        if actions.box_width:
+        if actions.box_width and not self._family:
             self.log_deviation = self.add_weight("log_deviation", -tf.ones([actions.box_width]))
             self.trained.append(self.log_deviation)
 
     def build_learner(self) -> None:
         self.optimizer = self.add_optimizer(self.trained)
 
-    def distribution(self, steps: Step, training: bool = False) -> Distribution:
-        """Returns the action distribution, with batch shape [B], for steps [1, B]."""
+    def distribution(self, steps: Step, training: bool = False) -> Any:
+        """Returns the action `Distribution`, with batch shape [B], for steps [1, B]."""
+        parameters = self._parameters(steps, training)
+        if self._family:
+            return self._family(parameters)
+        return Distribution(self.spaces.actions, parameters)
+
+    def _policy_distribution(self, step: Step, state: Tensor) -> Any:
+        parameters = self._parameters(take(step, None), training=False)
+        return distributions.of_head(self.spaces.actions, self._family, parameters)
+
+    def _parameters(self, steps: Step, training: bool) -> Tensor:
         outputs = self.network(steps, None, training=training)[0]["policy"]
         parameters = masked(outputs, self.spaces.mask(steps.observation))[0]
-        if width := self.spaces.actions.box_width:
+        if (width := self.spaces.actions.box_width) and not self._family:
             spread = tf.maximum(self.log_deviation, LEAST_LOG_DEVIATION)
             parameters = tf.concat([parameters, tf.zeros_like(parameters[:, :width]) + spread], -1)
-        return Distribution(self.spaces.actions, parameters)
+        return parameters
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         distribution = self.distribution(take(step, None))

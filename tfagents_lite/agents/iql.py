@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from tfagents_lite import losses
 from tfagents_lite.agents.bc import BC
 from tfagents_lite.agents.offline import OfflineConfig
+from tfagents_lite.core.config import DistributionConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor
@@ -23,7 +24,7 @@ from tfagents_lite.replay.batches import ReplayBatch
 
 # fmt: off
 @options
-class IQLConfig(OfflineConfig):
+class IQLConfig(OfflineConfig, DistributionConfig):
     """IQL: implicit Q-learning, from logs alone."""
 
     expectile: float = option(

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import SELF_PLAY_OPTIONS, DatasetConfig
+from tfagents_lite.core.config import SELF_PLAY_OPTIONS, SET_OPTIONS, DatasetConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -39,7 +39,7 @@ class MPCConfig(DatasetConfig):
     """MPC: plans in a learned model of the env, or of logs."""
 
     unused = (*SELF_PLAY_OPTIONS, "fingerprint", "torso", "center_images", "input_penalty",
-              "row_size", "graph_rounds",
+              "row_size", "graph_rounds", "dependent_actions", *SET_OPTIONS,
               "imitation_weight")
 
     env: str = option("", "The env to learn in. With --dataset, an optional one to evaluate on.")

@@ -19,22 +19,25 @@ import numpy as np
 from tfagents_lite import losses
 from tfagents_lite.agents import continuous
 from tfagents_lite.agents.continuous import ContinuousAgent, ContinuousConfig, Window
+from tfagents_lite.core.config import DistributionConfig
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Array, Decision, Key, Presets, Step, Tensor
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import squashed_normal
+from tfagents_lite.networks.probability import tfp
 from tfagents_lite.networks.rewards import LARGEST_RETURN
 from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import tree_map, when
 from tfagents_lite.replay.batches import ReplayBatch
+from tfagents_lite.serving import distributions
 
 
 # fmt: off
 @options
-class SACConfig(ContinuousConfig):
+class SACConfig(ContinuousConfig, DistributionConfig):
     """SAC: soft actor-critic."""
 
     learning_rate: float = 3e-4
@@ -103,6 +106,7 @@ class SAC(ContinuousAgent):
     config: SACConfig
     presets = PRESETS
     critic_count = 2
+    _family: Any = None  # The distributions that the user has chosen, if any.
 
     @property
     def return_size(self) -> int:
@@ -119,7 +123,9 @@ class SAC(ContinuousAgent):
         return tf.reduce_sum(tf.nn.softmax(predicted) * self.support, -1)
 
     def build_policy(self) -> None:
-        self.actor = self.add_network("actor", {"action": (2 * self.spaces.actions.width, 0.01)})
+        self._family = self._parts.family(reparameterized=True)
+        size = self._family.size if self._family else 2 * self.spaces.actions.width
+        self.actor = self.add_network("actor", {"action": (size, 0.01)})
         super().build_policy()
 
     def build_learner(self) -> None:
@@ -135,11 +141,28 @@ class SAC(ContinuousAgent):
         self, steps: Step | Window, noise: Any, training: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Actions [T, B, A] and their log densities. Zero noise gives the greedy action."""
-        mean, log_deviation = tf.split(self.actor_outputs(self.actor, steps, training), 2, -1)
-        return squashed_normal(
-            mean,
-            tf.clip_by_value(log_deviation + self.config.initial_log_deviation, -20.0, 2.0),
-            noise,
+        outputs = self.actor_outputs(self.actor, steps, training)
+        if self._family:
+            return self._family(outputs).squashed(noise)
+        return squashed_normal(*self._gaussian(outputs), noise)
+
+    def _gaussian(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the mean and the log standard deviation, before the tanh."""
+        mean, log_deviation = tf.split(outputs, 2, -1)
+        return mean, tf.clip_by_value(log_deviation + self.config.initial_log_deviation, -20.0, 2.0)
+
+    def _policy_distribution(self, step: Step, state: Tensor) -> Any:
+        actions, outputs = (
+            self.spaces.actions,
+            self.actor_outputs(self.actor, self.arrive(step, state)[0])[0],
+        )
+        if self._family and self._family.is_bounded:
+            return distributions.of_head(actions, self._family, outputs)
+        if self._family:
+            return distributions.squashed(actions, self._family(outputs).as_tfp())
+        mean, log_deviation = self._gaussian(outputs)
+        return distributions.squashed(
+            actions, tfp().distributions.MultivariateNormalDiag(mean, tf.exp(log_deviation))
         )
 
     def action_value(self, steps: Step | Window, action: Tensor) -> Tensor:

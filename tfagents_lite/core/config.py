@@ -18,6 +18,12 @@ def usual_eval_period(total_steps: int) -> int:
     return min(tenth_of(total_steps), 250_000)
 
 
+def named_functions(values: Mapping[str, Any]) -> list[str]:
+    """Returns the options that stand for a function of the user's, and not for one of our names."""
+    given = filter(values.get, FUNCTION_OPTIONS)
+    return [name for name in given if name != "distribution" or not values[name].isidentifier()]
+
+
 # fmt: off
 @options
 class Config(RunConfig):
@@ -185,7 +191,8 @@ class Config(RunConfig):
 
 SELF_PLAY_OPTIONS = ("opponent", "pool_size", "pool_every", "pool_share", "opponent_epsilon")
 BASELINE_OPTIONS = ("baseline", "imitation_weight", "imitation_fraction", "cost_limit")
-FUNCTION_OPTIONS = ("dynamics_function", "reward_function", "cost_function")
+FUNCTION_OPTIONS = ("dynamics_function", "reward_function", "cost_function", "distribution")
+SET_OPTIONS = ("choose", "max_rows", "max_edges")
 NETWORK_OPTIONS = ("torso", "network", "hidden_sizes", "activation", "layer_norm", "initializer",
                    "input_penalty", "row_size", "graph_rounds")
 
@@ -201,6 +208,19 @@ class RecurrentConfig(Config):
     @property
     def lstm_units(self) -> int:
         return self.lstm_size if self.recurrent else 0
+
+
+@options
+class DistributionConfig(Config):
+    """For agents whose policy is a distribution that the user may choose."""
+
+    distribution: str = option(
+        "", "The policy's distribution over Box actions: gaussian, which is the default; beta; "
+        "mixture; or module:function, from [batch, size] numbers to a distribution of TensorFlow "
+        "Probability. All but the first need the tfp extra.", fixed=True)
+    distribution_size: int | None = option(
+        None, "How many numbers your distribution's function takes. auto: two for each entry of a "
+        "Box, or else the fewest that it works with.", low=1, high=2**20, fixed=True)
 
 
 @options

@@ -102,10 +102,11 @@ def shapes_in_info(info: Mapping[Any, Any], actions: Actions) -> list[tuple[int,
     """Returns the shape of each array of the action mask in `info`."""
     value = next((x for key, x in info.items() if meaning(key) == "mask" and x is not None), ())
     if isinstance(value, Mapping):
-        value = [value.get(key) for key in actions.keys]
+        parts = zip(actions.keys, actions.parts, strict=True)
+        value = [value.get(key) for key, part in parts if part.sizes]
     whole = np.shape(value) if isinstance(value, np.ndarray) else None
     try:
-        shapes = [whole] if whole is not None else [np.shape(x) for x in value]
+        shapes = [whole] if whole is not None else [np.shape(x) for x in value if x is not None]
     except (TypeError, ValueError):
         return []
     is_table = len(actions.sizes) == 2 and shapes == [actions.sizes[1:]] * actions.sizes[0]

@@ -13,6 +13,7 @@ from tfagents_lite.core.types import Array, Decision, Key, Presets, Step, Tensor
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.optimizers.optimizer import Optimizer
 from tfagents_lite.replay import ReplayBuffer
+from tfagents_lite.serving import distributions
 
 T = TypeVar("T")
 
@@ -129,6 +130,13 @@ class Algorithm(abc.ABC):
     def _imitating(self) -> list[Any]:
         """Returns the models that are trained to imitate a baseline."""
         return [model for optimizer in self._parts.optimizers for model in optimizer.models]
+
+    def _policy_distribution(self, step: Step, state: Tensor) -> Any:
+        """Returns the policy at a step [B] as one of TensorFlow Probability's distributions."""
+        decision = self.policy(step, state, None)
+        if (chances := decision.outputs.get("probabilities")) is None or len(chances.shape) > 2:
+            return distributions.certain(self.spaces.actions, decision.action)
+        return distributions.from_parameters(self.spaces.actions, tf.math.log(chances))
 
     def _extras(self, data: Any) -> dict[str, Array]:
         """Returns float arrays [N, width], by name, to store with the steps of a dataset."""

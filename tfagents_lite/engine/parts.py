@@ -17,6 +17,7 @@ from tfagents_lite.core.private import layers_of
 from tfagents_lite.core.spaces import Field, Spaces
 from tfagents_lite.core.types import BASELINE_ACTION, COSTS, Array, Tensor, Unroll, Variable
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.networks import probability
 from tfagents_lite.networks.custom import TorsoSource
 from tfagents_lite.networks.inputs import ObservationEncoder, blank_inputs, read_fields, treatment
 from tfagents_lite.networks.normalizers import Normalizers
@@ -49,7 +50,7 @@ class Parts:
     clock: Clock
     torsos: TorsoSource | None  # The user's own network, if any.
     optimizer_factory: OptimizerFactory
-    functions: dict[str, Callable[..., Any]]  # The user's functions for a planner, by option.
+    functions: dict[str, Callable[..., Any]]  # The user's functions, by option.
     metrics: Metrics = dataclasses.field(default_factory=Metrics)
     store: VariableStore = dataclasses.field(default_factory=VariableStore)
     common: dict[str, Any] = dataclasses.field(default_factory=dict)  # Shared by all actors.
@@ -141,6 +142,16 @@ class Parts:
     def cropped_fields(self) -> tuple[Field, ...]:
         """The fields whose padding an optimizer may crop. A user's model may need all of it."""
         return () if self.torsos else self.spaces.fields
+
+    def family(self, reparameterized: bool = False) -> probability.Family | None:
+        """Returns the distributions that the user has chosen for the policy, or None for ours."""
+        spaces, function = self.spaces, self.functions.get("distribution")
+        found = probability.family(
+            self.config, function, spaces.actions, spaces.limits_actions, reparameterized
+        )
+        if found and function and not spaces.chosen:
+            self.resolved["distribution_size"] = found.size
+        return found
 
     def follow_rewards(self) -> Variable:
         """Adds a flag that is set once an episode has terminated or its rewards have differed."""

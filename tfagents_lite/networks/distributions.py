@@ -1,7 +1,7 @@
 """Action distributions, with noise from `ops.keys`.
 
-The formulas are written out because TensorFlow Probability needs `tf-keras`, and pip replaces a
-user's TensorFlow to suit the newest one.
+The default distributions are written out here, because TensorFlow Probability needs `tf-keras`, and
+pip replaces a user's TensorFlow to suit the newest one. `probability.py` has the others.
 """
 
 from __future__ import annotations
@@ -179,7 +179,8 @@ class _Chain(Distribution):
 
     def __init__(self, actions: Actions, parameters: Tensor) -> None:
         self._actions, self._factors = actions, factors.factors(actions)
-        self._tables, start = factors.tables(actions, parameters), parameter_count(actions)
+        start = parameter_count(actions)
+        self._tables = factors.tables(actions, parameters[..., :start])
         for i, factor in enumerate(self._factors):
             if width := factor.actions.box_width:
                 spread = parameters[..., None, start : start + width] + 0 * self._tables[i]
@@ -215,12 +216,12 @@ class _Chain(Distribution):
     def outputs(self) -> dict[str, Tensor]:
         """Returns each part's probabilities, over all values of the earlier parts."""
         logits, spreads = [], []
-        for factor, (*_, overall) in zip(self._factors, self._marginals(), strict=True):
-            if overall is None:
-                spreads.append(
-                    zeros := tf.zeros_like(self._tables[0][..., 0, :1]) + [0] * factor.outputs
-                )
-                logits.append(zeros)
+        for factor, table, (*_, overall) in zip(
+            self._factors, self._tables, self._marginals(), strict=True
+        ):
+            if overall is None:  # A Box outputs nothing, so any of its rows will do.
+                logits.append(table[..., 0, : factor.outputs])
+                spreads.append(table[..., 0, factor.outputs :])
                 continue
             own = masked(tf.math.log(overall + 1e-30), overall > 0)
             logits.append(own if factor.is_choice else own - tf.math.log(1 - overall + 1e-7))
@@ -244,5 +245,8 @@ def squashed_normal(mean: Tensor, log_deviation: Tensor, noise: Tensor) -> tuple
     """
     raw = mean + tf.exp(log_deviation) * noise
     normal = -0.5 * tf.square(noise) - log_deviation - _LOG_ROOT_TAU
-    log_slope = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
-    return tf.tanh(raw), tf.reduce_sum(normal - log_slope, -1)
+    return tf.tanh(raw), tf.reduce_sum(normal - tanh_log_slope(raw), -1)
+
+
+def tanh_log_slope(x: Tensor) -> Tensor:
+    return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from tfagents_lite.core.config import FUNCTION_OPTIONS
+from tfagents_lite.core.config import FUNCTION_OPTIONS, named_functions
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.imports import import_object
 from tfagents_lite.core.layers import pickled
@@ -114,9 +114,9 @@ class KerasObjects:
         return TorsoSource(network, as_observed, stored.get("trainable"), self._borrowed)
 
     def functions(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the user's functions for a planner, by option. `options` holds their names."""
+        """Returns the user's functions, by option. `options` holds their names."""
         found = {}
-        for name in filter(options.get, FUNCTION_OPTIONS):
+        for name in named_functions(options):
             if name not in self._objects and options[name].startswith("<"):
                 raise UsageError(
                     f"This run's {name} was {options[name]}. Pass it again as {name}=, or train "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from tfagents_lite.core.config import Config
@@ -28,13 +29,14 @@ _ARCHITECTURE = (
 
 
 def inherited_options(
-    agent: str, cls: type[Algorithm], origin: RunFolder, trust: bool
+    agent: str, cls: type[Algorithm], origin: RunFolder, given: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The options that another run's weights depend on, whatever the presets say today."""
-    stored = origin.read_config()
+    stored, trust = origin.read_config(), given.get("trust", False)
     continued = offline.continues(agent, cls, stored, origin, trust)
     names = [*_PREPROCESSING, *(_ARCHITECTURE if stored["agent"] == agent or continued else ())]
     names += ["atoms", "batch_norm"] if hasattr(cls.Config, "batch_norm") else []  # SAC's variants.
+    origin.require_trust(stored, {"distribution"}.intersection(names) - given.keys(), trust)
     if continued:
         stored["shared_torso"] = False
     theirs = vars(cls.Config.from_values({k: stored[k] for k in names if k in stored}))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tfagents_lite.core import arguments
 from tfagents_lite.core.arguments import Arguments
-from tfagents_lite.core.config import FUNCTION_OPTIONS, Config
+from tfagents_lite.core.config import FUNCTION_OPTIONS, Config, named_functions
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.imports import is_renamed
 from tfagents_lite.core.options import Label, offered, parsed
@@ -179,7 +179,7 @@ def _new_run(request: _Request) -> _Settings:
     )
     logged = None  # The spaces of `start`, if it is an offline run.
     if start:
-        given = init_from.inherited_options(name, cls, start, given.get("trust", False)) | given
+        given = init_from.inherited_options(name, cls, start, given) | given
         if start.read_config().get("dataset"):
             switches, logged = [*switches, "pretrained"], start.read_spaces()
     switches = [*filter(given.get, ("recurrent", "her")), *switches]
@@ -320,7 +320,7 @@ def _for_loading(saved: Config, given: Mapping[str, Any], env: Any) -> Config:
     """Applies overrides to a loaded run's config. The run accepts any env with the same spaces, and
     any model with the same weight shapes."""
     changes = {} if env is None else instances.replaced(saved, env)
-    functions = filter(vars(saved).get, FUNCTION_OPTIONS)
+    functions = named_functions(vars(saved))
     free = ("network", *functions, *(() if env is None else EnvConfig.__dataclass_fields__))
     changes |= {name: given[name] for name in free if name in given}
     if instances.is_made(env) and not saved.eval_env:  # The kwargs were for the replaced env.

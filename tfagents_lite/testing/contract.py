@@ -85,18 +85,20 @@ def maker(agent: type[Agent], env: Any, options: Mapping[str, Any]) -> tuple[Mak
 
     def make(**changes: Any) -> Agent:
         own = given | changes
-        own["dataset"] = changes.get("dataset") or _logs(own["env"], own.get("env_kwargs"))
+        own["dataset"] = changes.get("dataset") or _logs(own)
         return agent(**own)
 
-    return make, given | {"dataset": _logs(given["env"], given.get("env_kwargs"))}
+    return make, given | {"dataset": _logs(given)}
 
 
-def _logs(env: Any, env_kwargs: Any) -> Dataset:
-    spaces, generator = source_for_function(env, env_kwargs=env_kwargs)[0].spaces, default_rng(0)
+def _logs(options: Mapping[str, Any]) -> Dataset:
+    env, env_kwargs, generator = options["env"], options.get("env_kwargs"), default_rng(0)
+    spaces = source_for_function(env, env_kwargs=env_kwargs, choose=options.get("choose"))[0].spaces
 
     def random(observation: Any, info: Any) -> Any:
         info = spaces.standard_info(info)
-        mask = spaces.allowed({f.name: np.array([f.read(observation, info)]) for f in spaces.masks})
+        masks = (field for field in spaces.fields if field.kind in ("mask", "presence"))
+        mask = spaces.allowed({f.name: np.array([f.read(observation, info)]) for f in masks})
         return spaces.actions.for_env(spaces.actions.random(generator, 1, mask)[0])
 
     with tempfile.TemporaryDirectory() as folder:

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import FUNCTION_OPTIONS
+from tfagents_lite.core.config import named_functions
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.private import as_keras
@@ -203,12 +203,12 @@ class PolicyModel(keras.Model):
 
 
 def _registered_functions(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a planner's functions from `custom_objects`, since loading imports nothing."""
+    """Returns the user's functions from `custom_objects`, since loading imports nothing."""
     found = {}
-    for name in filter(settings.get, FUNCTION_OPTIONS):
+    for name in named_functions(settings):
         if (function := keras.saving.get_registered_object(name)) is None:
             raise UsageError(
-                f"This model plans with {settings[name]}. Pass that function in "
+                f"This model uses {settings[name]}. Pass that function in "
                 f'custom_objects={{"{name}": ...}}.'
             )
         found[name] = function

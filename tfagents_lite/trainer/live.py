@@ -7,6 +7,7 @@ from typing import Any
 
 from tfagents_lite.core import process
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import parse_option
 from tfagents_lite.core.run_config import RunConfig
 from tfagents_lite.distribute import strategies
@@ -88,6 +89,12 @@ def predictor(trainer: Trainer, player: str) -> Predictor:
         raise UsageError(f"Each player has a policy. Pass player= one of {list(policies)}.")
     served = ServingPolicy(policy)
     return Predictor(served.concrete(), served.spaces, served.state_size)
+
+
+def policy_distribution(trainer: Trainer, inputs: Mapping[str, Any]) -> Any:
+    policy = by_player(trainer.runners.algorithm)[""]
+    tensors = {name: tf.constant(x) for name, x in inputs.items()}
+    return policy._policy_distribution(*ServingPolicy(policy).unpack(tensors))
 
 
 def play(trainer: Trainer, env: Any, keywords: Mapping[str, Any]) -> Evaluation:

@@ -18,6 +18,7 @@ from tfagents_lite.core.config import (
     BASELINE_OPTIONS,
     NETWORK_OPTIONS,
     SELF_PLAY_OPTIONS,
+    SET_OPTIONS,
     AsyncConfig,
 )
 from tfagents_lite.core.errors import UsageError
@@ -46,7 +47,7 @@ class PixelA3CConfig(AsyncConfig):
         "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
         "reward_scale", "normalize_returns", "normalize_observations", "center_images",
         "precision", "eval_env", "eval_env_kwargs", "single_instance", "inputs", "image_size",
-        "fire_to_serve", *SELF_PLAY_OPTIONS, *BASELINE_OPTIONS,
+        "fire_to_serve", *SELF_PLAY_OPTIONS, *BASELINE_OPTIONS, *SET_OPTIONS, "dependent_actions",
     )
 
     env: str = "lite/Denoise-v0"

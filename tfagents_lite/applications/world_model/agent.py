@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import BASELINE_OPTIONS, SELF_PLAY_OPTIONS, ReplayConfig
+from tfagents_lite.core.config import BASELINE_OPTIONS, SELF_PLAY_OPTIONS, SET_OPTIONS, ReplayConfig
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.spaces import Field
@@ -44,6 +44,7 @@ class VAEConfig(ReplayConfig):
     """VAE: learns to predict an env's next observation and reward."""
 
     unused = (
+        *SET_OPTIONS, "row_size", "graph_rounds",
         "gamma", "clip_rewards", "reward_scale", "normalize_returns", "terminal_on_life_loss",
         "eval_every", "eval_episodes", "eval_max_steps", "stop_at_return", "eval_env",
         "eval_env_kwargs", *SELF_PLAY_OPTIONS, *BASELINE_OPTIONS,

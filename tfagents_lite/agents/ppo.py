@@ -74,6 +74,9 @@ PRESETS: Presets = {
     "continuous": dict(hidden_sizes=(128, 128), num_envs=16, unroll_length=64, epochs=5,
                        batch_size=128, learning_rate=3e-4, entropy_weight=0.0,
                        initial_log_deviation=-1.0, total_steps=1_000_000),
+    # Most of a return is the luck of which rows arrive, and a shorter horizon leaves that out.
+    "choose": dict(gamma=0.97, gae_lambda=0.8),
+    "graph": dict(epochs=4),
     "baseline": dict(gae_lambda=0.8),
     "pretrained": dict(learning_rate=1e-4, entropy_weight=0.0, kl_stop=0.02),
     "turns": dict(num_envs=64, unroll_length=32, epochs=4, batch_size=512, learning_rate=2e-3,

@@ -68,7 +68,7 @@ class Config(RunConfig):
         None, "Sizes of the dense layers, after any convolutions. auto suits the torso.", low=1,
         fixed=True, high=2**20)
     row_size: int = option(
-        64, "Units in the layers that each row of a set, or node of a graph, goes through.", low=2,
+        32, "Units in the layers that each row of a set, or node of a graph, goes through.", low=2,
         high=2**15, fixed=True)
     graph_rounds: int = option(
         4, "Rounds in which a graph's nodes hear from their neighbours.", low=1, high=100,

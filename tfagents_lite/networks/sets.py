@@ -14,6 +14,7 @@ from tfagents_lite.networks.dense import initializers
 from tfagents_lite.networks.inputs import real_rows
 from tfagents_lite.ops.keys import shape_of
 
+REACH = 2.0  # The bound that a row's standardized features are squashed to.
 POSITIONS = 3  # The numbers that tell a row of an ordered sequence where it is.
 
 
@@ -92,7 +93,7 @@ class SetEncoder(keras.layers.Layer):
         width = sum(1 if f.marks_rows else blank[f.name].shape[-1] for f in own.features)
         width += POSITIONS if own.rows.role == "ordered" else 0
         self.first, self.second = _layer(config, width), _layer(config, config.row_size)
-        self.messages = None
+        self._squashes, self.messages = config.normalize_observations, None
         if own.links:
             edge_width = sum(blank[field.name].shape[-1] for field in own.edge_features)
             self.messages = MessagePassing(config, edge_width)
@@ -103,6 +104,8 @@ class SetEncoder(keras.layers.Layer):
         own = self.describe()
         features = [coded[field.name] for field in own.features if not field.marks_rows]
         real = real_rows(own.rows, coded, features[0])
+        # A larger instance has more extreme rows, and a ReLU network would extrapolate to them.
+        features = [REACH * tf.tanh(x / REACH) if self._squashes else x for x in features]
         allowed = (coded[field.name] for field in own.features if field.marks_rows)
         features += [x[:, : shape_of(real)[1], None] for x in allowed]
         if own.rows.role == "ordered":

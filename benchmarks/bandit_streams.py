@@ -36,7 +36,7 @@ def _labelled(name: str) -> tuple[Any, Any]:
 
 
 def stream(name: str, seed: int) -> Stream:
-    """Returns 20,000 visits to the shop, or one pass over a data set in which the right label pays 1."""
+    """Returns 20,000 visits to the shop, or one pass over a data set whose right label pays 1."""
     random = np.random.default_rng(seed)
     if name == "offers":
         chances = offers.chances_of_a_sale(rows := offers.visitors(20_000, random))

@@ -1,6 +1,6 @@
 """Which of five offers to show a visitor: from a CSV file of past visits to a served policy.
 
-    python -m examples.offers
+python -m examples.offers
 """
 
 import tempfile

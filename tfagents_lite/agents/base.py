@@ -12,7 +12,7 @@ from typing import Any, NoReturn, SupportsFloat, overload
 import gymnasium as gym
 
 from tfagents_lite.core import process
-from tfagents_lite.core.errors import Diverged, UsageError
+from tfagents_lite.core.errors import Diverged, UsageError, log
 from tfagents_lite.core.types import Location
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.estimates import Estimate, EstimateOptions
@@ -115,7 +115,9 @@ class Agent(Algorithm):
         if not (job.config.offline and job.config.estimate):
             return {}
         updates = min(max(job.config.total_steps, 1_000), EstimateOptions.updates)
-        return estimating.of_live(job, self, {"updates": updates}).metrics()
+        if (found := estimating.of_live(job, self, {"updates": updates})).unsupported:
+            log.warning("%s", found)
+        return found.metrics()
 
     def __repr__(self) -> str:
         if "_trainer" not in vars(self):

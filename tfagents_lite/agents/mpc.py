@@ -13,7 +13,6 @@ import numpy as np
 
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.core.config import SELF_PLAY_OPTIONS, SET_OPTIONS, DatasetConfig
-from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
@@ -83,11 +82,7 @@ class MPCConfig(DatasetConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("observation_space", "action_space", "estimate"):
-            if getattr(self, name) and not self.offline:
-                raise UsageError(f"--{name} is for a run that learns from a --dataset.")
-        if self.prefill and self.offline:
-            raise UsageError("Give logs as --dataset, to learn from them alone, or as --prefill.")
+        self.refuse_options_of_the_other_mode()
 
     @classmethod
     def is_offline(cls, values: Mapping[str, Any]) -> bool:

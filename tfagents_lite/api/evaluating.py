@@ -110,7 +110,9 @@ def evaluate(
 
     if estimating.wanted(env, options, stored["env"]):
         own, logs = estimating.parse({k: v for k, v in options.items() if k != "checkpoint"})
-        data = estimating.dataset_for(logs, own, stored, spaces)
+        data = estimating.dataset_for(
+            logs, own, stored, spaces, is_bandit="thompson_scale" in stored
+        )
         serve, state_size = policy()
         return estimating.estimate(data, served_actions(serve, state_size, data, own), own)
     if stray := sorted(plain.keys() & {"columns", "gamma", "updates"}):
@@ -125,7 +127,8 @@ def _evaluate_function(function: Callable[..., Any], env: Any, options: Mapping[
         raise UsageError("A function explores as it sees fit. Drop explore.")
     if estimating.wanted(env, options, "needed"):
         asked, logs = estimating.parse(options)
-        data = read(logs, asked.columns, trust=asked.trust)
+        data = read(logs, asked.columns, trust=asked.trust, one_step=None)
+        data.warn_if_rows_look_separate('Give "one_step": true in columns.')
         return estimating.estimate(data, function_actions(function, data), asked)
     plain, things = objects.split({k: x for k, x in options.items() if k != "trust"})
     played = PlayOptions.from_keywords(plain)

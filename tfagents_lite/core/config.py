@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.run_config import RunConfig
 
@@ -145,6 +146,11 @@ class Config(RunConfig):
         return self.is_offline(vars(self))
 
     @property
+    def one_step(self) -> bool:
+        """Whether the agent takes each row of logs for a decision of its own."""
+        return False
+
+    @property
     def actor_count(self) -> int:
         return 1
 
@@ -272,7 +278,7 @@ class DatasetConfig(PrefillConfig):
         0.2, "Share of the episodes that is held out for evaluate --dataset.", low=0, high=0.9,
         fixed=True)
     estimate: bool = option(
-        False, "End the run with fitted Q evaluation, and log eval/estimated_return.")
+        False, "End the run with an estimate from the held-out logs, and log eval/estimated_gain.")
     fingerprint: str = option("", "A hash of the steps that the run began with.", fixed=True)
 
     @classmethod
@@ -282,6 +288,18 @@ class DatasetConfig(PrefillConfig):
     @property
     def task(self) -> str:
         return self.dataset or self.env
+
+    @property
+    def warns_of_one_step_logs(self) -> bool:
+        return not self.one_step
+
+    def refuse_options_of_the_other_mode(self) -> None:
+        """For an agent that learns either from an env or from logs alone."""
+        for name in ("observation_space", "action_space", "estimate"):
+            if getattr(self, name) and not self.offline:
+                raise UsageError(f"--{name} is for a run that learns from a --dataset.")
+        if self.prefill and self.offline:
+            raise UsageError("Give logs as --dataset, to learn from them alone, or as --prefill.")
 
 
 @options

@@ -12,7 +12,8 @@ from tfagents_lite.core.run_config import COST
 
 LABELS, STEP = ("episode", "env"), "step"
 CLOCK = "clock"  # A column that seems to hold times. It only shows whether the rows are in order.
-DATE_FORMAT = "date_format"  # In `--columns`, beside the roles.
+PROPENSITY = "propensity"
+DATE_FORMAT, ONE_STEP = "date_format", "one_step"  # In `--columns`, beside the roles.
 _CLOCKS = "((event|log)_)?(time_?stamp|date_?time|date|ts)(_utc)?|(created|logged)_at|event_time"
 _NUMBERED = "_?(id|number|num|no|nr|index|idx)"
 # Each role, and what else its columns may be called.
@@ -25,6 +26,7 @@ _ARRAYS = {
 }
 _SINGLE = {
     "reward": "rewards",
+    PROPENSITY: "propensities|propensity_score|pscore",
     "terminated": "terminals|terminations|is_terminated|terminated_flag",
     "truncated": "timeouts|truncations|is_truncated|truncated_flag",
     "episode": f"(episode|trajectory)({_NUMBERED})?|(ep|eps|traj){_NUMBERED}|ep",
@@ -68,11 +70,17 @@ def role_of(name: str) -> str:
 class Columns:
     """The parsed `--columns`. Each role maps to a heading, a list of headings or, for a Dict
     observation, a dict of those. A heading may have a `*` wildcard, and `None` means that no column
-    has the role. `date_format` gives the step column's format, and `terminated` may be `True`."""
+    has the role. `date_format` gives the step column's format, `terminated` may be `True`, and
+    `one_step` says whether each row is a decision of its own."""
 
     def __init__(self, given: Mapping[str, Any] | None = None) -> None:
         self.given = {spelt(role): headings for role, headings in (given or {}).items()}
         self.date_format = self.given.pop(DATE_FORMAT, None)
+        self.one_step: bool | None = self.given.pop(ONE_STEP, None)
+        if self.one_step not in (None, True, False):
+            raise UsageError(
+                f"--columns: {ONE_STEP} takes true or false, not {self.one_step!r:.60}."
+            )
         # Whether the user has said that the last row of every episode ends it for good.
         self.last_rows_terminate = self.given.get("terminated") is True
         self.given |= {"terminated": None} if self.last_rows_terminate else {}

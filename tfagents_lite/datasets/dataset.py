@@ -23,8 +23,8 @@ from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.spaces import Spaces, narrowed, paths
 from tfagents_lite.core.text import abridged
 from tfagents_lite.core.types import COSTS, Array, Location, Step
-from tfagents_lite.datasets import episodes, inference, opening, tables, writing
-from tfagents_lite.datasets.columns import CLOCK, Columns, role_of, spelt
+from tfagents_lite.datasets import decisions, episodes, inference, opening, tables, writing
+from tfagents_lite.datasets.columns import CLOCK, PROPENSITY, Columns, role_of, spelt
 from tfagents_lite.datasets.sources import Arrays
 
 MOST_SHOWN = 12  # The most actions listed in a summary.
@@ -43,6 +43,7 @@ class Dataset:
         behaviour: The behaviour policy's action probabilities, if they were logged.
         losses: One warning for each kind of data that loading dropped or cut.
         guesses: The columns whose role was guessed from a name other than the role's own.
+        propensity: For one-step decisions, the chance that each action had, if it was logged.
 
     Example:
         >>> rows = dict(observation=[0.1, 0.2], action=[0, 1], reward=[1, 2], terminated=[0, 1])
@@ -57,6 +58,21 @@ class Dataset:
     behaviour: Array | None = None
     losses: tuple[str, ...] = ()
     guesses: tuple[str, ...] = ()
+    propensity: Array | None = None
+
+    @property
+    def is_one_step(self) -> bool:
+        """Whether every episode terminates after one decision."""
+        return self.steps == self.episodes == int(self.stream.terminal.sum())
+
+    def warn_if_rows_look_separate(self, advice: str, unless_read_so: bool = True) -> None:
+        if not (unless_read_so and self.is_one_step) and decisions.look_separate(
+            self.stream, self.spaces
+        ):
+            log.warning(
+                "%s looks like one-step decisions, in which no row follows from the one before. %s",
+                self.name, advice,
+            )  # fmt: skip
 
     @property
     def episodes(self) -> int:
@@ -120,8 +136,10 @@ class Dataset:
         seen, reward = {k: x[rows] for k, x in whole.observation.items()}, whole.reward[rows]
         reward[first] = 0
         part = Step(seen, reward, first, last[rows], whole.terminal[rows], whole.action[rows])
-        behaviour = None if self.behaviour is None else self.behaviour[rows]
-        return Dataset(self.name, self.spaces, part, behaviour)
+        behaviour, propensity = (
+            None if x is None else x[rows] for x in (self.behaviour, self.propensity)
+        )
+        return Dataset(self.name, self.spaces, part, behaviour, propensity=propensity)
 
     def columns(self) -> dict[str, Array]:
         """Returns the columns as saved in a file, with a closing row after each episode."""
@@ -129,6 +147,7 @@ class Dataset:
         moves = {"action": steps.action, "reward": steps.reward, "terminated": steps.terminal}
         moves["truncated"] = steps.last & ~steps.terminal
         moves |= {} if self.behaviour is None else {"probabilities": self.behaviour}
+        moves |= {} if self.propensity is None else {PROPENSITY: self.propensity}
         moves |= {COST: steps.observation[COSTS]} if COSTS in steps.observation else {}
         rows = {name: np.roll(x, -1, 0) for name, x in moves.items()} | steps.observation
         rows["episode"] = np.cumsum(steps.first) - 1
@@ -149,6 +168,8 @@ class Dataset:
         rows |= {"columns": ", ".join(self.guesses)} if self.guesses else {}
         lines = [f"  {name:<8} {text}" for name, text in rows.items()]
         title = f"{self.name} has {self.episodes:,} episodes and {self.steps:,} steps."
+        if self.is_one_step:
+            title, lines = f"{self.name} has {self.steps:,} one-step decisions.", lines[1:]
         return "\n".join([title[0].upper() + title[1:] if title[:4] == "the " else title, *lines])
 
 
@@ -197,7 +218,16 @@ def load(
         2
     """
     spaces, readings = (observation_space, action_space), Readings(inputs or {})
-    return read(source, columns, None, *spaces, needs_reward=False, readings=readings, trust=trust)
+    return read(
+        source,
+        columns,
+        None,
+        *spaces,
+        needs_reward=False,
+        readings=readings,
+        trust=trust,
+        one_step=None,
+    )
 
 
 def read(
@@ -211,9 +241,14 @@ def read(
     needs_reward: bool = True,
     readings: Readings = Readings(),  # noqa: B008
     trust: bool = False,
+    one_step: bool | None = False,
 ) -> Dataset:
     """Like `load`, but reads the data into `spaces` if they are given. Otherwise an inferred action
-    space is chosen for an agent that supports these `kinds`."""
+    space is chosen for an agent that supports these `kinds`.
+
+    With `one_step`, each row is a decision of its own. None reads it so if it has propensities and
+    no column tells episodes apart.
+    """
     observations = inference.parse_space(observation_space, "observation_space")
     actions = inference.parse_space(action_space, "action_space")
     if isinstance(source, Dataset):
@@ -222,19 +257,23 @@ def read(
         # Unlike `==`, this tells float32 from float64.
         same = spaces == own and [f.dtype for f in spaces.fields] == [f.dtype for f in own.fields]
         unfit |= bool(readings.inputs) and not spaces and own.inferred
-        if observations is actions is None and (same if spaces else not unfit):
+        as_read = not one_step or source.is_one_step
+        if observations is actions is None and as_read and (same if spaces else not unfit):
             if spaces or not readings.overrides:
                 return source
             spaces = _with_readings(own, readings)
         filled = {k: writing.filled(x) for k, x in source.columns().items()}
         source = Arrays(source.name, filled, None if unfit else own)
         columns = {COST: COST} if COST in filled else None
+        one_step = one_step or PROPENSITY in filled
     named = Columns(columns)
     opened = opening.sources(source, named, trust)
     stored = None if named.given.keys() & {"observation", "action"} else opened[0].spaces
     if spaces is observations is actions is None:
         spaces = stored and _with_readings(stored, readings)
     name = os.fspath(source) if isinstance(source, str | Path) else opened[0].name
+    if not (one_step is None or one_step or named.one_step):
+        named.given.setdefault(PROPENSITY, None)  # The name has other meanings too.
     wanted = functools.partial(_wanted, spaces, actions)
     table = tables.Table(name, opened, named, wanted, functools.partial(_is_text, spaces, readings))
     if not needs_reward and "reward" not in table.columns:
@@ -245,13 +284,14 @@ def read(
         for heading, role in roles.items()
         if role not in named.given and not spelt(heading).startswith(role)
     )
+    build = episodes.one_step_stream if decisions.is_one_step(table, one_step) else episodes.stream
     moves = episodes.moves(table, needs_reward)
     if spaces is None:
         spaces = _spaces(table, readings, moves.acted, kinds, stored, observations, actions)
-    steps, behaviour, losses = episodes.stream(table, spaces, moves)
+    steps, behaviour, losses, propensity = build(table, spaces, moves)
     for sentence in losses:
         log.warning("%s: %s", name, sentence)
-    return Dataset(name, spaces, steps, behaviour, tuple(losses), guesses)
+    return Dataset(name, spaces, steps, behaviour, tuple(losses), guesses, propensity)
 
 
 def _spaces(

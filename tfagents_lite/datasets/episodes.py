@@ -11,14 +11,13 @@ import numpy as np
 
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.run_config import COST
-from tfagents_lite.core.spaces import Field, Spaces
-from tfagents_lite.core.text import abridged
+from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import COSTS, Array, Step
-from tfagents_lite.datasets import cells, grouping
-from tfagents_lite.datasets.columns import CLOCK, role_of, spelt, without_unit
-from tfagents_lite.datasets.tables import Misfit, Table, lacks
+from tfagents_lite.datasets import cells, decisions, grouping
+from tfagents_lite.datasets.columns import CLOCK, PROPENSITY, role_of, without_unit
+from tfagents_lite.datasets.tables import Table, lacks
+from tfagents_lite.datasets.values import fit_bounds, parts_of, require, values_of
 
-_BLOCK = 2**18  # The number of values that are validated at a time.
 _ENDS = (
     "(is_?|was_|has_)?(episode_|ep_|game_)?"
     "(dones?|terminal|terminated|termination|last|ends?|ended|finished|over|end_of_episode)"
@@ -40,120 +39,7 @@ class Stream(NamedTuple):
     steps: Step  # [N], with actions in the env's units.
     behaviour: Array | None  # [N, A]: the behaviour policy's action probabilities.
     losses: list[str]  # One warning for each kind of data that was dropped or cut.
-
-
-def _parts(table: Table, name: str, shape: tuple[int, ...]) -> dict[str, Array]:
-    """The columns that make up an array, each as [rows, entries]."""
-    size, columns = math.prod(shape), table.columns
-    if name in columns:
-        found = columns[name].shape[1:]
-        if found != (size,) and _squeezed(found) != _squeezed(shape):
-            problem = f"its rows have the shape {found}, and this env needs {shape}"
-            table.refuse(problem, None, name, Misfit)
-        return {name: columns[name].reshape(table.rows, -1)}
-    parts, width = dict[str, Array](), 0
-    while (part := f"{name}_{len(parts)}") in columns:
-        parts[part] = columns[part].reshape(table.rows, -1)
-        if (width := width + parts[part].shape[1]) > size:
-            table.refuse(f"this env's {name} has only {size} entries", None, part, Misfit)
-    if width < size:
-        missing = part if parts or shape else name
-        lacks(table.sources[0], missing, list(map(table.heading, parts)), Misfit)
-    return parts
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [n for n in shape if n != 1]
-
-
-def _require(table: Table, good: Array, name: str, x: Array, expected: str, start: int = 0) -> None:
-    if not good.all():
-        place = np.unravel_index(good.argmin(), good.shape)
-        found = "an empty cell" if np.isnan(x[place]) else f"{x[place]:.12g}"
-        table.refuse(f"expected {expected}, not {found}", start + int(place[0]), name, Misfit)
-
-
-def _limits(space: Field | Actions) -> tuple[Array, Array, str]:
-    dtype, size = np.dtype(space.dtype), math.prod(space.shape)
-    if space.sizes:
-        low, high = np.array(space.starts), np.add(space.starts, space.sizes) - 1
-        expected = f"a whole number from {low.min()} to {high.max()}"
-        return np.resize(low, size), np.resize(high, size), expected  # A set's rows share them.
-    if isinstance(space, Actions) and space.bounded and space.kind == "Box":
-        low, high = np.array(space.low), np.array(space.high)
-        slack = 1e-4 * (high - low)  # For rounding in the file.
-        return low - slack, high + slack, f"a number from {low.min():.3g} to {high.max():.3g}"
-    if dtype.kind == "f":
-        largest = float(min(np.finfo(dtype).max, np.finfo("f4").max))
-        return np.full(size, -largest), np.full(size, largest), "a finite number"
-    binary = dtype.kind == "b" or space.kind == "MultiBinary"
-    least, most = (0, 1) if binary else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    expected = "0 or 1" if binary else f"a whole number that fits {dtype}"
-    return np.full(size, float(least)), np.full(size, float(most)), expected
-
-
-def _label_indices(table: Table, name: str, labels: tuple[Any, ...], needed: Array | None) -> Array:
-    """Removes a categorical column from the table, and returns its indices into `labels`."""
-    part = next(iter(_parts(table, name, ())))
-    x = table.columns.pop(part).reshape(-1)
-    if part in table.texts:
-        codes, texts = np.nan_to_num(x, nan=-1).astype(int), table.texts[part]
-    else:
-        codes, texts = cells.texts(x)
-    known = {str(label): place for place, label in enumerate(labels)}
-    places = np.array([*(known.get(text, -1) for text in texts), -1])[codes]
-    if (unknown := (places < 0) & (True if needed is None else needed)).any():
-        row = int(unknown.argmax())
-        found = "an empty cell" if codes[row] < 0 else repr(texts[codes[row]])[:40]
-        table.refuse(f"expected one of {abridged(labels)}, not {found}", row, part, Misfit)
-    return places.clip(0)
-
-
-def _values(table: Table, name: str, space: Field | Actions, needed: Array | None = None) -> Array:
-    """Takes an array out of the table, in the space's shape and dtype. Rows that are not `needed`
-    get a valid stand-in."""
-    name = spelt(name)
-    if space.labels:
-        return _label_indices(table, name, space.labels, needed)
-    if isinstance(space, Field) and space.full_size and name in table.columns:
-        table.columns[name] = space.shrunk(table.columns[name])
-    parts, dtype, at = _parts(table, name, space.shape), np.dtype(space.dtype), 0
-    whole = np.empty((table.rows, math.prod(space.shape)), dtype)
-    *limits, expected = _limits(space)
-    for part in list(parts):
-        if part in table.texts:
-            row = int(np.isfinite(table.columns[part]).argmax())
-            text = table.texts[part][int(np.nan_to_num(table.columns[part][row]))]
-            table.refuse(f"expected a number, not {text!r:.40}", row, part, Misfit)
-        column, own = parts.pop(part), table.columns.pop(part)
-        places, at = slice(at, at + column.shape[1]), at + column.shape[1]
-        if own.dtype == dtype == np.uint8 and isinstance(space, Field) and not space.sizes:
-            whole[:, places] = column  # Frames: many, and all valid.
-            continue
-        low, high = (side[places] for side in limits)
-        stand_in = np.clip(0, *(low, high) if dtype.kind == "f" else (np.ceil(low), np.floor(high)))
-        for start in range(0, table.rows, count := max(_BLOCK // column.shape[1], 1)):
-            x = column[(rows := slice(start, start + count))].astype(float)
-            x = x if needed is None else np.where(needed[rows, None], x, stand_in)
-            good = (low <= x) & (x <= high) & ((dtype.kind == "f") or (x == np.round(x)))
-            _require(table, good, part, x, expected, start)
-            whole[rows, places] = x
-    return whole.reshape(-1, *space.shape)
-
-
-def _fit_bounds(table: Table, spaces: Spaces) -> None:
-    """Pads or crops the arrays of a Sequence or a Graph that was logged with another bound."""
-    for field in (field for field in spaces.fields if field.is_ragged):
-        x, bound = table.columns.get(name := spelt(field.name)), field.shape[0]
-        if x is None or x.ndim != 1 + len(field.shape) or x.shape[1] == bound:
-            continue
-        if field.marks_rows and (beyond := x[:, bound:].any(1)).any():
-            problem = f"it has over {bound:,} rows. Raise --max_rows or --max_edges"
-            table.refuse(problem, int(beyond.argmax()), name, Misfit)
-        filler = field.filler[x.shape[1] :]
-        table.columns[name] = np.hstack(
-            [x[:, :bound], np.broadcast_to(filler, (len(x), *filler.shape))]
-        )
+    propensity: Array | None = None  # [N]: the chance that the action had.
 
 
 def _check_unused(table: Table) -> None:
@@ -179,8 +65,8 @@ def _check_unused(table: Table) -> None:
 def _flag(table: Table, name: str, acted: Array) -> Array:
     if name not in table.columns:
         return np.zeros(table.rows, bool)
-    x = _parts(table, name, ())[name][:, 0]
-    _require(table, (x == 0) | (x == 1) | ~acted, name, x, "0 or 1")
+    x = parts_of(table, name, ())[name][:, 0]
+    require(table, (x == 0) | (x == 1) | ~acted, name, x, "0 or 1")
     return (x == 1) & acted
 
 
@@ -203,7 +89,7 @@ def moves(table: Table, needs_reward: bool) -> Moves:
     """Takes the rewards and the endings out of the table."""
     if "reward" in table.columns:
         with np.errstate(over="ignore"):
-            reward = _parts(table, "reward", ())["reward"][:, 0].astype(np.float32)
+            reward = parts_of(table, "reward", ())["reward"][:, 0].astype(np.float32)
         _blank_closing_words(table, np.isnan(reward))
     elif needs_reward:
         lacks(table.sources[0], "reward", [table.heading(name) for name in table.columns])
@@ -211,7 +97,7 @@ def moves(table: Table, needs_reward: bool) -> Moves:
         reward = np.where(_empty_rows(table, "action"), np.float32("nan"), np.float32(0))
     gaps = np.repeat([source.has_gaps for source in table.sources], np.diff(table.starts))
     acted = ~np.isnan(reward) | (gaps & ~_empty_rows(table, "action"))
-    _require(table, np.isfinite(reward) | ~acted, "reward", reward, "a finite number")
+    require(table, np.isfinite(reward) | ~acted, "reward", reward, "a finite number")
     _check_unused(table)
     terminated = _flag(table, "terminated", acted)
     ended = terminated | _flag(table, "truncated", acted)
@@ -222,21 +108,21 @@ def moves(table: Table, needs_reward: bool) -> Moves:
 
 def _actions(table: Table, actions: Actions, acted: Array) -> Array:
     if not actions.parts:
-        return _values(table, "action", actions, acted)
-    each = (_values(table, name, leaf, acted) for name, leaf in actions.entries.items())
+        return values_of(table, "action", actions, acted)
+    each = (values_of(table, name, leaf, acted) for name, leaf in actions.entries.items())
     return np.hstack([x.reshape(table.rows, -1) for x in each], dtype=float)
 
 
 def _behaviour(table: Table, actions: Actions, action: Array, acted: Array) -> Array | None:
     if actions.kind != "Discrete" or not {"probabilities", "probabilities_0"} & set(table.columns):
         return None
-    parts, idle = _parts(table, "probabilities", actions.sizes), ~acted[:, None]
+    parts, idle = parts_of(table, "probabilities", actions.sizes), ~acted[:, None]
     x, name = np.hstack(list(parts.values())), next(iter(parts))
-    _require(table, ((x >= 0) & (x <= 1)) | idle, name, x, "a number from 0 to 1")
+    require(table, ((x >= 0) & (x <= 1)) | idle, name, x, "a number from 0 to 1")
     taken = np.arange(x.shape[1]) == action[:, None] - actions.starts[0]
-    _require(table, (x > 0) | ~taken | idle, name, x, "more than 0 for the action taken")
+    require(table, (x > 0) | ~taken | idle, name, x, "more than 0 for the action taken")
     total = x.sum(1, keepdims=True)
-    _require(table, (abs(total - 1) < 0.02) | idle, name, total, "probabilities that sum to 1")
+    require(table, (abs(total - 1) < 0.02) | idle, name, total, "probabilities that sum to 1")
     return np.where(idle, 0, x).astype(np.float32)
 
 
@@ -245,7 +131,7 @@ def _costs(table: Table, acted: Array) -> Array | None:
     each = []
     for name in table.names(COST):
         x = np.where(acted[:, None], table.columns[name].reshape(table.rows, -1), 0)
-        _require(table, np.isfinite(x), name, x, "a finite number")
+        require(table, np.isfinite(x), name, x, "a finite number")
         each.append(x.astype(np.float32))
     return np.hstack(each) if each else None
 
@@ -260,14 +146,14 @@ def _check_allowed(
         if actions.labels and (barred := acted & ~allowed).any():
             row = int(barred.argmax())
             table.refuse(f"the row's mask forbids {actions.for_env(action[row])}", row, "action")
-        _require(table, allowed | ~acted, "action", action, "one that the row's mask allows")
+        require(table, allowed | ~acted, "action", action, "one that the row's mask allows")
 
 
 def _next_obs(table: Table, spaces: Spaces, acted: Array) -> tuple[dict[str, Array], Array]:
     """The logged next observations, and which rows have one."""
     known = acted & ~_empty_rows(table, "next_observation")
     fields = [field for field in spaces.fields if known.any() and not field.in_info]
-    return {f.name: _values(table, f"next_{f.name}", f, known) for f in fields}, known
+    return {f.name: values_of(table, f"next_{f.name}", f, known) for f in fields}, known
 
 
 def _agree(following: Array, seen: Array, order: Array) -> Array:
@@ -276,6 +162,32 @@ def _agree(following: Array, seen: Array, order: Array) -> Array:
     if seen.dtype.kind != "f":
         return (one == other).all(1)
     return (np.abs(one - other) <= 1e-3 * np.ptp(seen, 0).ravel() + 1e-6 * np.abs(one)).all(1)
+
+
+def _propensity(table: Table, acted: Array) -> Array | None:
+    if PROPENSITY not in table.columns:
+        return None
+    x = parts_of(table, PROPENSITY, ())[PROPENSITY][:, 0]
+    expected = "the chance that the logged action had, above 0 and at most 1"
+    require(table, ((x > 0) & (x <= 1 + 1e-6)) | ~acted, PROPENSITY, x, expected)
+    return np.where(acted, x, 0).astype(np.float32)
+
+
+def one_step_stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
+    """Builds a stream with an episode for each row that has an action. It empties the table."""
+    acted = logged.acted
+    rows: Any = slice(None) if acted.all() else acted
+    action = _actions(table, spaces.actions, acted)
+    known = _behaviour(table, spaces.actions, action, acted), _propensity(table, acted)
+    fit_bounds(table, spaces)
+    seen = {f.name: values_of(table, f.name, f) for f in spaces.fields}
+    _check_allowed(table, spaces, seen, action, acted)
+    table.columns.clear()
+    seen = {name: x[rows] for name, x in seen.items()}
+    steps = decisions.as_episodes(seen, action[rows], logged.reward[rows])
+    behaviour, propensity = (None if x is None else decisions.paired(x[rows]) for x in known)
+    repeats = [f"{table.repeats:,} rows are there twice, and count once."] if table.repeats else []
+    return Stream(steps, behaviour, repeats, propensity)
 
 
 def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
@@ -288,8 +200,8 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     action = _actions(table, spaces.actions, logged.acted)
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
     costs = _costs(table, logged.acted)
-    _fit_bounds(table, spaces)
-    seen = {f.name: _values(table, f.name, f) for f in spaces.fields}
+    fit_bounds(table, spaces)
+    seen = {f.name: values_of(table, f.name, f) for f in spaces.fields}
     _check_allowed(table, spaces, seen, action, logged.acted)
     following, known = _next_obs(table, spaces, logged.acted)
     acted, terminated, ended, known = (x[order] for x in (*logged[1:], known))

@@ -27,7 +27,7 @@ from tfagents_lite.datasets.action_order import columns_by_action, in_column_ord
 from tfagents_lite.datasets.columns import closest, natural, role_of
 from tfagents_lite.datasets.tables import Table, lacks
 
-MOST_CHOICES = 256
+MOST_CHOICES, MOST_IDS = 256, 4096
 MOST_CODES = 32  # Widely spaced integer actions are categories up to this many, else quantities.
 _DATE = re.compile(r"\d+[./-]\d+[./-]\d+|\d+:\d\d")
 _AMOUNT = re.compile(r"\W{0,2}\s?[-+]?\d[\d.,\s]*(\W|\s\w{1,3})?")  # Such as $5, 12% or 3 kg.
@@ -233,6 +233,19 @@ def action_labels(table: Table, acted: Array, kinds: Collection[str]) -> tuple[A
     if names[0] in table.texts:
         return in_column_order(table, names[0], _labels(table, names[0], acted), acted)
     x = table.columns[names[0]].reshape(-1)[acted]
+    if (
+        "Box" not in kinds
+        and np.isfinite(x).all()
+        and not (x % 1).any()
+        and len(x)
+        and np.ptp(x) >= MOST_CHOICES
+    ):
+        ids = np.unique(x)  # Such as those of items, for an agent that cannot take a quantity.
+        return (
+            tuple(map(int, ids))
+            if len(ids) <= max(MOST_CHOICES, len(x) / 10) and len(ids) <= MOST_IDS
+            else ()
+        )
     if "Discrete" not in kinds or len(np.unique(x[:1000])) > MOST_CODES:
         return ()
     if not len(codes := np.unique(x)) or not np.isfinite(codes).all() or (codes % 1).any():

@@ -10,7 +10,16 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import COSTS
+from tfagents_lite.datasets.columns import PROPENSITY, spelt
 from tfagents_lite.datasets.dataset import Dataset, read
+
+_USE_BANDIT = "train_bandit is made for such logs, and learns far more from them."
+
+
+def reads_one_step(is_bandit: bool, columns: Mapping[str, Any] | None) -> bool | None:
+    """Returns the `one_step` that an agent's logs are read with. For all but a bandit, a propensity
+    column counts only if the user names it."""
+    return True if is_bandit else None if PROPENSITY in map(spelt, columns or ()) else False
 
 
 class Supply:
@@ -47,9 +56,12 @@ class Supply:
             self._whole = read(
                 source, columns, spaces, *asked, kinds=self._kinds,
                 needs_reward=self._needs_reward, readings=config.readings, trust=config.trust,
+                one_step=reads_one_step(config.one_step, columns),
             )  # fmt: skip
             self._objects = {}
             _check_costs(self._whole, config)
+            if config.warns_of_one_step_logs:
+                self._whole.warn_if_rows_look_separate(_USE_BANDIT, unless_read_so=False)
         if config.fingerprint not in ("", now := self._whole.fingerprint):
             raise UsageError(
                 f"--dataset={config.dataset} has changed: this run began with "

@@ -28,7 +28,15 @@ def with_closing_rows(
     rows |= spaces.actions.by_entry(rows.pop("action")) if spaces.actions.parts else {}
     labelled = {f.name: f.labels for f in spaces.fields} | {"action": spaces.actions.labels}
     rows |= {name: np.array(labels)[rows[name]] for name, labels in labelled.items() if labels}
-    names = (*spaces.actions.entries, "reward", COST, "terminated", "truncated", "probabilities")
+    names = (
+        *spaces.actions.entries,
+        "reward",
+        COST,
+        "terminated",
+        "truncated",
+        "probabilities",
+        "propensity",
+    )
     moves = {name: np.ma.array(rows[name]) for name in names if name in rows}
     for column in moves.values():
         column[closing] = np.ma.masked

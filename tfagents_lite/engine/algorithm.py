@@ -49,6 +49,8 @@ class Algorithm(abc.ABC):
     """For an offline agent, the online agents whose `init_from` can take its weights."""
     acts_in_xla: ClassVar[bool] = True
     """False if acting is mostly large convolutions, which a CPU runs faster without XLA."""
+    learns_in_xla: ClassVar[bool] = True
+    """False if `learn` has shapes that depend on its data, which XLA cannot compile."""
     state_size: int = 0
     """The width of the recurrent state. Set it in `build_policy`."""
 

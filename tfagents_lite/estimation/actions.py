@@ -36,8 +36,9 @@ def served_actions(serve: Signature, state_size: int, data: Dataset, asked: Any)
         return outputs.get("state")
 
     if not state_size:
-        for start in range(0, len(chosen), size):
-            choose(np.arange(start, min(start + size, len(chosen))))
+        chosen[:], needed = steps.action, np.flatnonzero(~steps.terminal)
+        for start in range(0, len(needed), size):
+            choose(needed[start : start + size])
         return chosen
     taken = actions.to_floats(actions.from_env(tf.constant(steps.action))).numpy()
     for start in range(0, len(firsts), size):

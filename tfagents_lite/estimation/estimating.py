@@ -1,4 +1,4 @@
-"""Off-policy evaluation of a run: picks the logged episodes that it has not seen, and fits Q."""
+"""Off-policy evaluation of a run: picks the logs that it has not seen, and the estimator."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from tfagents_lite.core.errors import UsageError, log
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.dataset import Dataset, read
+from tfagents_lite.datasets.supply import reads_one_step
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.estimates import Estimate, EstimateOptions
 from tfagents_lite.engine.job import Job
-from tfagents_lite.estimation import fitted_q
+from tfagents_lite.estimation import doubly_robust, fitted_q, support
 from tfagents_lite.estimation.actions import check_known, served_actions
 from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.settings import objects
@@ -55,19 +57,21 @@ def unseen(data: Dataset, run: Mapping[str, Any]) -> Dataset:
 
 
 def dataset_for(
-    source: Any, asked: EstimateOptions, run: Mapping[str, Any], spaces: Spaces
+    source: Any, asked: EstimateOptions, run: Mapping[str, Any], spaces: Spaces, is_bandit: bool
 ) -> Dataset:
     if isinstance(source, str) and (source := source or run["dataset"]).startswith("<"):
         raise UsageError(f"This run's dataset was {source}, in Python. Pass it again as dataset=.")
     if spaces.players or spaces.seats:
         raise UsageError("Only a single player's return can be estimated from logs.")
     columns = run.get("columns") if asked.columns is None else asked.columns
-    actions = spaces.actions
+    actions, one_step = spaces.actions, reads_one_step(is_bandit, columns)
     if not (spaces.inferred and actions.kind == "Box") or getattr(source, "spaces", None) == spaces:
-        return unseen(read(source, columns, spaces, trust=asked.trust), run)
+        return unseen(read(source, columns, spaces, trust=asked.trust, one_step=one_step), run)
     # The run's action bounds were inferred from its own logs, and these logs may exceed them.
     free = replace(actions, low=(None,) * actions.width, high=(None,) * actions.width)
-    data = read(source, columns, replace(spaces, actions=free), trust=asked.trust)
+    data = read(
+        source, columns, replace(spaces, actions=free), trust=asked.trust, one_step=one_step
+    )
     return unseen(_widened(replace(data, spaces=spaces), data.stream.action), run)
 
 
@@ -80,10 +84,30 @@ def _widened(data: Dataset, taken: Array) -> Dataset:
     return replace(data, spaces=replace(data.spaces, actions=wider))
 
 
+def _deviation(data: Dataset, chosen: Array) -> float:
+    actions, rows = data.spaces.actions, np.flatnonzero(~data.stream.last)
+    if actions.kind == "Discrete":
+        return float(np.mean(chosen[rows] != data.stream.action[rows + 1]))
+    rows = rows[:: max(len(rows) // 50_000, 1)]
+    ours, theirs = (
+        actions.encode(actions.from_env(tf.constant(x)))
+        for x in (chosen[rows], data.stream.action[rows + 1])
+    )
+    return float(np.abs(ours - theirs).mean() / 2)
+
+
 def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
-    """Runs fitted Q evaluation. `chosen` holds the policy's action at each logged step."""
+    """Estimates a policy's gain. `chosen` holds its action at each logged step."""
     check_known(chosen, data)
-    return fitted_q.estimate(_widened(data, chosen), chosen, asked)
+    if not data.stream.reward.any():
+        raise UsageError(f"Every reward in {data.name} is 0, so there is no return to estimate.")
+    data, figures = _widened(data, chosen), dict[str, Any]()
+    if data.is_one_step and data.spaces.actions.kind == "Discrete":
+        supported, figures = doubly_robust.estimate(data, chosen, asked)
+    else:
+        supported = support.of_episodes(data, chosen, asked.gamma, asked.updates, asked.seed)
+        figures = {} if supported.cause else fitted_q.estimate(data, chosen, asked)
+    return Estimate.of(data, supported, _deviation(data, chosen), asked.gamma, **figures)
 
 
 def of_live(job: Job, algorithm: Algorithm, keywords: Mapping[str, Any]) -> Estimate:
@@ -91,7 +115,7 @@ def of_live(job: Job, algorithm: Algorithm, keywords: Mapping[str, Any]) -> Esti
     asked, source = parse(keywords)
     if job.supply and isinstance(source, str) and not source:
         source = job.supply.whole(job.config, job.spaces)  # type: ignore[arg-type]
-    data = dataset_for(source, asked, vars(job.config), job.spaces)
+    data = dataset_for(source, asked, vars(job.config), job.spaces, job.config.one_step)
     served = ServingPolicy(algorithm)
     serve = served.concrete("sample" if asked.explore else "serving_default")
     return estimate(data, served_actions(serve, served.state_size, data, asked), asked)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfagents_lite.core.metrics import sign
 from tfagents_lite.core.types import Array
-from tfagents_lite.engine.estimates import ESTIMATED
+from tfagents_lite.engine.estimates import ESTIMATED, MOST_UNTRIED_STEPS, UNUSUAL
 
 EVALUATED, TRAINED, MODELLED = "eval/return", "episode/return", "held_out/error"
 FINAL_SHARE = 0.05  # A curve's final value is its mean over this last share of its steps.
@@ -31,14 +31,16 @@ class Curve(NamedTuple):
 
 def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:
     kept = [row for row in rows if np.isfinite(row.get(metric, np.nan))]
+    if metric == ESTIMATED:
+        kept = [row for row in kept if row.get(UNUSUAL, 0) <= MOST_UNTRIED_STEPS]
     return Curve(*([row.get(name, 0.0) for row in kept] for name in ("step", "seconds", metric)))
 
 
 def usual_metric(runs: Sequence[Sequence[dict[str, Any]]]) -> str:
     """Returns the most informative metric that all of these runs have logged."""
-    telling = MODELLED, EVALUATED, ESTIMATED
+    telling = MODELLED, EVALUATED, UNUSUAL  # The last is logged even if there is no estimate.
     shared = (m for m in telling if runs and all(of(rows, m).values for rows in runs))
-    return next(shared, TRAINED)
+    return ESTIMATED if (metric := next(shared, TRAINED)) == UNUSUAL else metric
 
 
 def merit(rows: Sequence[dict[str, Any]]) -> Curve:

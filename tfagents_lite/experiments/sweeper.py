@@ -247,6 +247,11 @@ class Sweeper:
         if review := Review.read(RunFolder(self._logdir(trial, seed))):
             return review.evaluation.mean_return
         if not (curve := self._curve(trial, seed)).values:
+            if self._cls.is_offline(self._shared | trial.options):
+                raise TrainingError(
+                    "The logs cannot support an estimate of its policy, so it is not ranked. "
+                    "evaluate says why."
+                )
             raise TrainingError("No episode ended. Sweep with --eval_episodes above 0.")
         return curve.final
 

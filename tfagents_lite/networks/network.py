@@ -30,7 +30,7 @@ class Network(keras.Model):
     the LSTM must not remember.
 
     `Agent.add_network` makes one. Calling it returns each head's output by name, with the
-    `features` that the heads read, and then the state.
+    `features` that the heads read, and then the state. With `choose`, `rows` has those of each row.
 
     Example:
         >>> network = tl.agents.DQN("CartPole-v1").network
@@ -173,13 +173,16 @@ class Network(keras.Model):
         if self.lstm and not self._lstm_first:
             memory, state = self._run_lstm(x, steps, state)
             x = _rows_at(memory, steps, at)
-        outputs, mixed = {}, merged(self.rows.mix(rows, x)) if self.rows else None
+        outputs, mixed = {}, self.rows.mix(rows, x) if self.rows else None
         for head, own in zip(self.heads, layer_keys[1:], strict=True):
             if self.rows and head.name in self._by_row:
-                outputs[head.name] = self.rows.spread(head(mixed, own), rows, coded)
+                outputs[head.name] = self.rows.spread(head(merged(mixed), own), rows, coded)
             else:
                 outputs[head.name] = head(x, own)
-        return {k: _by_time(y, length) for k, y in (outputs | {"features": x}).items()}, state
+        outputs = {k: _by_time(y, length) for k, y in (outputs | {"features": x}).items()}
+        if mixed is not None:
+            outputs["rows"] = tf.reshape(mixed, [length, -1, *keys.shape_of(mixed)[1:]])
+        return outputs, state
 
     def hidden_units(self, steps: Step) -> Tensor:
         """Returns the last dense layer's output [B, units] for steps [B], from a zero state."""

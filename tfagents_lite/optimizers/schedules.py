@@ -14,16 +14,19 @@ class Clock:
     Attributes:
         steps: An int64 variable: steps so far, over all envs and workers.
         updates: An int64 variable: steps of the agent's first optimizer.
+        total_steps: An int64 variable: the step at which schedules end.
     """
 
     def __init__(self, total_steps: int) -> None:
         self.steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.updates = self._no_updates = tf.Variable(0, dtype=tf.int64, trainable=False)
         self._per_step = tf.Variable(0.0, trainable=False)
+        self.total_steps = tf.Variable(0, dtype=tf.int64, trainable=False)
         self.set_total_steps(total_steps)
 
     def set_total_steps(self, total_steps: int) -> None:
         """Moves the end of every schedule, with no new trace."""
+        self.total_steps.assign(min(total_steps, 2**62))
         self._per_step.assign(np.float32(1) / np.float32(max(total_steps, 1)))
 
     def count_updates_by(self, count: Variable) -> None:

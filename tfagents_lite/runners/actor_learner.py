@@ -69,7 +69,8 @@ class ActorLearner:
         replay_on_host = bool(parts.replay and parts.replay.on_host)
         self._ordered = alone and not parts.replicas.device
         self.jit_acting = algorithm.acts_in_xla or parts.xla_gradients
-        self.jit_learning = alone and parts.xla_gradients and not replay_on_host
+        compiles = parts.xla_gradients and algorithm.learns_in_xla
+        self.jit_learning = alone and compiles and not replay_on_host
 
     @property
     def learns_in_xla(self) -> bool:

@@ -113,6 +113,35 @@ class ByHandRunner:
         self._unroller.arrive(step)
         self._unroller.pause()
 
+    @property
+    def awaits_result(self) -> bool:
+        return self.engaged and self._unroller.deciding
+
+    @property
+    def decision_outputs(self) -> list[Array]:
+        return self._unroller.outputs
+
+    def cut_episode_if_open(self) -> None:
+        if self.awaits_result or self._observed is not None:
+            self.cut_episode()
+
+    def replace_action(self, given: Any) -> None:
+        """Takes a Discrete action of the user's in place of the one that `act` has just chosen."""
+        actions, allowed = (
+            self._spaces.actions,
+            self._spaces.allowed(self._unroller.current.observation),
+        )
+        try:
+            index = int(actions.flat(given)) - actions.starts[0]
+        except (TypeError, ValueError):
+            index = -1
+        if not 0 <= index < actions.sizes[0] or (allowed is not None and not allowed[0, index]):
+            self.cut_episode()
+            raise UsageError(
+                f"In observe(), the action {given!r:.60} is not in {actions}, or is masked."
+            )
+        self._unroller.replace_action(np.array([index], np.int64))
+
     def cut_episode(self) -> None:
         if self.engaged:
             self._unroller.cut_episodes()

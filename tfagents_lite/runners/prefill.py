@@ -38,7 +38,7 @@ def prefill(runners: RunnerGroup, path: str) -> None:
     spaces = runners.parts.spaces
     config: Any = runners.parts.config
     try:
-        logged = read(path, config.columns, spaces, trust=config.trust)
+        logged = read(path, config.columns, spaces, trust=config.trust, one_step=config.one_step)
     except Misfit as error:
         hint = f", which is the default: name yours with --env. {OFFLINE}"
         ending = hint if config.env == type(config).env else "."

@@ -120,6 +120,17 @@ class Unroller:
         self._chosen = chosen = made if self.programs.shared else [x.numpy() for x in made]
         return chosen[0].copy() if self._same_actions else chosen.pop()
 
+    @property
+    def outputs(self) -> list[Array]:
+        """The outputs of the decision that awaits its result, in the order of their names."""
+        assert self._chosen is not None
+        return self._chosen[2:]
+
+    def replace_action(self, action: Array) -> None:
+        """Records another action, in the agent's units, for the decision that awaits its result."""
+        assert self._chosen is not None
+        self._chosen = [action, *self._chosen[1:]]
+
     def _act(self, *arguments: Any) -> list[Tensor]:
         return self.programs.decide(*arguments)
 

@@ -13,8 +13,8 @@ from tfagents_lite.core.imports import import_object, name_of
 from tfagents_lite.engine.algorithm import Algorithm
 
 _OURS = """
-    A2C A3C ACER BC C51 CQL DDPG DQN DRQN IMPALA IQL MPC PPO PQN QRDQN Rainbow SAC TD3 TD3BC TQC
-    UNREAL
+    A2C A3C ACER Bandit BC C51 CQL DDPG DQN DRQN IMPALA IQL MPC PPO PQN QRDQN Rainbow SAC TD3 TD3BC
+    TQC UNREAL
 """
 # Name: module, class
 BUILT_IN = {

@@ -1,0 +1,1 @@
+"""The models of a contextual bandit, and how it explores."""

@@ -2,8 +2,8 @@
 
     python -m benchmarks.choosing [--only=dispatch] [--jobs=2]
 
-Each run is given only its env, `choose` where there is a set, a seed and a budget, and its export is
-scored. The `speed` run is timed, so give it an idle machine: --only=speed.
+Each run is given only its env, `choose` where there is a set, a seed and a budget, and its export
+is scored. The `speed` run is timed, so give it an idle machine: --only=speed.
 """
 
 import functools
@@ -26,6 +26,7 @@ PROBLEMS: dict[str, tuple[Any, str]] = {
     "dispatch slots": (functools.partial(dispatch.Dispatch, slots=64), "jobs"),
     "route": (structured.Route, "observation"),
     "assign": (structured.Assign, ""),
+    "recipes": (structured.Recipes, ""),
     "restock": (structured.Restock, ""),
 }
 
@@ -45,9 +46,10 @@ def runs() -> list[Run]:
     kinds = [
         ("dispatch sequence", "ppo", 500_000), ("dispatch slots", "ppo", 500_000),
         ("dispatch sequence", "dqn", 100_000), ("route", "ppo", 50_000),
-        ("assign", "ppo", 1_500_000), ("restock", "dqn", 100_000),
+        ("assign", "ppo", 1_500_000), ("recipes", "dqn", 50_000),
     ]  # fmt: skip
-    return [*(Run(*kind, seed) for kind in kinds for seed in SEEDS), Run("speed", "ppo", 4_096, 0)]
+    once = [Run("restock", "dqn", 100_000, 0), Run("speed", "ppo", 4_096, 0)]
+    return [*(Run(*kind, seed) for kind in kinds for seed in SEEDS), *once]
 
 
 def scored(run: Run, policy: Any) -> dict[str, float]:

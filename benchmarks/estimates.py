@@ -56,7 +56,7 @@ class Case(NamedTuple):
 def _a_fifth_better(
     process: Process, rule: np.ndarray, others: list[Any]
 ) -> tuple[int, float, float]:
-    """Returns which of the `others` is nearest to a fifth above the logs, its gain, and the logs'."""
+    """Returns which of the `others` is nearest 20% above the logs, its gain, and their value."""
     logged = process.value(rule, RANDOM_SHARE)
     gains = np.array([process.value(actions) - logged for actions in others])
     nearest = int(np.abs(gains / logged - 0.2).argmin())
@@ -180,9 +180,9 @@ if __name__ == "__main__":
         low, high, ips_low, ips_high = np.vstack([row["intervals"] for row in rows]).T
         gain = rows[0]["gain"]
         print(
-            f"{name}: the true gain is {gain:.4g} ({rows[0]['share']:.1%}). Of {len(low)} intervals, "
-            f"{np.sum((low <= gain) & (gain <= high))} cover it, {np.sum(low > 0)} are above 0 and "
-            f"{np.isnan(low).sum()} are withheld. Their mean width is {np.nanmean(high - low):.4g}; "
-            f"{np.sum(high - low < ips_high - ips_low)} are narrower than IPS's, whose mean is "
-            f"{np.mean(ips_high - ips_low):.4g}."
+            f"{name}: the true gain is {gain:.4g} ({rows[0]['share']:.1%}). Of {len(low)} "
+            f"intervals, {np.sum((low <= gain) & (gain <= high))} cover it, {np.sum(low > 0)} are "
+            f"above 0 and {np.isnan(low).sum()} are withheld. Their mean width is "
+            f"{np.nanmean(high - low):.4g}; {np.sum(high - low < ips_high - ips_low)} are narrower "
+            f"than IPS's, whose mean is {np.mean(ips_high - ips_low):.4g}."
         )

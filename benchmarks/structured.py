@@ -89,6 +89,30 @@ class Assign(gym.Env):
         return np.array(np.unravel_index(self.pay.argmax(), self.pay.shape))
 
 
+class Recipes(gym.Env):
+    """Set five dials of ten positions each, for a new product at each of 20 steps.
+
+    Each of 12 products has a recipe, which the policy is not shown. A step pays only the number of
+    dials that are right, so 1 of the 100,000 actions earns the best return.
+    """
+
+    RECIPES = np.random.default_rng(0).integers(10, size=(12, 5))
+    observation_space, action_space = spaces.Discrete(12), spaces.MultiDiscrete([10] * 5)
+
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.product, self.moves = self.np_random.integers(12), 0
+        return self.product, {}
+
+    def step(self, action: Any) -> Any:
+        right = float((action == self.best_action()).sum())
+        self.product, self.moves = self.np_random.integers(12), self.moves + 1
+        return self.product, right, False, self.moves == 20, {}
+
+    def best_action(self) -> Any:
+        return self.RECIPES[self.product]
+
+
 class Restock(gym.Env):
     """Order 0 to 9 units of each of five products, for 20 days. That is 100,000 actions.
 

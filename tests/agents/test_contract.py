@@ -60,6 +60,7 @@ ROWS = {
     "td3": dict(OFF_POLICY, n_step=2),
     "sac": OFF_POLICY,
     "mpc": dict(OFF_POLICY, horizon=2, candidates=6, rounds=2, ensemble_size=2, updates_per_step=1),
+    "bandit": dict(batch_size=8, replay_capacity=200),
     "vae": dict(OFF_POLICY, latent_size=3, decoder_size=4, updates_per_unroll=2),
     "pixel_a3c": dict(crop=8, channels=2, reward_map_size=3, average_reward=True),
 }

@@ -9,6 +9,8 @@ from tfagents_lite import UsageError
 from tfagents_lite.engine import estimates
 from tfagents_lite.estimation import estimating
 from tfagents_lite.estimation.actions import served_actions
+from tfagents_lite.estimation.correction import corrected
+from tfagents_lite.experiments import curves
 from tfagents_lite.serving.signatures import ServingPolicy
 
 STATES, GAMMA = 6, 0.95
@@ -51,15 +53,63 @@ def test_it_is_within_five_percent_of_the_exact_value():
     assert found.logged_return == pytest.approx(theirs, rel=0.05)
     assert found.interval[0] < ours < found.interval[1]
     assert found.deviation == pytest.approx(2 / 3, abs=0.02) and found.unusual == 0
-    assert "Do not trust" not in str(found)
+    assert found.gain_interval[0] < ours - theirs < found.gain_interval[1] < 1.2 * found.gain
+    assert "The policy beats the logged one" in str(found)
 
 
 @pytest.mark.usefixtures("without_xla")
-def test_a_policy_that_leaves_the_logs_is_not_to_be_trusted():
+def test_a_policy_that_leaves_the_logs_gets_no_estimate():
     found = tl.evaluate(lambda at: 2, dataset=tabular_log(40, actions=2), updates=300)
-    assert (found.deviation, found.unusual) == (1, 1) and "Do not trust" in str(found)
+    assert (found.deviation, found.unusual) == (1, 1) and np.isnan(found.mean_return)
+    assert "the action 2 where the logs never tried" in str(found)
     with pytest.raises(UsageError, match="takes the action 3, which the arrays never does"):
         tl.evaluate(lambda at: 3, dataset=tabular_log(2))
+
+
+def walk(action_at):
+    """Sixty episodes of 20 steps, whose observation is the step."""
+    step, random = np.tile(np.arange(20), 60), np.random.default_rng(0)
+    rows = dict(observation=step, reward=random.random(1_200), terminated=step == 19)
+    return rows | {"action": action_at(step, random)}
+
+
+@pytest.mark.slow
+def test_an_action_between_two_logged_modes_gets_no_estimate():
+    data = walk(
+        lambda step, random: random.choice([-0.95, 0.95], 1_200) + random.normal(0, 0.02, 1_200)
+    )
+    found = tl.evaluate(lambda x: [0.0], dataset=data)
+    assert np.isnan(found.gain) and found.unusual == 1 and "actions near [0]" in str(found)
+    assert np.isfinite(tl.evaluate(lambda x: [0.95], dataset=data, updates=10).gain)
+
+
+@pytest.mark.slow
+def test_one_untried_action_that_opens_every_episode_gets_no_estimate():
+    data = walk(lambda step, random: random.integers(2, size=1_200) * (step > 0))
+    found = tl.evaluate(lambda x: 1, dataset=data)
+    assert np.isnan(found.gain) and found.unusual == pytest.approx(0.05)
+    assert "the action 1" in str(found) and "100% of episodes, typically first at step 1" in str(
+        found
+    )
+
+
+def test_the_correction_solves_for_the_values_whatever_the_network_said():
+    """In a chain of two states that pay 1 and 3 in turn, with a discount of a half."""
+    at = np.arange(400) % 2
+    now, following = (np.c_[np.full(400, 50.0), x] for x in (at, 1 - at))
+    found = corrected(now, following, 1.0 + 2 * at, np.full(400, 0.5), now[:2], np.array([1.0, 0]))
+    assert found.queried == pytest.approx([10 / 3, 14 / 3], abs=0.01)
+    assert np.bincount(at, found.weights) == pytest.approx([4 / 3, 2 / 3], 1e-3)
+
+
+def test_a_sweep_and_a_report_leave_out_an_estimate_that_the_logs_cannot_support():
+    sure, withheld = {"eval/estimated_return": 1, "eval/unusual": 0}, {"eval/unusual": 0.05}
+    rows = [
+        [x | {"step": 1}]
+        for x in (sure, withheld, {"eval/estimated_return": 9, "eval/unusual": 0.5})
+    ]
+    assert curves.usual_metric(rows) == estimates.ESTIMATED
+    assert [curves.merit(own).values for own in rows] == [[1], [], []]
 
 
 def test_of_a_runs_own_dataset_only_what_it_held_out_is_used(monkeypatch, tmp_path, caplog):

@@ -126,7 +126,7 @@ class Bandit(Agent):
         self.models = Models(self)
 
     def build_learner(self) -> None:
-        self.network = None
+        self.network: Any = None
         if self.models.network:
             self.network = self.models.add_network("trained")
             update_target(self.network, self.models.network)
@@ -212,7 +212,7 @@ class Bandit(Agent):
             trains = (batch["valid"] > 0) & ~is_held_out(replay, start)
             return {k: batch[k] for k in ("step", "action", "reward")} | {
                 "weight": self.mean_weights(trains)
-            }  # type: ignore[literal-required, return-value]
+            }  # type: ignore[return-value]
 
         self.optimizer.minimize(
             self.loss, jit(drawn, not (replay.on_host or self.replicas.strategy))

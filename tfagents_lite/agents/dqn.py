@@ -77,6 +77,10 @@ PRESETS: Presets = {
                  anneal_learning_rate=True, target_period=100, epsilon_end=0.02,
                  total_steps=500_000),
     "board": dict(torso="auto"),
+    # Most of a return is the luck of which rows arrive, and a shorter horizon leaves that out.
+    "choose": dict(gamma=0.9, hidden_sizes=(64,), exploration="boltzmann", temperature_start=0.02,
+                   temperature_end=0.002, epsilon_repeat=0.0),
+    "graph": dict(gamma=0.97),
     "her": dict(n_step=1, gamma=0.98, epsilon_repeat=0.0),
     "baseline": NEAR_BASELINE | dict(noisy=False),
     "vector_baseline": dict(updates_per_unroll=4, batch_size=256, n_step=4),
@@ -95,6 +99,7 @@ PRESETS: Presets = {
 # The presets that the distributional agents build on.
 TUNED = {name: preset for name, preset in PRESETS.items() if name not in ("paper", "tf1")}
 TUNED["vector_baseline"] = dict(updates_per_unroll=4, n_step=4)  # Their updates cost more.
+PRESETS["choose"] = TUNED["choose"] | dict(loss="squared")  # Such returns have long tails.
 
 
 class DQN(OffPolicyAgent):

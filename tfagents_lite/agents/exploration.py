@@ -12,6 +12,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Step, Tensor
 from tfagents_lite.networks import Distribution, masked
+from tfagents_lite.networks.distributions import is_highest
 from tfagents_lite.ops import keys
 
 
@@ -84,8 +85,7 @@ def sample_action(
     # Each part is random by a draw of its own, and else takes the best value that is left to it.
     draws = keys.uniform(keys.fold_in(key, 0), [keys.shape_of(q)[0], len(actions.sizes)])
     is_random = tf.gather(draws < epsilon, factors.owners(actions), axis=-1)
-    is_best = q >= tf.reduce_max(q, -1, keepdims=True)
-    logits = tf.where(is_random | is_best, allowed, allowed - 100)
+    logits = tf.where(is_random | is_highest(q), allowed, allowed - 100)
     return Distribution(actions, logits).choose(keys.fold_in(key, 1))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.networks import masked
+from tfagents_lite.networks.distributions import is_highest
 
 CELLS, REACH = (
     32,
@@ -17,8 +18,7 @@ _LOGISTIC = 1.702  # The scale at which a logistic distribution is nearest to th
 
 def of_best(scores: Tensor, allowed: Tensor) -> Tensor:
     """Returns chances [B, arms] that are shared evenly by the allowed arms with the best score."""
-    scores = masked(scores, allowed)
-    best = tf.cast(scores >= tf.reduce_max(scores, -1, keepdims=True), tf.float32)
+    best = tf.cast(is_highest(masked(scores, allowed)), tf.float32)
     return best / tf.reduce_sum(best, -1, keepdims=True)
 
 

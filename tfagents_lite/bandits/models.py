@@ -85,7 +85,9 @@ class Models:
         length = max(
             min(most, CHUNK_BYTES // agent.spaces.observation_bytes, replay.size) // envs, 1
         )
-        models = [self.linear if network is None else self.neural for network in networks]
+        models: list[Any] = [
+            self.linear if network is None else self.neural for network in networks
+        ]
         chunks = (replay.written - 1 - replay.oldest + length - 1) // length
         stride = 1 + chunks * length * envs // most_rows
 

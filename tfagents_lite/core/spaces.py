@@ -287,7 +287,7 @@ class Player:
 
 
 def _field_from_json(data: Mapping[str, Any]) -> Field:
-    rows = Rows(**with_tuples(data["rows"])) if data.get("rows") else None
+    rows: Any = Rows(**with_tuples(data["rows"])) if data.get("rows") else None
     return Field(**with_tuples(data) | {"rows": rows})
 
 

@@ -45,6 +45,8 @@ class Described:
     columns: dict[Path, list[str]] = dataclasses.field(default_factory=dict)  # Column headings.
 
     def apply(self, field: Field) -> Field:
+        if field.in_info:
+            return field
         labels, flags = tuple(self.labels.get(field.path, ())), field.path in self.flags
         flags, columns = flags or field.zero_to_one, tuple(self.columns.get(field.path, ()))
         return dataclasses.replace(field, labels=labels, zero_to_one=flags, columns=columns)

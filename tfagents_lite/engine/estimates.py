@@ -127,7 +127,7 @@ class Estimate:
             x for name in ("gain", "policy", "logged", "ips") for x in figures.pop(name, Mean())
         ]
         kind = data.spaces.actions.kind == "Discrete", data.is_one_step
-        return cls(*means, *support, deviation, gamma, data.episodes, data.steps, *kind, **figures)  # type: ignore[arg-type, call-arg]
+        return cls(*means, *support, deviation, gamma, data.episodes, data.steps, *kind, **figures)  # type: ignore[call-arg]
 
     def __str__(self) -> str:
         what = "Reward per decision" if self.one_step else f"Return discounted by {self.gamma:g}"

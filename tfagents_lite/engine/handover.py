@@ -54,7 +54,10 @@ class Handover:
         self._advance(unroll)
 
     def _advance(self, unroll: Unroll) -> Tensor:
-        """Lets the hold fade, and returns the steps so far. It does not return in a longer run."""
+        """Lets the hold fade, and returns the steps so far.
+
+        A hold that has faded stays so, even if the run is then made longer.
+        """
         parts, new_steps = self._parts, tf.reduce_sum(tf.cast(unroll.valid, tf.float32))
         steps = tf.cast(parts.clock.steps, tf.float32) + parts.replicas.total(new_steps)
         faded = steps * parts.clock.share_of_a_step() / parts.config.imitation_fraction

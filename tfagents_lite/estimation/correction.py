@@ -14,7 +14,7 @@ import numpy as np
 from tfagents_lite.core.types import Array
 
 ROWS_PER_FEATURE, MOST_FEATURES = 40, 128
-DAMPING = 0.1  # Directions that are this much less determined than a constant are left alone.
+DAMPING = 0.005  # Directions that are this much less determined than a constant are left alone.
 
 
 class Correction(NamedTuple):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
 from tfagents_lite.bandits import posterior, regression
+from tfagents_lite.bandits.models import LARGEST_LINEAR
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array
@@ -18,7 +20,7 @@ from tfagents_lite.estimation.support import Support, named
 from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.ops.control import take
 
-FOLDS, CHUNK_NUMBERS, LARGEST_MODEL = 4, 2**22, 2**31
+FOLDS, CHUNK_NUMBERS = 4, 2**22
 FEWEST_SAMPLES = 10  # With fewer effective samples there is no estimate.
 FEWEST_EVENTS = 20  # With fewer rare rewards among those, their spread cannot be measured on them.
 SURE = 3.0  # The standard errors by which the weights' mean must miss 1 to count as a fault.
@@ -32,14 +34,11 @@ def predicted_rewards(data: Dataset, rows: Array, taken: Array, chosen: Array) -
     """
     spaces, seen, arms = data.spaces, data.stream.observation, data.spaces.actions.sizes[0]
     inputs = ObservationEncoder(spaces, Config(normalize_observations=True), {})
-    blank = posterior.has_plain_features(inputs.fields) and posterior.plain_features(
-        inputs.fields, inputs.blank()
-    )
-    is_linear = (
-        blank is not False
-        and (1 if spaces.chosen else arms) * blank.shape[-1] ** 3 <= LARGEST_MODEL
-    )
-    size = max(CHUNK_NUMBERS // (blank[0].shape.num_elements() if is_linear else 1), 1)
+    is_linear, shape = posterior.has_plain_features(inputs.fields), (1, 1)
+    if is_linear:
+        shape = posterior.plain_features(inputs.fields, inputs.blank()).shape
+        is_linear = (1 if spaces.chosen else arms) * shape[-1] ** 3 <= LARGEST_LINEAR
+    size = max(CHUNK_NUMBERS // math.prod(shape[1:]), 1)
     for count in (16, 128, min(size, 20_000)) if is_linear else ():
         inputs.update(take(seen, np.random.default_rng(count).choice(rows, count)), Replicas())
 

@@ -13,6 +13,9 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.networks.distributions import Distribution, masked
 
+# Rows differ in value far less than states do, and unscaled, the updates' noise would reorder them.
+ROW_SCALE = 0.1
+
 
 def has_branches(actions: Actions) -> bool:
     return actions.kind != "Discrete"
@@ -25,7 +28,7 @@ def with_value(actions: Actions, advantage: Tensor, value: Tensor, among: Tensor
         among: [..., A], the only actions that count in the mean, such as a set's real rows.
     """
     if among is not None:
-        weight = tf.cast(among, advantage.dtype)[..., None]
+        advantage, weight = ROW_SCALE * advantage, tf.cast(among, advantage.dtype)[..., None]
         mean = tf.reduce_sum(advantage * weight, -2, True) / tf.reduce_sum(weight, -2, True)
         return advantage + (value[..., None, :] - mean)
     if not has_branches(actions):

@@ -40,6 +40,13 @@ def masked(values: Tensor, mask: Tensor | None) -> Tensor:
     return values if mask is None else tf.where(mask, values, FORBIDDEN)
 
 
+def is_highest(values: Tensor) -> Tensor:
+    """Marks the highest values on the last axis. XLA may compute a value twice and round the two
+    differently, so the comparison allows for that."""
+    highest = tf.reduce_max(values, -1, keepdims=True)
+    return values >= highest - 2e-6 * (1 + tf.abs(highest))
+
+
 def parameter_count(actions: Actions) -> int:
     """How many numbers a policy head gives: logits, or a Gaussian's means.
 

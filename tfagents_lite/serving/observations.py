@@ -40,7 +40,8 @@ def _with_sets(
     for graph in (own for own in sets.sets_of(spaces.fields) if own.links):
         if wrong := sets.stray_link(graph, inputs):
             raise UsageError(f"The observation has {wrong[1]}.")
-    if spaces.chosen and spaces.limits_actions and not spaces.allowed(inputs).any(1).all():
+    allowed = spaces.allowed(inputs)
+    if spaces.chosen and allowed is not None and not allowed.any(1).all():
         raise UsageError(f"{spaces.chosen.label} has no row that may be chosen.")
     return inputs, single
 

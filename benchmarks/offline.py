@@ -6,7 +6,6 @@ Agents get the CSV files of `benchmarks.logs`, a seed, and nothing else. Their l
 play the env greedily. Tune on seeds from 10 up, and never on these.
 """
 
-import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,7 +53,6 @@ def runs() -> Iterator[Run]:
             yield Run("expert", "bc", task, seed)
             yield from (Run("d3rlpy", agent, task, seed) for agent in PEERS[task])
         yield from (Run("goals", agent, env, seed) for agent, (env, _) in GOALS.items())
-        yield from (Run("estimate", str(i), task, seed) for task in AGENTS for i in range(6))
 
 
 def _score(policy: Any, run: Run, explore: bool = False) -> float:
@@ -74,12 +72,6 @@ def measure(run: Run, **changes: Any) -> dict[str, Any]:
         return run._asdict() | found | {"curve": [x for x in curve if x == x]}
     about, folder = logs.record(run.task), logs.ROOT / run.task
     row, path = run._asdict() | {"logs": about}, folder / "mixed"
-    if run.suite == "estimate":
-        policy = folder / f"policy-{run.agent}"
-        found = vars(tl.evaluate(policy, dataset=path, seed=run.seed, **changes))
-        return row | {
-            k: np.round(found[k], 3).tolist() for k in ("mean_return", "interval", "unusual")
-        }
     path = path / f"{about['best']}.csv" if run.suite == "expert" else path
     agent = registry.find(run.agent)(dataset=path, seed=run.seed, **changes)
     if run.suite != "d3rlpy":
@@ -129,12 +121,6 @@ def print_tables(results: dict[Run, dict[str, Any]]) -> None:
         for agent in agents
     ]
     print_table("\nLogs | Agent | Ours | d3rlpy | Our updates a second | d3rlpy's", table)
-    for task, seed in itertools.product(AGENTS, range(3)):
-        rows = [results.get(Run("estimate", str(i), task, seed), {}) for i in range(6)]
-        if all(rows):
-            found, true = [row["mean_return"] for row in rows], rows[0]["logs"]["discounted"]
-            ranks = np.corrcoef(np.argsort(np.argsort([found, true])))[0, 1]
-            print(f"\n{task}, seed {seed}: rank correlation {ranks:.2f}", np.round(found), true)
     for agent, (env, steps) in GOALS.items():
         print(
             f"\n{agent} on {env} at {steps:,}: {cell(each('goals', agent, env, 'success'), '.0%')}"

@@ -1,6 +1,6 @@
 """One machine, and jobs that arrive at random: learn which waiting job to run next.
 
-    python -m examples.dispatch
+python examples/dispatch.py
 
 The policy trains on days of 20 jobs, and is then compared with textbook rules on days of 100.
 """
@@ -82,9 +82,19 @@ def score(policy, days=50, first_seed=10_000, **env_kwargs):
     return euros / days / env.jobs
 
 
-if __name__ == "__main__":
+def main(steps=500_000):
     agent = tl.agents.PPO(Dispatch, choose="observation")
-    agent.fit(100_000)
-    for policy in (shortest_first, apparent_tardiness_cost, agent.predict):
-        costs = (f"{score(policy, jobs=jobs):,.0f} euros a job with {jobs}" for jobs in (20, 100))
-        print(f"{policy.__name__}: {', '.join(costs)}")
+    agent.fit(steps)
+    policies = {
+        "shortest first": shortest_first,
+        "the textbook rule": apparent_tardiness_cost,
+        "PPO": agent.predict,
+    }
+    euros = {name: [score(x, jobs=jobs) for jobs in (20, 100)] for name, x in policies.items()}
+    for name, (few, many) in euros.items():
+        print(f"With {name}, a job costs {few:,.0f} euros among 20, and {many:,.0f} among 100.")
+    return euros
+
+
+if __name__ == "__main__":
+    main()

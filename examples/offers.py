@@ -74,10 +74,15 @@ class Offers(gym.Env):
         return self.visitor[0], float(MARGINS[offer] * sold), True, False, {}
 
 
-if __name__ == "__main__":
+def main():
     with tempfile.TemporaryDirectory() as folder:
         logs().to_csv(visits := Path(folder, "visits.csv"), index=False)
         run = tl.train("bandit", dataset=visits, columns=COLUMNS, logdir=Path(folder, "run"))
-        print(tl.evaluate(run))
-        policy = tl.load_policy(run)
-        print(f"The true gain is {true_gain(policy):.2f}, and the oracle's {true_gain():.2f}.")
+        print(estimate := tl.evaluate(run))
+        gain = true_gain(tl.load_policy(run))
+    print(f"The true gain is {gain:.2f} euros a visit, and the oracle's {true_gain():.2f}.")
+    return estimate, gain
+
+
+if __name__ == "__main__":
+    main()

@@ -39,6 +39,18 @@ def test_sac_beats_the_heating_rule_within_its_limit(main, tmp_path):
     assert "beats the baseline" in (tmp_path / "report" / "report.html").read_text()
 
 
+@pytest.mark.thorough
+def test_ppo_dispatches_about_as_well_as_the_textbook_rule_on_five_times_the_jobs(main):
+    euros = main("dispatch")
+    assert np.all(np.array(euros["PPO"]) < 1.05 * np.array(euros["the textbook rule"]))
+
+
+@pytest.mark.thorough
+def test_the_bandit_wins_most_of_the_gain_and_its_interval_covers_that(main):
+    estimate, gain = main("offers")
+    assert gain > 1.9 and estimate.gain_interval[0] < gain < estimate.gain_interval[1]
+
+
 def test_the_simulators_agent_services_its_machine(main):
     learned, never = main("simulator")
     assert learned > never + 0.3

@@ -19,7 +19,7 @@ from benchmarks import structured
 from benchmarks.ledger import Ledger
 from examples import dispatch
 
-SEEDS = (0, 1, 2)
+SEEDS = (3, 4, 5)
 # Each problem's env, and the entry that it chooses from.
 PROBLEMS: dict[str, tuple[Any, str]] = {
     "dispatch sequence": (dispatch.Dispatch, "observation"),
@@ -44,7 +44,7 @@ class Run(NamedTuple):
 
 def runs() -> list[Run]:
     kinds = [
-        ("dispatch sequence", "ppo", 500_000), ("dispatch slots", "ppo", 500_000),
+        ("dispatch sequence", "ppo", 1_000_000), ("dispatch slots", "ppo", 1_000_000),
         ("dispatch sequence", "dqn", 100_000), ("route", "ppo", 50_000),
         ("assign", "ppo", 1_500_000), ("recipes", "dqn", 50_000),
     ]  # fmt: skip

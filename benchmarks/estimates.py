@@ -19,6 +19,7 @@ from benchmarks.ledger import Ledger
 from examples import inventory, offers
 
 LOGS_PER_RUN, GAMMA, RANDOM_SHARE = 10, 0.99, 0.2
+FIRST_SEEDS = {"offers": 1_000, "offers unlogged": 1_000}  # Lower ones shaped that interval.
 RUNS = {"offers": 20, "offers unlogged": 4, "tabular": 4, "inventory": 4}
 
 
@@ -157,10 +158,8 @@ CASES = {
 
 def measure(run: Run) -> dict[str, Any]:
     tl.configure(threads=1)
-    case, seeds = (
-        CASES[run.problem](),
-        range(LOGS_PER_RUN * run.seed, LOGS_PER_RUN * (run.seed + 1)),
-    )
+    case, first = CASES[run.problem](), FIRST_SEEDS.get(run.problem, 0) + LOGS_PER_RUN * run.seed
+    seeds = range(first, first + LOGS_PER_RUN)
     found = [tl.evaluate(case.policy, dataset=case.logs(seed)) for seed in seeds]
     intervals = [np.round([*x.gain_interval, *x.ips_interval], 3).tolist() for x in found]
     return run._asdict() | {
@@ -184,5 +183,5 @@ if __name__ == "__main__":
             f"intervals, {np.sum((low <= gain) & (gain <= high))} cover it, {np.sum(low > 0)} are "
             f"above 0 and {np.isnan(low).sum()} are withheld. Their mean width is "
             f"{np.nanmean(high - low):.4g}; {np.sum(high - low < ips_high - ips_low)} are narrower "
-            f"than IPS's, whose mean is {np.mean(ips_high - ips_low):.4g}."
+            f"than IPS's, whose mean is {np.nanmean(ips_high - ips_low):.4g}."
         )

@@ -27,27 +27,13 @@ TASKS = {
 }
 
 
-def _discounted(policy: Path) -> float:
-    """What fitted Q evaluation estimates: the greedy return, which no time limit ends."""
-    made, act, returns = tl.make_env(policy), tl.load_policy(policy), []
-    for seed in range(20):
-        observation, total = made.reset(seed=seed)[0], 0.0
-        for t in range(460):  # By then the discount is a hundredth.
-            observation, reward, terminated, _, _ = made.step(act(observation))
-            total += GAMMA**t * reward
-            if terminated:
-                break
-        returns.append(total)
-    return float(np.mean(returns))
-
-
 def record(task: str) -> dict[str, Any]:
-    """Returns each policy's exploring `returns` and its greedy `discounted` one, and the `best`."""
+    """Returns each policy's exploring `returns`, and the `best`."""
     (env, marks), folder = TASKS[task], ROOT / task
     if (about := folder / "about.json").exists():
         return json.loads(about.read_text())
     agent = tl.agents.PPO(env, seed=SEED, total_steps=1000 * marks[-1], eval_episodes=0)
-    found: dict[str, Any] = {"returns": [], "discounted": []}
+    found: dict[str, Any] = {"returns": []}
     for i, mark in enumerate(marks):
         agent.fit(1000 * mark - agent.steps, verbose=0)
         run = agent.save(folder / f"policy-{i}")
@@ -56,7 +42,6 @@ def record(task: str) -> dict[str, Any]:
         path = folder / "mixed" / f"{i}.csv"
         tl.record(run, path, episodes=episodes, explore=True, seed=i, overwrite=True)
         found["returns"].append(round(float(tl.datasets.load(path).returns.mean()), 1))
-        found["discounted"].append(round(_discounted(run), 1))
     found["best"] = int(np.argmax(found["returns"]))
     found["mixed"] = round(float(tl.datasets.load(folder / "mixed").returns.mean()), 1)
     about.write_text(json.dumps(found))

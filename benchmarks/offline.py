@@ -1,4 +1,4 @@
-"""Judges the offline agents, fitted Q evaluation and hindsight, and prints the tables.
+"""Judges the offline agents and hindsight, and prints the tables.
 
     python -m benchmarks.offline [--only=mixed,=iql] [--jobs=2] [--again] [--tables]
 

@@ -364,3 +364,15 @@ def test_sac_losses_by_hand():
 
     assert term("temperature") == {"log_temperature"}
     assert "log_temperature" not in term("actor")
+
+
+def test_c51_adds_the_error_of_its_mean_at_the_given_weight():
+    def loss(weight):
+        agent = build(
+            "c51", "tests.toys:Counter", atoms=3, min_return=0, max_return=2, mean_weight=weight
+        ).agent
+        even = tf.zeros([1, 1, 3])  # Its mean is 1, and the target's is 1.5.
+        return float(agent.td_loss(even, tf.ones([1, 1]), tf.fill([1, 1], 0.5), even)[0, 0])
+
+    assert loss(0) == pytest.approx(np.log(3))
+    assert loss(8) == pytest.approx(np.log(3) + 8 * 0.5 * 0.5**2)

@@ -84,6 +84,7 @@ class NoiseAndClock(toys.Toy):
         return dict(day=self.np_random.integers(2), x=np.float32([self.np_random.normal(), self.t]))
 
 
+@pytest.mark.slow
 def test_only_numbers_that_are_drawn_afresh_are_penalized():
     agent = small("DQN", NoiseAndClock, input_penalty=1e5, learning_rate=1e-5, warmup_steps=190)
     before = agent.network.torso.hidden[0].kernel.numpy()
@@ -180,6 +181,7 @@ class Barren(toys.Toy):
         return self.changed == "ending" and self.t == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["reward", "ending"])
 def test_exploration_does_not_decay_until_a_reward_tells_actions_apart(changed):
     options = dict(total_steps=200, exploration_fraction=0.05, epsilon_end=0, epsilon_repeat=0)

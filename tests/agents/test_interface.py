@@ -134,6 +134,7 @@ def test_two_agents_cannot_both_write_one_run(tmp_path):
         second.fit(6, verbose=0)
 
 
+@pytest.mark.slow
 def test_the_model_is_live_and_takes_observations_as_the_env_gives_them(tmp_path):
     agent = small("PPO", "tests.toys:Everything", epochs=1, normalize_observations=True)
     model, observation = agent.model, toys.Everything().reset(seed=0)[0]

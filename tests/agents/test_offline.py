@@ -170,6 +170,7 @@ def test_normalizers_are_fitted_to_the_training_part_as_they_would_be_online():
     assert np.array([coded.mean(0), coded.std(0) - 1]) == pytest.approx(0, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_command_trains_without_an_env_and_resumes_exactly(tmp_path, capsys):
     path, whole, broken = shop_log(tmp_path / "log.csv"), tmp_path / "whole", tmp_path / "broken"
     given = dict(dataset=path, columns=json.dumps(NAMES), total_steps=30, hidden_sizes=4)

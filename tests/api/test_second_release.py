@@ -57,6 +57,7 @@ class Shaped(tl.agents.DQN):
         return tl.losses.Loss(loss.total, loss.metrics | terms, loss.per_sample)
 
 
+@pytest.mark.slow
 def test_an_agent_of_ones_own_is_fitted_saved_taught_by_hand_and_served():
     env, seen = gym.make("CartPole-v1"), []
     agent = Shaped(env, warmup_steps=8, batch_size=4, **SMALL)
@@ -74,6 +75,7 @@ def test_an_agent_of_ones_own_is_fitted_saved_taught_by_hand_and_served():
     assert agent.model(np.float32([observation]))["action"][0] == agent.predict(observation)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_xla")
 def test_logs_are_recorded_learned_from_and_judged():
     logs = tl.record(lambda x: int(x[2] > 0), "logs.csv", env="CartPole-v1", episodes=5)

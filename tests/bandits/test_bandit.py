@@ -132,6 +132,7 @@ def test_arms_with_features_need_no_retraining_for_new_ones(model):
     assert [agent.predict({"items": items, "taste": [x]}) for x in (-1, 1)] == [0, 8]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_xla")
 def test_text_masks_and_untried_arms_with_a_users_model():
     random = np.random.default_rng(0)
@@ -184,3 +185,27 @@ def test_a_file_like_the_open_bandit_datasets_trains_and_is_evaluated_by_a_comma
         said, _ = (child := launch(command, run, *flags)).communicate()
         assert child.returncode == 0, said
     assert "The policy beats the logged one" in said and "were fitted" not in said
+
+
+@pytest.mark.usefixtures("without_xla")
+def test_a_gap_among_the_ids_is_never_explored_and_a_new_category_is_left_out(caplog):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"observation": random.choice(["a", "b"], 400), "action": random.choice([1, 3], 400)}
+    )
+    frame = frame.assign(reward=random.random(400), propensity=0.5)
+    agent = tl.agents.Bandit(dataset=frame, model="linear", epsilon=0.5)
+    agent.fit(1, verbose=0)
+    assert agent.policy_distribution("a").probs_parameter()[0, 1] == 0
+    frame.loc[:2, "observation"] = "c"
+    assert agent.evaluate(dataset=frame).steps == 397 and "3 rows are left out" in caplog.text
+
+
+def test_the_propensity_allows_for_a_baseline_that_takes_most_decisions():
+    given = dict(observation_space=CONTEXTS, action_space=ARMS, baseline=lambda x: 2, eager=True)
+    agent, chances = tl.agents.Bandit(model="linear", **given), {}
+    for _ in range(3):
+        arm = agent.act([0, 0])
+        chances[arm] = agent.propensity
+        agent.reset()
+    assert 0.8 < chances[2] < 1

@@ -18,6 +18,7 @@ def fit(agent, *given, steps=600):
     return agent.fit(steps, callbacks=given, verbose=0, log_every=6).history
 
 
+@pytest.mark.slow
 def test_an_epoch_is_a_logged_point_and_ours_get_the_agent(tmp_path):
     class Stop(tl.callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
@@ -56,6 +57,7 @@ def test_early_stopping_counts_evaluations_and_restores_the_best(tmp_path, monke
     assert_same(dict(enumerate(agent.model.get_weights())), weights[3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keras_optimizer", [False, True])
 def test_a_scheduler_sets_every_rate_of_a_compiled_agent_and_it_is_saved(keras_optimizer, tmp_path):
     given = (

@@ -69,6 +69,7 @@ def own_threads():
     return {thread for thread in threading.enumerate() if not isinstance(thread, tqdm.TMonitor)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "env", "options"),
     [

@@ -77,6 +77,7 @@ def test_xlas_structs_are_left_alone_in_a_version_that_was_not_checked(monkeypat
     assert not resident.available()
 
 
+@pytest.mark.slow
 def test_overlap_takes_turns_if_the_written_variables_are_unknown(monkeypatch):
     options = dict(eager=False, compile="graph", overlap=True)
     concurrent = state(trained("PPO", **options))

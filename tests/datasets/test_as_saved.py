@@ -224,6 +224,7 @@ def offers(actions, rows=600):
 OFFERS = {"observation": ["age", "segment"], "action": "offer", "reward": "margin"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actions", [["none", "coupon", "call"], [101, 205, 999]])
 @pytest.mark.usefixtures("without_xla")
 def test_the_policy_and_its_export_take_and_give_the_users_own_values(actions, tmp_path):

@@ -145,6 +145,7 @@ def test_acer_takes_missing_probabilities_as_its_own():
     assert float(none.total) == pytest.approx(float(own.total), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "names"),
     [("CartPole-v1", ["a.npz", "a.csv"]), ("tests.toys:Everything", ["a.npz", "a.parquet"])],

@@ -95,6 +95,7 @@ def test_it_leaves_a_poor_rule_for_the_best_policy_within_the_limit(name, steps,
     assert "beats the baseline" in last_lines[0] and "keeps the limit of 4" in last_lines[1]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_cloning")
 @pytest.mark.parametrize("name", ["A2C", "DQN"])
 def test_it_resumes_exactly_in_mid_cloning_and_loads_without_its_rule(name, tmp_path):
@@ -127,6 +128,7 @@ def test_a_simulator_that_calls_the_agent_gets_the_rules_actions_and_its_costs_c
     assert agent.replay.signals(tl.replay.Position(*np.int64([[1], [0]]))).observation["costs"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_cloning")
 def test_a_run_or_an_object_with_a_memory_can_be_the_baseline(tmp_path):
     class Alternating:
@@ -217,6 +219,7 @@ def test_a_wrong_baseline_or_limit_is_named(env, options, message):
         small("A2C", env, num_envs=1, **options).fit(100, verbose=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["Box", "Discrete"])
 def test_a_planner_starts_within_a_tenth_of_the_rule(kind):
     env = Switch(kind)

@@ -129,8 +129,6 @@ def nest(depth):
 @pytest.mark.parametrize(
     ("observations", "actions", "message"),
     [
-        (spaces.Dict(a=spaces.Sequence(nest(0))), nest(0), "observation_a is a Sequence"),
-        (spaces.Graph(nest(0), None), nest(0), "observation is a Graph"),
         (spaces.OneOf([nest(0)]), nest(0), "observation is a OneOf"),
         (spaces.Text(3), nest(0), "holds no numbers"),
         (spaces.Dict(), nest(0), "holds no numbers"),

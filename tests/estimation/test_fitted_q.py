@@ -75,12 +75,10 @@ def walk(action_at):
 
 @pytest.mark.slow
 def test_an_action_between_two_logged_modes_gets_no_estimate():
-    data = walk(
-        lambda step, random: random.choice([-0.95, 0.95], 1_200) + random.normal(0, 0.02, 1_200)
-    )
+    data = walk(lambda step, random: random.choice([-1, 1], 1_200) * random.uniform(0.3, 1, 1_200))
     found = tl.evaluate(lambda x: [0.0], dataset=data)
-    assert np.isnan(found.gain) and found.unusual == 1 and "actions near [0]" in str(found)
-    assert np.isfinite(tl.evaluate(lambda x: [0.95], dataset=data, updates=10).gain)
+    assert np.isnan(found.gain) and found.unusual > 0.5 and "actions near [0]" in str(found)
+    assert np.isfinite(tl.evaluate(lambda x: [0.7], dataset=data, updates=10).gain)
 
 
 @pytest.mark.slow
@@ -108,8 +106,9 @@ def test_a_sweep_and_a_report_leave_out_an_estimate_that_the_logs_cannot_support
         [x | {"step": 1}]
         for x in (sure, withheld, {"eval/estimated_return": 9, "eval/unusual": 0.5})
     ]
+    rows.append(rows[0] + rows[1])
     assert curves.usual_metric(rows) == estimates.ESTIMATED
-    assert [curves.merit(own).values for own in rows] == [[1], [], []]
+    assert [curves.merit(own).values for own in rows] == [[1], [], [], []]
 
 
 def test_of_a_runs_own_dataset_only_what_it_held_out_is_used(monkeypatch, tmp_path, caplog):

@@ -89,3 +89,43 @@ def test_rare_rewards_that_all_miss_the_policys_rows_do_not_make_it_sure():
 def test_a_propensity_is_a_chance():
     with pytest.raises(UsageError, match=r"propensity.*at most 1, not 30"):
         tl.datasets.load(logs(propensity=np.full(600, 30.0)))
+
+
+def test_a_chance_of_next_to_nothing_is_no_support():
+    rows = logs(propensity=None)
+    rare = np.where(rows["observation"] < 0, 1e-9, 0.3)
+    found = tl.evaluate(
+        lambda x: 1, dataset=loaded(rows | {"probabilities": np.c_[1 - rare, rare, 0 * rare]})
+    )
+    assert "the action 1 where the logs never tried" in found.unsupported
+
+
+def test_a_few_untried_rows_are_named_beside_the_estimate():
+    found = tl.evaluate(lambda x: 2 * int(x > 2), dataset=loaded(logs()))
+    assert np.isfinite(found.gain) and "the action 2 where the logs never tried" in str(found)
+
+
+@pytest.mark.slow
+def test_fitted_propensities_do_not_memorize_a_small_log():
+    random = np.random.default_rng(0)
+    x, arm = random.normal(size=(400, 10)), random.integers(3, size=400)
+    found = tl.evaluate(
+        lambda x: 0, dataset=loaded(dict(observation=x, action=arm, reward=x[:, 0] + (arm == 0)))
+    )
+    assert found.gain_interval[0] < 2 / 3 < found.gain_interval[1] and found.effective_samples > 100
+
+
+@pytest.mark.parametrize("arms", [[1000, 5000, 90_000], [9.99, 14.99, 20.0]])
+def test_ids_and_prices_are_arms_and_a_column_of_endings_keeps_the_propensities(arms):
+    rows = logs()
+    rows["action"] = np.take(arms, rows["action"])
+    found = tl.evaluate(lambda x: arms[int(x > 0)], dataset=rows)
+    assert found.gain == pytest.approx(0.28, abs=0.05)
+    assert tl.datasets.load(logs(terminated=np.ones(600))).propensity is not None
+
+
+def test_a_missing_reward_is_refused_and_a_propensity_in_episodes_is_left_alone():
+    with pytest.raises(UsageError, match="reward"):
+        loaded(logs(reward=np.where(np.arange(600) % 2, 1, np.nan)))
+    episodes = logs(episode=np.arange(600) // 6, propensity=np.full(600, 70), reward=np.ones(600))
+    assert tl.datasets.load(episodes).episodes == 100

@@ -101,6 +101,7 @@ def test_a_frozen_pretrained_part_stays_as_it_is_in_every_copy(tmp_path):
         agent.fit(6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("eager", [True, False])
 def test_regularizers_and_constraints_count(eager):
     def first_update(**more):

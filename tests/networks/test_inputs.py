@@ -71,6 +71,7 @@ def test_an_embedding_gets_the_ids(model, space):
     }
 
 
+@pytest.mark.slow
 def test_each_entry_is_given_as_its_own_input_needs(tmp_path):
     space = spaces.Dict(
         item=spaces.Discrete(50), count=IDS, shown=spaces.MultiBinary(2),
@@ -152,6 +153,7 @@ class Clock(toys.Toy):
         return np.array([1_800_000_007.0 + 30 * (self.t % 2)])
 
 
+@pytest.mark.slow
 def test_float64_stays_exact_everywhere_and_float32_clients_still_work(tmp_path):
     agent = small("DQN", Clock, normalize_observations=True, num_envs=1)
     agent.fit(20, verbose=0)
@@ -192,6 +194,7 @@ def test_a_picture_is_shrunk_alike_for_training_and_in_the_export(height, width,
     )
 
 
+@pytest.mark.slow
 def test_predict_and_every_export_take_the_cameras_own_frames(tmp_path):
     import onnxruntime
     from ai_edge_litert.interpreter import Interpreter
@@ -233,6 +236,7 @@ def test_a_users_model_gets_pictures_of_its_own_size(declared, stored):
     assert agent.predict(toys.Camera().reset()[0]) in (0, 1)
 
 
+@pytest.mark.slow
 def test_an_entry_that_was_constant_changes_nothing_when_fine_tuning_starts(tmp_path):
     class Plant(toys.Toy):
         observation_space = spaces.Box(-9, 9, (2,))

@@ -86,6 +86,27 @@ def test_a_density_integrates_to_one_over_the_whole_range_and_peaks_at_the_greed
     assert np.mean(distribution.entropy()) == pytest.approx(entropy, abs=0.05)
 
 
+def two_modes(x):
+    normal = tfd.Normal(0 * x[:, :1, None] + [-0.8, 0.8], 0.1)
+    return tfd.Independent(
+        tfd.MixtureSameFamily(tfd.Categorical(0 * normal.loc + [0, 1]), normal), 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("chosen", "space", "greedy"),
+    [
+        (lambda x: tfp.bijectors.Tanh()(tfd.Normal(x[:, :1] + 1, 2.0)), None, [np.tanh(1)]),
+        (two_modes, None, [0.8]),
+        (lambda x: tfd.Dirichlet(2 + x[:, :3]), spaces.Box(0, 1, (3,)), [-1 / 3] * 3),
+        (lambda x: tfd.Gamma(3 + x[:, :1], 1.0), spaces.Box(0, np.inf, (1,)), [2]),
+    ],
+)
+def test_the_greedy_action_of_a_users_distribution(chosen, space, greedy):
+    own = family(chosen, space)
+    np.testing.assert_allclose(own(tf.zeros([2, own.size])).choose(None), [greedy] * 2, 1e-5)
+
+
 def test_an_estimated_entropy_has_the_gradient_of_the_true_one():
     own, row = family("mixture"), numbers(1, 13)
     grid = tf.cast(tf.linspace(-10, 10, 4001), tf.float32)[:, None]

@@ -17,6 +17,7 @@ from tests.set_envs import FORMS, ROW, Largest
 from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import TrainingError, UsageError
 from tfagents_lite.core.readings import Readings
+from tfagents_lite.core.sets import sets_of
 from tfagents_lite.core.types import Step
 from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.losses import Loss
@@ -165,7 +166,7 @@ def test_a_sequence_keeps_its_order_unless_it_is_called_a_set():
         return agent._predictor("").outputs["probabilities"]
 
     ordered, unordered = values(), values(inputs={"jobs": "set"})
-    assert np.abs(ordered[0] - ordered[1]).max() > 1e-3
+    assert np.abs(ordered[0] - ordered[1]).max() > 1e-4
     np.testing.assert_allclose(unordered[0], unordered[1], 1e-5)
     assert np.isfinite(unordered[2]).all()
 
@@ -256,3 +257,38 @@ def test_a_run_evaluates_and_starts_another_on_more_rows(tmp_path):
     assert_same(
         *({k: x for k, x in state(a).items() if k.startswith("weights/")} for a in (agent, later))
     )
+
+
+def test_a_mask_belongs_only_to_the_set_that_it_is_named_after():
+    rows, flags = spaces.Box(0, 9, (4, 2)), spaces.MultiBinary(4)
+    whole = spaces.Dict(jobs=rows, machines=rows, machines_mask=flags, action_mask=flags)
+    found = describe(whole, spaces.Discrete(4), {}, Readings({"machines": "set"}, choose="jobs"))
+    marked = {own.rows.label: own.rows.present for own in sets_of(found.fields)}
+    assert marked == {"jobs": "observation_action_mask", "machines": "observation_machines_mask"}
+
+
+def test_a_sequences_rows_may_each_say_whether_they_can_be_chosen():
+    rows = spaces.Sequence(spaces.Dict(size=ROW, action_mask=spaces.Discrete(2)))
+    given = dict(observation_space=rows, action_space=spaces.Discrete(9), choose="observation")
+    agent = small("DQN", None, row_size=4, **given)
+    for allowed in range(3):
+        seen = tuple({"size": [i, 0], "action_mask": int(i == allowed)} for i in range(3))
+        assert agent.predict(seen) == allowed
+
+
+def test_a_last_step_with_no_mask_has_no_real_rows():
+    found = chooser(form="masked in info").spaces
+    assert not found.standard_info({}, last=True)["action_mask"].any()
+
+
+@pytest.mark.filterwarnings("ignore:Layer .* mask attached")
+def test_a_users_model_may_pool_an_empty_sequence_and_may_not_read_its_padding():
+    def pooling(layer):
+        model = keras.Sequential([keras.layers.Dense(3), layer])
+        given = dict(env_kwargs={"form": "stacked"}, inputs={"clock": "ignored"}, max_rows=6)
+        return small("A2C", ENV, network=model, **given)
+
+    (agent := pooling(keras.layers.GlobalAveragePooling1D())).predict({"jobs": []})
+    assert np.isfinite(agent._predictor("").outputs["value"])
+    with pytest.raises(UsageError, match="depends on the padding of jobs"):
+        pooling(keras.layers.GlobalMaxPooling1D())

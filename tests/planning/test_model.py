@@ -158,6 +158,7 @@ def test_functions_are_named_in_a_run_and_need_trust_or_to_be_given_again(tmp_pa
             opening(config.parent)
 
 
+@pytest.mark.slow
 def test_each_member_trains_its_own_copy_of_the_users_network():
     def network():
         level = keras.Input((1,), name="level")

@@ -94,6 +94,7 @@ def test_an_episode_that_goes_on_and_on_is_relabelled_as_it_goes(monkeypatch):
     assert ahead.min() >= 1 and 5 < ahead.max() <= 10
 
 
+@pytest.mark.slow
 def test_it_resumes_exactly_and_evaluation_counts_successes(tmp_path):
     given = dict(her=True, env_kwargs={"bits": 2}, normalize_observations=True)
     agent = small("DQN", "lite/BitFlip-v0", total_steps=100, **given)

@@ -39,6 +39,7 @@ class Simulator:
             self.observation = None if result[2] or result[3] else result[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [

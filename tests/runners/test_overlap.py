@@ -90,6 +90,7 @@ class Interrupts(Probe):
         return super().step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dqn", pytest.param("ppo", marks=pytest.mark.slow)])
 def test_a_run_that_is_stopped_in_mid_unroll_resumes_exactly(name, tmp_path, monkeypatch):
     options = dict(preset="none", overlap=True, hidden_sizes=(4,), num_envs=1, unroll_length=12)
@@ -119,6 +120,7 @@ def test_it_can_be_switched_when_a_run_resumes_and_no_step_is_lost(first, expect
     assert (agent.steps, agent.count.numpy()) == (8, 4)
 
 
+@pytest.mark.slow
 def test_two_fits_are_one():
     once, twice = (small("DQN", Probe, overlap=True, total_steps=40) for _ in range(2))
     once.fit(40, verbose=0)

@@ -85,6 +85,7 @@ def test_the_pools_share_of_the_games_is_played_by_an_earlier_policy():
     assert opponent(*given)[0].tolist() == [1, 2, 2, 2]
 
 
+@pytest.mark.slow
 def test_an_opponent_is_a_function_a_name_a_run_or_an_agent(tmp_path):
     run = train(
         "dqn", NIM, tmp_path, **TINY | dict(eval_episodes=2, opponent=takes_one, warmup_steps=0)

@@ -36,6 +36,7 @@ def test_steps_by_hand_share_one_launch(launches, monkeypatch):
     assert during == 0 and agent.updates > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SAC", pytest.param("DDPG", marks=pytest.mark.slow)])
 def test_a_pause_after_every_step_changes_nothing(name):
     """DDPG's noise is a variable that acting changes."""
@@ -72,6 +73,7 @@ def test_an_env_may_use_the_network_that_is_being_trained():
     assert len(set(seen)) >= agent.updates > 5
 
 
+@pytest.mark.slow
 def test_where_xla_cannot_call_python_the_same_is_learned(monkeypatch):
     staying = small("DQN", Probe("Discrete"), **ONE_ROW)
     staying.fit(verbose=0)

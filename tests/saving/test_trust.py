@@ -179,6 +179,7 @@ def files_with(text, folder="."):
     return sorted(p.as_posix() for p in paths if text.encode() in contents(p) + bytes(p))
 
 
+@pytest.mark.slow
 def test_a_token_stays_in_the_runs_own_settings(monkeypatch):
     import gymnasium
 

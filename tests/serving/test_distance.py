@@ -16,6 +16,7 @@ class Prices(Toy):
         return {"day": 0, "euros": np.float32([*self.np_random.choice([0.1, 0.3], 2), 7.1])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("served", ["live", "exported"])
 def test_far_inputs_are_measured_and_named_once(served, tmp_path, caplog):
     agent = small("A2C", Prices, num_envs=8, normalize_observations=True)

@@ -37,6 +37,7 @@ def trained(name, folder):
     return agent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

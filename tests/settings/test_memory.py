@@ -36,7 +36,7 @@ for agent, options in json.load(sys.stdin):
 
 def test_every_size_is_refused_under_a_cap_on_memory_and_time(tmp_path):
     cases = [
-        (agent, {field.name: 1e12} | ({"env": "Pendulum-v1"} if agent == "mpc" else {}))
+        (agent, {field.name: 1e12} | ({"env": "CartPole-v1"} if agent in ("mpc", "bandit") else {}))
         for agent in registry.names()
         for field in offered(registry.find(agent).Config)
         if "int" in str(field.type)

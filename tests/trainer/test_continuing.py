@@ -14,6 +14,7 @@ from tests.helpers import TINY, resolve, small, state, train
 COUNTER = "tests.toys:Counter"
 
 
+@pytest.mark.slow
 def test_only_the_same_command_resumes_a_run_that_was_given_no_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     commands = [{"learning_rate": 0.1}, {"learning_rate": 0.2}, {}, {"hidden_sizes": 3}]
@@ -25,6 +26,7 @@ def test_only_the_same_command_resumes_a_run_that_was_given_no_folder(tmp_path, 
     assert longer.logdir == runs[1].logdir and longer.summary["resumed_from_step"] > 0
 
 
+@pytest.mark.slow
 def test_keras_optimizers_tell_commands_apart_too(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     optimizers = (keras.optimizers.AdamW(weight_decay=decay) for decay in (0.1, 0.2, 0.1))
@@ -32,6 +34,7 @@ def test_keras_optimizers_tell_commands_apart_too(tmp_path, monkeypatch):
     assert first == again != second
 
 
+@pytest.mark.slow
 def test_a_schedule_is_another_command_than_the_rate_at_which_it_starts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     schedule = keras.optimizers.schedules.ExponentialDecay(1e-3, 1, 0.5)
@@ -58,6 +61,7 @@ def rates(history):
     return [rate for rate in history.history["train/learning_rate"] if rate == rate]
 
 
+@pytest.mark.slow
 def test_a_loaded_run_learns_in_every_further_fit(tmp_path):
     train("a2c", COUNTER, tmp_path, **TINY, anneal_learning_rate=True)
     for _ in range(2):
@@ -66,6 +70,7 @@ def test_a_loaded_run_learns_in_every_further_fit(tmp_path):
         agent.close()
 
 
+@pytest.mark.slow
 def test_fit_past_total_steps_is_a_command_with_a_larger_total(tmp_path):
     options = TINY | dict(anneal_learning_rate=True, total_steps=12)
     agent = tl.agents.A2C(COUNTER, **options)
@@ -135,6 +140,7 @@ def test_a_run_with_arguments_for_evaluation_trains_on_an_instance(tmp_path):
     assert agent.updates > before
 
 
+@pytest.mark.slow
 def test_epochs_go_on_through_a_second_fit_and_a_resume(tmp_path):
     seen = []
     scheduler = keras.callbacks.LearningRateScheduler(lambda epoch: seen.append(epoch) or 0.01)
@@ -148,6 +154,7 @@ def test_epochs_go_on_through_a_second_fit_and_a_resume(tmp_path):
     assert len(Path(tmp_path, "metrics.jsonl").read_text().splitlines()) == len(seen) >= 6
 
 
+@pytest.mark.slow
 def test_a_run_that_is_shorter_than_its_presets_warm_up_still_learns():
     agent = tl.agents.SAC(
         COUNTER, env_kwargs={"box": True}, hidden_sizes=2, batch_size=2, eager=True

@@ -63,12 +63,14 @@ def test_a_policy_that_collapsed_early(caplog):
     assert said_once(found, "collapsed early", "--learning_rate", "--entropy_weight")
 
 
+@pytest.mark.slow
 def test_mostly_dead_units(caplog):
     options = dict(warmup_steps=100, learning_rate=3, hidden_sizes=(32, 32, 32))
     found = warnings(caplog, tl.agents.DQN, dict(offset=5), **options)
     assert said_once(found, "hidden units of the network are dead", "--layer_norm")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_xla")
 def test_no_reward_is_said_once_also_across_resuming(caplog, tmp_path):
     options = dict(RAW, env_kwargs={"pay": 0}, log_every=100, eager=True, unroll_length=25)
@@ -77,6 +79,7 @@ def test_no_reward_is_said_once_also_across_resuming(caplog, tmp_path):
     assert caplog.text.count("No reward has been seen") == 1
 
 
+@pytest.mark.slow
 def test_the_same_return_in_every_episode(caplog):
     small("A2C", "tests.toys:Toy", unroll_length=25).fit(1000, log_every=50, verbose=0)
     assert caplog.text.count("Every episode has returned 5,") == 1

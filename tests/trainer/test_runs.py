@@ -114,6 +114,7 @@ def test_someone_elses_checkpoint_is_refused_and_kept(theirs, in_a_run, copy, tm
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 def test_only_what_a_run_wrote_is_deleted(copy, tmp_path):
     theirs = ["checkpoints/step-204/notes.txt", "checkpoints/best-300/.DS_Store", ".partial-1-a"]
     for name in theirs:
@@ -135,6 +136,7 @@ def test_a_live_run_keeps_others_out(copy):
         train("dqn", None, copy)
 
 
+@pytest.mark.slow
 def test_a_finished_run_stays_finished_and_a_larger_total_continues(original, copy):
     assert train("dqn", None, copy, gamma=0.5).summary == original.summary
     assert (copy / "config.json").read_text() == (original.logdir / "config.json").read_text()
@@ -144,6 +146,7 @@ def test_a_finished_run_stays_finished_and_a_larger_total_continues(original, co
     assert logged(copy)[-1]["train/learning_rate"] > 0, "schedules are worked out for the new total"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["variables.data-00000-of-00001", "arrays.npz"])
 def test_a_truncated_checkpoint_falls_back_to_the_one_before(original, copy, victim, caplog):
     path = copy / "checkpoints" / "step-300" / victim
@@ -170,6 +173,7 @@ def test_a_run_with_no_readable_checkpoint_is_not_started_over(copy, deleted):
     assert contents(copy) == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_loses_nothing(original, copy, monkeypatch):
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -217,6 +221,7 @@ def test_init_from_takes_the_weights_and_nothing_else(original, tmp_path):
             )
 
 
+@pytest.mark.slow
 def test_replay_never_joins_an_abandoned_episode_to_the_next(tmp_path):
     options = DQN | dict(total_steps=40, eval_episodes=0, eager=True, warmup_steps=999)
     train("dqn", "tests.toys:Unseedable", tmp_path, **options)
@@ -243,6 +248,7 @@ def test_training_leaves_the_callers_random_numbers_alone(tmp_path, monkeypatch)
     assert len(set(found)) == len(runs) == 2
 
 
+@pytest.mark.slow
 def test_an_interrupted_evaluation_is_made_up_for(original, tmp_path, monkeypatch):
     def interrupted(*_, **__):
         raise Aborted

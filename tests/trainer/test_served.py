@@ -52,6 +52,7 @@ def exported_step(path):
     return json.loads((path / "assets.extra/tfagents_lite.json").read_text())["step"]
 
 
+@pytest.mark.slow
 def test_every_evaluation_plays_the_same_episodes_and_the_reported_score_others(tmp_path):
     run = train("a2c", Lucky, tmp_path / "one", **EVALUATED)
     assert len(scores(run)) >= 5 and len(set(scores(run))) == 1
@@ -88,6 +89,7 @@ def test_an_instance_that_the_user_has_changed_is_another_test(tmp_path):
     assert (summary["eval_mean_return"], summary["exported_step"]) == (5, agent.steps)
 
 
+@pytest.mark.slow
 def test_earlier_weights_that_are_better_on_the_new_test_stay_the_best(tmp_path):
     """Training teaches action 0, and the second test pays for action 1."""
     agent = small("A2C", Contrary, logdir=tmp_path, num_envs=2, learning_rate=0.1, total_steps=400)
@@ -131,6 +133,7 @@ class Hunt(games.Levers):
         return seen, {"left": 2 / Hunt.played, "right": -1 / Hunt.played}, *rest
 
 
+@pytest.mark.slow
 def test_each_rivals_export_is_its_latest(tmp_path):
     run = train("a2c", Hunt, tmp_path, players="independent", **EVALUATED)
     assert scores(run)[0] > scores(run)[-1]
@@ -138,6 +141,7 @@ def test_each_rivals_export_is_its_latest(tmp_path):
         assert exported_step(run.export / player / "1") == run.summary["steps"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "evaluations"), [(5, 4), (40, 1)])
 def test_evaluation_takes_at_most_a_fifth_or_is_done_once(limit, evaluations, tmp_path, capsys):
     Paid.steps = 0

@@ -12,7 +12,13 @@ from tfagents_lite import losses
 from tfagents_lite.agents.actor_critic import total_loss
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.agents.pictures import ATARI, IMAGE
-from tfagents_lite.core.config import AsyncConfig, OverlapConfig, PrefillConfig, RecurrentConfig
+from tfagents_lite.core.config import (
+    AsyncConfig,
+    CuriosityConfig,
+    OverlapConfig,
+    PrefillConfig,
+    RecurrentConfig,
+)
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -28,7 +34,7 @@ from tfagents_lite.replay.batches import UnrollBatch
 
 # fmt: off
 @options
-class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig, OverlapConfig):
+class ACERConfig(RecurrentConfig, PrefillConfig, AsyncConfig, OverlapConfig, CuriosityConfig):
     """ACER: an actor-critic with experience replay."""
 
     total_steps: int = 200_000

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tfagents_lite import losses
 from tfagents_lite.agents.base import Agent
-from tfagents_lite.core.config import DistributionConfig, RecurrentConfig
+from tfagents_lite.core.config import CuriosityConfig, DistributionConfig, RecurrentConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Step, Tensor, Unroll
@@ -17,7 +17,7 @@ from tfagents_lite.serving import distributions
 
 # fmt: off
 @options
-class ActorCriticConfig(RecurrentConfig, DistributionConfig):
+class ActorCriticConfig(RecurrentConfig, DistributionConfig, CuriosityConfig):
     imitation_weight: float = 0.1
     imitation_fraction: float = 0.25
 
@@ -67,7 +67,7 @@ class ActorCritic(Agent):
 
     def build_policy(self) -> None:
         config, actions = self.config, self.spaces.actions
-        self._family = self._parts.family()
+        self._family = self.chosen_distributions()
         size = self._family.size if self._family else parameter_count(actions)
         policy, value = {"policy": (size, 0.01)}, {"value": (1, 1.0)}
         if (shared := config.shared_torso) is None:
@@ -86,6 +86,10 @@ class ActorCritic(Agent):
 
     def build_learner(self) -> None:
         self.optimizer = self.add_optimizer(self.trained)
+
+    def _widen_exploration(self) -> None:
+        if self.log_deviation is not None:
+            self.log_deviation.assign(tf.maximum(self.log_deviation, 0.0))
 
     def _imitating(self) -> list[Any]:
         return [self.network]

@@ -15,6 +15,7 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
+from tfagents_lite.engine.handover import CHANCES
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks import masked, update_target
 from tfagents_lite.ops import keys
@@ -36,7 +37,7 @@ class BanditConfig(DatasetConfig):
     """Bandit: one-step decisions, from logs or online."""
 
     unused = (*SELF_PLAY_OPTIONS, "fingerprint", "gamma", "n_step", "init_from", "input_penalty",
-              "imitation_weight", "warmup_steps", "dependent_actions")
+              "imitation_weight", "warmup_steps", "checkpoint_replay", "dependent_actions")
 
     env: str = option("", "The env to learn in. With --dataset, an optional one to evaluate on.")
     total_steps: int = option(10_000, "Decisions, or with --dataset, updates.", low=0)
@@ -120,7 +121,7 @@ class Bandit(Agent):
     action_kinds = ("Discrete",)
     learns_in_xla = False
     window = 2
-    _unanswered = 0  # Calls of `act` since the last `observe`.
+    _unanswered = 0  # Calls of `act` that no `observe` has answered.
 
     def build_policy(self) -> None:
         self.models = Models(self)
@@ -142,6 +143,9 @@ class Bandit(Agent):
     def chances(self, step: Step) -> tuple[Tensor, Tensor]:
         """Returns each arm's chance while exploring, and its expected reward, both [B, arms]."""
         config, allowed = self.config, self._allowed(step, self.models.predict(step)[0])
+        if config.offline and self.spaces.inferred and not self.spaces.limits_actions:
+            # A gap among the logged ids may be no arm at all.
+            allowed &= (self.models.tried > 0) | ~tf.reduce_any(self.models.tried > 0)
         means, deviations = tf.unstack(self.models.predict(step, allowed))
         bounds = means + config.optimism * deviations
         if config.exploration == "ucb":
@@ -172,7 +176,7 @@ class Bandit(Agent):
 
     def explore(self, step: Step, state: Tensor, key: Key) -> Decision:
         action, outputs, state = self.policy(step, state, key)
-        return Decision(action, {"propensity": outputs["propensity"]}, state)
+        return Decision(action, {CHANCES: outputs["probabilities"]}, state)
 
     def _policy_distribution(self, step: Step, state: Tensor) -> Any:
         return distributions.from_parameters(
@@ -257,10 +261,9 @@ class Bandit(Agent):
         if runner.awaits_result:
             runner.cut_episode()
         action = super().act(observation, info)
-        self.propensity, self._unanswered = (
-            float(runner.decision_outputs[0][0]),
-            self._unanswered + 1,
-        )
+        index = int(self.spaces.actions.flat(action)) - self.spaces.actions.starts[0]
+        self.propensity = float(runner.decision_outputs[0][0, index])
+        self._unanswered += 1
         return action
 
     def observe(
@@ -299,4 +302,13 @@ class Bandit(Agent):
             runner.replace_action(action)
             terminated, truncated = True, False
         super().observe(observation, reward, terminated, truncated, info)
+        self._unanswered = max(self._unanswered - 1, 0)
+
+    def reset(self) -> None:
+        """Gives up on the rewards that are still awaited, unless they come with their `action`.
+
+        Example:
+            >>> live.reset()
+        """
+        super().reset()
         self._unanswered = 0

@@ -45,7 +45,7 @@ class BC(OfflineAgent):
 
     def build_policy(self) -> None:
         actions = self.spaces.actions
-        self._family = self._parts.family()
+        self._family = self.chosen_distributions()
         size = self._family.size if self._family else parameter_count(actions)
         self.network = self.add_network("network", {"policy": (size, 0.01)})
         self.trained = [self.network]

@@ -15,9 +15,11 @@ from tfagents_lite.agents.exploration import (
     exploration_rate,
     rate_metric,
     sample_action,
+    with_bonus_noise,
 )
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, OffPolicyAgent, OffPolicyConfig
 from tfagents_lite.agents.pictures import ATARI, IMAGE
+from tfagents_lite.core.config import CuriosityConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor
@@ -30,7 +32,7 @@ from tfagents_lite.replay.batches import ReplayBatch
 
 # fmt: off
 @options
-class QConfig(OffPolicyConfig, ExplorationConfig):
+class QConfig(OffPolicyConfig, ExplorationConfig, CuriosityConfig):
     learning_rate: float = 1e-4
     max_grad_norm: float = 10.0
     imitation_fraction: float = 0.6
@@ -209,6 +211,7 @@ class DQN(OffPolicyAgent):
         prediction, state = self.forward(self.network, take(step, None), state, key=noise)
         rate, warming_up = self.exploration_rate(self._exploration_progress()), self.warming_up()
         q, mask = self.q_values(prediction[0], step), self.spaces.mask(step.observation)
+        q = with_bonus_noise(q, self.rewards, key)
         repeat = self.config.epsilon_repeat
         action = sample_action(
             self.config, self.spaces.actions, q, mask, step, key, rate, warming_up, repeat

@@ -13,6 +13,7 @@ from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Key, Step, Tensor
 from tfagents_lite.networks import Distribution, masked
 from tfagents_lite.networks.distributions import is_highest
+from tfagents_lite.networks.rewards import RewardNormalizer
 from tfagents_lite.ops import keys
 
 
@@ -63,6 +64,18 @@ def exploration_rate(config: ExplorationConfig, progress: Tensor) -> Tensor:
 def rate_metric(config: ExplorationConfig) -> str:
     """Returns the name under which the exploration rate is logged."""
     return "train/epsilon" if config.exploration == "epsilon" else "train/temperature"
+
+
+def with_bonus_noise(q: Tensor, rewards: RewardNormalizer, key: Key) -> Tensor:
+    """In a run with an exploration bonus, adds Gumbel noise of the bonus's size to Q values.
+
+    The greedy action is then drawn from a softmax. A policy cannot see what its episode has already
+    visited, so without the noise it would repeat one loop, and earn no bonus.
+    """
+    if rewards.bonus_weight is None:
+        return q
+    draws = keys.uniform(keys.fold_in(key, 3), keys.shape_of(q))
+    return q - rewards.bonus_unit() * tf.math.log(-tf.math.log(draws + 1e-20))
 
 
 def sample_action(

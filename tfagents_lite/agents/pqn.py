@@ -16,8 +16,10 @@ from tfagents_lite.agents.exploration import (
     exploration_rate,
     rate_metric,
     sample_action,
+    with_bonus_noise,
 )
 from tfagents_lite.agents.pictures import ATARI, IMAGE
+from tfagents_lite.core.config import CuriosityConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
@@ -30,7 +32,7 @@ from tfagents_lite.replay.batches import UnrollBatch
 
 # fmt: off
 @options
-class PQNConfig(ExplorationConfig):
+class PQNConfig(ExplorationConfig, CuriosityConfig):
     """PQN: parallel Q-learning, without replay."""
 
     total_steps: int = 500_000
@@ -116,7 +118,14 @@ class PQN(Agent):
         q, mask = self.q_values(step), self.spaces.mask(step.observation)
         config, rate = self.config, exploration_rate(self.config, self.clock.progress())
         action = sample_action(
-            config, self.spaces.actions, q, mask, step, key, rate, repeat=config.epsilon_repeat
+            config,
+            self.spaces.actions,
+            with_bonus_noise(q, self.rewards, key),
+            mask,
+            step,
+            key,
+            rate,
+            repeat=config.epsilon_repeat,
         )
         return Decision(action, {"value": tf.reduce_max(q, -1)}, state)
 

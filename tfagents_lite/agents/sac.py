@@ -123,7 +123,7 @@ class SAC(ContinuousAgent):
         return tf.reduce_sum(tf.nn.softmax(predicted) * self.support, -1)
 
     def build_policy(self) -> None:
-        self._family = self._parts.family(reparameterized=True)
+        self._family = self.chosen_distributions(reparameterized=True)
         size = self._family.size if self._family else 2 * self.spaces.actions.width
         self.actor = self.add_network("actor", {"action": (size, 0.01)})
         super().build_policy()

@@ -20,7 +20,7 @@ from tfagents_lite.estimation.actions import function_actions, served_actions
 from tfagents_lite.evaluation.playing import PlayOptions, Served, play
 from tfagents_lite.saving.folder import run_folder
 from tfagents_lite.serving import loading
-from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.serving.signatures import ServingPolicy, self_seeded
 from tfagents_lite.settings import objects, registry, sources
 from tfagents_lite.settings.resolving import stored_env, stored_job
 
@@ -103,10 +103,13 @@ def evaluate(
 
     def policy() -> tuple[loading.Signature, int]:
         if asked.checkpoint == "auto" and not spaces.players and (path := folder.newest_export()):
-            return loading.load_acting(path, asked.explore)[::2]
+            return loading.load_acting(path, asked.explore, asked.seed)[::2]
         job = stored_job(folder, network, custom_objects, asked.trust)
-        serve = ServingPolicy(job.policy_from(folder.weights(asked.checkpoint).tensors))
-        return serve, serve.state_size
+        saved = folder.weights(asked.checkpoint)
+        serve = ServingPolicy(job.policy_from(saved.tensors))
+        return self_seeded(serve, asked.seed) if saved.state.get(
+            "samples"
+        ) else serve, serve.state_size
 
     if estimating.wanted(env, options, stored["env"]):
         own, logs = estimating.parse({k: v for k, v in options.items() if k != "checkpoint"})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,11 +40,17 @@ class RecordOptions(Options):
         "", "A new .npz, .parquet or .csv file, or minari:ID. CSV holds no pictures.")
     env: str = option("", "Another env with the same spaces. Default: the run's own.")
     env_kwargs: dict[str, Any] | None = option(None, "Arguments for the env, as JSON.")
+    max_rows: int | None = option(None, "The most rows of a set; auto keeps the run's.", low=1)
+    max_edges: int | None = option(None, "The most edges of a graph; auto keeps the run's.", low=1)
     episodes: int = option(10, "Episodes to play.", low=1, high=10**8)
     explore: bool = option(False, "Sample actions rather than act greedily.")
     seed: int = option(0, "Seeds the episodes.", low=0)
     overwrite: bool = option(False, "Replace the file if it exists.")
     trust: bool = option(False, TRUST_HELP)
+
+    @property
+    def env_changes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("env_kwargs", "max_rows", "max_edges")}
 # fmt: on
 
 
@@ -76,7 +83,7 @@ def record(
     if path.is_dir() or (path.exists() and not asked.overwrite):
         raise UsageError(f"--output={path} exists. Choose another name, or add --overwrite.")
     if callable(logdir):
-        source, cap = source_for_function(env, env_kwargs=asked.env_kwargs)
+        source, cap = source_for_function(env, **asked.env_changes)
     else:
         source, cap = _source_for_run(logdir, env, asked)
     if as_minari and not any(field.is_ragged for field in source.spaces.fields):
@@ -88,7 +95,9 @@ def record(
     if callable(logdir):
         player = FunctionPlayer(logdir, source, cap)
     else:
-        serve, _, state_size = loading.load_acting(run_folder(logdir).find_export(), asked.explore)
+        export = run_folder(logdir).find_export()
+        asked = dataclasses.replace(asked, explore=asked.explore or loading.samples(export))
+        serve, _, state_size = loading.load_acting(export, asked.explore)
         player = Evaluator(serve, state_size, source, 1, cap, explore=asked.explore)
 
     rows: dict[str, list[Array]] = collections.defaultdict(list)
@@ -122,7 +131,7 @@ def _source_for_run(logdir: Location, env: Any, asked: RecordOptions) -> tuple[E
             f"Only single-player policies can be recorded, and {folder.path} has none."
         )
     run = f"the run in {folder.path}"
-    source = sources.another(config, spaces, run, env, env_kwargs=asked.env_kwargs)
+    source = sources.another(config, spaces, run, env, **asked.env_changes)
     return source, config.eval_max_steps
 
 

@@ -217,6 +217,15 @@ class RecurrentConfig(Config):
 
 
 @options
+class CuriosityConfig(Config):
+    """For agents that can explore by a bonus. It reads the torso of their `network`."""
+
+    curiosity: float | None = option(
+        0.0, "Weight of a bonus for reaching what is new in the episode; 0.05 is usual. auto uses "
+        "it if rewards prove rare in the first few thousand steps.", low=0, high=1000, fixed=True)
+
+
+@options
 class DistributionConfig(Config):
     """For agents whose policy is a distribution that the user may choose."""
 
@@ -226,7 +235,7 @@ class DistributionConfig(Config):
         "Probability. All but the first need the tfp extra.", fixed=True)
     distribution_size: int | None = option(
         None, "How many numbers your distribution's function takes. auto: two for each entry of a "
-        "Box, or else the fewest that it works with.", low=1, high=2**20, fixed=True)
+        "Box or else one, and for other actions their logits.", low=1, high=2**20, fixed=True)
 
 
 @options

@@ -151,7 +151,7 @@ def _fits(fields: list[Field], actions: Actions) -> bool:
 
 def _observed_masks(fields: list[Field], observations: gym.Space, actions: Actions) -> list[Field]:
     """Returns the fields that make up the action mask, in the order of the actions they mask."""
-    if chosen := [field for field in fields if field.reading == "mask"]:
+    if chosen := [field for field in fields if field.reading == "mask" and not field.rows]:
         size = sum(math.prod(field.shape) for field in chosen)
         if not _fits(chosen, actions):
             raise masks.misfit(chosen[0].name, (size,), actions)

@@ -60,7 +60,10 @@ def _joined(value: Any, actions: Actions) -> Array:
         return np.ravel(value)
     if actions.parts and len(value) == len(actions.parts):
         return np.concatenate(list(map(_joined, value, actions.parts)))
-    return np.concatenate([_joined(inner, Actions("", (), "", (1,))) for inner in value])
+    sizes = actions.sizes if len(value) == len(actions.sizes) else [1] * len(value)
+    return np.concatenate(
+        [_joined(x, Actions("", (), "", (n,))) for x, n in zip(value, sizes, strict=True)]
+    )
 
 
 def _flat(value: Any, actions: Actions, may_list: bool) -> Array | None:
@@ -106,9 +109,11 @@ def shapes_in_info(info: Mapping[Any, Any], actions: Actions) -> list[tuple[int,
         value = [value.get(key) for key, part in parts if part.sizes]
     whole = np.shape(value) if isinstance(value, np.ndarray) else None
     try:
-        shapes = [whole] if whole is not None else [np.shape(x) for x in value if x is not None]
+        shapes = [whole] if whole is not None else [np.shape(x) for x in value]
     except (TypeError, ValueError):
         return []
+    if len(shapes) == len(actions.sizes):  # None allows every value of its choice.
+        shapes = [shape or (size,) for shape, size in zip(shapes, actions.sizes, strict=True)]
     is_table = len(actions.sizes) == 2 and shapes == [actions.sizes[1:]] * actions.sizes[0]
     return [actions.sizes] if is_table else shapes
 

@@ -64,7 +64,13 @@ def given_rows(observation: Any, path: Path, rows: Rows) -> Any:
         return functools.reduce(_inside, path, observation)
     graph = functools.reduce(_inside, path[: depth - 1], observation)
     links = _inside(graph, LINKS)
-    return () if links is None else functools.reduce(_inside, path[depth - 1 :], graph)
+    if links is None or not len(links):
+        return ()
+    if len(found := functools.reduce(_inside, path[depth - 1 :], graph)) != len(links):
+        raise UsageError(
+            f"The graph has {len(links)} edge_links, and features for {len(found)} edges."
+        )
+    return found
 
 
 def padded(given: Any, name: str, rows: Rows, filler: Array) -> Array:
@@ -77,7 +83,8 @@ def padded(given: Any, name: str, rows: Rows, filler: Array) -> Array:
             f"{name} has shape {values.shape}, and needs rows of the shape {filler.shape[1:]}."
         )
     if len(values) > len(filler):
-        fix = f"Raise --{'max_edges' if rows.form == EDGES else 'max_rows'}."
+        flag = "max_edges" if rows.form == EDGES else "max_rows"
+        fix = f"Raise --{flag}, and go on with --init_from."
         if rows.role == "chosen":
             fix = "With --choose, the Discrete action space needs an action for each row."
         raise UsageError(f"{name} has {len(values):,} rows, and room for {len(filler):,}. {fix}")

@@ -18,7 +18,9 @@ from tfagents_lite.core.spaces import Field, Spaces
 
 EDGES_PER_NODE = 32  # The automatic bound on a graph's edges, for each node that it may have.
 # The names of an entry that marks the real rows. A padding mask may mean either, so it is not one.
-_PRESENCE = re.compile(r"(?!.*pad)(.*_)?(masks?|present|presence|valid|alive|exists)", re.I)
+_PRESENCE = re.compile(
+    r"(?!.*pad)(?:(.*?)s?_)?(?:masks?|present|presence|valid|alive|exists)", re.I
+)
 
 
 class RowSet(NamedTuple):
@@ -117,21 +119,32 @@ def _as_rows(field: Field, rows: Rows) -> Field:
 
 def _presence_among(fields: Sequence[Field], root: Path, count: int, chosen: bool) -> Field | None:
     """Returns the entry that marks the real rows of a padded set, by its name and its shape."""
-    found = [
-        f for f in fields
-        if f.path and f.shape == (count,) and not f.rows and f.path != root
-        and _PRESENCE.fullmatch(str(f.path[-1])) and not masks.is_sure(f.path)
-        and not (chosen and f.kind == "mask")
-        and (f.zero_to_one or f.kind == "mask" or set(f.sizes) == {2})
-    ]  # fmt: skip
-    stem = str(root[-1]).removesuffix("s") if root else ""
-    own = [f for f in found if f.path[: len(root)] == root or str(f.path[-1]).startswith(stem)]
-    if len(found := own or found) > 1:
-        raise UsageError(
-            f"Both {found[0].name} and {found[1].name} could mark the real rows of {stem!r}. "
-            "Keep a name such as NAME_mask for the one that does, and rename the other."
+    inside = [
+        f.path[-1] for f in fields if f.path and f.path[: len(root)] == root and len(f.shape) > 1
+    ]
+    owners = {None, "is", *(str(key).lower().removesuffix("s") for key in (*root[-1:], *inside))}
+    found: dict[bool, list[Field]] = {}  # By whether the name says whose rows it marks.
+    for field in fields:
+        match = (
+            field.path and field.path != root and _PRESENCE.fullmatch(str(field.path[-1]).lower())
         )
-    return found[0] if found else None
+        is_flags = field.zero_to_one or field.kind == "mask" or set(field.sizes) == {2}
+        is_free = field.reading in ("", "mask") and not (field.rows or masks.is_sure(field.path))
+        if (
+            match
+            and match[1] in owners
+            and is_flags
+            and is_free
+            and field.shape == (count,)
+            and not (chosen and field.kind == "mask")
+        ):
+            found.setdefault(match[1] not in (None, "is"), []).append(field)
+    if len(best := found.get(True) or found.get(False, [])) > 1:
+        raise UsageError(
+            f"Both {best[0].name} and {best[1].name} could mark the real rows of a set. Name the "
+            """other in --inputs, such as '{"NAME": "raw"}'."""
+        )
+    return best[0] if best else None
 
 
 def _padded_set(spaces: Spaces, root: Path, chosen: bool) -> Spaces:
@@ -150,9 +163,14 @@ def _padded_set(spaces: Spaces, root: Path, chosen: bool) -> Spaces:
         shapes = {f.name: f.env_shape for f in spaces.fields if f.path[: len(root)] == root}
         needs = f"one row for each of the {count} actions" if chosen else "an array of rows"
         flag = "choose" if chosen else "inputs"
-        raise UsageError(f"--{flag}: {rows.label} must have {needs}, and has the shapes {shapes}.")
+        raise UsageError(
+            f"--{flag}: {rows.label} must have {needs}, and has the shapes {shapes}. For logs "
+            "whose columns are flat, give the shapes with --observation_space or an --env."
+        )
 
     def converted(field: Field) -> Field:
+        if field is presence and field.kind == "mask":
+            return replace(field, rows=rows)
         if field is presence:
             return replace(field, kind="presence", rows=rows, sizes=(), starts=(), scale=1.0)
         return _as_rows(field, rows) if field in members else field
@@ -203,8 +221,16 @@ def _with_chosen(spaces: Spaces, readings: Readings) -> Spaces:
     if rows.form == NODES:
         bounds[(*rows.root[:-1], EDGES)] = edge_bound(count, readings)
     beside = replace(rows, form="padded")  # The mask has an entry for every row.
-    masked = spaces.changed(lambda f: replace(f, rows=beside) if f.kind == "mask" else f)
-    return with_bounds(masked, bounds)
+
+    def with_mask(field: Field) -> Field:
+        if field.kind == "mask":
+            return replace(field, rows=beside)
+        is_named = field.reading == "mask" or (masks.is_sure(field.path) and not field.reading)
+        if field.rows == rows and is_named and field.kind != "presence" and len(field.shape) == 1:
+            return replace(field, kind="mask")  # Each row says whether it may be chosen.
+        return field
+
+    return with_bounds(spaces.changed(with_mask), bounds)
 
 
 def suggestion(spaces: Spaces) -> str:

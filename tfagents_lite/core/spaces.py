@@ -230,11 +230,17 @@ class Spaces:
             return info
         if (mask := masks.in_info(info, self.actions)[1]) is None and not last:
             raise UsageError(f"{MASK} is missing from info")
-        return {**info, MASK: np.ones(field.shape, field.dtype) if mask is None else mask}
+        marks_rows = bool(self.chosen and self.chosen.present == MASK)  # Padding must stay padding.
+        return {
+            **info,
+            MASK: np.full(field.shape, not marks_rows, field.dtype) if mask is None else mask,
+        }
 
     def as_observed(self, seen: Mapping[str, Any]) -> Any:
         """Rebuilds the env's nested observation from values that are keyed by field name."""
-        given = [f for f in self.fields if not (f.in_info or (f.is_ragged and f.marks_rows))]
+        given = [
+            f for f in self.fields if not (f.in_info or (f.is_ragged and f.kind == "presence"))
+        ]
         own = {f.path: seen[f.name] for f in given}
         own |= {f.path: np.array(f.labels)[own[f.path]] for f in self.fields if f.labels}
         ragged = {f.path: f.rows for f in given if f.rows and f.rows.is_ragged}

@@ -21,6 +21,7 @@ Location: TypeAlias = str | os.PathLike[str]
 
 # In training, `Step.observation` may hold these entries too. No network reads them.
 COSTS = "costs"  # [B, K], the limited costs that came with the step's reward.
+BONUS = "curiosity_bonus"  # [B], the standardized exploration bonus for reaching the step.
 BASELINE_ACTION = "baseline_action"  # What the baseline would do at the step, in the env's units.
 
 

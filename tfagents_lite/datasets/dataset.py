@@ -272,8 +272,8 @@ def read(
     if spaces is observations is actions is None:
         spaces = stored and _with_readings(stored, readings)
     name = os.fspath(source) if isinstance(source, str | Path) else opened[0].name
-    if not (one_step is None or one_step or named.one_step):
-        named.given.setdefault(PROPENSITY, None)  # The name has other meanings too.
+    if not decisions.reads_propensities(named, opened[0].headings, one_step):
+        named.given.setdefault(PROPENSITY, None)
     wanted = functools.partial(_wanted, spaces, actions)
     table = tables.Table(name, opened, named, wanted, functools.partial(_is_text, spaces, readings))
     if not needs_reward and "reward" not in table.columns:
@@ -284,7 +284,10 @@ def read(
         for heading, role in roles.items()
         if role not in named.given and not spelt(heading).startswith(role)
     )
-    build = episodes.one_step_stream if decisions.is_one_step(table, one_step) else episodes.stream
+    one_step = decisions.is_one_step(table, one_step)
+    build = episodes.one_step_stream if one_step else episodes.stream
+    if one_step and PROPENSITY in table.columns and "Discrete" in kinds:
+        kinds = ("Discrete",)  # Only a choice has a chance.
     moves = episodes.moves(table, needs_reward)
     if spaces is None:
         spaces = _spaces(table, readings, moves.acted, kinds, stored, observations, actions)

@@ -2,28 +2,47 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from tfagents_lite.core.errors import log
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.datasets.columns import PROPENSITY, STEP
+from tfagents_lite.datasets.columns import PROPENSITY, STEP, Columns, role_of
 from tfagents_lite.datasets.tables import Table
 
 FEWEST_ROWS, MOST_ROWS = 200, 50_000  # The bounds on the rows in which dependence is looked for.
 LEAST_CORRELATION = 0.1
-_STRUCTURE = ("episode", "env", "terminated", "truncated", "next_observation")
+_EPISODES = ("episode", "next_observation", "terminated", "truncated")
 
 
-def has_episodes(table: Table) -> bool:
-    """Whether a column, or the user, says anything about which row follows which."""
-    return bool(table.names(*_STRUCTURE, STEP) or table.given.keys() & _STRUCTURE)
+def reads_propensities(named: Columns, headings: Sequence[str], asked: bool | None) -> bool:
+    """Whether a column that is merely called a propensity is taken for one. The word also names a
+    customer's chance of buying, so it is only where nothing else explains the log."""
+    if named.one_step is not None or asked is not None:
+        return bool(asked if named.one_step is None else named.one_step)
+    roles = set(map(role_of, named.find(headings)))
+    sequential = roles & {"env", "next_observation", STEP} or (
+        "episode" in roles and "terminated" not in roles
+    )
+    return not (sequential or "*" in str(named.given.get("observation")))
 
 
 def is_one_step(table: Table, asked: bool | None) -> bool:
     """Whether to read each row as a decision of its own. None leaves it to the columns."""
-    if table.named.one_step is not None:
-        return table.named.one_step
-    return PROPENSITY in table.columns and not has_episodes(table) if asked is None else asked
+    if table.named.one_step is not None or asked is not None:
+        return bool(asked if table.named.one_step is None else table.named.one_step)
+    found = PROPENSITY in table.columns and not (
+        table.names(*_EPISODES) or table.given.keys() & _EPISODES
+    )
+    if found and PROPENSITY not in table.given:
+        log.warning(
+            "%s has a column %s, so each row is read as a decision of its own. If that is not the "
+            'chance of the logged action, give "propensity": null in columns.',
+            table.name, table.heading(PROPENSITY),
+        )  # fmt: skip
+    return found
 
 
 def paired(x: Array, first: Array | None = None) -> Array:

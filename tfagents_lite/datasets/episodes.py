@@ -14,9 +14,9 @@ from tfagents_lite.core.run_config import COST
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import COSTS, Array, Step
 from tfagents_lite.datasets import cells, decisions, grouping
-from tfagents_lite.datasets.columns import CLOCK, PROPENSITY, role_of, without_unit
+from tfagents_lite.datasets.columns import CLOCK, PROPENSITY, role_of, spelt, without_unit
 from tfagents_lite.datasets.tables import Table, lacks
-from tfagents_lite.datasets.values import fit_bounds, parts_of, require, values_of
+from tfagents_lite.datasets.values import fit_bounds, has_new_category, parts_of, require, values_of
 
 _ENDS = (
     "(is_?|was_|has_)?(episode_|ep_|game_)?"
@@ -175,19 +175,26 @@ def _propensity(table: Table, acted: Array) -> Array | None:
 
 def one_step_stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     """Builds a stream with an episode for each row that has an action. It empties the table."""
-    acted = logged.acted
+    acted, losses = logged.acted, []
+    if not table.names("episode"):  # Otherwise a row with no reward closes an episode.
+        require(table, acted | np.roll(logged.ended, 1), "reward", logged.reward, "a finite number")
+    for field in (field for field in spaces.fields if field.labels):
+        # Leaving out rows by their context biases no estimate for the others.
+        if 0 < (count := (new := has_new_category(table, field) & acted).sum()) < acted.sum() / 2:
+            heading, acted = table.heading(spelt(field.name)), acted & ~new
+            losses.append(f"{count:,} rows are left out, since their {heading} is a new category.")
     rows: Any = slice(None) if acted.all() else acted
     action = _actions(table, spaces.actions, acted)
     known = _behaviour(table, spaces.actions, action, acted), _propensity(table, acted)
     fit_bounds(table, spaces)
-    seen = {f.name: values_of(table, f.name, f) for f in spaces.fields}
+    seen = {f.name: values_of(table, f.name, f, acted if f.labels else None) for f in spaces.fields}
     _check_allowed(table, spaces, seen, action, acted)
     table.columns.clear()
     seen = {name: x[rows] for name, x in seen.items()}
     steps = decisions.as_episodes(seen, action[rows], logged.reward[rows])
     behaviour, propensity = (None if x is None else decisions.paired(x[rows]) for x in known)
-    repeats = [f"{table.repeats:,} rows are there twice, and count once."] if table.repeats else []
-    return Stream(steps, behaviour, repeats, propensity)
+    losses += [f"{table.repeats:,} rows are there twice, and count once."] if table.repeats else []
+    return Stream(steps, behaviour, losses, propensity)
 
 
 def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
@@ -199,7 +206,7 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
         del table.columns[name]
     action = _actions(table, spaces.actions, logged.acted)
     behaviour = _behaviour(table, spaces.actions, action, logged.acted)
-    costs = _costs(table, logged.acted)
+    costs, propensity = _costs(table, logged.acted), _propensity(table, logged.acted)
     fit_bounds(table, spaces)
     seen = {f.name: values_of(table, f.name, f) for f in spaces.fields}
     _check_allowed(table, spaces, seen, action, logged.acted)
@@ -253,7 +260,8 @@ def stream(table: Table, spaces: Spaces, logged: Moves) -> Stream:
     reward = np.where(first, np.float32(0), logged.reward[cause])
     terminal = logged.terminated[cause] & ~first
     steps = Step(seen, reward, first, np.append(first[1:], True), terminal, action[cause])
-    return Stream(steps, None if behaviour is None else behaviour[cause], losses)
+    behaviour, propensity = (None if x is None else x[cause] for x in (behaviour, propensity))
+    return Stream(steps, behaviour, losses, propensity)
 
 
 def _ask_about_endings(table: Table, reward: Array, dropped: Array, kept: Array) -> None:

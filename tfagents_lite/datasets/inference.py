@@ -248,6 +248,13 @@ def action_labels(table: Table, acted: Array, kinds: Collection[str]) -> tuple[A
             if len(ids) <= max(MOST_CHOICES, len(x) / 10) and len(ids) <= MOST_IDS
             else ()
         )
+    if (
+        "Box" not in kinds
+        and np.isfinite(x).all()
+        and (x % 1).any()
+        and len(np.unique(x)) <= MOST_CODES
+    ):
+        return tuple(sorted(cells.texts(x)[1], key=float))  # Such as a few prices.
     if "Discrete" not in kinds or len(np.unique(x[:1000])) > MOST_CODES:
         return ()
     if not len(codes := np.unique(x)) or not np.isfinite(codes).all() or (codes % 1).any():

@@ -68,16 +68,29 @@ def _limits(space: Field | Actions) -> tuple[Array, Array, str]:
     return np.full(size, float(least)), np.full(size, float(most)), expected
 
 
-def _label_indices(table: Table, name: str, labels: tuple[Any, ...], needed: Array | None) -> Array:
-    """Removes a categorical column from the table, and returns its indices into `labels`."""
+def _places(table: Table, name: str, labels: tuple[Any, ...]) -> tuple[str, Array, Array, Any]:
+    """Returns a categorical column's name, each row's index into `labels` or else -1, and the
+    column as codes with their texts."""
     part = next(iter(parts_of(table, name, ())))
-    x = table.columns.pop(part).reshape(-1)
+    x = table.columns[part].reshape(-1)
     if part in table.texts:
         codes, texts = np.nan_to_num(x, nan=-1).astype(int), table.texts[part]
     else:
         codes, texts = cells.texts(x)
     known = {str(label): place for place, label in enumerate(labels)}
-    places = np.array([*(known.get(text, -1) for text in texts), -1])[codes]
+    return part, np.array([*(known.get(text, -1) for text in texts), -1])[codes], codes, texts
+
+
+def has_new_category(table: Table, field: Field) -> Array:
+    """Marks the rows whose value is none of the field's categories, and is not empty."""
+    _, places, codes, _ = _places(table, spelt(field.name), field.labels)
+    return (places < 0) & (codes >= 0)
+
+
+def _label_indices(table: Table, name: str, labels: tuple[Any, ...], needed: Array | None) -> Array:
+    """Removes a categorical column from the table, and returns its indices into `labels`."""
+    part, places, codes, texts = _places(table, name, labels)
+    del table.columns[part]
     if (unknown := (places < 0) & (True if needed is None else needed)).any():
         row = int(unknown.argmax())
         found = "an empty cell" if codes[row] < 0 else repr(texts[codes[row]])[:40]

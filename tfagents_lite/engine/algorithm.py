@@ -144,6 +144,10 @@ class Algorithm(abc.ABC):
         """Returns float arrays [N, width], by name, to store with the steps of a dataset."""
         return {}
 
+    def _widen_exploration(self) -> None:
+        """Makes the policy more random, if it should be, once rewards have proved rare."""
+        return
+
     def _complaint(self) -> str | None:
         """Returns a warning if the agent's own check of its learning finds a fault."""
         return None
@@ -231,6 +235,18 @@ class Algorithm(abc.ABC):
             A `tf.Variable`. Each actor and worker has its own.
         """
         return self._parts.add_variable(name, initial)
+
+    def chosen_distributions(self, reparameterized: bool = False) -> Any:
+        """Builds the policy distributions that the `distribution` option names.
+
+        Args:
+            reparameterized: Whether gradients must flow through samples.
+
+        Returns:
+            A function from a head's outputs, of which it takes `size`, to an object with the
+            methods of `Distribution`. It is None if the option is left at its default.
+        """
+        return self._parts.family(reparameterized)
 
     def follow_rewards(self) -> Variable:
         """Adds a flag that says whether the env has yet given anything to learn from.

@@ -6,12 +6,15 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.run_config import TRUST_HELP
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.dataset import Dataset
 
 ESTIMATED, UNUSUAL = "eval/estimated_return", "eval/unusual"
+NORMAL_QUANTILE, MOST_SKEW = 1.96, 0.35  # Beyond that skewness of a mean, its correction fails.
 MOST_UNTRIED_STEPS = 0.1  # The largest share of untried actions that still gets an estimate.
 
 
@@ -49,10 +52,21 @@ class Mean(NamedTuple):
         return cls(float(value), (float(value) - margin, float(value) + margin))
 
     @classmethod
-    def of_values(cls, values: Array, least_variance: float = 0.0) -> Mean:
-        """From independent values, whose variance is taken to be at least `least_variance`."""
-        missing = max(least_variance - values.var(), 0.0) / len(values)
-        return cls.of_shares(values.mean(), values / len(values), missing)
+    def of_values(cls, values: Array, variance: float = 0.0) -> Mean:
+        """From independent values. The interval allows for their skewness (Hall 1992), since a
+        sample that misses some rare large values has both a low mean and a small spread."""
+        mean, plain = values.mean(), cls.of_shares(values.mean(), values / len(values), variance)
+        if not (margin := plain.interval[1] - plain.value) > 0:
+            return plain
+        error = margin / NORMAL_QUANTILE
+        skew = np.clip(
+            np.mean(((values - mean) / error) ** 3) / len(values) ** 2, -MOST_SKEW, MOST_SKEW
+        )
+        if abs(skew) < 1e-6:
+            return plain
+        quantiles = np.array([NORMAL_QUANTILE, -NORMAL_QUANTILE])
+        low, high = mean - error * 3 * (np.cbrt(1 + skew * (quantiles - skew / 6)) - 1) / skew
+        return cls(plain.value, (float(low), float(high)))
 
     def __str__(self) -> str:
         if not math.isfinite(self.interval[0]):
@@ -75,6 +89,8 @@ class Estimate:
         logged_return: The return of the behaviour policy, which made the logs.
         logged_interval: The 95% interval of `logged_return`.
         unsupported: Why the logs cannot support an estimate, or "" if they can.
+        caveat: Any actions of the policy that the logs never tried, too few to withhold the
+            estimate. The interval does not allow for what they might do.
         unusual: The share of steps in which the logs never tried the policy's action.
         deviation: For Discrete actions, the share of steps in which the policy's action is not the
             logged one. For others, the mean distance between the two, as a share of their range.
@@ -104,6 +120,7 @@ class Estimate:
     ips_interval: tuple[float, float]
     unusual: float
     unsupported: str
+    caveat: str
     deviation: float
     gamma: float
     episodes: int
@@ -117,7 +134,7 @@ class Estimate:
     def of(
         cls,
         data: Dataset,
-        support: tuple[float, str],
+        support: tuple[float, str, str],
         deviation: float,
         gamma: float,
         **figures: Any,
@@ -160,6 +177,10 @@ class Estimate:
             f"The policy {verdict} the logged one, and {differs}. The effective sample size is "
             f"{self.effective_samples:,.0f}."
         )
+        if self.caveat:
+            lines.append(
+                f"{self.caveat} The figures hold only if those do as well as a model guesses."
+            )
         if self.fitted_propensities:
             lines.append(
                 "The logs have no propensity column, so the propensities were fitted. That is "

@@ -7,13 +7,14 @@ the run. `imitation.py` holds a policy network by training it; this holds any ag
 from __future__ import annotations
 
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import BASELINE_ACTION, Key, Step, Tensor, Unroll, Variable
+from tfagents_lite.core.types import BASELINE_ACTION, Decision, Key, Step, Tensor, Unroll, Variable
 from tfagents_lite.engine.parts import Parts
 from tfagents_lite.ops import keys
 
 # A planner may at first change a Box action by this share of its range, or this share of choices.
 FIRST_LEEWAY = 0.1
 OWN_STREAM = 2**30  # Folded into an actor's keys, so that these draws are not the agent's.
+CHANCES = "bandit_chances"  # The output of a bandit's `explore` that has each arm's chance.
 
 
 class Handover:
@@ -40,9 +41,20 @@ class Handover:
     def _label(self, step: Step) -> Tensor:
         return self._actions.from_env(step.observation[BASELINE_ACTION])
 
+    def _leeway(self) -> Tensor:
+        return FIRST_LEEWAY + (1 - FIRST_LEEWAY) * self.freedom()
+
+    def steered(self, step: Step, decision: Decision, key: Key) -> Decision:
+        """Returns the decision with the action of `steer`, and any `CHANCES` changed to match."""
+        outputs = dict(decision.outputs)
+        if CHANCES in outputs:
+            rules = tf.one_hot(self._label(step), outputs[CHANCES].shape[-1])
+            outputs[CHANCES] = rules + self._leeway() * (outputs[CHANCES] - rules)
+        return Decision(self.steer(step, decision.action, key), outputs, decision.state)
+
     def steer(self, step: Step, action: Tensor, key: Key) -> Tensor:
         """Returns the actions [B] to take in place of the agent's own."""
-        label, leeway = self._label(step), FIRST_LEEWAY + (1 - FIRST_LEEWAY) * self.freedom()
+        label, leeway = self._label(step), self._leeway()
         if self._actions.kind == "Box":
             return label + tf.clip_by_value(action - label, -2 * leeway, 2 * leeway)
         draw = keys.uniform(keys.fold_in(key, OWN_STREAM), step.first.shape)

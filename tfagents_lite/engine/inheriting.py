@@ -23,6 +23,8 @@ def fitted(job: Job, parts: Parts, weights: Mapping[str, Array]) -> Mapping[str,
         return weights
     before = bounded_like(RunFolder(job.config.init_from, "init_from").read_spaces(), job.spaces)
     added = growing.additions(before, job.spaces)
+    if added and before.actions != job.spaces.actions and vars(job.config).get("distribution"):
+        raise UsageError("--init_from cannot add actions to a policy with another --distribution.")
     if not added or (parts.torsos and before.fields != job.spaces.fields):
         return weights
     windows = [

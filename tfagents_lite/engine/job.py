@@ -94,5 +94,6 @@ class Job:
         files.check_folder(parent)
         policies = by_player(self.policy_from(saved.tensors))
         about = {"agent": self.agent, "env": self.config.env, "step": saved.state["step"]}
-        served = {name: ServingPolicy(policy, frozen=True) for name, policy in policies.items()}
+        samples = about["samples"] = saved.state.get("samples", False)
+        served = {name: ServingPolicy(policy, True, samples) for name, policy in policies.items()}
         return saved_model.write(served, about, parent, litert, onnx)

@@ -149,6 +149,7 @@ class StepCheck:
         ]
         self._spaces, self._finds_masks, self._seen_keys = spaces, finds_masks, set[Any]()
         self._masked, self._limits_actions = bool(spaces.masks), spaces.limits_actions
+        self._watches_rowless = bool(spaces.chosen and spaces.chosen.is_ragged and spaces.masks)
         self._graphs = [own for own in sets_of(spaces.fields) if own.links]
 
     def __call__(self, step: Step, where: Callable[[int], str]) -> None:
@@ -160,11 +161,22 @@ class StepCheck:
         if not self._limits_actions:
             return
         sizes, allowed = self._spaces.actions.sizes, self._spaces.allowed(step.observation)
+        if self._watches_rowless:
+            self._warn_of_rowless_actions(step, allowed)
         able = masks.by_choice(allowed, self._spaces.actions) | step.last[:, None]
         if not able.all():
             env, choice = np.argwhere(~able)[0]
             which = f" in choice {choice}" if len(sizes) > 1 else ""
             raise TrainingError(f"{where(env)} allows no action{which}, yet its episode goes on.")
+
+    def _warn_of_rowless_actions(self, step: Step, allowed: Array) -> None:
+        given = np.logical_and.reduce([step.observation[f.name] > 0 for f in self._spaces.masks])
+        if (rowless := given & ~allowed & ~(step.last | given.all(1))[:, None]).any():
+            self._watches_rowless = False
+            log.warning(
+                "The mask allows action %d, which has no row, so --choose never takes it. For an "
+                "action such as waiting, add a row that stands for it.", np.argwhere(rowless)[0, 1],
+            )  # fmt: skip
 
     def refuse_late_mask(self, info: Mapping[Any, Any]) -> None:
         """Rejects an action mask in `info` that the first reset did not give. Such a mask is not

@@ -14,16 +14,17 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array
 from tfagents_lite.datasets.dataset import Dataset
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.engine.estimates import MOST_UNTRIED_STEPS, EstimateOptions, Mean
+from tfagents_lite.engine.estimates import EstimateOptions, Mean
 from tfagents_lite.estimation import logging_policy
 from tfagents_lite.estimation.support import Support, named
 from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.ops.control import take
 
 FOLDS, CHUNK_NUMBERS = 4, 2**22
+MOST_UNTRIED_ROWS = 0.05
 FEWEST_SAMPLES = 10  # With fewer effective samples there is no estimate.
 FEWEST_EVENTS = 20  # With fewer rare rewards among those, their spread cannot be measured on them.
-SURE = 3.0  # The standard errors by which the weights' mean must miss 1 to count as a fault.
+SURE = 4.0  # The standard errors by which the weights' mean must miss 1 to count as a fault.
 
 
 def predicted_rewards(data: Dataset, rows: Array, taken: Array, chosen: Array) -> Array:
@@ -70,57 +71,59 @@ def predicted_rewards(data: Dataset, rows: Array, taken: Array, chosen: Array) -
 
 def _propensities(
     data: Dataset, rows: Array, chosen: Array, asked: EstimateOptions
-) -> tuple[Array, Array | None]:
-    """Returns the chance that each logged action had and, if it can be told, whether the policy's
-    action at that row was never tried."""
+) -> tuple[Array, Array]:
+    """Returns the chance that each logged action had, and the rows in which the policy's action is
+    known to have had next to none."""
     actions, taken = data.spaces.actions, data.stream.action[rows + 1]
+    least, untried = logging_policy.least_chance(actions.sizes[0]), ~np.isin(chosen, taken)
     if data.behaviour is not None:
         theirs, ours = (data.behaviour[rows + 1, x - actions.starts[0]] for x in (taken, chosen))
-        return theirs, ours <= 0
+        return theirs, untried | (ours < least)
     if data.propensity is not None:
-        return data.propensity[rows + 1], None
+        return data.propensity[rows + 1], untried
     model = logging_policy.fit(data, asked.updates, asked.seed)
-    untried = model.at(data, rows, chosen, model.is_untried) & (chosen != taken)
-    return np.exp(model.at(data, rows, taken, model.log_prob)), untried
+    theirs = np.exp(model.log_prob(data, rows, taken)).clip(least)
+    return theirs, untried | model.is_untried(data, rows, chosen)
 
 
-def _support(
-    data: Dataset, chosen: Array, weight: Array, untried: Array | None, fitted: bool
-) -> Support:
-    """Judges the importance weights, whose mean is 1 where the logs try the policy's actions."""
-    actions, count = data.spaces.actions, len(weight)
-    arm, arms = chosen - actions.starts[0], actions.sizes[0]
-    if untried is None:  # An arm's weights sum to the rows in which it could have been taken.
-        wanted, covered = np.bincount(arm, minlength=arms), np.bincount(arm, weight, arms)
-        typical = np.mean(1 / data.propensity[data.stream.last])  # type: ignore[index]
-        usual = np.where(
-            covered > 0, np.bincount(arm, weight**2, arms) / np.maximum(covered, 1e-9), typical
-        )
-        short = wanted - covered > SURE * np.sqrt(wanted * np.maximum(usual - 1, 0)) + 1e-6 * wanted
-        share, untried = float((wanted - covered)[short].sum() / count), short[arm]
-    else:
-        share = float(untried.mean())
-    if share > MOST_UNTRIED_STEPS / 2:
-        which = named(actions, chosen[untried])
-        return Support(
-            share,
-            f"The policy takes {which} where the logs never tried that, in {share:.0%} of rows.",
-        )
+def _untried_by_arm(arm: Array, weight: Array, untried: Array, usual_weight: float) -> Array:
+    """Returns, for each arm, the number of the policy's rows in which the logs could not take it.
+
+    An arm's importance weights sum to the rows in which they could, apart from sampling error.
+    """
+    wanted, covered, squares, known = (
+        np.bincount(arm, x) for x in (None, weight, weight**2, untried)
+    )
+    usual = np.where(covered > 0, squares / np.maximum(covered, 1e-9), usual_weight)
+    noise = SURE * np.sqrt(wanted * np.maximum(usual - 1, 0)) + 1e-6 * wanted
+    return np.maximum(known, np.where(wanted - covered > noise, wanted - covered, 0))
+
+
+def _support(data: Dataset, chosen: Array, weight: Array, missing: Array, fitted: bool) -> Support:
+    """Judges the importance weights, and the `missing` rows that `_untried_by_arm` gives."""
+    actions, share = data.spaces.actions, float(missing.sum() / len(weight))
+    said = ""
+    if share:
+        arms = np.repeat(np.arange(len(missing)) + actions.starts[0], np.ceil(missing).astype(int))
+        which = named(actions, arms)
+        said = f"The policy takes {which} where the logs never tried that, in {share:.1%} of rows."
+    if share > MOST_UNTRIED_ROWS:
+        in_percent = weight.any() and weight.mean() < 0.02 and not fitted
+        return Support(share, said + (" Or are the propensities in percent?" if in_percent else ""))
     if (samples := _effective_samples(weight)) < FEWEST_SAMPLES:
-        which = named(actions, chosen)
         return Support(
             share,
-            f"The policy takes {which}, which the logs tried too seldom: they are worth only "
-            f"{samples:.0f} rows of its own.",
+            f"The policy takes {named(actions, chosen)}, which the logs tried too seldom: they are "
+            f"worth only {samples:.0f} rows of its own.",
         )
-    if not fitted and weight.mean() > 1.05 + (SURE + 1) * weight.std() / np.sqrt(count):
+    if not fitted and weight.mean() > 1.05 + SURE * weight.std() / np.sqrt(len(weight)):
         return Support(
             share,
             f"The importance weights average {weight.mean():.2f} and should average 1, so the "
             "propensities are not the chances that the logged actions had. Correct them, or give "
             '"propensity": null in --columns to have them fitted.',
         )
-    return Support(share, "")
+    return Support(share, "", said)
 
 
 def _effective_samples(weight: Array) -> float:
@@ -146,7 +149,10 @@ def estimate(
         "effective_samples": _effective_samples(weight),
         "fitted_propensities": fitted,
     }
-    if (support := _support(data, chosen, weight, untried, fitted)).cause:
+    missing = _untried_by_arm(
+        chosen - start, weight, untried & (taken != chosen), np.mean(1 / propensity)
+    )
+    if (support := _support(data, chosen, weight, missing, fitted)).cause:
         return support, figures
     theirs, ours = predicted_rewards(
         data, rows, *((x - start).astype(np.int64) for x in (taken, chosen))
@@ -154,10 +160,10 @@ def estimate(
     residual = reward - theirs
     value = ours + weight * residual
     # A few rare rewards, such as clicks, can all have missed the rows that agree with the policy.
-    kurtosis = np.mean(residual**4) / max(np.mean(residual**2) ** 2, 1e-300)
-    least = residual.var() if figures["effective_samples"] < FEWEST_EVENTS * kurtosis else 0.0
-    return support, figures | {
-        "policy": Mean.of_values(value, least * np.mean(weight**2)),
-        "gain": Mean.of_values(value - reward, least * np.mean((weight - 1) ** 2)),
-        "ips": Mean.of_values((weight - 1) * reward),
-    }
+    # The variance then allows for two more of them.
+    kurtosis, unseen = np.mean(residual**4) / max(np.mean(residual**2) ** 2, 1e-300), 0.0
+    if figures["effective_samples"] < FEWEST_EVENTS * kurtosis:
+        unseen = 2 * (np.abs(residual).max() / figures["effective_samples"]) ** 2
+    for name, each in (("policy", value), ("gain", value - reward)):
+        figures[name] = Mean.of_values(each, unseen)
+    return support, figures | {"ips": Mean.of_values((weight - 1) * reward)}

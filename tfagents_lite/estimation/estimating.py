@@ -113,7 +113,7 @@ def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> Estimate:
 def of_live(job: Job, algorithm: Algorithm, keywords: Mapping[str, Any]) -> Estimate:
     """Estimates the return of a live agent's weights, by default from its dataset in memory."""
     asked, source = parse(keywords)
-    if job.supply and isinstance(source, str) and not source:
+    if job.supply and isinstance(source, str) and not source and asked.columns is None:
         source = job.supply.whole(job.config, job.spaces)  # type: ignore[arg-type]
     data = dataset_for(source, asked, vars(job.config), job.spaces, job.config.one_step)
     served = ServingPolicy(algorithm)

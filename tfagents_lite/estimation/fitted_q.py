@@ -105,9 +105,9 @@ def estimate(data: Dataset, chosen: Array, asked: EstimateOptions) -> dict[str, 
     """Returns the `Estimate`'s figures, from `chosen`, the policy's action at each logged step."""
     actions, steps, gamma = data.spaces.actions, data.stream, asked.gamma
     floats = actions.to_floats(actions.from_env(tf.constant(chosen))).numpy()
-    model = FittedQ.fitted(
-        dataclasses.replace(data, behaviour=floats), asked.updates, gamma=gamma, seed=asked.seed
-    )
+    labelled = dataclasses.replace(data, behaviour=floats)
+    model, trainer = FittedQ.untrained(labelled, asked.updates, gamma=gamma, seed=asked.seed)
+    trainer.fit(asked.updates)
 
     firsts, lasts, rows = map(np.flatnonzero, (steps.first, steps.last, ~steps.last))
     age = np.arange(len(steps.first)) - np.repeat(firsts, lasts - firsts + 1)

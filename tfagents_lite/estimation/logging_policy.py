@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -27,10 +28,10 @@ from tfagents_lite.settings.resolving import resolve
 from tfagents_lite.trainer.loop import Trainer
 
 COMPONENTS, LEAST_DEVIATION = 5, 0.03  # Of the mixture of Gaussians over actions in [-1, 1].
-# An action that is not Discrete was tried if it is within FAR standard deviations of a component
-# whose weight is at least LIGHT.
-FAR, LIGHT = 4.0, 0.02
-EPOCHS, FEWEST_UPDATES = 8, 600  # More would memorize which action each logged step took.
+# An action that is not Discrete was tried unless its log density is this far below that of all but
+# this share of the logged actions.
+BELOW, RAREST = 1.0, 0.005
+FIRST_CHECK, MOST_CHECKED, FEWEST_UPDATES = 16, 20_000, 1_024
 
 Model = TypeVar("Model", bound="LogModel")
 
@@ -73,10 +74,11 @@ class LogModel(Algorithm):
     replay: ReplayBuffer  # The dataset, once the runner has read it.
 
     @classmethod
-    def fitted(cls: type[Model], data: Dataset, updates: int, **options: Any) -> Model:
+    def untrained(
+        cls: type[Model], data: Dataset, updates: int, **options: Any
+    ) -> tuple[Model, Trainer]:
         model, given = cls(), dict(dataset=data, total_steps=updates, **options)
-        Trainer(resolve(cls, given), agent=model).fit(updates)
-        return model
+        return model, Trainer(resolve(cls, given), agent=model)
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
         return Decision(step.action, {}, state)
@@ -99,52 +101,68 @@ class LogModel(Algorithm):
 
 
 class LoggingPolicy(LogModel):
-    """A softmax over Discrete actions, and a mixture of Gaussians over any others."""
+    """A softmax over Discrete actions, and a mixture of Gaussians over any others.
+
+    Each of two networks learns from half of the steps and judges the other half, since a network
+    comes to remember which action each of its own steps took.
+    """
 
     def build_policy(self) -> None:
         actions = self.spaces.actions
         self._is_discrete = actions.kind == "Discrete"
         self._width = actions.encode(actions.zeros(1)).shape[-1]
         size = self._width if self._is_discrete else COMPONENTS * (1 + 2 * self._width)
-        self.network = self.add_network("network", {"policy": (size, 0.01)})
+        self.networks = [self.add_network(f"half_{i}", {"policy": (size, 0.01)}) for i in range(2)]
 
     def build_learner(self) -> None:
-        self.optimizer = self.add_optimizer([self.network])
+        self.optimizer = self.add_optimizer(self.networks)
 
-    def _mixture(self, steps: Step, action: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns each component's log weight, and the action's distance from it in standard
-        deviations and the logarithm of those, for each entry."""
-        outputs = self.network(steps, None)[0]["policy"]
+    def _extras(self, data: Dataset) -> dict[str, Array]:
+        self._half = np.random.default_rng(0).integers(
+            2, size=len(data.stream.first), dtype=np.int8
+        )
+        return {"half": self._half[:, None].astype(np.float32)}
+
+    def _log_prob(self, network: Any, steps: Step, action: Tensor) -> Tensor:
+        outputs = network(steps, None)[0]["policy"]
+        if self._is_discrete:
+            logits = masked(outputs, self.spaces.mask(steps.observation))
+            return losses.select(tf.nn.log_softmax(logits), action)
         outputs = tf.reshape(outputs, [1, -1, COMPONENTS, 1 + 2 * self._width])
         logits, means, spreads = tf.split(outputs, [1, self._width, self._width], -1)
         means += np.linspace(-0.8, 0.8, COMPONENTS, dtype=np.float32)[:, None]
         deviations = LEAST_DEVIATION + tf.nn.softplus(spreads - 1)
         away = (self.spaces.actions.encode(action)[:, :, None] - means) / deviations
-        return tf.nn.log_softmax(logits[..., 0]), away, tf.math.log(deviations)
+        each = tf.reduce_sum(0.5 * away**2 + tf.math.log(deviations), -1)
+        return tf.reduce_logsumexp(tf.nn.log_softmax(logits[..., 0]) - each, -1)
 
-    def log_prob(self, steps: Step, action: Tensor) -> Tensor:
-        if self._is_discrete:
-            logits = masked(
-                self.network(steps, None)[0]["policy"], self.spaces.mask(steps.observation)
-            )
-            return losses.select(tf.nn.log_softmax(logits), action)
-        weights, away, spreads = self._mixture(steps, action)
-        return tf.reduce_logsumexp(weights - tf.reduce_sum(0.5 * away**2 + spreads, -1), -1)
+    def log_prob(self, data: Dataset, rows: Array, actions: Array) -> Array:
+        """Returns the log chance or density of `actions` at `rows`, by the network that did not
+        learn from each."""
+        found = np.empty(len(rows))
+        for half, network in enumerate(self.networks):
+            if (own := self._half[rows] != half).any():
+                function = functools.partial(self._log_prob, network)
+                found[own] = self.at(data, rows[own], actions[own], function)
+        return found
 
-    def is_untried(self, steps: Step, action: Tensor) -> Tensor:
+    def is_untried(self, data: Dataset, rows: Array, actions: Array) -> Array:
         if self._is_discrete:
-            return tf.exp(self.log_prob(steps, action)) < least_chance(self._width)
-        weights, away, _ = self._mixture(steps, action)
-        return ~tf.reduce_any(
-            (weights > math.log(LIGHT)) & tf.reduce_all(tf.abs(away) < FAR, -1), -1
-        )
+            return self.log_prob(data, rows, actions) < math.log(least_chance(self._width))
+        logged = self.log_prob(data, rows, data.stream.action[rows + 1])
+        return self.log_prob(data, rows, actions) < np.quantile(logged, RAREST) - BELOW
 
     def learn(self, unroll: Unroll, key: Key) -> None:
-        self.optimizer.minimize(self.loss, self.sample(key)[1])
+        start, batch = self.sample(key)
+        half = self.replay.extra("half", take(start, None))[..., 0]
+        self.optimizer.minimize(self.loss, batch | {"half": half})
 
-    def loss(self, batch: ReplayBatch) -> Loss:
-        each = tf.where(batch["valid"] > 0, -self.log_prob(batch["step"], batch["action"]), 0.0)
-        terms = weighted_sums({"loss/policy": each}, batch["weight"])
+    def loss(self, batch: Any) -> Loss:
+        each = (self._log_prob(x, batch["step"], batch["action"]) for x in self.networks)
+        own = tf.where(batch["half"] == 0, *each)
+        terms = weighted_sums(
+            {"loss/policy": tf.where(batch["valid"] > 0, -own, 0.0)}, batch["weight"]
+        )
         return Loss(terms["loss/policy"], terms)
 
 
@@ -154,6 +172,17 @@ def least_chance(choices: int) -> float:
 
 
 def fit(data: Dataset, most_updates: int, seed: int) -> LoggingPolicy:
-    updates = max(EPOCHS * len(data.stream.first) // LogModelConfig.batch_size, FEWEST_UPDATES)
-    plain = dataclasses.replace(data, behaviour=None, propensity=None)
-    return LoggingPolicy.fitted(plain, min(updates, max(most_updates, FEWEST_UPDATES)), seed=seed)
+    """Trains for twice as many updates again and again, and keeps the likeliest weights."""
+    plain, updates = dataclasses.replace(data, behaviour=None, propensity=None), FIRST_CHECK
+    most = max(most_updates, FEWEST_UPDATES)
+    model, trainer = LoggingPolicy.untrained(plain, most, seed=seed)
+    rows = np.flatnonzero(~data.stream.last)[:MOST_CHECKED]
+    scores, weights = list[float](), list[Any]()
+    while trainer.runners.steps < most and (not scores or np.argmax(scores) >= len(scores) - 2):
+        trainer.fit(min(updates, most))
+        scores.append(float(model.log_prob(data, rows, data.stream.action[rows + 1]).mean()))
+        weights.append([network.get_weights() for network in model.networks])
+        updates *= 2
+    for network, own in zip(model.networks, weights[np.argmax(scores)], strict=True):
+        network.set_weights(own)
+    return model

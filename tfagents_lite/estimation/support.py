@@ -13,13 +13,14 @@ from tfagents_lite.datasets.dataset import Dataset
 from tfagents_lite.engine.estimates import MOST_UNTRIED_STEPS
 from tfagents_lite.estimation import logging_policy
 
-MOST_UNTRIED_EPISODES = 0.3  # The largest discounted chance of an untried action in an episode.
+MOST_UNTRIED_EPISODES = 0.2  # The largest discounted chance of an untried action in an episode.
 MOST_STEPS = 200_000  # The steps that are looked at, from the start of the logs.
 
 
 class Support(NamedTuple):
     unusual: float  # The share of steps in which the logs never tried the policy's action.
     cause: str  # Why there can be no estimate, or "".
+    caveat: str = ""  # What was not tried, if that is too seldom to withhold the estimate.
 
 
 def named(actions: Actions, untried: Array) -> str:
@@ -46,17 +47,20 @@ def of_episodes(data: Dataset, chosen: Array, gamma: float, updates: int, seed: 
         untried = chances < logging_policy.least_chance(actions.sizes[0])
     else:
         model = logging_policy.fit(data, updates, seed)
-        untried = model.at(data, rows, chosen[rows], model.is_untried)
+        untried = model.is_untried(data, rows, chosen[rows])
+    if actions.kind == "Discrete":
+        untried |= ~np.isin(chosen[rows], steps.action[~steps.first])
     untried &= (chosen[rows] != steps.action[rows + 1]).reshape(len(rows), -1).any(1)
     starts = np.flatnonzero(steps.first[rows])
     age = np.arange(len(rows)) - starts[np.cumsum(steps.first[rows]) - 1]
     spoiled = np.maximum.reduceat(np.where(untried, gamma**age, 0), starts)
-    if untried.mean() <= MOST_UNTRIED_STEPS and spoiled.mean() <= MOST_UNTRIED_EPISODES:
-        return Support(float(untried.mean()), "")
+    if not untried.any():
+        return Support(0.0, "")
     first = np.minimum.reduceat(np.where(untried, age, len(rows)), starts)[spoiled > 0]
     cause = (
         f"The policy takes {named(actions, chosen[rows][untried])} where the logs never tried "
-        f"that. It does so in {untried.mean():.0%} of steps and {np.mean(spoiled > 0):.0%} of "
+        f"that. It does so in {untried.mean():.1%} of steps and {np.mean(spoiled > 0):.0%} of "
         f"episodes, typically first at step {np.median(first) + 1:.0f}."
     )
-    return Support(float(untried.mean()), cause)
+    seldom = untried.mean() <= MOST_UNTRIED_STEPS and spoiled.mean() <= MOST_UNTRIED_EPISODES
+    return Support(float(untried.mean()), *(("", cause) if seldom else (cause, "")))

@@ -61,7 +61,7 @@ class Evaluator:
         device: str = "",
         limits: Mapping[str, float] | None = None,
     ) -> None:
-        self._limits = dict(limits or {})
+        self._limits, self.explore = dict(limits or {}), explore
         self.source, self.episodes, self._cap = source, episodes, source.time_limit or cap
         self._size = size = batch_size(source, episodes, widest)
         opponent = opponents.build(opponent, source.spaces)

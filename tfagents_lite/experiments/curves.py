@@ -31,8 +31,9 @@ class Curve(NamedTuple):
 
 def of(rows: Sequence[dict[str, Any]], metric: str) -> Curve:
     kept = [row for row in rows if np.isfinite(row.get(metric, np.nan))]
-    if metric == ESTIMATED:
-        kept = [row for row in kept if row.get(UNUSUAL, 0) <= MOST_UNTRIED_STEPS]
+    if metric == ESTIMATED and (judged := [row for row in rows if UNUSUAL in row]):
+        latest = judged[-1]  # If it is unsupported, earlier weights' estimates do not stand in.
+        kept = kept if ESTIMATED in latest and latest[UNUSUAL] <= MOST_UNTRIED_STEPS else []
     return Curve(*([row.get(name, 0.0) for row in kept] for name in ("step", "seconds", metric)))
 
 

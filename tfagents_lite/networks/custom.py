@@ -32,12 +32,17 @@ class CustomTorso:
 
     def __init__(self, model: Any, feed: Feed, mask: str = "") -> None:
         self.model, self._feed, self._mask, self.width = model, feed, mask, 0
+        self._takes_mask = "mask" in inspect.signature(model.call).parameters
         self.rows: Rows | None = None
         self._penalties: list[Tensor] | None = None
 
     def __call__(self, coded: dict[str, Tensor], training: bool = False) -> Tensor:
+        if self._mask:  # Pooling nothing gives NaN, so an empty set has one row of zeros.
+            real = coded[self._mask]
+            first = tf.cast(tf.cumsum(tf.ones_like(real), 1) == 1, tf.float32)
+            coded = coded | {self._mask: real + first * (1 - tf.reduce_max(real, 1, True))}
         given, more = self._feed(coded), {}
-        if self._mask and tf.is_tensor(given):  # A model with one input gets it as Keras's mask.
+        if self._mask and self._takes_mask and tf.is_tensor(given):
             more = {"mask": coded[self._mask] > 0}
         features = self.model(given, training=training, **more)
         if training:  # Keras clears activity regularization losses at the model's next call.
@@ -117,9 +122,8 @@ class TorsoSource:
     ) -> CustomTorso:
         shapes = _shapes(fields, blank)
         sets = sorted((own.rows for own in sets_of(fields)), key=lambda x: x.role != "chosen")
-        takes_mask = sets and "mask" in inspect.signature(model.call).parameters
         feed = _feed(model, fields, shapes, self.as_observed)
-        torso = CustomTorso(model, feed, sets[0].present if takes_mask else "")
+        torso = CustomTorso(model, feed, sets[0].present if sets else "")
         try:
             features = torso(dict(blank) | _highest_ids(fields, blank))
         except (ValueError, TypeError, LookupError, AttributeError, tf.errors.OpError) as error:
@@ -142,6 +146,8 @@ class TorsoSource:
                 "With --choose, --network's model must give a vector for each row, [batch, rows, "
                 f"size], and for a batch of 2 it gave {features.shape}."
             )
+        if sets and sets[0].is_ragged:
+            _refuse_reading_padding(torso, fields, sets[0], blank)
         torso.width = features.shape[1:].num_elements()
         return torso
 
@@ -159,6 +165,32 @@ class TorsoSource:
                 "--network ends in %d units, as many as the policy's outputs. It must give "
                 "features, to which the agent adds its heads: leave out the last layer.", outputs,
             )  # fmt: skip
+
+
+def _refuse_reading_padding(
+    torso: CustomTorso, fields: Sequence[Field], rows: Rows, blank: Mapping[str, Tensor]
+) -> None:
+    """Training pads a Sequence to its bound and serving does not, so the two would disagree."""
+    real = np.zeros(blank[rows.present].shape, np.float32)
+    real[:, 0] = 1
+    own = [
+        f.name
+        for f in fields
+        if f.rows == rows and not f.marks_rows and blank[f.name].dtype.is_floating
+    ]
+    results = []
+    for padding in (0.0, 9.0):
+        filled = {
+            x: blank[x] + np.where(real > 0, 1.0, padding).astype("f")[..., None] for x in own
+        }
+        features = np.asarray(torso({**blank, **filled, rows.present: tf.constant(real)}), float)
+        results.append(features[:, 0] if torso.rows else features)
+    if not np.allclose(*results, rtol=1e-2, atol=1e-4):
+        raise UsageError(
+            f"--network's result depends on the padding of {rows.label}. Use its mask, and layers "
+            "that obey one, such as GlobalAveragePooling1D or attention. Or return a vector for "
+            "each row, which the agent pools."
+        )
 
 
 def _highest_ids(fields: Sequence[Field], blank: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -184,7 +216,7 @@ def _shapes(fields: Sequence[Field], blank: Mapping[str, Tensor]) -> Shapes:
 
 def _key(field: Field) -> tuple[Any, ...]:
     """Returns the path by which a model knows a field. A mask that we add has one by its name."""
-    if field.in_info or (field.is_ragged and field.marks_rows):
+    if field.in_info or (field.is_ragged and field.kind == "presence"):
         return (field.name.removeprefix("observation_"),)
     return field.path
 

@@ -1,4 +1,4 @@
-"""The heads of UNREAL's auxiliary tasks."""
+"""The heads of UNREAL's auxiliary tasks, and of the exploration bonus."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Tensor
 from tfagents_lite.losses.auxiliary import CELLS, REWARD_FRAMES
-from tfagents_lite.networks.dense import initializers
+from tfagents_lite.networks.dense import Dense, initializers
 
 
 class PixelHead(keras.Model):
@@ -47,3 +47,26 @@ class RewardHead(keras.Model):
     def call(self, features: Tensor) -> Tensor:
         """`features` is [3 * B, F], the oldest frames first."""
         return self.logits(tf.concat(tf.split(features, REWARD_FRAMES), -1))
+
+
+class InverseDynamics(keras.Model):
+    """Embeds a torso's features, and guesses the action that led from one embedding to the next."""
+
+    def __init__(self, width: int, hidden: int, size: int, actions: int) -> None:
+        super().__init__(name="inverse_dynamics")
+        config = Config(layer_norm=True)  # The agent's own options might ask for noisy layers.
+        self.encoder = [
+            Dense(config, width, hidden, activation="relu"),
+            Dense(config, hidden, size, 1.0),
+        ]
+        self.decoder = [
+            Dense(config, 2 * size, hidden, activation="relu"),
+            Dense(config, hidden, actions, 0.1),
+        ]
+        self.built = True
+
+    def embed(self, features: Tensor) -> Tensor:
+        return self.encoder[1](self.encoder[0](features))
+
+    def guess(self, before: Tensor, after: Tensor) -> Tensor:
+        return self.decoder[1](self.decoder[0](tf.concat([before, after - before], -1)))

@@ -22,7 +22,7 @@ NAMES = ("gaussian", "beta", "mixture")
 COMPONENTS = 4  # The Gaussians in a mixture.
 LEAST_LOG_DEVIATION = -3.5  # Without a floor, the likelihood of repeated actions has no maximum.
 INSIDE = 1e-4  # An action on a bound is moved this far in, where its density is finite.
-LARGEST_SIZE = 256  # The most numbers that are tried on a user's function.
+USUAL_LOG_DEVIATION = -1.0  # For an agent that has no `initial_log_deviation`.
 
 
 @functools.cache
@@ -66,6 +66,8 @@ def _support(distribution: Any) -> list[float]:
         return _support(distribution.distribution)
     if hasattr(distribution, "components_distribution"):
         return _support(distribution.components_distribution)
+    if isinstance(distribution, tfp().distributions.Dirichlet):
+        return [0.0, 1.0]
     bijector = None
     with contextlib.suppress(NotImplementedError):
         bijector = distribution.experimental_default_event_space_bijector()
@@ -77,6 +79,44 @@ def _support(distribution: Any) -> list[float]:
     shape = [*distribution.batch_shape, *distribution.event_shape]
     ends = np.array([bijector.forward(tf.fill(shape, x)) for x in (-1e30, 1e30)])
     return [x if abs(x) < 1e20 else x * math.inf for x in (float(ends.min()), float(ends.max()))]
+
+
+def _mode(distribution: Any) -> Tensor:
+    """Returns the likeliest value, or the nearest thing to it that has a formula.
+
+    A mixture's mean can lie between its modes, so it takes the likeliest of its components' modes.
+    """
+    known = tfp().distributions
+    if isinstance(distribution, known.Independent):
+        return _mode(distribution.distribution)
+    if isinstance(distribution, known.Mixture):
+        return _likeliest(distribution, list(map(_mode, distribution.components)))
+    if isinstance(distribution, known.MixtureSameFamily):
+        modes = _mode(distribution.components_distribution)
+        return _likeliest(distribution, tf.unstack(modes, axis=len(distribution.batch_shape)))
+    found = []
+    for statistic in (distribution.mode, distribution.mean):
+        with contextlib.suppress(NotImplementedError):
+            found.append(statistic())
+            if found[0].dtype.is_integer:
+                break
+    if len(found) == 2:  # Some distributions have no mode at some values of their parameters.
+        return tf.where(tf.math.is_nan(found[0]), found[1], found[0])
+    if found:
+        return found[0]
+    if isinstance(distribution, known.TransformedDistribution):
+        return distribution.bijector.forward(_mode(distribution.distribution))
+    raise UsageError(
+        f"--distribution gives a {type(distribution).__name__}, with no mode or mean to act by."
+    )
+
+
+def _likeliest(distribution: Any, candidates: list[Tensor]) -> Tensor:
+    densities = tf.stack([distribution.log_prob(x) for x in candidates])
+    best = tf.one_hot(tf.argmax(densities), len(candidates), axis=0, dtype=distribution.dtype)
+    return tf.reduce_sum(
+        tf.stack(candidates) * best[..., *[None] * len(distribution.event_shape)], 0
+    )
 
 
 class Family:
@@ -97,8 +137,9 @@ class Family:
         is_fixed = actions.kind == "Box" and [low, high] == other
         self.bounds = (low, high) if is_fixed else (-math.inf, math.inf)
         self.is_bounded = bool(np.isfinite(self.bounds).all())
-        self.scale = 2 / (high - low) if self.is_bounded else 1.0
-        self.shift = -1 - self.scale * self.bounds[0] if math.isfinite(self.bounds[0]) else 0.0
+        self.scale = 2 / (high - low) if self.is_bounded and actions.bounded else 1.0
+        starts_at_bound = math.isfinite(self.bounds[0]) and actions.bounded
+        self.shift = -1 - self.scale * self.bounds[0] if starts_at_bound else 0.0
         self.is_reparameterized = (
             probes[0].reparameterization_type == tfp().distributions.FULLY_REPARAMETERIZED
         )
@@ -128,8 +169,8 @@ class Family:
                 faults.append(f"it fails with {error!s:.200}")
         raise UsageError(
             f"--distribution must turn [batch, size] numbers into a distribution over [batch, "
-            f"{self.actions.width}]. For [2, {sizes[0]}], {faults[0]}. Check it, and "
-            "--distribution_size."
+            f"{self.actions.width}]. For [2, {sizes[0]}], {faults[0]}. If it takes another number, "
+            "give that as --distribution_size."
         )
 
     def __call__(self, numbers: Tensor) -> ChosenDistribution:
@@ -160,7 +201,7 @@ def family(
         raise UsageError(f"--distribution={name} does not fit the actions {actions}. Drop it.")
     if name == "beta" and not actions.bounded:
         raise UsageError("--distribution=beta needs a Box with bounds.")
-    spread = vars(config).get("initial_log_deviation", -1.0)
+    spread = vars(config).get("initial_log_deviation", USUAL_LOG_DEVIATION)
     if name == "beta":
         return Family(lambda x: beta(x, spread), actions, [2 * width])
     if not function:
@@ -169,7 +210,7 @@ def family(
     usual = 2 * width if actions.kind == "Box" else parameter_count(actions)
     if masked and config.distribution_size not in (None, usual):
         raise UsageError(f"With an action mask, --distribution gets the {usual} masked logits.")
-    sizes = [usual] if masked else [usual, *range(1, LARGEST_SIZE + 1)]
+    sizes = [usual, width] if actions.kind == "Box" else [usual]
     found = Family(
         function, actions, [config.distribution_size] if config.distribution_size else sizes
     )
@@ -225,34 +266,9 @@ class ChosenDistribution:
         surrogate = -tf.square(first - second) / 4  # Its gradient is the score-function estimate.
         return tf.stop_gradient(-(first + second) / 2 - surrogate) + surrogate
 
-    def _mode(self) -> Tensor:
-        """Returns the likeliest value. A mixture's mean can lie between its modes, so it takes the
-        likeliest of its components' means."""
-        inner = self._inner
-        if hasattr(inner, "components_distribution"):
-            means = inner.components_distribution.mean()
-            return self._likeliest(tf.unstack(means, axis=len(inner.batch_shape)))
-        if isinstance(inner, tfp().distributions.Mixture):
-            return self._likeliest([component.mean() for component in inner.components])
-        known = []
-        for statistic in (inner.mode, inner.mean):
-            with contextlib.suppress(NotImplementedError):
-                known.append(statistic())
-                if self._kind != "Box":
-                    break
-        if len(known) == 2:  # Some distributions have no mode at some values of their parameters.
-            return tf.where(tf.math.is_nan(known[0]), known[1], known[0])
-        return known[0] if known else self._likeliest(tf.unstack(inner.sample(32, seed=(0, 0))))
-
-    def _likeliest(self, candidates: list[Tensor]) -> Tensor:
-        densities = tf.stack([self._inner.log_prob(x) for x in candidates])
-        best = tf.one_hot(tf.argmax(densities), len(candidates), axis=0, dtype=self._inner.dtype)
-        stacked = tf.stack(candidates)
-        return tf.reduce_sum(stacked * best[..., *[None] * len(self._inner.event_shape)], 0)
-
     def choose(self, key: Key | None) -> Tensor:
         if key is None:
-            return self._as_action(self._mode())
+            return self._as_action(_mode(self._inner))
         seed = tf.cast(keys.integers(key, [2], 2**31 - 1), tf.int32)
         return self._as_action(self._inside(self._inner.sample(seed=seed)))
 
@@ -261,7 +277,7 @@ class ChosenDistribution:
 
         `noise` only seeds the draw, and the number 0 gives the greedy action.
         """
-        sample = self._mode() if isinstance(noise, float) else None
+        sample = _mode(self._inner) if isinstance(noise, float) else None
         if sample is None:
             seed = tf.bitcast(tf.stack([tf.reduce_sum(noise), tf.reduce_max(noise)]), tf.int32)
             sample = self._inside(self._inner.sample(seed=seed))

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
-from tfagents_lite.core.types import COSTS, Step, Tensor, Unroll, Variable
+from tfagents_lite.core.types import BONUS, COSTS, Step, Tensor, Unroll, Variable
 from tfagents_lite.losses.returns import Transitions
 from tfagents_lite.networks.limits import CostLimits
 from tfagents_lite.networks.moments import RunningMeanStd, Workers
@@ -14,6 +14,7 @@ from tfagents_lite.ops.control import scan
 
 # The bound on a normalized return's size (Lee et al. 2025). So no reward exceeds twice this.
 LARGEST_RETURN = 5.0
+BONUS_REACH = 30.0  # About the most that standardized exploration bonuses add to a return.
 
 
 class RewardNormalizer:
@@ -32,6 +33,7 @@ class RewardNormalizer:
         self.variables["extremes"] = self._extremes
         self.limits = CostLimits(config.limits) if config.limits else None
         self._centred = config.center_returns and config.normalize_returns
+        self.bonus_weight: Variable | None = None  # It is set if the run has an exploration bonus.
         self._input_unit = None
         if self._moments and config.lstm_units:
             self._input_unit = self.variables["input_unit"] = tf.Variable(0.0, trainable=False)
@@ -68,7 +70,19 @@ class RewardNormalizer:
             reward += (discount - 1) * self._level()
         if self._moments:
             reward = reward / self._divisor()
+        if BONUS in steps.observation:
+            reward += self.bonus_unit() * steps.observation[BONUS][1:]
         return Transitions(reward, discount, steps.last[1:])
+
+    def bonus_unit(self) -> Tensor:
+        """Returns what a bonus of 1 is worth in the units that agents learn."""
+        if self._moments:
+            return tf.convert_to_tensor(self.bonus_weight)
+        largest = tf.reduce_max(self._extremes[:2])
+        return tf.where(largest > 0, largest, 1.0) / LARGEST_RETURN * self.bonus_weight
+
+    def bonus_in_env_units(self, bonus: Tensor) -> Tensor:
+        return bonus * self.bonus_unit() * self._divisor() / self._config.reward_scale
 
     def as_learned(self, reward: Tensor, penalty: Tensor, discount: Tensor) -> Tensor:
         """Converts a reward that a model predicts, as `transitions` does those of real steps."""
@@ -95,7 +109,10 @@ class RewardNormalizer:
         The range always includes a return of 0.
         """
         high, low = tf.unstack(tf.reduce_max(tf.reshape(self._extremes, [2, 2]), 0))
-        return (-low - self._level()) / self._divisor(), (high - self._level()) / self._divisor()
+        low, high = ((x - self._level()) / self._divisor() for x in (-low, high))
+        if self.bonus_weight is None:
+            return low, high
+        return low - BONUS_REACH * self.bonus_unit(), high + BONUS_REACH * self.bonus_unit()
 
     def _returns(self, unroll: Unroll, running: Variable) -> tuple[Tensor, Tensor]:
         """The rewards [T, B] and the discounted sums up to them, which `running` [B] carries."""

@@ -13,7 +13,7 @@ from tfagents_lite.core.errors import UsageError, suggest
 from tfagents_lite.core.hardware import available_memory
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.spaces import Spaces
-from tfagents_lite.core.types import COSTS, Array, Step, Tensor, Variable
+from tfagents_lite.core.types import BONUS, COSTS, Array, Step, Tensor, Variable
 from tfagents_lite.ops.control import expand_like, jit
 from tfagents_lite.ops.placement import HOST, placed
 
@@ -96,7 +96,8 @@ class ReplayBuffer:
         if self.bytes * sharers > 0.9 * available_memory():
             raise UsageError(
                 f"Replay would take {self.bytes * sharers / 1e9:,.1f} GB, and this machine has "
-                f"{available_memory() / 1e9:,.1f} GB. Lower --replay_capacity."
+                f"{available_memory() / 1e9:,.1f} GB. Lower --replay_capacity"
+                + (", --max_rows or --max_edges." if spaces.has_sets else ".")
             )
         self._chunk = max(1, _CHUNK_BYTES * envs // row_bytes)
         self.on_host = spaces.kind == "image" or self.bytes * sharers > _DEVICE_BYTES
@@ -132,6 +133,14 @@ class ReplayBuffer:
         replay._warm_up_for(math.ceil(config.warmup_steps / envs))
         return replay
 
+    def keep_bonus(self, wanted: bool) -> None:
+        """Adds or drops the column of exploration bonuses. Earlier steps have a bonus of 0."""
+        if not wanted:
+            self._columns.pop(BONUS, None)
+        elif BONUS not in self._columns:
+            with placed(HOST if self.on_host else ""):
+                self._columns[BONUS] = tf.Variable(tf.zeros([self.size]), trainable=False)
+
     def _warm_up_for(self, rows: int) -> None:
         self._warmup_rows.assign(max(rows, self._fewest_rows))
 
@@ -160,6 +169,8 @@ class ReplayBuffer:
             raise UsageError(f"This replay keeps {missing.pop()!r}, so add() must be given it.")
         flags = (tf.cast(flag, tf.float32) for flag in (steps.first, steps.last, steps.terminal))
         values = dict(steps.observation)
+        if BONUS in self._columns:  # Steps from logs have none.
+            values.setdefault(BONUS, tf.zeros_like(steps.reward))
         if self.history:
             values |= {f.name: values[f.name][:, :, -1] for f in self._spaces.fields}
         signals = tf.stack([steps.reward, *flags], -1)
@@ -195,10 +206,12 @@ class ReplayBuffer:
         self._columns[name].scatter_update(tf.IndexedSlices(values, self.slot(position)))
 
     def signals(self, position: Position) -> Step:
-        """Steps with their rewards and any costs, but without their observations or actions."""
+        """Steps with their rewards and any costs and bonus, but no observations or actions."""
         reward, *flags = tf.unstack(self._read("signals", position), axis=-1)
-        costs = {COSTS: self._read(COSTS, position)} if COSTS in self._columns else {}
-        return Step(costs, reward, *(flag > 0 for flag in flags))
+        more = {
+            name: self._read(name, position) for name in (COSTS, BONUS) if name in self._columns
+        }
+        return Step(more, reward, *(flag > 0 for flag in flags))
 
     def actions(self, position: Position) -> Tensor:
         """The actions that led to these steps."""
@@ -241,6 +254,7 @@ class ReplayBuffer:
 
     def set_state(self, arrays: Mapping[str, Array]) -> None:
         self.written.assign(arrays["written"])
+        self.keep_bonus(f"{BONUS}/0" in arrays)
         for key in arrays:
             name, _, start = key.rpartition("/")
             if name:

@@ -11,9 +11,11 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import BASELINE_ACTION, Decision, Packed, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.curiosity import Curiosity
 from tfagents_lite.engine.handover import Handover
 from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.parts import Parts
+from tfagents_lite.engine.sparsity import FirstRewards
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import allow_jit, jit, take, tree_map
 from tfagents_lite.ops.execution import Traced
@@ -64,6 +66,9 @@ class ActorLearner:
         if parts.config.imitates:
             clones = parts.config.clones_baseline
             self.handover = Imitation(algorithm, parts) if clones else Handover(parts)
+        self.curiosity: Curiosity | None = None  # `RunnerGroup` sets it, perhaps in mid-run.
+        undecided = vars(parts.config).get("curiosity", 0) is None
+        self.first_rewards = FirstRewards(parts) if undecided else None
 
         alone = parts.replicas.strategy is None and parts.config.actor_count == 1
         replay_on_host = bool(parts.replay and parts.replay.on_host)
@@ -137,7 +142,7 @@ class ActorLearner:
                     f"{made.dtype.name} {list(made.shape)}."
                 )
         if self.handover:
-            decision = decision._replace(action=self.handover.steer(step, decision.action, key))
+            decision = self.handover.steered(step, decision, key)
         return decision, self.parts.spaces.actions.to_env(decision.action)
 
     def move_to(self, step: Step, state: Tensor) -> None:
@@ -150,7 +155,11 @@ class ActorLearner:
         # The agent's steps must be like those in its replay, which has no baseline's actions.
         seen = {k: x for k, x in unroll.steps.observation.items() if k != BASELINE_ACTION}
         own = unroll._replace(steps=unroll.steps._replace(observation=seen))
+        if self.curiosity:
+            own = self.curiosity.rewarded(own)
         parts.update_around(own, lambda: self.algorithm.learn(own, keys.fold_in(key, 1)))
+        if self.curiosity:
+            self.curiosity.learn(own, keys.fold_in(key, 1))
         if self.handover:
             self.handover.learn(unroll, keys.fold_in(key, 1))
         if parts.config.limits:
@@ -161,6 +170,8 @@ class ActorLearner:
                 self.move_to(*take((unroll.steps, unroll.states), -1))
             self.key.assign(self.next_key())
             self._count_episodes(unroll)
+            if self.first_rewards:
+                self.first_rewards.add(unroll)
             if compiled_env:
                 self._look_for_faults(unroll)
             return tf.reduce_sum(tf.cast(unroll.valid, tf.int64))

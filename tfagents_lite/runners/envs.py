@@ -104,8 +104,7 @@ class EnvRunner:
             self.unroller.prepare()  # While any workers start.
         first = env.reset(self.actor.seed)
         if env.compiled:
-            with process.building(parts.config.seed):
-                self._run_compiled = compiled.trace_run(self.actor, env)
+            self._trace_compiled(env)
         self.env, self._instance = env, source.instance
         self._drop_python_rows()
         if self.actor.started:
@@ -115,6 +114,18 @@ class EnvRunner:
                 first = self.extras(tree_map(np.asarray, first), env.infos)
         self.actor.start(first)
         return True
+
+    def _trace_compiled(self, env: Env) -> None:
+        with process.building(self.actor.parts.config.seed):
+            self._run_compiled = compiled.trace_run(self.actor, env)
+
+    def retrace(self) -> None:
+        """Traces the actor again, after a part has been added to it."""
+        self.unroller.forget_programs()
+        if self.env and self.env.compiled:
+            self._trace_compiled(self.env)
+        elif self.env:
+            self.unroller.prepare()
 
     def _drop_python_rows(self) -> None:
         """A compiled env cannot finish an unroll that `act` or a Python env began."""

@@ -12,11 +12,14 @@ from typing import Any
 from tfagents_lite.core import process
 from tfagents_lite.core.config import ReplayConfig
 from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, log
+from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import merged
 from tfagents_lite.core.types import Array, ArrayState, Variable
 from tfagents_lite.distribute.replicas import Replicas
+from tfagents_lite.distribute.strategies import chiefs_number
 from tfagents_lite.engine import inheriting
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.engine.curiosity import Curiosity
 from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.infos import SUCCESS_RATE
@@ -83,6 +86,44 @@ class RunnerGroup:
         self.first, self.actors = self.members[0], [runner.actor for runner in self.members]
         self.by_hand = ByHandRunner(self.first)
         self.refresh()
+        # The step at which to judge whether rewards are rare, until that is done.
+        self.sparsity_due = self.first.actor.first_rewards and self.first.actor.first_rewards.due
+        if vars(job.config).get("curiosity"):
+            self.start_curiosity()
+
+    def start_curiosity(self, usual_reward: float = math.inf) -> None:
+        """Gives every actor the exploration bonus, unless they have it. It fades once rewards
+        above `usual_reward` are common."""
+        if self.first.actor.curiosity:
+            return
+        self.settle()
+        self.sparsity_due = None
+        with process.building(self.job.config.seed), placed(self.parts.replicas.device):
+            for actor in self.actors:
+                actor.curiosity = Curiosity(actor.algorithm, actor.parts, usual_reward)
+        self.refresh()
+        for runner in self.members:
+            runner.retrace()
+
+    def judge_sparsity(self) -> None:
+        """Starts the exploration bonus if the first steps are in, and their rewards were rare.
+
+        The bonus is built only then, so that other runs pay nothing for it.
+        """
+        record, replicas = self.first.actor.first_rewards, self.parts.replicas
+        if not (record and self.sparsity_due):
+            return
+        self.settle()
+        if self.steps < self.sparsity_due or not chiefs_number(replicas, record.is_full):
+            return
+        self.sparsity_due, usual = None, record.usual_reward()
+        if chiefs_number(replicas, usual is not None):
+            if not (self.job.config.init_from or "initial_log_deviation" in self.job.given):
+                self.algorithm._widen_exploration()
+                self.share_first_weights()
+            self.start_curiosity(float(replicas.chiefs(tf.constant(usual or 0.0))))
+            if replicas.chief:
+                log.info("Rewards are rare, so an exploration bonus starts. See --curiosity.")
 
     @property
     def steps(self) -> int:
@@ -110,6 +151,8 @@ class RunnerGroup:
                 owner.set_state(saved.arrays[name])
         if not saved.tensors:
             return
+        if "optimizer/curiosity/count" in saved.tensors:
+            self.start_curiosity()
         # If the input penalty is newly turned on, its sums start from 0.
         variables = {
             name: variable

@@ -99,6 +99,11 @@ class OverlappedUnroller(Unroller):
     def prepare(self) -> None:
         _ = self._copies
 
+    def forget_programs(self) -> None:
+        super().forget_programs()
+        if vars(self).pop("_copies", None):
+            self._restored = {}
+
     def _act(self, *arguments: Any) -> list[Tensor]:
         copies = self._copies
         if self._restored is not None:

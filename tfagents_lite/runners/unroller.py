@@ -60,6 +60,11 @@ class Unroller:
         """Traces all the programs that the unroller will call."""
         _ = self.programs
 
+    def forget_programs(self) -> None:
+        """Has the programs traced again when they are next needed, since the actor has changed."""
+        self.settle()
+        vars(self).pop("programs", None)
+
     def _first(self) -> list[Array]:
         if self._start is None:
             step, state = self.actor.current

@@ -117,12 +117,13 @@ class KerasObjects:
         """Returns the user's functions, by option. `options` holds their names."""
         found = {}
         for name in named_functions(options):
-            if name not in self._objects and options[name].startswith("<"):
+            given = self._objects.get(name) or (self._custom_objects or {}).get(name)
+            if not given and options[name].startswith("<"):
                 raise UsageError(
-                    f"This run's {name} was {options[name]}. Pass it again as {name}=, or train "
-                    "with a function that can be imported."
+                    f"This run's {name} was {options[name]}. Pass it again as {name}= or in "
+                    f"custom_objects={{{name!r}: ...}}, or train with one that can be imported."
                 )
-            found[name] = self._objects.get(name) or import_object(options[name], name)
+            found[name] = given or import_object(options[name], name)
         return found
 
     def for_policy(self) -> KerasObjects:

@@ -24,7 +24,7 @@ from tfagents_lite.saving import migration
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.serving.observations import as_inputs
 from tfagents_lite.serving.saved_model import ABOUT
-from tfagents_lite.serving.signatures import for_steps
+from tfagents_lite.serving.signatures import for_steps, self_seeded
 
 Signature = Callable[..., dict[str, Tensor]]
 FAR = 5.0  # The distance from what training saw, in standard deviations, that gets a warning.
@@ -59,6 +59,12 @@ def read_spaces(path: Path) -> Spaces:
         return Spaces.from_json(migration.spaces(about["spaces"]) if old else about["spaces"])
 
 
+def samples(path: Path) -> bool:
+    """Whether an export samples its actions by default, because that scored higher."""
+    with _reading(path):
+        return json.loads((path / ABOUT).read_text()).get("samples", False)
+
+
 def load(path: Path) -> tuple[Any, Spaces, int]:
     """The SavedModel, its spaces, and the width of its state."""
     process.refuse_fork()
@@ -69,12 +75,19 @@ def load(path: Path) -> tuple[Any, Spaces, int]:
     return model, spaces, 0 if state is None else state.shape[1]
 
 
-def load_acting(path: Path, explore: bool) -> tuple[Signature, Spaces, int]:
-    """An exported policy as a function of steps' observations, its spaces and its state's width."""
+def load_acting(path: Path, explore: bool, seed: int = 0) -> tuple[Signature, Spaces, int]:
+    """An exported policy as a function of steps' observations, its spaces and its state's width.
+
+    If the export samples by default, its draws follow `seed`.
+    """
     model, spaces, state_size = load(path)
     if "sample" not in model.signatures:
         raise UsageError(f"{path} is a model of an env, not a policy. Use tf.saved_model.load.")
-    serve: Any = for_steps(model.signatures, "sample" if explore else "serving_default", spaces)
+    seeds_itself = not explore and samples(path)
+    name = "sample" if explore or seeds_itself else "serving_default"
+    serve: Any = for_steps(model.signatures, name, spaces)
+    if seeds_itself:
+        serve = self_seeded(serve, seed)
     serve.model = model  # A signature does not keep its variables alive.
     return serve, spaces, state_size
 
@@ -132,11 +145,10 @@ class Predictor:
         if not np.isfinite(reward).all() and self._state_size:
             raise UsageError(f"The reward is {reward}, and must be finite.")
         if self._state_size:
-            if self._state is None:
-                self._state = np.zeros((batch, self._state_size), np.float32)
-            if len(self._state) != batch:
+            blank = np.zeros((batch, self._state_size), np.float32)
+            if len(state := blank if self._state is None else self._state) != batch:
                 raise UsageError("The batch size changed in mid-episode. Call reset() first.")
-            inputs |= {"state": self._state, "reward": np.full(batch, reward, np.float32)}
+            inputs |= {"state": state, "reward": np.full(batch, reward, np.float32)}
         return inputs, single
 
     def __call__(
@@ -196,5 +208,5 @@ class Predictor:
 
 class LoadedPolicy(Predictor):
     def __init__(self, path: Path, explore: bool = False, seed: int = 0) -> None:
-        signature, spaces, state_size = load_acting(path, explore)
+        signature, spaces, state_size = load_acting(path, explore, seed)
         super().__init__(signature, spaces, state_size, seed if explore else None)

@@ -73,6 +73,8 @@ def _mask(spaces: Spaces, info: Mapping[str, Any]) -> Array:
     with contextlib.suppress(ValueError):  # Its parts may differ in length.
         if np.shape(given)[1:] == spaces.masks[0].shape:  # A batch.
             return given
+        if spaces.actions.mask_rows and np.shape(given)[1:] == spaces.actions.sizes:
+            return np.reshape(given, (len(given), -1))
     if (mask := masks.in_info(info, spaces.actions)[1]) is None:
         raise UsageError(
             "This policy needs the env's action mask: pass info=info, or "

@@ -12,7 +12,7 @@ from tfagents_lite.core.lazy import silenced, tf
 from tfagents_lite.core.version import FORMAT_VERSION
 from tfagents_lite.saving import files
 from tfagents_lite.serving import onnx_model
-from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.serving.signatures import ServingPolicy, twin_name
 
 ABOUT = "assets.extra/tfagents_lite.json"
 LITERT = "policy.tflite"
@@ -52,6 +52,12 @@ def _save(
             "float32 cannot tell the values of %s apart, so clients must call the export's "
             "signature float64. load_policy does.", too_fine,
         )  # fmt: skip
+    greedy = "greedy" if served.samples else "serving_default"
+    if served.samples and (litert or onnx):
+        log.warning(
+            "This policy scores higher when it samples its actions, and LiteRT and ONNX get its "
+            "greedy form. Have the client draw from its other outputs."
+        )
     about = {"format_version": FORMAT_VERSION, **about, "spaces": dataclasses.asdict(served.spaces)}
     root = tf.Module()
     root.weights = _variables(signatures.values())
@@ -60,10 +66,10 @@ def _save(
         (draft / ABOUT).parent.mkdir()
         (draft / ABOUT).write_text(files.as_json(about))
         if litert:
-            (draft / LITERT).write_bytes(_to_litert(str(draft)))
+            (draft / LITERT).write_bytes(_to_litert(str(draft), greedy))
         if onnx:
-            greedy = signatures.get("float64") if too_fine else None
-            model = onnx_model.convert(greedy or signatures["serving_default"], served.spaces)
+            exact = signatures.get(twin_name("float64", greedy)) if too_fine else None
+            model = onnx_model.convert(exact or signatures[greedy], served.spaces)
             (draft / ONNX).write_bytes(model)
 
 
@@ -76,10 +82,10 @@ def _variables(functions: Iterable[Any]) -> list[Any]:
     return list(found.values())
 
 
-def _to_litert(folder: str) -> bytes:
+def _to_litert(folder: str, signature: str) -> bytes:
     try:
         with silenced():
-            return tf.lite.TFLiteConverter.from_saved_model(folder, ["serving_default"]).convert()
+            return tf.lite.TFLiteConverter.from_saved_model(folder, [signature]).convert()
     except Exception as error:  # The converter's own error class is not public.
         cause = next((line for line in str(error).splitlines() if "error" in line), str(error))
         raise UsageError(

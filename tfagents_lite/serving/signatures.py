@@ -39,10 +39,11 @@ class ServingPolicy:
 
     Args:
         frozen: Whether the policy will learn no more, as in an export.
+        samples: Whether `serving_default` samples its actions. `greedy` is then added.
     """
 
-    def __init__(self, policy: Policy, frozen: bool = False) -> None:
-        self._frozen = frozen
+    def __init__(self, policy: Policy, frozen: bool = False, samples: bool = False) -> None:
+        self._frozen, self.samples = frozen, samples
         self._policy, self.spaces, self._actions = policy, policy.spaces, policy.spaces.actions
         fields = policy.spaces.fields
         self.specs = {f.name: tf.TensorSpec(_batch_shape(f), f.dtype) for f in fields}
@@ -65,6 +66,9 @@ class ServingPolicy:
             served["state"] = tf.concat([state, self._actions.to_floats(action)], -1)
         return served
 
+    def _sampled(self, **inputs: Tensor) -> dict[str, Tensor]:
+        return self(**inputs, seed=tf.random.uniform([2], maxval=2**31 - 1, dtype=tf.int32))
+
     def unpack(self, inputs: Mapping[str, Tensor]) -> tuple[Step, Tensor]:
         """Returns the step and the recurrent state that the named `inputs` stand for."""
         observation = {field.name: inputs[field.name] for field in self.spaces.fields}
@@ -80,6 +84,8 @@ class ServingPolicy:
         """Each of an export's functions, with the specs of its inputs. A policy may add its own."""
         seed = {"seed": tf.TensorSpec([2], tf.int32)}
         usual = {"serving_default": (self, self.specs), "sample": (self, self.specs | seed)}
+        if self.samples:
+            usual |= {"serving_default": (self._sampled, self.specs), "greedy": (self, self.specs)}
         own = self._policy.signatures()
         return own if "serving_default" in own else usual | own
 
@@ -119,6 +125,16 @@ class ServingPolicy:
 
     def too_fine_for_float32(self) -> list[str]:
         return self._policy.inputs.too_fine_for_float32()
+
+
+def self_seeded(sample: Callable[..., Any], seed: int = 0) -> Callable[..., Any]:
+    """Wraps a function that takes a `seed`, so that by default it gets the next of a series."""
+    latest = tf.Variable([seed % 2**31, 0])
+
+    def serve(**inputs: Tensor) -> dict[str, Tensor]:
+        return sample(**{"seed": latest.assign_add([0, 1])} | inputs)
+
+    return serve
 
 
 def twin_name(kind: str, name: str) -> str:

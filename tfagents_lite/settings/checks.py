@@ -12,6 +12,7 @@ from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.hardware import cores, native_bfloat16
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import offered
+from tfagents_lite.core.sets import bounded_like
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.distribute import loopback
 from tfagents_lite.distribute.strategies import DEFAULT_WORKERS, needs_launcher
@@ -36,6 +37,11 @@ def check_spaces(saved: Spaces, source: EnvSource, run: str) -> None:
         )
     if same or source.adopt(saved):
         return
+    if saved.has_sets and bounded_like(saved, source.spaces) == source.spaces:
+        raise UsageError(
+            f"{source.config.env} has room for another number of rows than {run} trains with. Play "
+            "it with evaluate or load_policy, or train on it with --init_from."
+        )
     parts: list[Any] = [*saved.fields, saved.actions]
     if texts := [x.labels[0] for x in parts if x.labels and isinstance(x.labels[0], str)]:
         raise UsageError(
@@ -149,6 +155,8 @@ def completed(config: Config, spaces: Spaces) -> Config:
             "--cost_limit needs the cost of every step, and steps from --prefill or --her have "
             "none. Drop one of the two."
         )
+    if vars(config).get("curiosity", 0) != 0 and spaces.players:
+        raise UsageError("--curiosity is for one player, and this game has several.")
     if config.stop_at_return is not None and not config.eval_episodes:
         raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")
     if config.hindsight and config.lstm_units:

@@ -12,6 +12,7 @@ from tfagents_lite.core.options import offered
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array
 from tfagents_lite.engine.algorithm import Algorithm
+from tfagents_lite.networks.probability import USUAL_LOG_DEVIATION
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.settings import offline
 
@@ -37,6 +38,8 @@ def inherited_options(
     names = [*_PREPROCESSING, *(_ARCHITECTURE if stored["agent"] == agent or continued else ())]
     names += ["atoms", "batch_norm"] if hasattr(cls.Config, "batch_norm") else []  # SAC's variants.
     origin.require_trust(stored, {"distribution"}.intersection(names) - given.keys(), trust)
+    if stored.get("distribution") in ("beta", "mixture"):  # Their spread starts from this option.
+        stored.setdefault("initial_log_deviation", USUAL_LOG_DEVIATION)
     if continued:
         stored["shared_torso"] = False
     theirs = vars(cls.Config.from_values({k: stored[k] for k in names if k in stored}))

@@ -7,6 +7,7 @@ from typing import Any
 
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
+from tfagents_lite.core.options import offered
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Presets
 from tfagents_lite.engine.algorithm import Algorithm
@@ -18,6 +19,8 @@ _ANY_UNITS = dict(normalize_observations=True, normalize_returns=True)
 _COMMON: Presets = dict.fromkeys(("vector", "grid", "image", "large"), _ANY_UNITS) | {
     # A short horizon keeps what the policy cannot change, such as the weather, out of its values.
     "baseline": dict(gamma=0.95, center_returns=True, eval_episodes=20),
+    # Most of a return is the luck of which rows arrive, so few episodes cannot rank weights.
+    "choose": dict(eval_episodes=200),
     "atari": dict(fire_to_serve=True),
     "doom": dict(doom_health=True),
     "paper": dict(fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True),
@@ -29,6 +32,7 @@ _YIELDS_TO = {
     "batch_norm": ("network",),
     "doom_health": ("network", "wrappers", "prefill", "dataset"),
     "pixel_control_relative": ("pixel_control_weight",),
+    "curiosity": ("baseline", "her"),
 }
 _TRAINED_WARMUP = 500  # Steps.
 _BASELINE_TEMPERATURE = 0.005
@@ -37,6 +41,7 @@ _BASELINE_TEMPERATURE = 0.005
 def overridden(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[str, Any]) -> Any:
     """Merges a preset's `values` with the `given` options, which take precedence."""
     dropped = {name for name, parts in _YIELDS_TO.items() if any(map(given.get, parts))}
+    dropped |= set() if given.get("cost_limit") is None else {"curiosity"}  # A limit may be 0.
     dropped |= {"normalize_returns"} if cls.Config.in_reward_units(given) else set()
     # Each device would keep batch statistics of its own.
     dropped |= {"batch_norm"} if given.get("strategy", "single") != "single" else set()
@@ -91,17 +96,24 @@ def preset(
     if name == "auto":
         kind = "atari" if source.atari else source.spaces.kind
         values = _common(cls, kind) | (_common(cls, "doom") if source.doom else {})
+        if _may_be_curious(cls, source.spaces) and "baseline" not in switches:
+            values["curiosity"] = None
         switches = [*switches, f"{kind}_baseline"] if "baseline" in switches else switches
         large = ["large"] if _is_large(source.spaces) and not switches else []
         for layer in (kind, *_traits(source.spaces), *large, *switches, source.name):
-            values |= (_common(cls, layer) if layer in switches else {}) | cls.presets.get(
-                layer, {}
-            )
+            common = _common(cls, layer) if layer in (*switches, "choose") else {}
+            values |= common | cls.presets.get(layer, {})
         return values
     if name != "none" and name not in cls.presets:
         choices = ", ".join(["auto", "none", *cls.presets])
         raise UsageError(f"--preset={name}: {agent} has the presets {choices}.")
     return _common(cls, name) | cls.presets.get(name, {})
+
+
+def _may_be_curious(cls: type[Algorithm], spaces: Spaces) -> bool:
+    """Whether a run may start an exploration bonus by itself. A game's rewards come at its end."""
+    able = any(field.name == "curiosity" for field in offered(cls.Config))
+    return able and not (spaces.players or spaces.seats)
 
 
 def _is_large(spaces: Spaces) -> bool:

@@ -342,8 +342,11 @@ def _merged(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dict
         if _is_same_setting(name, values[name], given[name]):
             values[name] = given[name]
     changed = {k: v for k, v in given.items() if k in values and v != values[k]}
+    in_the_policy = (
+        ["initial_log_deviation"] if saved.get("distribution") in ("beta", "mixture") else []
+    )
     for field in dataclasses.fields(config):
-        if field.name in changed and field.metadata["fixed"]:
+        if field.name in changed and (field.metadata["fixed"] or field.name in in_the_policy):
             if changed.pop(field.name) in (None, "auto") and field.name != "preset":
                 continue
             old, new = (json.dumps(side[field.name]) for side in (saved, given))

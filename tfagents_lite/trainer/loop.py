@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import signal
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -84,6 +85,8 @@ class Trainer:
         config, runners = self.job.config, self.runners
         eval_period = config.eval_period if self.validation.source else None
         events = next_due(runners.steps, config.log_every, config.checkpoint_every, eval_period)
+        runners.judge_sparsity()
+        events += [runners.sparsity_due] if (runners.sparsity_due or 0) > runners.steps else []
         if not self.validation.source:
             self.validation.note_unevaluated_training()
         self._pacer.train(min([until, *events]), self.stop.made, self.source)
@@ -207,6 +210,8 @@ class Trainer:
             score, review = self.validation.final_result(recorder, stop)
         except Aborted:
             self._interrupt()
+        if self.validation.best_samples and score is not None:
+            log.info("Sampled actions scored higher than greedy ones, so the export samples.")
         if review:
             review.write(recorder.folder, self.runners.steps)
             if self.validation.best_excess:
@@ -263,7 +268,9 @@ class Trainer:
         validation, result = self.validation, None
         if wanted := bool(self._replicas.chief and validation.source):
             watch = bool(self.recorder) and (final or self.logs.pictures_are_due())
-            result = validation.evaluate(self.recorder, self.stop.made, watch)
+            latest = self._latest | self.runners.metrics()
+            trained = latest.get("episode/return", -math.inf) if final else None
+            result = validation.evaluate(self.recorder, self.stop.made, watch, trained)
         if anyone(self._replicas, wanted and not result):
             self._interrupt()
         if final and result and validation.best is not None and not self.job.config.limits:
@@ -311,7 +318,7 @@ class Trainer:
             with recorder.claimed():
                 state = recorder.restore()
                 own = self.validation
-                own.best_step, own.best, own.best_excess = recorder.saver.best()
+                own.best_step, own.best, own.best_excess, own.best_samples = recorder.saver.best()
         # The weights of a model that the user gave are only in a checkpoint.
         has_users_model = recorder and "network" in self.job.keras_objects.stored
         needed = origin or (recorder.folder if recorder and has_users_model else None)

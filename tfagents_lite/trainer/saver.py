@@ -53,21 +53,24 @@ class Saver:
         for path in others if only else others[KEPT - 1 :]:
             checkpoint.remove(path)
 
-    def save_best(self, mean_return: float, excess: float) -> None:
+    def save_best(self, mean_return: float, excess: float, samples: bool = False) -> None:
         path = self._root / f"best-{self._runners.steps}"
         state = {"step": self._runners.steps, "mean_return": mean_return, "excess": excess}
+        state["samples"] = samples
         checkpoint.write(path, checkpoint.Contents(state, self._runners.policy_weights()))
         for other in checkpoint.listed(self._root, "best").values():
             if other != path:
                 checkpoint.remove(other)
 
-    def best(self) -> tuple[int, float | None, float]:
-        """The step, mean return and excess over any limit of the best evaluation so far."""
+    def best(self) -> tuple[int, float | None, float, bool]:
+        """The step, mean return and excess over any limit of the best evaluation so far, and
+        whether its actions were sampled."""
         if checkpoint.listed(self._root, "best"):
             with contextlib.suppress(UsageError):
                 state = self._folder.weights("best").state
-                return state["step"], state["mean_return"], state.get("excess", 0.0)
-        return 0, None, 0.0
+                excess, samples = state.get("excess", 0.0), state.get("samples", False)
+                return state["step"], state["mean_return"], excess, samples
+        return 0, None, 0.0, False
 
     def restore(self) -> dict[str, Any] | None:
         """Loads the newest checkpoint that is intact on all workers. Returns its state."""
@@ -149,6 +152,8 @@ class Saver:
         """Gives all workers the chief's weights, optimizer and step count."""
         if self._replicas.workers == 1:
             return
+        if chiefs_number(self._replicas, bool(self._runners.first.actor.curiosity)):
+            self._runners.start_curiosity()
         common = dict(sorted(self._runners.get_state(checkpoint.is_common).tensors.items()))
         flat = tf.constant(np.concatenate([np.ravel(x) for x in common.values()], dtype=float))
         parts = tf.split(self._replicas.chiefs(flat), [x.size for x in common.values()])

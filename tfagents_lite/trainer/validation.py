@@ -2,9 +2,12 @@
 
 The rule is this. Every evaluation of a run plays the same episodes, and the weights that score
 highest on them are served. With a limit on cost, those are the highest that keep it, or if
-none does, the nearest to it. A score that was measured in an earlier call or process is measured
-again before it is compared. Once training has gone on without evaluation, the latest weights are
-served. `RunFolder.weights` reads the outcome for everything that opens a run.
+none does, the nearest to it. Evaluations act greedily. A greedy policy can walk in a circle, so the
+last weights may also be played with sampled actions, and are served so if that scores higher.
+
+A score that was measured in an earlier call or process is measured again before it is compared.
+Once training has gone on without evaluation, the latest weights are served. `RunFolder.weights`
+reads the outcome for everything that opens a run.
 """
 
 from __future__ import annotations
@@ -97,6 +100,7 @@ class Validation:
         self.evaluator: Evaluator | None = None
         self.best: float | None = None
         self.best_excess = 0.0  # By how much the best weights exceed a limit on cost.
+        self.best_samples = False  # Whether the best score is that of sampled actions.
         self.latest: Evaluation | None = None
         self._baseline_results: dict[int, tuple[Evaluation, Sample]] = {}  # By seed.
         self._samples: dict[str, Sample] = {}  # Of the policy and the baseline, as last played.
@@ -182,33 +186,59 @@ class Validation:
         self._reported = None
         if recorder and _scores_are_comparable(self._job):
             with self._best_weights(recorder):
-                result = self._play_again(recorder, _CHOOSING, stop)
+                result = self._play_again(recorder, _CHOOSING, stop, self.best_samples)
             self.best, self.best_excess = result.mean_return, result.excess
         else:
             self.best = None
 
-    def evaluate(self, recorder: Recorder | None, stop: Stop, watch: bool) -> Evaluation | None:
-        """Evaluates the weights, and saves them if they are the best. Returns None if stopped."""
+    def evaluate(
+        self, recorder: Recorder | None, stop: Stop, watch: bool, trained: float | None = None
+    ) -> Evaluation | None:
+        """Evaluates the weights, and saves them if they are the best. Returns None if stopped.
+
+        At the end of training, `trained` is the mean return of its latest episodes.
+        """
         try:
             self.update_best(recorder, stop)
             result, steps = self._play(recorder, _CHOOSING, stop, watch)
+            sampled = None
+            if recorder and trained is not None:
+                sampled = self._better_by_sampling(recorder, stop, result, trained)
         except Aborted:
             return None
         self._state["count"] += 1
         self._state["steps"] += steps
         self._state["serves"] = "best"
         self.note_length(result.mean_length)
+        served = sampled or result
         if (
             self.best is None
-            or (-result.excess, result.mean_return) >= (-self.best_excess, self.best)
+            or (-served.excess, served.mean_return) >= (-self.best_excess, self.best)
             or not _scores_are_comparable(self._job)
         ):
+            self.best_step, self.best = self._runners.steps, served.mean_return
+            self.best_excess, self.best_samples = served.excess, bool(sampled)
             if recorder:
-                recorder.saver.save_best(result.mean_return, result.excess)
-            self.best_step, self.best = self._runners.steps, result.mean_return
-            self.best_excess = result.excess
+                recorder.saver.save_best(self.best, self.best_excess, self.best_samples)
         self.latest = result
         return result
+
+    def _better_by_sampling(
+        self, recorder: Recorder, stop: Stop, greedy: Evaluation, trained: float
+    ) -> Evaluation | None:
+        """Returns the evaluation of sampled actions, if it beats every greedy one.
+
+        It is played only where training suggests as much. Unless the run had an exploration bonus,
+        it must win by more than its interval, since users expect the same action each time. A
+        baseline or a limit stands for a real system, which is never left to act at random.
+        """
+        job, curious = self._job, bool(self._runners.first.actor.curiosity)
+        best = greedy.mean_return if self.best is None else max(self.best, greedy.mean_return)
+        alone = not (job.spaces.players or job.spaces.seats or job.spaces.actions.box_width)
+        if job.config.is_reviewed or not (alone and (curious or trained > best)):
+            return None
+        result = self._play_again(recorder, _CHOOSING, stop, samples=True)
+        return result if (result.mean_return if curious else result.interval[0]) > best else None
 
     def final_result(self, recorder: Recorder, stop: Stop) -> tuple[float | None, Review | None]:
         """Returns the served weights' mean return, on episodes that had no part in choosing them,
@@ -216,14 +246,17 @@ class Validation:
         if self.best is None or self.source is None or self._state["serves"] != "best":
             return None, None
         reviewed = self._job.config.is_reviewed
-        chosen = self._state["count"] > 1 and _scores_are_comparable(self._job)
+        chosen = (self._state["count"] > 1 or self.best_samples) and _scores_are_comparable(
+            self._job
+        )
         if not (chosen or reviewed):
             return self.best, None
         if not self._reported or self._reported[0] != self.best_step:
             with self._best_weights(recorder):
                 result = self.latest
                 if chosen or not result:
-                    result = self._play_again(recorder, _REPORTING if chosen else _CHOOSING, stop)
+                    episodes = _REPORTING if chosen else _CHOOSING
+                    result = self._play_again(recorder, episodes, stop, self.best_samples)
                 served = ServingPolicy(self._runners.algorithm)
                 review = Review(result)
                 if reviewed:
@@ -243,13 +276,20 @@ class Validation:
         finally:
             checkpoint.assign(variables, live)
 
-    def _play_again(self, recorder: Recorder, episodes: int, stop: Stop) -> Evaluation:
-        result, steps = self._play(recorder, episodes, stop, watch=False)
+    def _play_again(
+        self, recorder: Recorder, episodes: int, stop: Stop, samples: bool
+    ) -> Evaluation:
+        result, steps = self._play(recorder, episodes, stop, False, samples)
         self._state["other_steps"] += steps
         return result
 
     def _play(
-        self, recorder: Recorder | None, episodes: int, stop: Stop, watch: bool
+        self,
+        recorder: Recorder | None,
+        episodes: int,
+        stop: Stop,
+        watch: bool,
+        samples: bool = False,
     ) -> tuple[Evaluation, int]:
         """Plays one evaluation. Returns its result and the number of env steps taken."""
 
@@ -263,7 +303,7 @@ class Validation:
             self._baseline_results.clear()
         self._samples = {"policy": Sample(job.spaces)} if job.config.is_reviewed else {}
         with self._only_env(job.config.single_instance):
-            evaluator = self._evaluator_for(render=bool(recorder))
+            evaluator = self._evaluator_for(bool(recorder), samples)
             baseline = self._play_baseline(evaluator, seed, stop) if job.config.baseline else None
             before, sample = evaluator.steps, self._samples.get("policy")
             result = evaluator(seed, keep if watch else None, stop, sample=sample)
@@ -281,9 +321,13 @@ class Validation:
         result, self._samples["baseline"] = self._baseline_results[seed]
         return result
 
-    def _evaluator_for(self, render: bool) -> Evaluator:
+    def _evaluator_for(self, render: bool, explore: bool) -> Evaluator:
         config, old = self._job.config, self.evaluator
-        if old and (old.source, old.episodes) == (self.source, config.eval_episodes):
+        if old and (old.source, old.episodes, old.explore) == (
+            self.source,
+            config.eval_episodes,
+            explore,
+        ):
             return old
         self.close()
         assert self.source is not None
@@ -291,7 +335,7 @@ class Validation:
         self.evaluator = Evaluator(
             served, served.state_size, self.source, config.eval_episodes, config.eval_max_steps,
             render=render, opponent=self._job.opponent or config.opponent, limits=config.limits,
-            device=self._runners.parts.replicas.device,
+            device=self._runners.parts.replicas.device, explore=explore,
         )  # fmt: skip
         return self.evaluator
 

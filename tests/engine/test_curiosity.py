@@ -1,0 +1,193 @@
+"""The exploration bonus, the judgement that rewards are rare, and exports that sample."""
+
+import json
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tfagents_lite as tl
+from tests.helpers import TINY, assert_same, gradients, resolve, slow, small, state, train
+from tests.toys import Toy, take_small_offers
+from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.types import BONUS
+from tfagents_lite.engine import sparsity
+from tfagents_lite.losses.novelty import inverse_dynamics_error, nearest_earlier
+from tfagents_lite.settings import registry
+
+
+class Corridor(Toy):
+    """Pays only at its far end. The second entry of the observation is noise."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+
+    def __init__(self, length=40, limit=10, unit=1.0):
+        self.length, self.limit, self.unit = length, limit, unit
+
+    def observe(self):
+        self.place = self.place if self.t else 0
+        return np.float32([self.place, self.np_random.normal()])
+
+    def pay(self, action):
+        self.place = max(self.place + (1 if action else -1), 0)
+        return self.unit * (self.place == self.length)
+
+    def ended(self):
+        return self.place == self.length
+
+
+class Handshake(Toy):
+    """Always looks the same, and pays for each change of action. A greedy policy earns nothing."""
+
+    limit = 20
+
+    def pay(self, action):
+        paid, self.last = self.t > 0 and action != self.last, action
+        return float(paid)
+
+
+CORRIDOR = f"{__name__}:Corridor"
+
+
+@pytest.fixture
+def brief_record(monkeypatch):
+    monkeypatch.setattr(sparsity, "FEWEST_STEPS", 16)
+    monkeypatch.setattr(sparsity, "FEWEST_ROWS", 8)
+
+
+@given(st.lists(st.booleans(), min_size=6, max_size=6), st.integers(1, 5))
+def test_novelty_is_the_distance_to_the_nearest_remembered_step_of_the_episode(first, count):
+    points, episodes = np.random.default_rng(count).normal(size=(6, 3)), np.cumsum(first)
+    found, known = nearest_earlier(tf.constant(points[None], tf.float32), episodes[None], count)
+    for i, t in enumerate(range(6 - count, 6)):
+        earlier = [s for s in range(max(t - 6 + count, 0), t) if episodes[s] == episodes[t]]
+        nearest = min((np.linalg.norm(points[t] - points[s]) for s in earlier), default=0)
+        assert float(found[0, i]) == pytest.approx(nearest, abs=1e-4)
+        assert known[0, i] == bool(earlier)
+
+
+def test_the_action_error_by_hand_and_no_gradient_reaches_the_action():
+    choices, box = (small("A2C", env_kwargs={"box": x}).spaces.actions for x in (False, True))
+    error = inverse_dynamics_error(choices, tf.math.log([[1.0, 3.0]]), tf.constant([1], tf.int64))
+    np.testing.assert_allclose(error, [-np.log(0.75)], 1e-6)
+    guess, action = gradients(lambda *xs: inverse_dynamics_error(box, *xs), [[0.5]], [[0.25]])
+    assert (guess, action) == (0.5, 0)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_which_rewards_are_rare(unit):
+    random, count = np.random.default_rng(0), 4_000
+    once, often = (np.arange(count) % period == 7 for period in (count, 20))
+    action, choice = random.normal(size=(count, 2)).clip(-1, 1), np.zeros((count, 0))
+    effort, never = -0.1 * (action**2).sum(1), np.zeros(count, bool)
+
+    def usual(reward, terminal=never, action=choice):
+        found = sparsity.usual_reward(np.float32(unit * reward), terminal, action)
+        return found if found is None else pytest.approx(found / unit, abs=1e-4)
+
+    assert usual(1.0 * once, once) == usual(1.0 * never, often) == 0
+    assert usual(once - 1.0, once) == -1
+    assert usual(effort + 100 * once, once, action) == 0
+    assert usual(1.0 * often) is usual(never + 1.0, often) is usual(effort) is None
+    assert usual(-effort, action=action) is usual(effort + action[:, 0], action=action) is None
+
+
+def test_it_is_automatic_only_in_a_plain_run():
+    def weight(agent="ppo", **options):
+        return resolve(agent, "tests.toys:Offers", **options)[0].config.curiosity
+
+    assert weight() is weight("dqn") is weight("unreal") is None
+    assert weight(baseline=take_small_offers) == weight(cost_limit=0) == weight(preset="none") == 0
+    assert weight(cost_limit=1, curiosity=0.1) == 0.1
+
+
+def test_dense_rewards_leave_a_run_as_it_was(brief_record):
+    agents = [small("A2C", curiosity=x) for x in (None, 0)]
+    for agent in agents:
+        agent.fit(32, verbose=0)
+    automatic, without = map(state, agents)
+    assert agents[0]._trainer.runners.sparsity_due is None
+    assert_same({k: x for k, x in automatic.items() if "first_rewards" not in k}, without)
+
+
+@pytest.mark.parametrize(
+    ("agent", "options"),
+    [
+        ("a2c", {}),
+        slow("dqn", dict(warmup_steps=8), ci=True),
+        slow("dqn", dict(warmup_steps=8, eager=False, overlap=True)),
+        slow("ppo", dict(eager=False, env="lite/Acrobot-v1"), ci=True),
+        slow("unreal", dict(warmup_steps=8, lstm_size=4)),
+        *(slow(name, {}) for name in ("impala", "pqn")),
+        *(slow(name, dict(warmup_steps=8)) for name in ("acer", "rainbow", "drqn")),
+    ],
+)
+def test_it_starts_by_itself_resumes_exactly_and_stays_out_of_returns(
+    agent, options, brief_record, tmp_path
+):
+    given = dict(env=CORRIDOR, curiosity=None, total_steps=48, log_every=8) | options
+    whole, cut = (small(registry.find(agent), **given) for _ in range(2))
+    history = whole.fit(48, verbose=0).history
+    for part in range(3):  # It is saved before the bonus starts, and after.
+        if part:
+            cut = tl.load(cut.save(tmp_path / str(part)), eager=cut.config.eager)
+        cut.fit(16, verbose=0)
+    assert_same(state(cut), state(whole))
+    assert np.isnan(history["curiosity/bonus"][0])
+    assert history["curiosity/bonus"][-1] > 0
+    assert not np.nansum(history.get("episode/return", 0))
+    assert not any("curiosity" in name for name in whole._trainer.runners.policy_variables)
+
+
+@pytest.mark.slow
+def test_noise_is_filtered_out_and_the_bonus_needs_no_scaling():
+    def trained(unit):
+        kwargs, sizes = {"length": 3, "unit": unit}, dict(num_envs=16, unroll_length=32)
+        agent = small(
+            "A2C", CORRIDOR, env_kwargs=kwargs, curiosity=0.1, normalize_returns=True, **sizes
+        )
+        agent.fit(1_000, verbose=0)
+        return agent
+
+    agent = trained(1.0)
+    static = agent._trainer.runners.first.actor.curiosity._static.found()["observation"]
+    assert np.isnan(static).ravel().tolist() == [True, False]
+    ours, theirs = (
+        {k: x for k, x in state(a).items() if "/network/" in k} for a in (agent, trained(1024.0))
+    )
+    assert_same(ours, theirs)
+
+
+def test_the_bonus_is_added_at_its_weight():
+    agent, no = small("A2C", curiosity=0.1, normalize_returns=True), tf.zeros([2, 1], tf.bool)
+    agent.rewards.bonus_weight.assign(0.25)
+    steps = tl.Step({BONUS: tf.constant([[9.0], [2.0]])}, tf.constant([[0.0], [1.0]]), no, no, no)
+    assert agent.rewards.transitions(steps).reward == 1.5
+
+
+@pytest.mark.slow
+def test_an_export_samples_where_that_scores_higher(tmp_path):
+    given = TINY | dict(total_steps=80, eval_episodes=10, learning_rate=0.0)
+    run = train("a2c", f"{__name__}:Handshake", tmp_path / "run", **given).logdir
+    assert json.loads((run / "summary.json").read_text())["eval_mean_return"] > 6
+    results = [tl.evaluate(run, episodes=10, checkpoint=x) for x in ("auto", "auto", "best")]
+    assert results[0].returns == results[1].returns == results[2].returns
+    assert results[0].mean_return > 6
+    assert tl.evaluate(run, episodes=2, checkpoint="latest").mean_return == 0
+    model, seen = tf.saved_model.load(str(tl.export(run, onnx=True))), tf.ones([64, 1])
+    actions = [
+        model.signatures[x](observation=seen)["action"] for x in ("serving_default", "greedy")
+    ]
+    assert [len(np.unique(x)) for x in actions] == [2, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["PPO", slow("DQN")])
+def test_it_finds_a_reward_that_random_actions_never_do(agent):
+    kwargs = {"length": 50, "limit": 70}
+    learner = getattr(tl.agents, agent)(CORRIDOR, env_kwargs=kwargs, eval_episodes=0)
+    history = learner.fit(40_000, verbose=0).history
+    assert not np.nanmax(history["episode/return"][:10])
+    assert learner.evaluate(episodes=5).mean_return == 1

@@ -86,12 +86,12 @@ def test_dependent_actions_need_a_part_after_a_choice():
 @pytest.mark.parametrize(
     ("name", "form", "options"),
     [
-        slow("PPO", "graph", dict(recurrent=True, lstm_size=4, graph_rounds=2), ci=True),
+        slow("PPO", "graph", dict(recurrent=True, lstm_size=4, graph_rounds=2)),
         slow("Rainbow", "tuple", dict(atoms=5)),
         slow("DRQN", "masked in info", dict(lstm_size=4, sequence_length=2, burn_in=1)),
         slow("ACER", "stacked", {}),
         slow("UNREAL", "padded", {}),
-        slow("IMPALA", "stacked", {}),
+        slow("IMPALA", "stacked", {}, ci=True),
         slow("IQL", "stacked", {}),
         slow("CQL", "padded", {}),
     ],

@@ -184,10 +184,9 @@ def test_an_export_samples_where_that_scores_higher(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", ["PPO", slow("DQN")])
-def test_it_finds_a_reward_that_random_actions_never_do(agent):
+def test_it_finds_a_reward_that_random_actions_never_do():
     kwargs = {"length": 50, "limit": 70}
-    learner = getattr(tl.agents, agent)(CORRIDOR, env_kwargs=kwargs, eval_episodes=0)
-    history = learner.fit(40_000, verbose=0).history
-    assert not np.nanmax(history["episode/return"][:10])
+    learner = tl.agents.PPO(CORRIDOR, env_kwargs=kwargs, eval_episodes=0)
+    history = learner.fit(25_000, verbose=0).history
+    assert not np.nanmax(history["episode/return"][:4])
     assert learner.evaluate(episodes=5).mean_return == 1

@@ -9,7 +9,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 import tfagents_lite as tl
-from tests.helpers import key, slow, small
+from tests.helpers import assert_same, key, slow, small, state
 from tests.set_envs import EitherSide, Obstacle
 from tfagents_lite.core import factors
 from tfagents_lite.core.actions import Actions
@@ -157,7 +157,18 @@ STUDENT = "tests.networks.test_probability:student"
     ],
 )
 def test_such_a_run_resumes_exactly_and_exports(name, chosen):
-    tl.testing.check_agent(getattr(tl.agents, name), Obstacle, distribution=chosen)
+    # The contract compares with eager mode, and XLA's samplers draw other numbers from a seed.
+    tl.testing.check_agent(getattr(tl.agents, name), Obstacle, distribution=chosen, compile="graph")
+
+
+@pytest.mark.slow
+def test_it_resumes_exactly_under_xla_too(tmp_path):
+    agent = small("A2C", Obstacle, distribution="mixture", eager=False, num_envs=2)
+    agent.fit(16, verbose=0)
+    again = tl.load(agent.save(tmp_path), Obstacle)
+    for each in (agent, again):
+        each.fit(16, verbose=0)
+    assert_same(state(again), state(agent))
 
 
 @pytest.mark.parametrize(

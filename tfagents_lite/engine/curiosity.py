@@ -2,7 +2,7 @@
 
 A step's novelty is its distance from the nearest earlier step of its episode, much as in Never Give
 Up (Badia et al. 2020). Distances are between embeddings of the agent's own torso features. They
-are trained to tell which action led from one observation to the next, so they show what it controls.
+are trained to tell which action led from one observation to the next, so they show its effects.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ class Curiosity:
         parts.optimizers.append(self._optimizer)
 
         self._static, size = StaticFilter(algorithm.inputs), [parts.num_envs, MEMORY]
-        parts.store.add("local/curiosity/static", self._static.sums)
+        parts.store.add("local/curiosity/static", self._static.variables)
         add = parts.add_variable
         self._embeddings = add("curiosity/embeddings", tf.zeros([*size, EMBEDDING_SIZE]))
         # Episodes are numbered back from the running one, which has 0.

@@ -185,7 +185,7 @@ def _refuse_reading_padding(
         }
         features = np.asarray(torso({**blank, **filled, rows.present: tf.constant(real)}), float)
         results.append(features[:, 0] if torso.rows else features)
-    if not np.allclose(*results, rtol=1e-2, atol=1e-4):
+    if not np.allclose(results[0], results[1], rtol=1e-2, atol=1e-4):
         raise UsageError(
             f"--network's result depends on the padding of {rows.label}. Use its mask, and layers "
             "that obey one, such as GlobalAveragePooling1D or attention. Or return a vector for "

@@ -14,6 +14,16 @@ from tfagents_lite.ops.control import expand_like
 # An entry is static if it changes in more than this share of steps, and its lag-1 autocorrelation
 # is smaller than this. The first spares a ball that crosses a pixel within one frame.
 OFTEN, CORRELATED = 0.1, 0.1
+# An entry that has once been twice as correlated, over this many steps, is never static. A policy
+# that keeps turning makes a real view change as quickly as noise.
+FEWEST_STEPS = 1_000
+
+
+def _described(sums: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns each entry's mean, the size of its autocorrelation, and how often it changes."""
+    mean, square, change, often = tf.unstack(tf.math.divide_no_nan(sums[1:], sums[0]))
+    variance = square - mean**2
+    return mean, tf.abs(tf.math.divide_no_nan(variance - change / 2, variance)), often
 
 
 class StaticFilter:
@@ -27,6 +37,11 @@ class StaticFilter:
             for f in inputs.fields
             if not f.rows and blank[f.name].dtype.is_floating
         }
+        self.cleared = {
+            name: tf.Variable(tf.zeros_like(x[0], tf.bool)) for name, x in self.sums.items()
+        }
+        self.variables = {f"sums/{name}": x for name, x in self.sums.items()}
+        self.variables |= {f"cleared/{name}": x for name, x in self.cleared.items()}
 
     def update(
         self, coded: Mapping[str, Tensor], valid: Tensor, kept: Tensor, workers: Workers
@@ -38,15 +53,16 @@ class StaticFilter:
             weight = tf.broadcast_to(expand_like(tf.cast(valid, tf.float32), now), now.shape)
             each = 1.0, now, now**2, change**2, tf.sign(tf.abs(change))
             added = tf.stack([tf.reduce_sum(weight * term, [0, 1]) for term in each])
-            sums.assign(kept * sums + workers.total(added))
+            sums.assign(totals := kept * sums + workers.total(added))
+            correlated = (totals[0] >= FEWEST_STEPS) & (_described(totals)[1] > 2 * CORRELATED)
+            self.cleared[name].assign(self.cleared[name] | correlated)
 
     def found(self) -> dict[str, Tensor]:
         """Returns [1, 1, ...] by field: the mean of each static entry, and NaN for the others."""
         means = {}
         for name, sums in self.sums.items():
-            mean, square, change, often = tf.unstack(tf.math.divide_no_nan(sums[1:], sums[0]))
-            variance = square - mean**2
-            static = (often > OFTEN) & (tf.abs(variance - change / 2) < CORRELATED * variance)
+            mean, correlation, often = _described(sums)
+            static = (often > OFTEN) & (correlation < CORRELATED) & ~self.cleared[name]
             means[name] = tf.where(static, mean, math.nan)[None, None]
         return means
 

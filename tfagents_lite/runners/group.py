@@ -87,7 +87,8 @@ class RunnerGroup:
         self.by_hand = ByHandRunner(self.first)
         self.refresh()
         # The step at which to judge whether rewards are rare, until that is done.
-        self.sparsity_due = self.first.actor.first_rewards and self.first.actor.first_rewards.due
+        record = self.first.actor.first_rewards
+        self.sparsity_due = record.due if record else None
         if vars(job.config).get("curiosity"):
             self.start_curiosity()
 

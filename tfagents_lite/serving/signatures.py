@@ -83,7 +83,10 @@ class ServingPolicy:
     def signatures(self) -> Signatures:
         """Each of an export's functions, with the specs of its inputs. A policy may add its own."""
         seed = {"seed": tf.TensorSpec([2], tf.int32)}
-        usual = {"serving_default": (self, self.specs), "sample": (self, self.specs | seed)}
+        usual: Signatures = {
+            "serving_default": (self, self.specs),
+            "sample": (self, self.specs | seed),
+        }
         if self.samples:
             usual |= {"serving_default": (self._sampled, self.specs), "greedy": (self, self.specs)}
         own = self._policy.signatures()

@@ -86,7 +86,8 @@ class Trainer:
         eval_period = config.eval_period if self.validation.source else None
         events = next_due(runners.steps, config.log_every, config.checkpoint_every, eval_period)
         runners.judge_sparsity()
-        events += [runners.sparsity_due] if (runners.sparsity_due or 0) > runners.steps else []
+        if runners.sparsity_due and runners.sparsity_due > runners.steps:
+            events.append(runners.sparsity_due)
         if not self.validation.source:
             self.validation.note_unevaluated_training()
         self._pacer.train(min([until, *events]), self.stop.made, self.source)

@@ -90,7 +90,13 @@ def test_which_rewards_are_rare(unit):
     assert usual(1.0 * once, once) == usual(1.0 * never, often) == 0
     assert usual(once - 1.0, once) == -1
     assert usual(effort + 100 * once, once, action) == 0
-    assert usual(1.0 * often) is usual(never + 1.0, often) is usual(effort) is None
+    assert (
+        usual(1.0 * often)
+        is usual(never + 1.0)
+        is usual(never + 1.0, often)
+        is usual(effort)
+        is None
+    )
     assert usual(-effort, action=action) is usual(effort + action[:, 0], action=action) is None
 
 
@@ -158,6 +164,21 @@ def test_noise_is_filtered_out_and_the_bonus_needs_no_scaling():
         {k: x for k, x in state(a).items() if "/network/" in k} for a in (agent, trained(1024.0))
     )
     assert_same(ours, theirs)
+
+
+def test_a_given_weight_is_saved_before_any_step(tmp_path):
+    agent = tl.load(small("DQN", curiosity=0.1).save(tmp_path))
+    assert (
+        BONUS in agent.replay.signals(tl.replay.Position(*tf.zeros([2, 1], tf.int64))).observation
+    )
+
+
+def test_the_verdict_outlasts_another_number_of_envs(brief_record, tmp_path):
+    agent = small("A2C", CORRIDOR, env_kwargs={"length": 1}, curiosity=None)
+    agent.fit(32, verbose=0)
+    again = tl.load(agent.save(tmp_path), Corridor(), eager=True)  # Its reward is out of reach.
+    again.fit(48, verbose=0)
+    assert not again._trainer.runners.first.actor.curiosity
 
 
 def test_the_bonus_is_added_at_its_weight():

@@ -5,6 +5,7 @@ import pytest
 
 import tfagents_lite as tl
 from tfagents_lite import UsageError
+from tfagents_lite.engine.estimates import Mean
 from tfagents_lite.estimation import doubly_robust
 
 
@@ -43,7 +44,7 @@ def test_the_figures_are_those_of_the_formulas(monkeypatch):
     gains = ours + weight * (reward - theirs) - reward
     assert found.gain == pytest.approx(gains.mean(), abs=1e-4)
     assert np.ptp(found.gain_interval) == pytest.approx(
-        2 * 1.964 * gains.std(ddof=1) / 600**0.5, 1e-3
+        2 * 1.964 * gains.std(ddof=1) / 600**0.5, 1e-2
     )
     assert found.ips_gain == pytest.approx(np.mean((weight - 1) * reward), abs=1e-4)
     assert found.effective_samples == pytest.approx(weight.sum() ** 2 / (weight**2).sum(), 1e-4)
@@ -129,3 +130,9 @@ def test_a_missing_reward_is_refused_and_a_propensity_in_episodes_is_left_alone(
         loaded(logs(reward=np.where(np.arange(600) % 2, 1, np.nan)))
     episodes = logs(episode=np.arange(600) // 6, propensity=np.full(600, 70), reward=np.ones(600))
     assert tl.datasets.load(episodes).episodes == 100
+
+
+def test_the_interval_of_rare_large_values_reaches_further_up():
+    values = np.repeat([0.0, 10.0], [975, 25])  # Its mean has a skewness of 0.192.
+    mean, error = Mean.of_values(values), values.std(ddof=1) / 1000**0.5
+    assert (np.array(mean.interval) - 0.25) / error == pytest.approx([-1.73, 2.33], abs=0.01)

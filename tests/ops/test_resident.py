@@ -61,6 +61,7 @@ def test_others_read_and_change_its_variables_between_any_two_calls():
         elif move == 3:
             program.end()
         assert program(READ, 0) == [expected]
+    program.end()  # It fails if the last call, which reads no argument, replied before it received.
 
 
 def test_a_caller_that_never_pauses_does_not_starve_another_thread(monkeypatch):

@@ -63,6 +63,7 @@ class ActorCritic(Agent):
     }
     action_kinds = (*Agent.action_kinds, "Tuple", "Dict")
     _family: Any = None  # The distributions that the user has chosen, if any.
+    log_deviation: Any = None  # Of the Gaussian over Box actions, if there is one.
     image_torso = "nature"  # What `torso="auto"` gives to images.
 
     def build_policy(self) -> None:
@@ -78,7 +79,6 @@ class ActorCritic(Agent):
         self.critic = None if shared else self.add_network("critic", value, image_torso=torso)
         self.trained: list[Any] = [self.network] if shared else [self.network, self.critic]
         self.state_size = sum(network.state_size for network in self.trained)
-        self.log_deviation = None
         if actions.box_width and not self._family:
             start = tf.fill([actions.box_width], config.initial_log_deviation)
             self.log_deviation = self.add_weight("log_deviation", start)

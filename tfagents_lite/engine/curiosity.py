@@ -11,6 +11,7 @@ import functools
 import math
 from typing import Any
 
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import BONUS, Key, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
@@ -35,6 +36,11 @@ LARGEST_BONUS = 5.0
 OWN_STREAM = 2**30 + 1  # Folded into an actor's keys, so that these draws are not the agent's.
 
 
+def can_be_curious(algorithm: Algorithm) -> bool:
+    """Whether an algorithm has the torso that the bonus reads. A user's variant may not."""
+    return hasattr(vars(algorithm).get("network"), "torso")
+
+
 class Curiosity:
     """Adds each step's bonus to an actor's unrolls, and trains the embeddings.
 
@@ -48,6 +54,8 @@ class Curiosity:
     def __init__(self, algorithm: Algorithm, parts: Parts, usual_reward: float) -> None:
         from tfagents_lite.networks.heads import InverseDynamics
 
+        if not can_be_curious(algorithm):
+            raise UsageError("--curiosity needs an agent whose `network` is from add_network.")
         self._algorithm, self._parts, actions = algorithm, parts, parts.spaces.actions
         self._torso = torso = vars(algorithm)["network"].torso
         sizes = HIDDEN_SIZE, EMBEDDING_SIZE, actions.encode(actions.zeros(1)).shape[-1]

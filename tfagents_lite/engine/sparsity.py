@@ -18,7 +18,8 @@ def usual_reward(reward: Array, terminal: Array, effort: Array) -> float | None:
     """Returns the reward that nearly every step pays, or None if rewards are not rare.
 
     A cost of effort is set aside, since it says nothing of where the goal is. A termination is
-    informative unless the usual reward is 0, since it ends a stream of pay or of penalties.
+    informative if it ends a stream of penalties. If the usual reward is positive, the task is to
+    keep going, and there is nothing to search for.
 
     Args:
         reward, terminal: [N]
@@ -36,7 +37,7 @@ def usual_reward(reward: Array, terminal: Array, effort: Array) -> float | None:
         tolerance = 1e-3 * off[plain].max()
         usual = float(fit[0]) if abs(fit[0]) > tolerance else 0.0
         differs = (np.abs(reward - terms @ fit) > tolerance) | (reward > usual + tolerance)
-    return usual if np.mean(differs | (terminal & (usual != 0))) <= RARE else None
+    return usual if usual <= 0 and np.mean(differs | (terminal & (usual < 0))) <= RARE else None
 
 
 class FirstRewards:
@@ -44,6 +45,8 @@ class FirstRewards:
 
     Attributes:
         due: The run's step count by which the record is full.
+        judged: Whether the verdict has been given. Unlike the record, this outlasts a change in the
+            number of envs, after which a trained policy's rewards would be judged.
     """
 
     def __init__(self, parts: Parts) -> None:
@@ -55,6 +58,8 @@ class FirstRewards:
         blank = tf.zeros([self._rows + 1, self._envs, width])
         self._record = parts.add_variable("first_rewards/record", blank)
         self._written = parts.add_variable("first_rewards/written", tf.constant(0, tf.int64))
+        self.judged = parts.shared("first_rewards/judged", lambda: tf.Variable(False))
+        parts.store.add("optimizer/first_rewards", {"judged": self.judged})
 
     def add(self, unroll: Unroll) -> None:
         steps, length = unroll.after, min(unroll.valid.shape[0], self._rows)

@@ -14,7 +14,6 @@ from tfagents_lite.ops.control import scan
 
 # The bound on a normalized return's size (Lee et al. 2025). So no reward exceeds twice this.
 LARGEST_RETURN = 5.0
-BONUS_REACH = 30.0  # About the most that standardized exploration bonuses add to a return.
 
 
 class RewardNormalizer:
@@ -109,10 +108,7 @@ class RewardNormalizer:
         The range always includes a return of 0.
         """
         high, low = tf.unstack(tf.reduce_max(tf.reshape(self._extremes, [2, 2]), 0))
-        low, high = ((x - self._level()) / self._divisor() for x in (-low, high))
-        if self.bonus_weight is None:
-            return low, high
-        return low - BONUS_REACH * self.bonus_unit(), high + BONUS_REACH * self.bonus_unit()
+        return (-low - self._level()) / self._divisor(), (high - self._level()) / self._divisor()
 
     def _returns(self, unroll: Unroll, running: Variable) -> tuple[Tensor, Tensor]:
         """The rewards [T, B] and the discounted sums up to them, which `running` [B] carries."""

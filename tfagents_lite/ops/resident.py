@@ -94,13 +94,12 @@ class _Signature:
     """The indices, shapes and dtypes of a function's buffers, and the backoff after its calls."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        def layout(tensors: Sequence[Any], start: int) -> list[tuple[int, tuple[int, ...], Any]]:
-            return [
-                (i, tuple(x.shape), x.dtype.as_numpy_dtype) for i, x in enumerate(tensors, start)
-            ]
+        def layout(tensors: Sequence[Any]) -> list[tuple[int, tuple[int, ...], Any]]:
+            numbered = enumerate(tensors, 1)  # Buffer 0 holds the turn.
+            return [(i, tuple(x.shape), x.dtype.as_numpy_dtype) for i, x in numbered]
 
-        self.inputs = [x for x in layout(inputs, 0) if 0 not in x[1]]
-        self.outputs, self.backoff = layout(outputs, 1), _Backoff()  # Buffer 0 holds the turn.
+        self.inputs = [x for x in layout(inputs) if 0 not in x[1]]
+        self.outputs, self.backoff = layout(outputs), _Backoff()
 
 
 class _Server:
@@ -137,7 +136,8 @@ class _Server:
         assert self._call
         arguments = self._call.arguments
         for i, shape, dtype in self._signatures[self._call.function].inputs:
-            view(wanted, i, shape, dtype)[...] = arguments[i]
+            view(wanted, i, shape, dtype)[...] = arguments[i - 1]
+        view(wanted, 0, *_TURN)[0] = self._number
 
     def reply(self, given: Any, wanted: Any) -> None:
         assert self._call
@@ -253,7 +253,10 @@ class Resident:
 
         def answer(index: int, turn: Tensor) -> tuple[Tensor, ...]:
             function, specs = functions[index][0], functions[index][1]()
-            results = function(*custom_call.call(_RECEIVE, [turn], specs))
+            # The turn passes through both calls. Otherwise XLA may reply before it has received,
+            # if the results do not depend on the arguments.
+            turn, *arguments = custom_call.call(_RECEIVE, [turn], [spec, *specs])
+            results = function(*arguments)
             following = custom_call.call(_REPLY, [turn, *results], [spec])
             signatures[index] = _Signature(specs, results)
             return tuple(following)

@@ -254,7 +254,8 @@ class ReplayBuffer:
 
     def set_state(self, arrays: Mapping[str, Array]) -> None:
         self.written.assign(arrays["written"])
-        self.keep_bonus(f"{BONUS}/0" in arrays)
+        if self.written > 0:
+            self.keep_bonus(f"{BONUS}/0" in arrays)
         for key in arrays:
             name, _, start = key.rpartition("/")
             if name:

@@ -19,7 +19,7 @@ from tfagents_lite.distribute.replicas import Replicas
 from tfagents_lite.distribute.strategies import chiefs_number
 from tfagents_lite.engine import inheriting
 from tfagents_lite.engine.algorithm import Algorithm
-from tfagents_lite.engine.curiosity import Curiosity
+from tfagents_lite.engine.curiosity import Curiosity, can_be_curious
 from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.infos import SUCCESS_RATE
@@ -36,6 +36,7 @@ from tfagents_lite.runners.self_play import SelfPlay
 from tfagents_lite.saving import checkpoint
 
 LARGEST_RETURN = 1e18
+NO_REWARD_IS_RARE = 3e38  # No reward is above this, and a checkpoint refuses infinity.
 NameFilter = Callable[[str], bool]
 
 
@@ -88,11 +89,11 @@ class RunnerGroup:
         self.refresh()
         # The step at which to judge whether rewards are rare, until that is done.
         record = self.first.actor.first_rewards
-        self.sparsity_due = record.due if record else None
+        self.sparsity_due = record.due if record and can_be_curious(self.algorithm) else None
         if vars(job.config).get("curiosity"):
             self.start_curiosity()
 
-    def start_curiosity(self, usual_reward: float = math.inf) -> None:
+    def start_curiosity(self, usual_reward: float = NO_REWARD_IS_RARE) -> None:
         """Gives every actor the exploration bonus, unless they have it. It fades once rewards
         above `usual_reward` are common."""
         if self.first.actor.curiosity:
@@ -115,8 +116,13 @@ class RunnerGroup:
         if not (record and self.sparsity_due):
             return
         self.settle()
-        if self.steps < self.sparsity_due or not chiefs_number(replicas, record.is_full):
+        if self.steps < self.sparsity_due:
             return
+        if record.judged.numpy():  # That was before the run was resumed.
+            self.sparsity_due = None
+        if not (self.sparsity_due and chiefs_number(replicas, record.is_full)):
+            return
+        record.judged.assign(True)
         self.sparsity_due, usual = None, record.usual_reward()
         if chiefs_number(replicas, usual is not None):
             if not (self.job.config.init_from or "initial_log_deviation" in self.job.given):

@@ -32,7 +32,7 @@ _YIELDS_TO = {
     "batch_norm": ("network",),
     "doom_health": ("network", "wrappers", "prefill", "dataset"),
     "pixel_control_relative": ("pixel_control_weight",),
-    "curiosity": ("baseline", "her"),
+    "curiosity": ("baseline", "her", "init_from"),
 }
 _TRAINED_WARMUP = 500  # Steps.
 _BASELINE_TEMPERATURE = 0.005

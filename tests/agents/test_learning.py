@@ -65,6 +65,7 @@ CONTINUOUS["tqc"] = dict(CONTINUOUS["sac"], quantiles=8, dropped_quantiles=1)
 def test_every_agent_has_a_learning_test():
     elsewhere = ("pixel_a3c", "vae")  # In tests/applications.
     elsewhere += ("mpc",)  # In tests/planning.
+    elsewhere += ("bandit",)  # In tests/bandits.
     elsewhere += ("bc", "cql", "iql", "td3bc")  # In test_offline.py.
     assert sorted({*DISCRETE, *CONTINUOUS, *elsewhere}) == registry.names()
 

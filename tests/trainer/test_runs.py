@@ -308,7 +308,7 @@ def test_leaving_the_generator_ends_the_run_with_an_export(tmp_path):
 
 @pytest.mark.slow
 def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path, monkeypatch):
-    scores = iter([1.0, 5.0, 2.0, 4.0, 5.0, 9.0, 7.0])
+    scores = iter([10.0, 50.0, 20.0, 40.0, 50.0, 90.0, 70.0])
     result = Evaluation
     monkeypatch.setattr(
         "tfagents_lite.evaluation.evaluator.Evaluator.__call__",
@@ -316,11 +316,11 @@ def test_the_best_weights_are_exported_and_a_good_return_stops_the_run(tmp_path,
     )
     options = QUICK | dict(eval_episodes=1, eval_every=60, total_steps=180)
     run = train("a2c", "tests.toys:Counter", tmp_path, **options)
-    assert run.summary["eval_mean_return"] == 4  # On episodes that did not choose them.
+    assert run.summary["eval_mean_return"] == 40  # On episodes that did not choose them.
     assert json.loads((run.export / "assets.extra/tfagents_lite.json").read_text())["step"] == 120
     assert list(checkpoint.listed(tmp_path / "checkpoints", "best")) == [120]
     assert (
-        train("a2c", None, tmp_path, total_steps=10_000, stop_at_return=8).summary["steps"] == 240
+        train("a2c", None, tmp_path, total_steps=10_000, stop_at_return=80).summary["steps"] == 240
     )
 
 

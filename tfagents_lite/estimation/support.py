@@ -14,6 +14,7 @@ from tfagents_lite.engine.estimates import MOST_UNTRIED_STEPS
 from tfagents_lite.estimation import logging_policy
 
 MOST_UNTRIED_EPISODES = 0.2  # The largest discounted chance of an untried action in an episode.
+FEWEST_OPENINGS = 20  # With fewer episodes, an action may miss their first steps by chance.
 MOST_STEPS = 200_000  # The steps that are looked at, from the start of the logs.
 
 
@@ -50,6 +51,9 @@ def of_episodes(data: Dataset, chosen: Array, gamma: float, updates: int, seed: 
         untried = model.is_untried(data, rows, chosen[rows])
     if actions.kind == "Discrete":
         untried |= ~np.isin(chosen[rows], steps.action[~steps.first])
+        # A model may smooth over an exception that holds only at the start of an episode.
+        if len(openings := steps.action[1:][steps.first[:-1]]) >= FEWEST_OPENINGS:
+            untried |= steps.first[rows] & ~np.isin(chosen[rows], openings)
     untried &= (chosen[rows] != steps.action[rows + 1]).reshape(len(rows), -1).any(1)
     starts = np.flatnonzero(steps.first[rows])
     age = np.arange(len(rows)) - starts[np.cumsum(steps.first[rows]) - 1]

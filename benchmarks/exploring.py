@@ -45,7 +45,7 @@ class Run(NamedTuple):
 
 def runs() -> list[Run]:
     kinds = [
-        (DOOR_KEY, "ppo", 100_000), (NOISY, "ppo", 200_000), (DOOR_KEY, "dqn", 300_000),
+        (DOOR_KEY, "ppo", 250_000), (NOISY, "ppo", 250_000), (DOOR_KEY, "dqn", 300_000),
         ("MiniGrid-MultiRoom-N4-S5-v0", "ppo", 150_000),
         ("MiniGrid-KeyCorridorS3R3-v0", "ppo", 600_000),
         ("MountainCarContinuous-v0", "ppo", 400_000), ("Acrobot-v1", "unreal", 350_000),

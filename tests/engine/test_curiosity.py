@@ -109,8 +109,9 @@ def test_it_is_automatic_only_in_a_plain_run():
     assert weight(cost_limit=1, curiosity=0.1) == 0.1
 
 
-def test_dense_rewards_leave_a_run_as_it_was(brief_record):
-    agents = [small("A2C", curiosity=x) for x in (None, 0)]
+@pytest.mark.parametrize("env", ["tests.toys:Counter", "MountainCar-v0"])
+def test_dense_rewards_or_a_steady_penalty_leave_a_run_as_it_was(env, brief_record):
+    agents = [small("A2C", env, curiosity=x) for x in (None, 0)]
     for agent in agents:
         agent.fit(32, verbose=0)
     automatic, without = map(state, agents)
@@ -124,8 +125,10 @@ def test_dense_rewards_leave_a_run_as_it_was(brief_record):
         ("a2c", {}),
         slow("dqn", dict(warmup_steps=8), ci=True),
         slow("dqn", dict(warmup_steps=8, eager=False, overlap=True)),
-        slow("ppo", dict(eager=False, env="lite/Acrobot-v1"), ci=True),
-        slow("unreal", dict(warmup_steps=8, lstm_size=4)),
+        slow(
+            "unreal", dict(eager=False, env="lite/Acrobot-v1", warmup_steps=8, lstm_size=4), ci=True
+        ),
+        slow("ppo", {}),
         *(slow(name, {}) for name in ("impala", "pqn")),
         *(slow(name, dict(warmup_steps=8)) for name in ("acer", "rainbow", "drqn")),
     ],

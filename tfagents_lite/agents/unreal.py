@@ -67,6 +67,10 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
         fixed=True)
     sum_over_time: bool = option(False, "Sum losses over an unroll, as TF1 did; else average.")
 
+    @property
+    def curious_under_penalties(self) -> bool:
+        return True
+
 
 _ORIGINAL = dict(
     actors=8, num_envs=8, unroll_length=20, gamma=0.99, replay_capacity=16_000, warmup_steps=16_000,

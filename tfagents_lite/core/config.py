@@ -224,6 +224,12 @@ class CuriosityConfig(Config):
         0.0, "Weight of a bonus for reaching what is new in the episode; 0.05 is usual. auto uses "
         "it if rewards prove rare in the first few thousand steps.", low=0, high=1000, fixed=True)
 
+    @property
+    def curious_under_penalties(self) -> bool:
+        """Whether auto starts the bonus where every step costs the same. A new critic is then
+        optimistic about whatever it has not seen, which most agents explore better by."""
+        return False
+
 
 @options
 class DistributionConfig(Config):

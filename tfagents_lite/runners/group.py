@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import ReplayConfig
+from tfagents_lite.core.config import CuriosityConfig, ReplayConfig
 from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import merged
@@ -124,8 +124,10 @@ class RunnerGroup:
             return
         record.judged.assign(True)
         self.sparsity_due, usual = None, record.usual_reward()
-        if chiefs_number(replicas, usual is not None):
-            if not (self.job.config.init_from or "initial_log_deviation" in self.job.given):
+        assert isinstance(config := self.job.config, CuriosityConfig)
+        rare = usual is not None and (usual == 0 or config.curious_under_penalties)
+        if chiefs_number(replicas, rare):
+            if not (config.init_from or "initial_log_deviation" in self.job.given):
                 self.algorithm._widen_exploration()
                 self.share_first_weights()
             self.start_curiosity(float(replicas.chiefs(tf.constant(usual or 0.0))))

@@ -96,7 +96,7 @@ def preset(
     if name == "auto":
         kind = "atari" if source.atari else source.spaces.kind
         values = _common(cls, kind) | (_common(cls, "doom") if source.doom else {})
-        if _may_be_curious(cls, source.spaces) and "baseline" not in switches:
+        if _may_be_curious(cls, source.spaces) and not (source.atari or "baseline" in switches):
             values["curiosity"] = None
         switches = [*switches, f"{kind}_baseline"] if "baseline" in switches else switches
         large = ["large"] if _is_large(source.spaces) and not switches else []

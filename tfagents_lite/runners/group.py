@@ -124,7 +124,8 @@ class RunnerGroup:
             return
         record.judged.assign(True)
         self.sparsity_due, usual = None, record.usual_reward()
-        assert isinstance(config := self.job.config, CuriosityConfig)
+        config = self.job.config
+        assert isinstance(config, CuriosityConfig)
         rare = usual is not None and (usual == 0 or config.curious_under_penalties)
         if chiefs_number(replicas, rare):
             if not (config.init_from or "initial_log_deviation" in self.job.given):

@@ -44,8 +44,8 @@ class Run(NamedTuple):
 
 def runs() -> list[Run]:
     kinds = [
-        ("dispatch sequence", "ppo", 500_000), ("dispatch slots", "ppo", 1_000_000),
-        ("dispatch sequence", "dqn", 100_000), ("route", "ppo", 50_000),
+        ("dispatch sequence", "ppo", 1_000_000), ("dispatch slots", "ppo", 1_000_000),
+        ("dispatch sequence", "dqn", 100_000), ("route", "ppo", 120_000),
         ("assign", "ppo", 1_500_000), ("recipes", "dqn", 50_000),
     ]  # fmt: skip
     once = [Run("restock", "dqn", 100_000, 0), Run("speed", "ppo", 4_096, 0)]

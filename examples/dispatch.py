@@ -82,7 +82,7 @@ def score(policy, days=50, first_seed=10_000, **env_kwargs):
     return euros / days / env.jobs
 
 
-def main(steps=500_000):
+def main(steps=1_000_000):
     agent = tl.agents.PPO(Dispatch, choose="observation")
     agent.fit(steps)
     policies = {

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.distribute import replica_script
-from tests.helpers import ROOT, assert_same, launch, logged, resolve, saved, train, wait_for
+from tests.helpers import ROOT, assert_same, launch, logged, resolve, saved, slow, train, wait_for
 from tfagents_lite import UsageError
 from tfagents_lite.distribute import launcher, strategies
 from tfagents_lite.saving import checkpoint
@@ -144,3 +144,20 @@ def test_tf_config(described, place, monkeypatch):
     else:
         with pytest.raises(UsageError, match="TF_CONFIG cannot be used"):
             strategies.place(config)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "flags", "metric"),
+    [
+        slow("mpc", ["--env=Pendulum-v1", "--horizon=2", "--candidates=6"], "loss/value"),
+        ("ppo", ["--env=tests.engine.test_curiosity:Corridor"], "curiosity/action_error"),
+    ],
+)
+def test_the_planner_and_the_bonus_train_on_two_devices(agent, flags, metric, tmp_path):
+    steps = 400 if agent == "mpc" else 8_000  # The bonus starts after 4,096.
+    flags = [*flags, f"--total_steps={steps}", f"--logdir={tmp_path}", "--eval_episodes=0"]
+    process = launch(f"train_{agent}", *flags, "--strategy=mirrored", "--num_workers=2")
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    assert logged(tmp_path)[-1][metric] > 0

@@ -115,7 +115,7 @@ def test_dense_rewards_or_a_steady_penalty_leave_a_run_as_it_was(env, brief_reco
     for agent in agents:
         agent.fit(32, verbose=0)
     automatic, without = map(state, agents)
-    assert agents[0]._trainer.runners.sparsity_due is None
+    assert agents[0]._trainer.runners.curiosity.due is None
     assert_same({k: x for k, x in automatic.items() if "first_rewards" not in k}, without)
 
 
@@ -214,3 +214,11 @@ def test_it_finds_a_reward_that_random_actions_never_do():
     history = learner.fit(25_000, verbose=0).history
     assert not np.nanmax(history["episode/return"][:4])
     assert learner.evaluate(episodes=5).mean_return == 1
+
+
+@pytest.mark.slow
+def test_every_asynchronous_actor_gets_the_bonus(brief_record):
+    agent = small("A3C", CORRIDOR, curiosity=None, actors=2, eager=False)
+    agent.fit(4_000, verbose=0)
+    sums = [actor.curiosity._sums.numpy() for actor in agent._trainer.runners.actors]
+    assert len(sums) == 2 and all(steps > 0 and novelty > 0 for steps, novelty, _, _ in sums)

@@ -116,3 +116,11 @@ def test_a_model_that_predicts_nothing_is_called_too_poor(caplog):
     agent = small("MPC", Lottery, eager=False, **QUICK | dict(updates_per_step=1, batch_size=8))
     agent.fit(600, verbose=0)
     assert caplog.text.count("too poor to plan in") == 1
+
+
+@pytest.mark.thorough
+def test_a_sweep_ranks_planners(tmp_path):
+    options = QUICK | dict(total_steps=400, eval_episodes=3, seeds=(0,), jobs=1)
+    grid = {"learning_rate": [0.0, 0.003]}
+    result = tl.sweep("mpc", "tests.planning.tank:Tank", logdir=tmp_path, grid=grid, **options)
+    assert result.best_options["learning_rate"] == 0.003

@@ -27,7 +27,9 @@ from tfagents_lite.planning.planner import Planner, Stance
 from tfagents_lite.planning.rehearsal import Rehearsal
 from tfagents_lite.replay import Position, ReplayBuffer, samplers
 
-TARGET_RATE = 0.05  # How far the target of the value network moves at each update.
+# How far the target of the value network moves at each update. A short run has few updates, and
+# with a slower target the values have not converged, so the planner stays in a local optimum.
+TARGET_RATE = 0.2
 OPTIMISM = 2.0  # What a choice first gains from the members' disagreement, with a baseline.
 LOGGED_WINDOWS = 16  # The held-out windows of logs that are measured at once, at every 16th step.
 
@@ -69,7 +71,7 @@ class MPCConfig(DatasetConfig):
         0.2, "In training, the noise on a Box action, which spans [-1, 1], or twice the chance of "
         "a random choice. It falls to 0 over the run.", low=0)
     batch_size: int = option(128, "Transitions in each model's update.", low=1, high=2**31 - 1)
-    updates_per_step: int = option(2, "Updates for each step.", low=1, high=1000)
+    updates_per_step: int = option(3, "Updates for each step.", low=1, high=1000)
     dynamics_function: str = option(
         "", "Your own model, as module:function of (observation, action). The ensemble learns what "
         "it gets wrong of the next observation.", fixed=True)

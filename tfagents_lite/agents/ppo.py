@@ -75,7 +75,7 @@ PRESETS: Presets = {
                        batch_size=128, learning_rate=3e-4, entropy_weight=0.0,
                        initial_log_deviation=-1.0, total_steps=1_000_000),
     # Most of a return is the luck of which rows arrive, and a shorter horizon leaves that out.
-    "choose": dict(gamma=0.97, gae_lambda=0.8),
+    "choose": dict(gamma=0.95, gae_lambda=0.8, epochs=4),
     "graph": dict(epochs=4),
     "baseline": dict(gae_lambda=0.8),
     "pretrained": dict(learning_rate=1e-4, entropy_weight=0.0, kl_stop=0.02),

@@ -185,6 +185,11 @@ class Config(RunConfig):
         return False
 
     @property
+    def bonus_weight(self) -> float | None:
+        """The weight of the exploration bonus, or None if the first rewards decide on it."""
+        return 0.0
+
+    @property
     def weight_noise(self) -> float:
         """The initial noise scale of noisy layers, or 0 for plain layers."""
         return 0.0
@@ -223,6 +228,10 @@ class CuriosityConfig(Config):
     curiosity: float | None = option(
         0.0, "Weight of a bonus for reaching what is new in the episode; 0.05 is usual. auto uses "
         "it if rewards prove rare in the first few thousand steps.", low=0, high=1000, fixed=True)
+
+    @property
+    def bonus_weight(self) -> float | None:
+        return self.curiosity
 
     @property
     def curious_under_penalties(self) -> bool:

@@ -134,7 +134,7 @@ class Curiosity:
         bonus = tf.where(known, tf.math.divide_no_nan(novelty - mean, spread), 0.0)
         bonus = tf.clip_by_value(bonus, -LARGEST_BONUS, LARGEST_BONUS)
 
-        asked = vars(parts.config)["curiosity"]
+        asked = parts.config.bonus_weight
         weight = (asked or USUAL_WEIGHT) / (1 + (share / FADING_SHARE) ** 2)
         if parts.spaces.actions.box_width and not asked:
             weight += BOX_BOOST / (1 + (share / BOOST_FADING_SHARE) ** 2)

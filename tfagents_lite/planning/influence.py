@@ -15,7 +15,7 @@ from tfagents_lite.planning.ensemble import Ensemble
 from tfagents_lite.planning.forecast import rollout
 
 # An effect's agreement is its mean's share of its mean square. Over states it averages 0.3 to 0.55
-# if the effect is spurious. An entry's effects fade in between these two averages.
+# if the effect is spurious. An entry's effects fade in as that average goes from SPURIOUS to REAL.
 SPURIOUS, REAL = 0.5, 0.65
 # An effect that occurs only in rare states counts there, if it is this large and this well agreed.
 LARGE, CERTAIN = 0.3, 0.95

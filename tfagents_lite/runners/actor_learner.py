@@ -66,9 +66,8 @@ class ActorLearner:
         if parts.config.imitates:
             clones = parts.config.clones_baseline
             self.handover = Imitation(algorithm, parts) if clones else Handover(parts)
-        self.curiosity: Curiosity | None = None  # `RunnerGroup` sets it, perhaps in mid-run.
-        undecided = vars(parts.config).get("curiosity", 0) is None
-        self.first_rewards = FirstRewards(parts) if undecided else None
+        self.curiosity: Curiosity | None = None  # It may be set in mid-run.
+        self.first_rewards = FirstRewards(parts) if parts.config.bonus_weight is None else None
 
         alone = parts.replicas.strategy is None and parts.config.actor_count == 1
         replay_on_host = bool(parts.replay and parts.replay.on_host)

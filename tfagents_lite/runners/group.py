@@ -10,16 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tfagents_lite.core import process
-from tfagents_lite.core.config import CuriosityConfig, ReplayConfig
+from tfagents_lite.core.config import ReplayConfig
 from tfagents_lite.core.errors import Aborted, Diverged, TrainingError, log
-from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.metrics import merged
 from tfagents_lite.core.types import Array, ArrayState, Variable
 from tfagents_lite.distribute.replicas import Replicas
-from tfagents_lite.distribute.strategies import chiefs_number
 from tfagents_lite.engine import inheriting
 from tfagents_lite.engine.algorithm import Algorithm
-from tfagents_lite.engine.curiosity import Curiosity, can_be_curious
 from tfagents_lite.engine.imitation import Imitation
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.infos import SUCCESS_RATE
@@ -29,6 +26,7 @@ from tfagents_lite.ops.placement import placed
 from tfagents_lite.replay.relabelling import Relabeller
 from tfagents_lite.runners.actor_learner import ActorLearner
 from tfagents_lite.runners.by_hand import ByHandRunner
+from tfagents_lite.runners.curiosity import CuriosityStarter
 from tfagents_lite.runners.envs import ENV_VARIABLES, EnvRunner
 from tfagents_lite.runners.extras import StepExtras
 from tfagents_lite.runners.offline import DatasetRunner
@@ -36,7 +34,6 @@ from tfagents_lite.runners.self_play import SelfPlay
 from tfagents_lite.saving import checkpoint
 
 LARGEST_RETURN = 1e18
-NO_REWARD_IS_RARE = 3e38  # No reward is above this, and a checkpoint refuses infinity.
 NameFilter = Callable[[str], bool]
 
 
@@ -87,53 +84,7 @@ class RunnerGroup:
         self.first, self.actors = self.members[0], [runner.actor for runner in self.members]
         self.by_hand = ByHandRunner(self.first)
         self.refresh()
-        # The step at which to judge whether rewards are rare, until that is done.
-        record = self.first.actor.first_rewards
-        self.sparsity_due = record.due if record and can_be_curious(self.algorithm) else None
-        if vars(job.config).get("curiosity"):
-            self.start_curiosity()
-
-    def start_curiosity(self, usual_reward: float = NO_REWARD_IS_RARE) -> None:
-        """Gives every actor the exploration bonus, unless they have it. It fades once rewards
-        above `usual_reward` are common."""
-        if self.first.actor.curiosity:
-            return
-        self.settle()
-        self.sparsity_due = None
-        with process.building(self.job.config.seed), placed(self.parts.replicas.device):
-            for actor in self.actors:
-                actor.curiosity = Curiosity(actor.algorithm, actor.parts, usual_reward)
-        self.refresh()
-        for runner in self.members:
-            runner.retrace()
-
-    def judge_sparsity(self) -> None:
-        """Starts the exploration bonus if the first steps are in, and their rewards were rare.
-
-        The bonus is built only then, so that other runs pay nothing for it.
-        """
-        record, replicas = self.first.actor.first_rewards, self.parts.replicas
-        if not (record and self.sparsity_due):
-            return
-        self.settle()
-        if self.steps < self.sparsity_due:
-            return
-        if record.judged.numpy():  # That was before the run was resumed.
-            self.sparsity_due = None
-        if not (self.sparsity_due and chiefs_number(replicas, record.is_full)):
-            return
-        record.judged.assign(True)
-        self.sparsity_due, usual = None, record.usual_reward()
-        config = self.job.config
-        assert isinstance(config, CuriosityConfig)
-        rare = usual is not None and (usual == 0 or config.curious_under_penalties)
-        if chiefs_number(replicas, rare):
-            if not (config.init_from or "initial_log_deviation" in self.job.given):
-                self.algorithm._widen_exploration()
-                self.share_first_weights()
-            self.start_curiosity(float(replicas.chiefs(tf.constant(usual or 0.0))))
-            if replicas.chief:
-                log.info("Rewards are rare, so an exploration bonus starts. See --curiosity.")
+        self.curiosity = CuriosityStarter(self)
 
     @property
     def steps(self) -> int:
@@ -162,7 +113,7 @@ class RunnerGroup:
         if not saved.tensors:
             return
         if "optimizer/curiosity/count" in saved.tensors:
-            self.start_curiosity()
+            self.curiosity.start()
         # If the input penalty is newly turned on, its sums start from 0.
         variables = {
             name: variable

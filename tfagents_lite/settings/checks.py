@@ -155,7 +155,7 @@ def completed(config: Config, spaces: Spaces) -> Config:
             "--cost_limit needs the cost of every step, and steps from --prefill or --her have "
             "none. Drop one of the two."
         )
-    if vars(config).get("curiosity", 0) != 0 and spaces.players:
+    if config.bonus_weight != 0 and spaces.players:
         raise UsageError("--curiosity is for one player, and this game has several.")
     if config.stop_at_return is not None and not config.eval_episodes:
         raise UsageError("--stop_at_return needs evaluation. Set --eval_episodes above 0.")

@@ -35,7 +35,7 @@ class ByHand:
         self.runner.start(observation, info)
         trainer.plan.extend_past(trainer.runners.steps)
         trainer.prefill()
-        trainer.runners.judge_sparsity()
+        trainer.runners.curiosity.judge()
 
     def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """Calls the runner's `act` or `observe`, either of which may complete an unroll."""
@@ -44,8 +44,8 @@ class ByHand:
         if self._unroller.unrolls != unrolls:
             steps, config = self._unroller.counts[0], trainer.job.config
             trainer.validation.note_unevaluated_training()
-            if steps >= (trainer.runners.sparsity_due or math.inf):
-                trainer.runners.judge_sparsity()
+            if steps >= (trainer.runners.curiosity.due or math.inf):
+                trainer.runners.curiosity.judge()
             if steps >= self._next_record:
                 due = next_due(steps, config.log_every, config.checkpoint_every)
                 self._next_record = min(due, default=steps)

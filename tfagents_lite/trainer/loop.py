@@ -85,9 +85,9 @@ class Trainer:
         config, runners = self.job.config, self.runners
         eval_period = config.eval_period if self.validation.source else None
         events = next_due(runners.steps, config.log_every, config.checkpoint_every, eval_period)
-        runners.judge_sparsity()
-        if runners.sparsity_due and runners.sparsity_due > runners.steps:
-            events.append(runners.sparsity_due)
+        runners.curiosity.judge()
+        if runners.curiosity.due and runners.curiosity.due > runners.steps:
+            events.append(runners.curiosity.due)
         if not self.validation.source:
             self.validation.note_unevaluated_training()
         self._pacer.train(min([until, *events]), self.stop.made, self.source)
@@ -211,11 +211,12 @@ class Trainer:
             score, review = self.validation.final_result(recorder, stop)
         except Aborted:
             self._interrupt()
-        if self.validation.best_samples and score is not None:
+        best = self.validation.best
+        if best and best.samples and score is not None:
             log.info("Sampled actions scored higher than greedy ones, so the export samples.")
         if review:
             review.write(recorder.folder, self.runners.steps)
-            if self.validation.best_excess:
+            if best and best.excess:
                 log.warning(
                     "No weights that were evaluated kept the limit. The export has the nearest."
                 )
@@ -274,9 +275,8 @@ class Trainer:
             result = validation.evaluate(self.recorder, self.stop.made, watch, trained)
         if anyone(self._replicas, wanted and not result):
             self._interrupt()
-        if final and result and validation.best is not None and not self.job.config.limits:
-            kept = bool(self.recorder)
-            self._health.note_final(result, validation.best, validation.best_step, kept)
+        if final and result and (best := validation.best) and not self.job.config.limits:
+            self._health.note_final(result, best.mean_return, best.step, bool(self.recorder))
         validation.evaluated_step, row = self.runners.steps, result.metrics() if result else {}
         if final and self._replicas.chief:
             self._health.note_end()
@@ -318,8 +318,7 @@ class Trainer:
         elif recorder:
             with recorder.claimed():
                 state = recorder.restore()
-                own = self.validation
-                own.best_step, own.best, own.best_excess, own.best_samples = recorder.saver.best()
+                self.validation.best = recorder.saver.best()
         # The weights of a model that the user gave are only in a checkpoint.
         has_users_model = recorder and "network" in self.job.keras_objects.stored
         needed = origin or (recorder.folder if recorder and has_users_model else None)

@@ -6,7 +6,7 @@ import contextlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,20 @@ from tfagents_lite.saving import checkpoint, files
 from tfagents_lite.saving.folder import RunFolder
 
 KEPT = 2  # The newest, and one to fall back on.
+
+
+class Best(NamedTuple):
+    """The evaluation of a run's best weights."""
+
+    step: int
+    mean_return: float
+    excess: float = 0.0  # By how much they exceed a limit on cost.
+    samples: bool = False  # Whether their actions were sampled.
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Higher is better, and keeping the limit comes before the return."""
+        return -self.excess, self.mean_return
 
 
 class Saver:
@@ -53,24 +67,21 @@ class Saver:
         for path in others if only else others[KEPT - 1 :]:
             checkpoint.remove(path)
 
-    def save_best(self, mean_return: float, excess: float, samples: bool = False) -> None:
-        path = self._root / f"best-{self._runners.steps}"
-        state = {"step": self._runners.steps, "mean_return": mean_return, "excess": excess}
-        state["samples"] = samples
+    def save_best(self, best: Best) -> None:
+        """Saves the current weights, which scored `best`, in place of any earlier best."""
+        path, state = self._root / f"best-{best.step}", best._asdict()
         checkpoint.write(path, checkpoint.Contents(state, self._runners.policy_weights()))
         for other in checkpoint.listed(self._root, "best").values():
             if other != path:
                 checkpoint.remove(other)
 
-    def best(self) -> tuple[int, float | None, float, bool]:
-        """The step, mean return and excess over any limit of the best evaluation so far, and
-        whether its actions were sampled."""
+    def best(self) -> Best | None:
+        """Returns the score of the best weights that are saved, if any are."""
         if checkpoint.listed(self._root, "best"):
             with contextlib.suppress(UsageError):
                 state = self._folder.weights("best").state
-                excess, samples = state.get("excess", 0.0), state.get("samples", False)
-                return state["step"], state["mean_return"], excess, samples
-        return 0, None, 0.0, False
+                return Best(**{name: state[name] for name in Best._fields if name in state})
+        return None
 
     def restore(self) -> dict[str, Any] | None:
         """Loads the newest checkpoint that is intact on all workers. Returns its state."""
@@ -152,8 +163,8 @@ class Saver:
         """Gives all workers the chief's weights, optimizer and step count."""
         if self._replicas.workers == 1:
             return
-        if chiefs_number(self._replicas, bool(self._runners.first.actor.curiosity)):
-            self._runners.start_curiosity()
+        if chiefs_number(self._replicas, self._runners.curiosity.started):
+            self._runners.curiosity.start()
         common = dict(sorted(self._runners.get_state(checkpoint.is_common).tensors.items()))
         flat = tf.constant(np.concatenate([np.ravel(x) for x in common.values()], dtype=float))
         parts = tf.split(self._replicas.chiefs(flat), [x.size for x in common.values()])

@@ -35,6 +35,7 @@ from tfagents_lite.saving import checkpoint
 from tfagents_lite.serving.signatures import ServingPolicy
 from tfagents_lite.trainer.plan import is_due
 from tfagents_lite.trainer.recorder import Recorder
+from tfagents_lite.trainer.saver import Best
 
 SHARE = 0.2  # The largest ratio of evaluation to training steps, unless the user asks for more.
 ANIMATION_FRAMES = 150
@@ -98,13 +99,11 @@ class Validation:
         self.evaluated_step = self._skipped_step = -1
         self.source: EnvSource | None = None
         self.evaluator: Evaluator | None = None
-        self.best: float | None = None
-        self.best_excess = 0.0  # By how much the best weights exceed a limit on cost.
-        self.best_samples = False  # Whether the best score is that of sampled actions.
+        self.best: Best | None = None
         self.latest: Evaluation | None = None
         self._baseline_results: dict[int, tuple[Evaluation, Sample]] = {}  # By seed.
         self._samples: dict[str, Sample] = {}  # Of the policy and the baseline, as last played.
-        self.best_step, self.frames = 0, list[Array]()
+        self.frames = list[Array]()
         self._test: Any = None  # The `_current_test` that `best` was measured on, if known.
         self._reported: tuple[int, Review] | None = None  # A step, and its weights' fresh result.
         self._state: dict[str, Any] = {
@@ -165,12 +164,10 @@ class Validation:
         After a kill, the best score may come from beyond the restored checkpoint. That score does
         not count until training reaches its step again.
         """
-        target = self._job.config.stop_at_return
-        if target is None or self.best is None or self._state["serves"] != "best":
+        target, best = self._job.config.stop_at_return, self.best
+        if target is None or best is None or self._state["serves"] != "best":
             return False
-        return (
-            self.best >= target and not self.best_excess and self.best_step <= self._runners.steps
-        )
+        return best.mean_return >= target and not best.excess and best.step <= self._runners.steps
 
     def _current_test(self) -> Any:
         """Identifies the evaluation set-up: the env source, episode count and instance's state."""
@@ -186,8 +183,8 @@ class Validation:
         self._reported = None
         if recorder and _scores_are_comparable(self._job):
             with self._best_weights(recorder):
-                result = self._play_again(recorder, _CHOOSING, stop, self.best_samples)
-            self.best, self.best_excess = result.mean_return, result.excess
+                result = self._play_again(recorder, _CHOOSING, stop, self.best.samples)
+            self.best = self.best._replace(mean_return=result.mean_return, excess=result.excess)
         else:
             self.best = None
 
@@ -211,15 +208,11 @@ class Validation:
         self._state["serves"] = "best"
         self.note_length(result.mean_length)
         served = sampled or result
-        if (
-            self.best is None
-            or (-served.excess, served.mean_return) >= (-self.best_excess, self.best)
-            or not _scores_are_comparable(self._job)
-        ):
-            self.best_step, self.best = self._runners.steps, served.mean_return
-            self.best_excess, self.best_samples = served.excess, bool(sampled)
+        score = Best(self._runners.steps, served.mean_return, served.excess, bool(sampled))
+        if not (self.best and _scores_are_comparable(self._job)) or score.rank >= self.best.rank:
+            self.best = score
             if recorder:
-                recorder.saver.save_best(self.best, self.best_excess, self.best_samples)
+                recorder.saver.save_best(score)
         self.latest = result
         return result
 
@@ -228,12 +221,13 @@ class Validation:
     ) -> Evaluation | None:
         """Returns the evaluation of sampled actions, if it beats every greedy one.
 
-        It is played only where training suggests as much. Unless the run had an exploration bonus,
-        it must win by more than its interval, since users expect the same action each time. A
-        baseline or a limit stands for a real system, which is never left to act at random.
+        It is played in a run with an exploration bonus, and in any other whose training episodes
+        beat the greedy score. There it must win by more than its interval, since users expect the
+        same action each time. A baseline or a limit stands for a real system, which is never left
+        to act at random.
         """
-        job, curious = self._job, bool(self._runners.first.actor.curiosity)
-        best = greedy.mean_return if self.best is None else max(self.best, greedy.mean_return)
+        job, curious = self._job, self._runners.curiosity.started
+        best = max(greedy.mean_return, (self.best or greedy).mean_return)
         alone = not (job.spaces.players or job.spaces.seats or job.spaces.actions.box_width)
         if job.config.is_reviewed or not (alone and (curious or trained > best)):
             return None
@@ -245,23 +239,21 @@ class Validation:
         and with a baseline or a limit, their review. Raises `Aborted` if stopped."""
         if self.best is None or self.source is None or self._state["serves"] != "best":
             return None, None
-        reviewed = self._job.config.is_reviewed
-        chosen = (self._state["count"] > 1 or self.best_samples) and _scores_are_comparable(
-            self._job
-        )
+        best, reviewed = self.best, self._job.config.is_reviewed
+        chosen = (self._state["count"] > 1 or best.samples) and _scores_are_comparable(self._job)
         if not (chosen or reviewed):
-            return self.best, None
-        if not self._reported or self._reported[0] != self.best_step:
+            return best.mean_return, None
+        if not self._reported or self._reported[0] != best.step:
             with self._best_weights(recorder):
                 result = self.latest
                 if chosen or not result:
                     episodes = _REPORTING if chosen else _CHOOSING
-                    result = self._play_again(recorder, episodes, stop, self.best_samples)
+                    result = self._play_again(recorder, episodes, stop, best.samples)
                 served = ServingPolicy(self._runners.algorithm)
                 review = Review(result)
                 if reviewed:
                     review = Review.of(result, self._samples, served, holds_out(self._job.config))
-            self._reported = self.best_step, review
+            self._reported = best.step, review
         review = self._reported[1]
         return review.evaluation.mean_return, review if reviewed else None
 

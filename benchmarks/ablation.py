@@ -17,16 +17,25 @@ from benchmarks.pixels import POINTS, Run
 
 HEALTH, HOME = "VizdoomHealthGathering-v1", "VizdoomMyWayHome-v1"
 PLAIN = "unreal --nopixel_control --novalue_replay --noreward_prediction"
+# For each env, the settings that are compared, with the plain agent first.
 NAMES = {
-    PLAIN: "No auxiliary task",
-    "unreal": "UNREAL",
-    "unreal --nostored_state": "Replay from a zero state",
-    "unreal --pixel_control_weight=0.005": "A fifth of the pixel-control weight",
-    "unreal --pixel_control_relu": "A ReLU on the Q maps",
+    HEALTH: {
+        PLAIN: "No auxiliary task",
+        "unreal": "UNREAL",
+        "unreal --nostored_state": "Replay from a zero state",
+        "unreal --pixel_control_weight=0.005": "A fifth of the pixel-control weight",
+        "unreal --pixel_control_relu": "A ReLU on the Q maps",
+    },
+    HOME: {  # Its rewards are rare, so the exploration bonus starts unless it is turned off.
+        f"{PLAIN} --curiosity=0": "Neither",
+        "unreal": "Both",
+        "unreal --curiosity=0": "The auxiliary tasks",
+        PLAIN: "The exploration bonus",
+    },
 }
 RUNS = [
-    *(Run(agent, HEALTH, 150_000, seed) for agent in NAMES for seed in range(3)),
-    *(Run(agent, HOME, 600_000, 0) for agent in (PLAIN, "unreal")),
+    *(Run(agent, HEALTH, 150_000, seed) for agent in NAMES[HEALTH] for seed in range(3)),
+    *(Run(agent, HOME, 1_000_000, 0) for agent in NAMES[HOME]),
 ]
 FINAL_POINTS = 4  # The last fifth of a run.
 
@@ -42,26 +51,26 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
     for env, axes in zip(envs, figure.subplots(1, len(envs), squeeze=False)[0], strict=True):
         print(f"\n{env}\n| Agent | Final by seed | Reaches the plain final | Greedy |")
         goal = None
-        for colour, (agent, name) in enumerate(NAMES.items()):
+        for colour, (agent, name) in enumerate(NAMES[env].items()):
             rows = [row for run, row in sorted(recorded.items()) if run[:2] == (agent, env)]
             if not rows:
                 continue
             curves = np.array([row["curve"] for row in rows], float)
             steps = np.arange(1, POINTS + 1) * rows[0]["steps"] / POINTS / 1000
             finals, mean = np.nanmean(curves[:, -FINAL_POINTS:], 1), np.nanmean(curves, 0)
-            goal = finals.mean() if agent == PLAIN else goal
+            goal = finals.mean() if colour == 0 else goal
             reached = f"{steps[mean >= goal][0]:.0f}k" if goal and any(mean >= goal) else "never"
             each = ", ".join(f"{x:.4g}" for x in finals)
             greedy = np.mean([row["return"] for row in rows])
             cells = name, f"{finals.mean():.4g} ({each})", reached, f"{greedy:.4g}"
             print("", *cells, "", sep=" | ")
-            main = agent in (PLAIN, "unreal")
+            main = colour < 2
             axes.plot(steps, mean, f"C{colour}", label=name, linewidth=2.5 if main else 1)
             if main:
                 span = np.nanmin(curves, 0), np.nanmax(curves, 0)
                 axes.fill_between(steps, *span, color=f"C{colour}", alpha=0.15, linewidth=0)
         axes.set(title=env, xlabel="Thousands of steps", ylabel="Return")
-    figure.axes[0].legend(frameon=False, fontsize=8, loc="lower right")
+        axes.legend(frameon=False, fontsize=8, loc="lower right")
     figure.savefig("docs/ablation.png", dpi=90)
 
 

@@ -13,7 +13,7 @@ from tests.helpers import TINY, assert_same, gradients, resolve, slow, small, st
 from tests.toys import Toy, take_small_offers
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import BONUS
-from tfagents_lite.engine import sparsity
+from tfagents_lite.engine import curiosity, sparsity
 from tfagents_lite.losses.novelty import inverse_dynamics_error, nearest_earlier
 from tfagents_lite.settings import registry
 
@@ -222,3 +222,19 @@ def test_every_asynchronous_actor_gets_the_bonus(brief_record):
     agent.fit(4_000, verbose=0)
     sums = [actor.curiosity._sums.numpy() for actor in agent._trainer.runners.actors]
     assert len(sums) == 2 and all(steps > 0 and novelty > 0 for steps, novelty, _, _ in sums)
+
+
+def test_the_boost_for_box_actions_does_not_return_once_rewards_have_been_found():
+    agent = small("A2C", "Pendulum-v1", curiosity=None, total_steps=10**9)
+    agent._trainer.runners.curiosity.start(usual_reward=0.0)
+    bonus, no = agent._trainer.runners.first.actor.curiosity, tf.zeros([4, agent.num_envs], tf.bool)
+
+    def weight(reward, kept):
+        steps = tl.Step({}, tf.fill(no.shape, reward), no, no, no)
+        bonus._bonus(tf.ones([*no.shape, curiosity.EMBEDDING_SIZE]), steps, kept)
+        return float(agent.rewards.bonus_weight)
+
+    assert weight(0.0, kept=1.0) == pytest.approx(curiosity.USUAL_WEIGHT + curiosity.BOX_BOOST)
+    for _ in range(10):
+        weight(1.0, kept=1.0)
+    assert weight(0.0, kept=0.0) == pytest.approx(curiosity.USUAL_WEIGHT, abs=0.01)

@@ -25,8 +25,9 @@ from tfagents_lite.replay import Position, samplers
 
 USUAL_WEIGHT = 0.05
 # Box actions often have a cost of effort, which the normalization of returns enlarges for as long
-# as it is the only reward. Their automatic weight has this boost until the first rare rewards.
-BOX_BOOST, BOOST_FADING_SHARE = 0.45, 0.001
+# as it is the only reward. Their automatic weight has this boost, which is halved once the run has
+# had this many rare rewards. It never returns, since it would outweigh a goal that has been found.
+BOX_BOOST, BOOST_FADING_COUNT = 0.45, 5
 HIDDEN_SIZE, EMBEDDING_SIZE = 128, 32
 MEMORY = 256  # The number of earlier steps that a step is compared with.
 LEARNING_RATE, BATCH_STEPS, SEQUENCE_LENGTH, FEWEST_SEQUENCES = 1e-3, 128, 4, 8
@@ -75,12 +76,13 @@ class Curiosity:
         self._episodes = add("curiosity/episodes", tf.fill(size, -1))
         # Decaying sums of 1, of novelty, of its square and of rare rewards.
         self._sums = add("curiosity/sums", tf.zeros([4]))
-        common = {"usual_reward": usual_reward, "weight": 0.0}
+        common = {"usual_reward": usual_reward, "weight": 0.0, "rare_rewards": 0.0}
         for name, x in common.items():
             common[name] = parts.shared(f"curiosity/{name}", functools.partial(tf.Variable, x))
         parts.store.add("optimizer/curiosity", common)
         self._usual_reward: Tensor = common["usual_reward"]
         self._weight: Any = common["weight"]
+        self._rare_rewards: Any = common["rare_rewards"]
         parts.normalizers.rewards.bonus_weight = self._weight
         if parts.replay:
             parts.replay.keep_bonus(True)
@@ -118,8 +120,9 @@ class Curiosity:
         if self._torso.convolutions:
             return nearest, known
         # Among continuous numbers every step is a little new, so being far out counts too.
-        centre = tf.reduce_mean(embeddings[:, -MEMORY:], [0, 1])
-        return nearest * tf.norm(latest - centre, axis=-1), known
+        far = tf.norm(latest - tf.reduce_mean(embeddings[:, -MEMORY:], [0, 1]), axis=-1)
+        # With Box actions no state recurs, and the nearest one shows only the actions' noise.
+        return far if self._parts.spaces.actions.box_width else nearest * far, known
 
     def _bonus(self, embeddings: Tensor, steps: Step, kept: float) -> Tensor:
         """Returns the standardized novelty [T, B], and updates the weight that it is given."""
@@ -137,7 +140,8 @@ class Curiosity:
         asked = parts.config.bonus_weight
         weight = (asked or USUAL_WEIGHT) / (1 + (share / FADING_SHARE) ** 2)
         if parts.spaces.actions.box_width and not asked:
-            weight += BOX_BOOST / (1 + (share / BOOST_FADING_SHARE) ** 2)
+            self._rare_rewards.assign(found := self._rare_rewards + added[3])
+            weight += BOX_BOOST / (1 + (found / BOOST_FADING_COUNT) ** 2)
         self._weight.assign(weight := weight * (1 - parts.clock.progress()))
         sizes = {
             "curiosity/bonus": parts.normalizers.rewards.bonus_in_env_units(tf.abs(bonus)),

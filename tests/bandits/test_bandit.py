@@ -157,6 +157,14 @@ def test_other_agents_say_what_such_logs_look_like(caplog):
     assert "one-step" not in caplog.text
 
 
+def test_so_does_an_agent_whose_replay_is_filled_from_them(caplog, tmp_path):
+    random = np.random.default_rng(0)
+    rows = {"observation": random.random(400), "action": random.integers(2, size=400), "reward": 1}
+    pd.DataFrame(rows).to_csv(path := tmp_path / "logs.csv", index=False)
+    small("DQN", prefill=str(path)).fit(2, verbose=0)
+    assert "looks like one-step decisions" in caplog.text
+
+
 @pytest.mark.slow
 def test_a_file_like_the_open_bandit_datasets_trains_and_is_evaluated_by_a_command_each(tmp_path):
     random, count = np.random.default_rng(0), 10_000

@@ -23,7 +23,8 @@ class Corridor(Toy):
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
 
-    def __init__(self, length=40, limit=10, unit=1.0):
+    def __init__(self, length=40, limit=10, unit=1.0, box=False):
+        self.action_space = spaces.Box(-1, 1) if box else self.action_space
         self.length, self.limit, self.unit = length, limit, unit
 
     def observe(self):
@@ -31,7 +32,7 @@ class Corridor(Toy):
         return np.float32([self.place, self.np_random.normal()])
 
     def pay(self, action):
-        self.place = max(self.place + (1 if action else -1), 0)
+        self.place = max(self.place + (1 if action > 0 else -1), 0)
         return self.unit * (self.place == self.length)
 
     def ended(self):
@@ -129,6 +130,7 @@ def test_dense_rewards_or_a_steady_penalty_leave_a_run_as_it_was(env, brief_reco
             "unreal", dict(eager=False, env="lite/Acrobot-v1", warmup_steps=8, lstm_size=4), ci=True
         ),
         slow("ppo", {}),
+        ("a2c", dict(env_kwargs={"box": True})),
         *(slow(name, {}) for name in ("impala", "pqn")),
         *(slow(name, dict(warmup_steps=8)) for name in ("acer", "rainbow", "drqn")),
     ],
@@ -231,10 +233,18 @@ def test_the_boost_for_box_actions_does_not_return_once_rewards_have_been_found(
 
     def weight(reward, kept):
         steps = tl.Step({}, tf.fill(no.shape, reward), no, no, no)
-        bonus._bonus(tf.ones([*no.shape, curiosity.EMBEDDING_SIZE]), steps, kept)
+        bonus._bonus(tf.ones([*no.shape, 3]), steps, kept)
         return float(agent.rewards.bonus_weight)
 
     assert weight(0.0, kept=1.0) == pytest.approx(curiosity.USUAL_WEIGHT + curiosity.BOX_BOOST)
     for _ in range(10):
         weight(1.0, kept=1.0)
     assert weight(0.0, kept=0.0) == pytest.approx(curiosity.USUAL_WEIGHT, abs=0.01)
+
+
+def test_novelty_with_box_actions_is_the_distance_from_the_decaying_mean():
+    agent = small("A2C", "Pendulum-v1", curiosity=0.1)
+    novelty, first = agent._trainer.runners.first.actor.curiosity._novelty, tf.constant([[True]])
+    novelty.measure(tf.constant([[[6.0, 0, 0]]]), first, kept=0.5)
+    distance, known = novelty.measure(tf.constant([[[0.0, 0, 4.5]]]), first, kept=0.5)
+    assert float(distance[0, 0]) == pytest.approx(2.5) and not known  # The mean is (2, 0, 3).

@@ -226,7 +226,7 @@ class CuriosityConfig(Config):
     """For agents that can explore by a bonus. It reads the torso of their `network`."""
 
     curiosity: float | None = option(
-        0.0, "Weight of a bonus for reaching what is new in the episode; 0.05 is usual. auto uses "
+        0.0, "Weight of a bonus for reaching what is new; 0.05 is usual. auto uses "
         "it if rewards prove rare in the first few thousand steps.", low=0, high=1000, fixed=True)
 
     @property

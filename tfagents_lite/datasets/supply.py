@@ -13,7 +13,7 @@ from tfagents_lite.core.types import COSTS
 from tfagents_lite.datasets.columns import PROPENSITY, spelt
 from tfagents_lite.datasets.dataset import Dataset, read
 
-_USE_BANDIT = "train_bandit is made for such logs, and learns far more from them."
+USE_BANDIT = "train_bandit is made for such logs, and learns far more from them."
 
 
 def reads_one_step(is_bandit: bool, columns: Mapping[str, Any] | None) -> bool | None:
@@ -61,7 +61,7 @@ class Supply:
             self._objects = {}
             _check_costs(self._whole, config)
             if config.warns_of_one_step_logs:
-                self._whole.warn_if_rows_look_separate(_USE_BANDIT, unless_read_so=False)
+                self._whole.warn_if_rows_look_separate(USE_BANDIT, unless_read_so=False)
         if config.fingerprint not in ("", now := self._whole.fingerprint):
             raise UsageError(
                 f"--dataset={config.dataset} has changed: this run began with "

@@ -112,7 +112,7 @@ class RunnerGroup:
                 owner.set_state(saved.arrays[name])
         if not saved.tensors:
             return
-        if "optimizer/curiosity/count" in saved.tensors:
+        if "optimizer/curiosity/weight" in saved.tensors:
             self.curiosity.start()
         # If the input penalty is newly turned on, its sums start from 0.
         variables = {

@@ -11,6 +11,7 @@ from tfagents_lite.core.errors import OFFLINE, UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Unroll
 from tfagents_lite.datasets.dataset import read
+from tfagents_lite.datasets.supply import USE_BANDIT
 from tfagents_lite.datasets.tables import Misfit
 from tfagents_lite.ops.control import take, tree_map
 from tfagents_lite.replay import ReplayBuffer
@@ -43,6 +44,8 @@ def prefill(runners: RunnerGroup, path: str) -> None:
         hint = f", which is the default: name yours with --env. {OFFLINE}"
         ending = hint if config.env == type(config).env else "."
         raise UsageError(f"{error} It was read for {config.env}{ending}") from None
+    if not config.one_step:
+        logged.warn_if_rows_look_separate(USE_BANDIT, unless_read_so=False)
     if logged.steps >= 10 * config.total_steps:
         log.warning(
             "This run takes few steps of its own beside those of %s, and will overrate the actions "

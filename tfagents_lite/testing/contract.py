@@ -237,7 +237,8 @@ def check_serving(agent: Agent, folder: Path) -> None:
     signatures = tf.saved_model.load(str(path)).signatures
     _same(signatures["serving_default"](**inputs), expected, "The export is not the model", 1e-5)
     agent.model.save(folder / "policy.keras")
-    saved = keras.saving.load_model(folder / "policy.keras", {type(agent).__name__: type(agent)})
+    custom_objects = {type(agent).__name__: type(agent), **agent._parts.functions}
+    saved = keras.saving.load_model(folder / "policy.keras", custom_objects)
     _same(saved(inputs), expected, "The model changes when it is saved", 1e-5)
     if agent.has_policy:
         signatures["sample"](**inputs, seed=tf.constant([1, 2]))

@@ -17,7 +17,7 @@ from benchmarks.pixels import POINTS, Run
 
 HEALTH, HOME = "VizdoomHealthGathering-v1", "VizdoomMyWayHome-v1"
 PLAIN = "unreal --nopixel_control --novalue_replay --noreward_prediction"
-# For each env, the settings that are compared, with the plain agent first.
+# For each env, the settings that are compared: first the plain agent, and then the full one.
 NAMES = {
     HEALTH: {
         PLAIN: "No auxiliary task",
@@ -50,7 +50,7 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
     figure = Figure((6 * len(envs), 3.8), layout="constrained")
     for env, axes in zip(envs, figure.subplots(1, len(envs), squeeze=False)[0], strict=True):
         print(f"\n{env}\n| Agent | Final by seed | Reaches the plain final | Greedy |")
-        goal = None
+        goal, (plain, full, *_) = None, NAMES[env]
         for colour, (agent, name) in enumerate(NAMES[env].items()):
             rows = [row for run, row in sorted(recorded.items()) if run[:2] == (agent, env)]
             if not rows:
@@ -58,13 +58,13 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
             curves = np.array([row["curve"] for row in rows], float)
             steps = np.arange(1, POINTS + 1) * rows[0]["steps"] / POINTS / 1000
             finals, mean = np.nanmean(curves[:, -FINAL_POINTS:], 1), np.nanmean(curves, 0)
-            goal = finals.mean() if colour == 0 else goal
+            goal = finals.mean() if agent == plain else goal
             reached = f"{steps[mean >= goal][0]:.0f}k" if goal and any(mean >= goal) else "never"
             each = ", ".join(f"{x:.4g}" for x in finals)
             greedy = np.mean([row["return"] for row in rows])
             cells = name, f"{finals.mean():.4g} ({each})", reached, f"{greedy:.4g}"
             print("", *cells, "", sep=" | ")
-            main = colour < 2
+            main = agent in (plain, full)
             axes.plot(steps, mean, f"C{colour}", label=name, linewidth=2.5 if main else 1)
             if main:
                 span = np.nanmin(curves, 0), np.nanmax(curves, 0)

@@ -157,7 +157,7 @@ def test_other_agents_say_what_such_logs_look_like(caplog):
     assert "one-step" not in caplog.text
 
 
-def test_so_does_an_agent_whose_replay_is_filled_from_them(caplog, tmp_path):
+def test_prefilling_from_one_step_logs_says_what_they_look_like(caplog, tmp_path):
     random = np.random.default_rng(0)
     rows = {"observation": random.random(400), "action": random.integers(2, size=400), "reward": 1}
     pd.DataFrame(rows).to_csv(path := tmp_path / "logs.csv", index=False)

@@ -17,8 +17,8 @@ from tfagents_lite.ops.control import jit
 
 USUAL_WEIGHT = 0.05
 # Box actions often have a cost of effort, which the normalization of returns enlarges for as long
-# as it is the only reward. Their automatic weight has this boost, which is halved once the run has
-# had this many rare rewards. It never returns, since it would outweigh a goal that has been found.
+# as it is the only reward. So the automatic weight starts higher by BOX_BOOST. The boost is halved
+# after BOOST_FADING_COUNT rare rewards and keeps fading, or it would outweigh the goal's reward.
 BOX_BOOST, BOOST_FADING_COUNT = 0.45, 5
 AVERAGED_STEPS = 10_000  # The running means follow about this many of the latest steps.
 FADING_SHARE = 0.01  # The weight is halved once this share of steps has a rare reward.

@@ -33,6 +33,11 @@ def novelty_for(algorithm: Algorithm, parts: Parts) -> DistanceFromMean | Episod
     return EpisodicNovelty(algorithm, torso, parts)
 
 
+def _features(torso: Any, coded: dict[str, Tensor], static: dict[str, Tensor]) -> Tensor:
+    """Returns the torso's features of preprocessed observations, with their noise left out."""
+    return tf.cast(torso.encode(without_static(coded, static)), tf.float32)
+
+
 class DistanceFromMean:
     """For Box actions on vectors: the distance of a step's features from their recent mean.
 
@@ -48,7 +53,7 @@ class DistanceFromMean:
 
     def embed(self, coded: dict[str, Tensor], static: dict[str, Tensor], length: int) -> Tensor:
         """Returns the features [length, B, width] of preprocessed observations."""
-        features = tf.cast(self._torso.encode(without_static(coded, static)), tf.float32)
+        features = _features(self._torso, coded, static)
         return tf.reshape(features, [length, -1, self._torso.encoded_width])
 
     def measure(self, latest: Tensor, first: Tensor, kept: float) -> tuple[Tensor, Tensor]:
@@ -93,13 +98,12 @@ class EpisodicNovelty:
 
     def embed(self, coded: dict[str, Tensor], static: dict[str, Tensor], length: int) -> Tensor:
         """Returns the embeddings [length, B, size] of preprocessed observations."""
-        features = self._torso.encode(without_static(coded, static))
-        embeddings = self._model.embed(tf.cast(features, tf.float32))
+        embeddings = self._model.embed(_features(self._torso, coded, static))
         return tf.reshape(embeddings, [length, -1, EMBEDDING_SIZE])
 
     def measure(self, latest: Tensor, first: Tensor, kept: float) -> tuple[Tensor, Tensor]:
         """Adds embeddings [T, B, size] to the memory. Returns their novelty [T, B], and whether
-        each had an earlier step to be compared with."""
+        each had an earlier step to be compared with. The memory does not decay by `kept`."""
         started = tf.cumsum(tf.cast(tf.transpose(first), tf.int32), 1)
         episodes = tf.concat([self._episodes, started], 1)
         embeddings = tf.concat([self._embeddings, tf.transpose(latest, [1, 0, 2])], 1)

@@ -26,7 +26,8 @@ class CuriosityStarter:
     """Starts the bonus at once if it has a given weight, and otherwise when `judge` finds cause."""
 
     def __init__(self, group: RunnerGroup) -> None:
-        self._group: RunnerGroup = weakref.proxy(group)  # A dropped group closes its envs at once.
+        # A reference cycle would keep a dropped group's envs open until garbage is collected.
+        self._group: RunnerGroup = weakref.proxy(group)
         # The first steps' rewards, for as long as they wait to be judged.
         self._record = group.first.actor.first_rewards if can_be_curious(group.algorithm) else None
         if group.job.config.bonus_weight:

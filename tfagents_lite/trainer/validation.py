@@ -221,10 +221,10 @@ class Validation:
     ) -> Evaluation | None:
         """Returns the evaluation of sampled actions, if it beats every greedy one.
 
-        It is played in a run with an exploration bonus, and in any other whose training episodes
-        beat the greedy score. There it must win by more than its interval, since users expect the
-        same action each time. A baseline or a limit stands for a real system, which is never left
-        to act at random.
+        A run with an exploration bonus always tries sampling. Any other run tries it only if its
+        training episodes beat the greedy score, and then sampling must win by more than its
+        interval, since users expect the same action each time. A baseline or a limit stands for a
+        real system, which is never left to act at random.
         """
         job, curious = self._job, self._runners.curiosity.started
         best = max(greedy.mean_return, (self.best or greedy).mean_return)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+import tfagents_lite as tl
 from benchmarks import pixels
 from benchmarks.ledger import Ledger
 from benchmarks.pixels import POINTS, Run
@@ -36,13 +37,18 @@ NAMES = {
 RUNS = [
     *(Run(agent, HEALTH, 150_000, seed) for agent in NAMES[HEALTH] for seed in range(3)),
     *(Run(agent, HOME, 1_000_000, 0) for agent in NAMES[HOME]),
+    Run("unreal", HOME, 1_000_000, 1),
 ]
 FINAL_POINTS = 4  # The last fifth of a run.
 
 
 def measure(run: Run) -> dict[str, Any]:
-    small_screen = '--env_kwargs={"screen_resolution": "RES_160X120"}'  # It is shrunk further.
-    return pixels.measure(run, small_screen, "--eval_episodes=0")
+    if run.env == HEALTH:
+        small_screen = '--env_kwargs={"screen_resolution": "RES_160X120"}'  # It is shrunk further.
+        return pixels.measure(run, small_screen, "--eval_episodes=0")
+    row = pixels.measure(run)
+    returns = tl.evaluate(run.folder, episodes=100, seed=2000).returns
+    return row | {"export_reaches_goal": float(np.mean(np.array(returns) > 0))}
 
 
 def report(recorded: dict[Run, dict[str, Any]]) -> None:

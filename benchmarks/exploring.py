@@ -3,7 +3,7 @@
     python -m benchmarks.exploring [--only=DoorKey,ppo] [--jobs=2]
 
 Each run is given only its env, a seed and a budget, and its export is scored on fresh episodes. The
-runs with `off` also have --curiosity=0. Those on MyWayHome take hours.
+runs with `off` also have --curiosity=0. `benchmarks.ablation` has the runs from pictures.
 """
 
 import tempfile
@@ -53,7 +53,6 @@ def runs() -> list[Run]:
     return [
         *(Run(*kind, "auto", seed) for kind in kinds for seed in SEEDS),
         *(Run(*kind, "off", 0) for kind in kinds),
-        *(Run("VizdoomMyWayHome-v1", "unreal", 2_000_000, "auto", seed) for seed in SEEDS[:2]),
     ]
 
 

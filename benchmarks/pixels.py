@@ -37,6 +37,11 @@ class Run(NamedTuple):
     def label(self) -> str:
         return f"{self.agent} {self.env} seed={self.seed}"
 
+    @property
+    def folder(self) -> Path:
+        words = *shlex.split(self.agent), self.env, str(self.seed)
+        return ROOT / "-".join(words).replace("/", "-")
+
 
 RUNS = [
     *(Run("dqn", PONG, 400_000, seed) for seed in range(3)),
@@ -55,8 +60,7 @@ def _curve(run: Run, rows: list[dict[str, Any]]) -> list[float | None]:
 
 
 def measure(run: Run, *more_flags: str) -> dict[str, Any]:
-    name, *flags = shlex.split(run.agent)
-    folder = ROOT / "-".join([name, *flags, run.env, str(run.seed)]).replace("/", "-")
+    (name, *flags), folder = shlex.split(run.agent), run.folder
     saved = max(checkpoint.listed(RunFolder(folder).checkpoints, "step"), default=0)
     if RunFolder(folder).finished_at() or not saved:  # One that was stopped resumes.
         shutil.rmtree(folder, ignore_errors=True)

@@ -151,7 +151,7 @@ def test_tf_config(described, place, monkeypatch):
     ("agent", "flags", "metric"),
     [
         slow("mpc", ["--env=Pendulum-v1", "--horizon=2", "--candidates=6"], "loss/value"),
-        ("ppo", ["--env=tests.engine.test_curiosity:Corridor"], "curiosity/action_error"),
+        ("ppo", ["--env=tests.engine.test_curiosity:Corridor"], "curiosity/embedding_error"),
     ],
 )
 def test_the_planner_and_the_bonus_train_on_two_devices(agent, flags, metric, tmp_path):

@@ -14,21 +14,26 @@ from tests.toys import Toy, take_small_offers
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import BONUS
 from tfagents_lite.engine import curiosity, sparsity
-from tfagents_lite.losses.novelty import inverse_dynamics_error, nearest_earlier
+from tfagents_lite.losses import novelty
 from tfagents_lite.settings import registry
 
 
 class Corridor(Toy):
-    """Pays only at its far end. The second entry of the observation is noise."""
+    """Pays only at its far end. The second entry of the observation is noise. With `picture`,
+    the observation is a bar as long as the way from the start."""
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
 
-    def __init__(self, length=40, limit=10, unit=1.0, box=False):
+    def __init__(self, length=40, limit=10, unit=1.0, box=False, picture=False):
+        if picture:
+            self.observation_space = spaces.Box(0, 255, (36, 60, 1), np.uint8)
         self.action_space = spaces.Box(-1, 1) if box else self.action_space
         self.length, self.limit, self.unit = length, limit, unit
 
     def observe(self):
         self.place = self.place if self.t else 0
+        if self.observation_space.dtype == np.uint8:
+            return np.tile(np.uint8(255 * (np.arange(60) <= self.place))[:, None], (36, 1, 1))
         return np.float32([self.place, self.np_random.normal()])
 
     def pay(self, action):
@@ -59,21 +64,48 @@ def brief_record(monkeypatch):
 
 
 @given(st.lists(st.booleans(), min_size=6, max_size=6), st.integers(1, 5))
-def test_novelty_is_the_distance_to_the_nearest_remembered_step_of_the_episode(first, count):
+def test_a_step_is_compared_with_the_remembered_steps_of_its_episode(first, count):
     points, episodes = np.random.default_rng(count).normal(size=(6, 3)), np.cumsum(first)
-    found, known = nearest_earlier(tf.constant(points[None], tf.float32), episodes[None], count)
+    embeddings = tf.constant(points[None], tf.float32)
+    squared, known = novelty.distances_to_earlier(embeddings, episodes[None], count)
     for i, t in enumerate(range(6 - count, 6)):
         earlier = [s for s in range(max(t - 6 + count, 0), t) if episodes[s] == episodes[t]]
-        nearest = min((np.linalg.norm(points[t] - points[s]) for s in earlier), default=0)
-        assert float(found[0, i]) == pytest.approx(nearest, abs=1e-4)
+        own = [sum((points[t] - points[s]) ** 2) if s in earlier else np.inf for s in range(6)]
+        np.testing.assert_allclose(squared[0, i], own, atol=1e-4)
         assert known[0, i] == bool(earlier)
+
+
+def test_the_count_of_visits_by_hand():
+    squared = tf.constant([[np.inf] * 4, [0, 0, 0, np.inf], [np.log(4), 0, np.inf, 99]], tf.float32)
+    np.testing.assert_allclose(novelty.count_novelty(squared), [0, 0, 2 / 3 - 1 / 2], atol=1e-6)
+
+
+def test_the_contrastive_error_by_hand():
+    # The squared distances are 0 and 4 from the first earlier point, and 1 and 1 from the second.
+    error = novelty.contrastive_error(tf.constant([[0.0], [1.0]]), tf.constant([[0.0], [2.0]]))
+    by_row, by_column = np.log1p(np.exp([-4, 0])), np.log1p(np.exp([-1, -3]))
+    np.testing.assert_allclose(error, (by_row + by_column) / 2, 1e-5)
+
+
+def test_a_pair_of_pictures_never_spans_two_episodes():
+    agent = small("A2C", CORRIDOR, env_kwargs={"picture": True}, curiosity=0.1)
+    window = tl.replay.Position(*tf.zeros([2, 50], tf.int64)).window(5)
+    valid = tf.tile([[True], [True], [False], [True]], [1, 50])
+    measure = agent._trainer.runners.first.actor.curiosity._novelty
+    chosen, unbroken = measure._examples(window, valid, tl.ops.key(0))
+    assert not any(chosen.row[0]) and set(chosen.row[1].numpy()) == {1, 2, 3, 4}
+    np.testing.assert_array_equal(unbroken[0], chosen.row[1] <= 2)
 
 
 def test_the_action_error_by_hand_and_no_gradient_reaches_the_action():
     choices, box = (small("A2C", env_kwargs={"box": x}).spaces.actions for x in (False, True))
-    error = inverse_dynamics_error(choices, tf.math.log([[1.0, 3.0]]), tf.constant([1], tf.int64))
+    error = novelty.inverse_dynamics_error(
+        choices, tf.math.log([[1.0, 3.0]]), tf.constant([1], tf.int64)
+    )
     np.testing.assert_allclose(error, [-np.log(0.75)], 1e-6)
-    guess, action = gradients(lambda *xs: inverse_dynamics_error(box, *xs), [[0.5]], [[0.25]])
+    guess, action = gradients(
+        lambda *xs: novelty.inverse_dynamics_error(box, *xs), [[0.5]], [[0.25]]
+    )
     assert (guess, action) == (0.5, 0)
 
 
@@ -131,6 +163,8 @@ def test_dense_rewards_or_a_steady_penalty_leave_a_run_as_it_was(env, brief_reco
         ),
         slow("ppo", {}),
         ("a2c", dict(env_kwargs={"box": True})),
+        slow("a2c", dict(env_kwargs={"picture": True}, torso="light"), ci=True),
+        slow("dqn", dict(env_kwargs={"picture": True}, torso="light", warmup_steps=8)),
         *(slow(name, {}) for name in ("impala", "pqn")),
         *(slow(name, dict(warmup_steps=8)) for name in ("acer", "rainbow", "drqn")),
     ],
@@ -210,8 +244,9 @@ def test_an_export_samples_where_that_scores_higher(tmp_path):
 
 
 @pytest.mark.slow
-def test_it_finds_a_reward_that_random_actions_never_do():
-    kwargs = {"length": 50, "limit": 70}
+@pytest.mark.parametrize("picture", [False, True])
+def test_it_finds_a_reward_that_random_actions_never_do(picture):
+    kwargs = {"length": 50, "limit": 70, "picture": picture}
     learner = tl.agents.PPO(CORRIDOR, env_kwargs=kwargs, eval_episodes=0)
     history = learner.fit(25_000, verbose=0).history
     assert not np.nanmax(history["episode/return"][:4])
@@ -223,7 +258,7 @@ def test_every_asynchronous_actor_gets_the_bonus(brief_record):
     agent = small("A3C", CORRIDOR, curiosity=None, actors=2, eager=False)
     agent.fit(4_000, verbose=0)
     sums = [actor.curiosity._sums.numpy() for actor in agent._trainer.runners.actors]
-    assert len(sums) == 2 and all(steps > 0 and novelty > 0 for steps, novelty, _, _ in sums)
+    assert len(sums) == 2 and all(steps > 0 and found > 0 for steps, found, _, _ in sums)
 
 
 def test_the_boost_for_box_actions_does_not_return_once_rewards_have_been_found():
@@ -244,7 +279,7 @@ def test_the_boost_for_box_actions_does_not_return_once_rewards_have_been_found(
 
 def test_novelty_with_box_actions_is_the_distance_from_the_decaying_mean():
     agent = small("A2C", "Pendulum-v1", curiosity=0.1)
-    novelty, first = agent._trainer.runners.first.actor.curiosity._novelty, tf.constant([[True]])
-    novelty.measure(tf.constant([[[6.0, 0, 0]]]), first, kept=0.5)
-    distance, known = novelty.measure(tf.constant([[[0.0, 0, 4.5]]]), first, kept=0.5)
+    measure, first = agent._trainer.runners.first.actor.curiosity._novelty, tf.constant([[True]])
+    measure.measure(tf.constant([[[6.0, 0, 0]]]), first, kept=0.5)
+    distance, known = measure.measure(tf.constant([[[0.0, 0, 4.5]]]), first, kept=0.5)
     assert float(distance[0, 0]) == pytest.approx(2.5) and not known  # The mean is (2, 0, 3).

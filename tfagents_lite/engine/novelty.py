@@ -1,11 +1,12 @@
-"""The two measures of how new a step is, which the exploration bonus pays for.
+"""The measures of how new a step is, which the exploration bonus pays for.
 
-Both read the agent's own torso features. Each has `embed`, which turns observations into points,
+All read the agent's own torso features. Each has `embed`, which turns observations into points,
 `measure`, which says how new those are, and `learn`.
 """
 
 from __future__ import annotations
 
+import abc
 import math
 from typing import Any
 
@@ -13,8 +14,7 @@ from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Key, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.parts import Parts
-from tfagents_lite.losses import Loss, weighted_sums
-from tfagents_lite.losses.novelty import inverse_dynamics_error, nearest_earlier
+from tfagents_lite.losses import Loss, novelty, weighted_sums
 from tfagents_lite.networks.static import without_static
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, tree_map
@@ -22,7 +22,9 @@ from tfagents_lite.replay import Position, samplers
 
 HIDDEN_SIZE, EMBEDDING_SIZE = 128, 32
 MEMORY = 256  # The number of earlier steps that a step is compared with.
-LEARNING_RATE, BATCH_STEPS, SEQUENCE_LENGTH, FEWEST_SEQUENCES = 1e-3, 128, 4, 8
+LEARNING_RATE = 1e-3
+BATCH_STEPS = 128  # The embeddings get an update for every so many steps.
+STEPS_PER_WINDOW, FEWEST_WINDOWS = 4, 8  # These give the number of windows in an update.
 OWN_STREAM = 2**30 + 1  # Folded into an actor's keys, so that these draws are not the agent's.
 
 
@@ -30,7 +32,8 @@ def novelty_for(algorithm: Algorithm, parts: Parts) -> DistanceFromMean | Episod
     torso = vars(algorithm)["network"].torso
     if parts.spaces.actions.box_width and not torso.convolutions:
         return DistanceFromMean(torso, parts)
-    return EpisodicNovelty(algorithm, torso, parts)
+    pictures = parts.spaces.kind == "image"
+    return (VisitCount if pictures else NearestEarlierStep)(algorithm, torso, parts)
 
 
 def _features(torso: Any, coded: dict[str, Tensor], static: dict[str, Tensor]) -> Tensor:
@@ -67,22 +70,24 @@ class DistanceFromMean:
         """Nothing is trained."""
 
 
-class EpisodicNovelty:
-    """A step's distance from the nearest earlier step of its episode, much as in Never Give Up
-    (Badia et al. 2020).
+class EpisodicNovelty(abc.ABC):
+    """Compares a step's embedding with those of the earlier steps of its episode.
 
-    Distances are between embeddings that are trained to tell which action led from one observation
-    to the next, so they show the actions' effects.
+    The embeddings are trained on windows of steps, from the agent's replay if it has one. A
+    subclass says what they learn from a window, and how distances become novelty.
     """
 
+    span: int  # The most transitions in a window.
+    guesses_actions = False
+
     def __init__(self, algorithm: Algorithm, torso: Any, parts: Parts) -> None:
-        from tfagents_lite.networks.heads import InverseDynamics
+        from tfagents_lite.networks.heads import Embedder
 
         self._algorithm, self._torso, self._parts = algorithm, torso, parts
         actions, size = parts.spaces.actions, [parts.num_envs, MEMORY]
-        sizes = HIDDEN_SIZE, EMBEDDING_SIZE, actions.encode(actions.zeros(1)).shape[-1]
+        guessed = actions.encode(actions.zeros(1)).shape[-1] if self.guesses_actions else 0
         self._model = algorithm.add_model(
-            "curiosity", lambda: InverseDynamics(torso.encoded_width, *sizes)
+            "curiosity", lambda: Embedder(torso.encoded_width, HIDDEN_SIZE, EMBEDDING_SIZE, guessed)
         )
         self._optimizer = parts.optimizer_factory.build_adam(
             [self._model, *torso.convolutions], "curiosity", self._learning_rate, parts
@@ -109,47 +114,116 @@ class EpisodicNovelty:
         embeddings = tf.concat([self._embeddings, tf.transpose(latest, [1, 0, 2])], 1)
         self._embeddings.assign(embeddings[:, -MEMORY:])
         self._episodes.assign(episodes[:, -MEMORY:] - started[:, -1:])
-        nearest, known = map(tf.transpose, nearest_earlier(embeddings, episodes, first.shape[0]))
-        if self._torso.convolutions:
-            return nearest, known
-        # Among continuous numbers every step is a little new, so being far out counts too.
-        centre = tf.reduce_mean(embeddings[:, -MEMORY:], [0, 1])
-        return nearest * tf.norm(latest - centre, axis=-1), known
+        squared, known = novelty.distances_to_earlier(embeddings, episodes, first.shape[0])
+        found = tf.where(known, self._novelty(squared, embeddings), 0.0)
+        return tf.transpose(found), tf.transpose(known)
 
     def learn(self, unroll: Unroll, key: Key, static: dict[str, Tensor]) -> None:
-        """Trains the embeddings on short sequences, from the agent's replay if it has one."""
         parts, replay, (rows, envs) = self._parts, self._parts.replay, unroll.valid.shape
-        length = SEQUENCE_LENGTH if replay else min(SEQUENCE_LENGTH, rows)
-        count = max(min(rows * envs, BATCH_STEPS) // length, FEWEST_SEQUENCES)
+        span = min(self.span, replay.rows - replay.history - 1 if replay else rows)
+        count = max(min(rows * envs, BATCH_STEPS) // min(STEPS_PER_WINDOW, span), FEWEST_WINDOWS)
         key = keys.fold_in(key, OWN_STREAM)
         if parts.replicas.local > 1:  # Each device takes its share of every tensor in a batch.
             static = {name: tf.repeat(x, count, 1) for name, x in static.items()}
 
-        def draw(key: Key) -> Step:
+        def draw(key: Key) -> Position:
             if replay:
-                start = samplers.uniform(replay, key, count, length + 1)
-                return replay.steps(start.window(length + 1))
-            index = keys.integers(key, [count], (rows - length + 1) * envs)
-            at = tf.stack(Position(index // envs, index % envs).window(length + 1), -1)
-            return tree_map(lambda x: tf.gather_nd(x, at), unroll.steps)
+                return samplers.uniform(replay, key, count, span + 1)
+            index = keys.integers(key, [count], (rows - span + 1) * envs)
+            return Position(index // envs, index % envs)
+
+        def read(at: Position) -> Step:
+            if replay:
+                return replay.steps(at)
+            return tree_map(lambda x: tf.gather_nd(x, tf.stack(at, -1)), unroll.steps)
 
         def update(i: Tensor) -> None:
-            steps = draw(keys.fold_in(key, i))
-            weight = self._algorithm.mean_weights(~steps.last[:-1])
-            self._optimizer.minimize(self._loss, dict(steps=steps, weight=weight, static=static))
+            window = draw(own := keys.fold_in(key, i)).window(span + 1)
+            last = (replay.signals(window) if replay else read(window)).last
+            chosen, valid = self._examples(window, ~last[:-1], keys.fold_in(own, 1))
+            weight = self._algorithm.mean_weights(valid)
+            batch = dict(steps=read(chosen), weight=weight, static=static)
+            self._optimizer.minimize(self._loss, batch)
 
         updates = math.ceil(rows * envs / BATCH_STEPS)
         if replay:
-            updates = tf.where(samplers.starts(replay, length + 1) > 0, updates, 0)
+            updates = tf.where(samplers.starts(replay, span + 1) > 0, updates, 0)
         repeat(updates, update)
 
     def _loss(self, batch: dict[str, Any]) -> Loss:
-        steps, weight = batch["steps"], batch["weight"]
+        steps, weight, name = batch["steps"], batch["weight"], "curiosity/embedding_error"
         coded = self._algorithm.inputs(steps.observation)
-        embeddings = self.embed(coded, batch["static"], steps.first.shape[0])
+        error = self._error(self.embed(coded, batch["static"], steps.first.shape[0]), steps)
+        terms = weighted_sums({name: tf.reshape(error, weight.shape)}, weight)
+        return Loss(terms[name], terms)
+
+    @abc.abstractmethod
+    def _novelty(self, squared: Tensor, embeddings: Tensor) -> Tensor:
+        """Returns the novelty [B, T] of the last T `embeddings` [B, N, size], from their squared
+        distances [B, T, N] to earlier steps."""
+
+    @abc.abstractmethod
+    def _examples(self, window: Position, valid: Tensor, key: Key) -> tuple[Position, Tensor]:
+        """Chooses L + 1 steps of each window, whose transitions may be `valid`. Returns them, and
+        whether each of the L successive pairs lies within one episode."""
+
+    @abc.abstractmethod
+    def _error(self, embeddings: Tensor, steps: Step) -> Tensor:
+        """Returns the loss of each successive pair of the chosen steps, [L * B]."""
+
+
+class NearestEarlierStep(EpisodicNovelty):
+    """For grids and vectors: a step's distance from the nearest earlier step of its episode, much
+    as in Never Give Up (Badia et al. 2020).
+
+    The embeddings are trained to tell which action led from one observation to the next, so they
+    show the actions' effects.
+    """
+
+    span, guesses_actions = 4, True
+
+    def _novelty(self, squared: Tensor, embeddings: Tensor) -> Tensor:
+        nearest = tf.sqrt(tf.reduce_min(squared, -1))
+        if self._torso.convolutions:
+            return nearest
+        # Among continuous numbers every step is a little new, so being far out counts too.
+        centre = tf.reduce_mean(embeddings[:, -MEMORY:], [0, 1])
+        return nearest * tf.norm(embeddings[:, -squared.shape[1] :] - centre, axis=-1)
+
+    def _examples(self, window: Position, valid: Tensor, key: Key) -> tuple[Position, Tensor]:
+        return window, valid
+
+    def _error(self, embeddings: Tensor, steps: Step) -> Tensor:
         pairs = (tf.reshape(x, [-1, EMBEDDING_SIZE]) for x in (embeddings[:-1], embeddings[1:]))
         action = tf.reshape(steps.action[1:], [-1, *steps.action.shape[2:]])
-        actions, guess = self._parts.spaces.actions, self._model.guess(*pairs)
-        error = tf.reshape(inverse_dynamics_error(actions, guess, action), weight.shape)
-        terms = weighted_sums({"curiosity/action_error": error}, weight)
-        return Loss(terms["curiosity/action_error"], terms)
+        actions = self._parts.spaces.actions
+        return novelty.inverse_dynamics_error(actions, self._model.guess(*pairs), action)
+
+
+class VisitCount(EpisodicNovelty):
+    """For pictures: novelty falls with the number of the episode's earlier steps that were nearby.
+
+    A camera that turns on the spot never sees the same picture twice, so the distance from the
+    nearest one would pay for spinning. These embeddings are trained to be close for steps that are
+    close in time, so that all views from one place count as visits to it. Savinov et al. (2019) use
+    reachability in the same way.
+    """
+
+    span = 16
+
+    def embed(self, coded: dict[str, Tensor], static: dict[str, Tensor], length: int) -> Tensor:
+        # Untrained embeddings then lie about one kernel width apart.
+        return super().embed(coded, static, length) / 4
+
+    def _novelty(self, squared: Tensor, embeddings: Tensor) -> Tensor:
+        return novelty.count_novelty(squared)
+
+    def _examples(self, window: Position, valid: Tensor, key: Key) -> tuple[Position, Tensor]:
+        span, count = valid.shape
+        gap = 1 + keys.integers(key, [count], span)
+        unbroken = tf.reduce_all(valid | (tf.range(span, dtype=tf.int64)[:, None] >= gap), 0)
+        rows = tf.stack([window.row[0], window.row[0] + gap])
+        return Position(rows, window.env[:2]), unbroken[None]
+
+    def _error(self, embeddings: Tensor, steps: Step) -> Tensor:
+        return novelty.contrastive_error(embeddings[0], embeddings[1])

@@ -1,6 +1,8 @@
-"""The maths of the exploration bonus: inverse dynamics, and novelty within an episode."""
+"""The maths of the exploration bonus: the embeddings' losses, and novelty within an episode."""
 
 from __future__ import annotations
+
+import math
 
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.lazy import tf
@@ -17,8 +19,15 @@ def inverse_dynamics_error(actions: Actions, predicted: Tensor, action: Tensor) 
     return prediction_error(predicted, tf.stop_gradient(actions.encode(action)), sizes)
 
 
-def nearest_earlier(embeddings: Tensor, episodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Finds how far each of the latest steps is from the nearest earlier step of its episode.
+def contrastive_error(earlier: Tensor, later: Tensor) -> Tensor:
+    """Returns the symmetric InfoNCE loss [N] of matching each `earlier` embedding [N, D] with the
+    `later` one in its row, where the logits are negative squared distances."""
+    logits = -tf.reduce_sum(tf.square(earlier[:, None] - later[None]), -1)
+    return -sum(tf.linalg.diag_part(tf.nn.log_softmax(logits, axis)) for axis in (0, 1)) / 2
+
+
+def distances_to_earlier(embeddings: Tensor, episodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Compares each of the latest steps with the earlier steps of its episode.
 
     Args:
         embeddings: [B, N, D], each env's steps in order.
@@ -26,14 +35,25 @@ def nearest_earlier(embeddings: Tensor, episodes: Tensor, count: int) -> tuple[T
         count: How many of the last steps to measure. Each looks back at most N - `count` steps.
 
     Returns:
-        The distances [B, count], and whether each step had an earlier one. If not, it has 0.
+        The squared distances [B, count, N], which are infinite to all other steps; and whether
+        each step had an earlier one, [B, count].
     """
     total = embeddings.shape[1]
     latest, squares = embeddings[:, -count:], tf.reduce_sum(tf.square(embeddings), -1)
     products = tf.matmul(latest, embeddings, transpose_b=True)
-    distances = squares[:, -count:, None] + squares[:, None] - 2 * products
+    distances = tf.nn.relu(squares[:, -count:, None] + squares[:, None] - 2 * products)
     ago = tf.range(total - count, total)[:, None] - tf.range(total)
     earlier = (episodes[:, -count:, None] == episodes[:, None]) & (ago > 0) & (ago <= total - count)
-    nearest = tf.reduce_min(tf.where(earlier, distances, tf.float32.max), -1)
-    known = tf.reduce_any(earlier, -1)
-    return tf.where(known, tf.sqrt(tf.nn.relu(nearest)), 0.0), known
+    return tf.where(earlier, distances, math.inf), tf.reduce_any(earlier, -1)
+
+
+def count_novelty(squared_distances: Tensor) -> Tensor:
+    """Returns 1 / sqrt(1 + n) - 1 / sqrt(1 + t), from the distances along the last axis.
+
+    t is the number of steps at a finite distance, and n is their count under a Gaussian kernel. The
+    second term is what staying in one place would earn. Without it an episode's first steps would
+    pay most, and a critic that cannot tell the time would value the places where episodes start.
+    """
+    nearby = tf.reduce_sum(tf.exp(-squared_distances), -1)
+    steps = tf.reduce_sum(tf.cast(tf.math.is_finite(squared_distances), tf.float32), -1)
+    return tf.math.rsqrt(1 + nearby) - tf.math.rsqrt(1 + steps)

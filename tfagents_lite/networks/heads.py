@@ -49,24 +49,30 @@ class RewardHead(keras.Model):
         return self.logits(tf.concat(tf.split(features, REWARD_FRAMES), -1))
 
 
-class InverseDynamics(keras.Model):
-    """Embeds a torso's features, and guesses the action that led from one embedding to the next."""
+class Embedder(keras.Model):
+    """Embeds a torso's features.
+
+    Args:
+        actions: If above 0, `guess` gives this many numbers, which describe an action.
+    """
 
     def __init__(self, width: int, hidden: int, size: int, actions: int) -> None:
-        super().__init__(name="inverse_dynamics")
+        super().__init__(name="embedder")
         config = Config(layer_norm=True)  # The agent's own options might ask for noisy layers.
         self.encoder = [
             Dense(config, width, hidden, activation="relu"),
             Dense(config, hidden, size, 1.0),
         ]
-        self.decoder = [
-            Dense(config, 2 * size, hidden, activation="relu"),
-            Dense(config, hidden, actions, 0.1),
-        ]
+        if actions:
+            self.decoder = [
+                Dense(config, 2 * size, hidden, activation="relu"),
+                Dense(config, hidden, actions, 0.1),
+            ]
         self.built = True
 
     def embed(self, features: Tensor) -> Tensor:
         return self.encoder[1](self.encoder[0](features))
 
     def guess(self, before: Tensor, after: Tensor) -> Tensor:
+        """Guesses the action that led from one embedding to the next."""
         return self.decoder[1](self.decoder[0](tf.concat([before, after - before], -1)))

@@ -15,6 +15,7 @@ import numpy as np
 
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor, Variable
+from tfagents_lite.networks.autocorrelation import autocorrelation, pair_sums
 from tfagents_lite.networks.inputs import ObservationEncoder
 from tfagents_lite.networks.moments import Workers
 
@@ -41,7 +42,6 @@ class InputPenalty:
             shape = tuple(blank[name].shape[1:])
             self.places[name] = 1 + width + np.arange(math.prod(shape)).reshape(shape)
             width += math.prod(shape)
-        # Over pairs of steps: their count, and the sums of x, of x squared and of squared changes.
         self.sums = tf.Variable(tf.zeros([4, width], tf.float64), trainable=False)
 
     def update(self, observation: Mapping[str, Tensor], paired: Tensor, workers: Workers) -> None:
@@ -49,15 +49,11 @@ class InputPenalty:
         coded, (length, envs) = self._inputs(observation), paired.shape
         each = [tf.reshape(coded[name], [length + 1, envs, -1]) for name in self.places]
         x = tf.concat([tf.cast(numbers, tf.float64) for numbers in each], -1)
-        terms = tf.stack([tf.ones_like(x[1:]), x[1:], x[1:] ** 2, (x[1:] - x[:-1]) ** 2])
-        sums = tf.reduce_sum(terms * tf.cast(paired, tf.float64)[..., None], [1, 2])
-        self.sums.assign_add(workers.total(sums))
+        self.sums.assign_add(workers.total(pair_sums(x, paired)))
 
     def weights(self) -> Tensor:
         """Returns each input's penalty weight, after a leading 0 for unpenalized kernel rows."""
-        _, mean, square, change = tf.unstack(tf.math.divide_no_nan(self.sums, self.sums[0]))
-        variance = square - mean**2
-        correlation = tf.where(variance > 0, 1 - tf.math.divide_no_nan(change, 2 * variance), 0)
+        correlation = autocorrelation(self.sums)
         share = tf.cast(tf.nn.relu(1 - (correlation / EXEMPT_CORRELATION) ** 2), tf.float32)
         return tf.pad(self._weight * share, [[1, 0]])
 

@@ -50,6 +50,7 @@ setup(
         "panda": ["panda-gym>=3.0.7"],
         "pettingzoo": ["pettingzoo>=1.27", "pygame-ce>=2.4"],
         "profile": ["xprof"],
+        "ray": ["ray>=2.61"],  # From this version, a cluster asks for its token by default.
         "render": ["pygame-ce>=2.4"],
         "report": ["matplotlib>=3.8"],
         "search": ["optuna>=4"],
@@ -66,7 +67,7 @@ setup(
             "pytest-xdist>=3.6",
             "setuptools>=70.1",
             "tfagents_lite[box2d,datasets,denoise,doom,minatar,minigrid,mujoco]",
-            "tfagents_lite[mlflow,onnx,pettingzoo,render,report,search,tfp,wandb]",
+            "tfagents_lite[mlflow,onnx,pettingzoo,ray,render,report,search,tfp,wandb]",
         ],
         "dev": ["import-linter", "mypy", "ruff", "tfagents_lite[docs,test]"],
     },

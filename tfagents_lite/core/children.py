@@ -94,7 +94,23 @@ def _main(pipe: Any, work: Callable[..., None], arguments: tuple) -> None:
     work(pipe, *arguments)
 
 
-class Child:
+class Channel:
+    """This process's end of a pipe."""
+
+    pipe: Any
+
+    def send(self, message: Any) -> None:
+        send(self.pipe, message)
+
+    def receive(self) -> Any:
+        """Waits for the next message, which is a `Failure` if the other end has died."""
+        try:
+            return self.pipe.recv()
+        except (EOFError, ConnectionError):
+            return Failure(Lost("Its process died."))
+
+
+class Child(Channel):
     """A new process that calls `work(pipe, *arguments)`."""
 
     def __init__(self, work: Callable[..., None], *arguments: Any, daemon: bool = False) -> None:
@@ -103,16 +119,6 @@ class Child:
         self.process = context.Process(target=_main, args=(theirs, work, arguments), daemon=daemon)
         self.process.start()
         theirs.close()
-
-    def send(self, message: Any) -> None:
-        send(self.pipe, message)
-
-    def receive(self) -> Any:
-        """Waits for the next message, which is a `Failure` if the child has died."""
-        try:
-            return self.pipe.recv()
-        except (EOFError, ConnectionError):
-            return Failure(Lost("Its process died."))
 
     def close(self, seconds: float = 5) -> None:
         """Closes the pipe, which asks the child to end, and kills it after `seconds`."""

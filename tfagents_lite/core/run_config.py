@@ -35,6 +35,8 @@ class EnvConfig(Options):
         0.0, "Probability that an observation is blanked.", low=0, high=1, fixed=True)
     env_workers: int = option(
         0, "Processes that step slow Gymnasium envs; 0 steps them in this one.", low=0, high=1024)
+    ray: str = option(
+        "", "Place the env workers on the Ray cluster at this HOST:PORT, or at auto.")
     single_instance: bool = option(
         False, "Keep only one env alive at a time, also during evaluation.")
     inputs: dict[str, Any] = option(

@@ -23,6 +23,7 @@ _MAY_DIFFER = (
     "init_from",
     "threads",
     "env_workers",
+    "ray",
     "profile",
     "num_workers",
     "device",

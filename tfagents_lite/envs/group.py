@@ -177,6 +177,20 @@ class EnvGroup(InfoKeeper):
         self._info.drain()
         return step if allowed else None
 
+    def snapshot(self) -> tuple[Any, ...]:
+        """Returns all that `restore` needs to bring a new group to this one's state."""
+        over = [episode.over for episode in self._episodes]
+        return self._seed, self.get_state(), over, self._info, self._successes
+
+    def restore(self, snapshot: tuple[Any, ...]) -> Step | None:
+        """Replays the episodes of a `snapshot`, and returns what `replay` does."""
+        self._seed, arrays, over, tally, successes = snapshot
+        step = self.replay(arrays)
+        for episode, ended in zip(self._episodes, over, strict=True):
+            episode.over |= ended
+        self._info, self._successes = tally, successes.copy()
+        return step
+
     @calls_env
     def render(self) -> Array | None:
         env = self._envs[0]

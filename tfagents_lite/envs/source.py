@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,7 @@ from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
 from tfagents_lite.envs.making import is_doom, layers, make_single
+from tfagents_lite.envs.ray_workers import RayEnvWorkers
 from tfagents_lite.envs.workers import EnvWorkers
 from tfagents_lite.ops.keys import derive_seed
 
@@ -32,6 +34,15 @@ _HARMLESS = (
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
     wrappers.Borrowed,
+)
+_NOT_AGAIN = (
+    "could be made once, but not again",
+    "If only one may be alive at a time, add --single_instance.",
+)
+_NOT_ON_CLUSTER = (
+    "could not be made on the Ray cluster",
+    "Each node needs its packages, and gets only the files in the current folder that are neither "
+    "hidden nor listed in .gitignore or .rayignore.",
 )
 _FOLDERS: dict[str, str | None] = {}  # The working directory that each module's import set.
 
@@ -171,6 +182,14 @@ class EnvSource:
                 f"--normalize_{flag}, which is on by default, does the same inside the policy."
             )
 
+    def refuse_idle_cluster(self) -> None:
+        """Rejects `ray` where no env worker would use it."""
+        config = self.config
+        if config.ray and (self.compiled or (self.atari and not config.wrappers)):
+            raise UsageError(f"{config.env} is stepped in the training process. Drop --ray.")
+        if config.ray and not config.env_workers:
+            raise UsageError("--ray places env workers on a cluster. Give --env_workers too.")
+
     def refuse_repeats(self) -> None:
         if self.repeats:
             raise UsageError(
@@ -205,7 +224,9 @@ class EnvSource:
         if self.atari and not config.wrappers:
             return atari.Atari(self._target, config, size, render=render)
 
-        def make(index: int) -> gym.Env:
+        on_cluster = bool(config.ray and config.env_workers)
+
+        def make(folder: str, index: int) -> gym.Env:
             os.chdir(folder)  # The previous env may have changed the working directory.
             seed_globally(derive_seed(seed, index))
             try:
@@ -213,17 +234,19 @@ class EnvSource:
             except UsageError:
                 raise
             except Exception as error:
-                raise TrainingError(
-                    f"{config.env} could be made once, but not again ({failure(error)}). If only "
-                    "one may be alive at a time, add --single_instance."
-                ) from error
+                where, fix = _NOT_ON_CLUSTER if on_cluster else _NOT_AGAIN
+                raise TrainingError(f"{config.env} {where} ({failure(error)}). {fix}") from error
 
         def build(indices: range) -> EnvGroup:
             stepped = turns.with_turn(spaces) if spaces.seats else spaces
-            return EnvGroup(make, stepped, indices, config.readings.finds_masks)
+            own = functools.partial(make, os.getcwd() if on_cluster else folder)
+            return EnvGroup(own, stepped, indices, config.readings.finds_masks)
 
         workers = config.env_workers
-        group = EnvWorkers(build, size, workers, seed) if workers else build(range(size))
+        if on_cluster:
+            group: Any = RayEnvWorkers(build, size, workers, seed, config.ray)
+        else:
+            group = EnvWorkers(build, size, workers, seed) if workers else build(range(size))
         if not spaces.seats:
             return group
         return turns.SeatedGroup(group, opponent or turns.RandomOpponent(spaces), spaces, size)

@@ -25,14 +25,14 @@ from tfagents_lite.envs import wire
 from tfagents_lite.envs.checks import failure
 from tfagents_lite.envs.group import EnvGroup
 
-_CLOSING_SECONDS = 3.0
+CLOSING_SECONDS = 3.0
 
 
 def _end_with_parent() -> None:
     """Kills this worker and its subprocesses once the parent has exited, even if an env hangs."""
     parent: Any = multiprocessing.parent_process()
     parent.join()
-    time.sleep(_CLOSING_SECONDS)
+    time.sleep(CLOSING_SECONDS)
     # Block new subprocesses. On Windows the children die first, and an env could restart one.
     sys.addaudithook(lambda event, _: event == "subprocess.Popen" and threading.Event().wait())
     _kill(os.getpid())
@@ -51,11 +51,29 @@ def _kill(pid: int) -> None:
                 process.kill()
 
 
-def _carry_out(group: EnvGroup, method: str, args: tuple) -> Any:
-    if method == "step":
-        args = wire.joined(args[:1]), *args[1:]
-    result = getattr(group, method)(*args)
-    return wire.raw_step(result) if isinstance(result, Step) else result
+class GroupServer:
+    """A worker's share of the envs, which are made at the first call."""
+
+    def __init__(self, build: Parcel, indices: range, seed: int) -> None:
+        share_gpu_memory()
+        seed_globally(seed)
+        self._build, self._indices = build, indices
+        self._group: EnvGroup | None = None
+
+    def answer(self, method: str, args: tuple) -> Any:
+        """Calls a method of the group. Steps and actions are in the form that `wire` gives them."""
+        try:
+            self._group = self._group or self._build.open()(self._indices)
+            if method == "step":
+                args = wire.joined(args[:1]), *args[1:]
+            result = getattr(self._group, method)(*args)
+            return wire.raw_step(result) if isinstance(result, Step) else result
+        except Exception as error:
+            return Failure.of(error, failure)
+
+    def close(self) -> None:
+        if self._group:
+            self._group.close()
 
 
 def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
@@ -65,18 +83,10 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
     if os.name == "posix":
         os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    share_gpu_memory()
-    seed_globally(seed)
-    with contextlib.ExitStack() as stack, contextlib.suppress(EOFError, ConnectionError):
-        group = None
+    server = GroupServer(build, indices, seed)
+    with contextlib.closing(server), contextlib.suppress(EOFError, ConnectionError):
         while True:
-            method, args = pipe.recv()
-            try:
-                group = group or stack.enter_context(contextlib.closing(build.open()(indices)))
-                answer = _carry_out(group, method, args)
-            except Exception as error:
-                answer = Failure.of(error, failure)
-            send(pipe, answer)
+            send(pipe, server.answer(*pipe.recv()))
 
 
 class EnvWorkers:
@@ -89,11 +99,14 @@ class EnvWorkers:
             range(p[0], p[-1] + 1) for p in np.array_split(range(size), min(count, size))
         ]
         parcel = Parcel(build)
-        self._children = [Child(_serve, parcel, own, seed, daemon=True) for own in self._shares]
+        self._children = [self._start(parcel, own, seed) for own in self._shares]
         for child in self._children:
             # Any first call makes the worker build its envs, while the caller goes on.
             child.send(("successes", ()))
         self._starting = True
+
+    def _start(self, build: Parcel, indices: range, seed: int) -> Any:
+        return Child(_serve, build, indices, seed, daemon=True)
 
     @calls_env
     def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
@@ -155,7 +168,7 @@ class EnvWorkers:
     def close(self) -> None:
         for child in self._children:
             child.pipe.close()
-        deadline = time.monotonic() + _CLOSING_SECONDS
+        deadline = time.monotonic() + CLOSING_SECONDS
         for child in self._children:
             child.process.join(max(deadline - time.monotonic(), 0))
             if child.process.pid and child.process.is_alive():

@@ -15,18 +15,18 @@ from typing import Any
 from tqdm import tqdm
 
 from tfagents_lite.api.runs import AgentLike, fit
-from tfagents_lite.core import arguments
+from tfagents_lite.core import arguments, cluster
 from tfagents_lite.core.children import Lost, ready
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.hardware import VISIBLE_CARDS, cores, nvidia_cards
 from tfagents_lite.core.options import Options, option, options
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.text import amount
-from tfagents_lite.distribute.child_runs import ChildRun
+from tfagents_lite.distribute.child_runs import ChildRun, RunChannel
 from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.engine.evaluation import EXCESS, mean_excess
 from tfagents_lite.evaluation.review import Review
-from tfagents_lite.experiments import curves, search
+from tfagents_lite.experiments import curves, ray_runs, search
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name, varied_texts
 from tfagents_lite.monitoring import tracking
 from tfagents_lite.monitoring.progress import SECONDS_BETWEEN_LINES
@@ -61,6 +61,7 @@ class SweepOptions(Options):
     time_limit: float | None = option(
         None, "Seconds after which the sweep saves its runs, and gives the best so far.", above=0)
     prune: bool = option(True, "End a search's trial once its first seed trails the median.")
+    ray: str = option("", "Spread the runs over the Ray cluster at this HOST:PORT, or at auto.")
     jobs: int | None = option(None, "Runs at once. auto: one for each core.", low=1, high=1024)
 # fmt: on
 
@@ -96,8 +97,8 @@ class Sweeper:
         self._record = Record(self._root, {"agent": asked.agent, "search": asked.search} | recorded)
         self._earlier = sorted(self._root.glob("*/seed*/config.json"))
         self._search, self._handles = None, dict[Trial, Any]()
-        self._running: dict[ChildRun, tuple[Trial, int]] = {}
-        self._cards, self._card_of = nvidia_cards(), dict[ChildRun, str]()
+        self._running: dict[Any, tuple[Trial, int]] = {}
+        self._cards, self._card_of = nvidia_cards(), dict[RunChannel, str]()
         if asked.search:
             # With one seed throughout, a resumed search would draw its first settings again.
             seed = len(self._record.trials)
@@ -112,8 +113,6 @@ class Sweeper:
             self.trials.append(self._record.add("default", {}))
         count = max(self._most_trials, len(self.trials)) if asked.search else len(self.trials)
         self._runs_planned = count * len(self._seeds)
-        usual = 1 if shared.get("single_instance") else cores()
-        self._jobs = min(asked.jobs or usual, count * len(self._seeds))
 
     def _refuse_foreign_settings(self) -> None:
         """A recorded trial is run again, so it may hold only what this call's search could draw."""
@@ -213,20 +212,29 @@ class Sweeper:
 
     def _launch(self, trial: Trial, seed: int) -> None:
         self._record.write()
-        share = {"threads": max(1, cores() // self._jobs)} if self._jobs > 1 else {}
+        threads = 1 if self._asked.ray else max(1, cores() // self._jobs)
+        share = {"threads": threads} if self._jobs > 1 or self._asked.ray else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
-        given |= self._earlier_seeds_config(trial, seed)
         if self._cls.is_offline(self._shared | trial.options) and not given.keys() & {
             "env",
             "eval_env",
         }:
             given["estimate"] = True  # With no env, the run can be ranked only by an estimate.
         pruning, logdir = bool(self._search and self._asked.prune), self._logdir(trial, seed)
-        begin = functools.partial(_train, self._agent, pruning, logdir=logdir, seed=seed, **given)
-        card = self._card_for(given)
-        environment = {VISIBLE_CARDS: card} if card else {}
-        child = ChildRun(begin, environment, label=f"{trial.name}, seed {seed}: ")
-        self._running[child], self._card_of[child] = (trial, seed), card
+        train = functools.partial(_train, self._agent, pruning, seed=seed, **given)
+        earlier = self._earlier_seed(trial, seed)
+        if self._asked.ray:
+            child: RunChannel = ray_runs.RayRun(
+                train, RunFolder(logdir), earlier, ray_runs.cores_for(given)
+            )
+        else:
+            paths = {"logdir": logdir} | ({"config": str(earlier.config)} if earlier else {})
+            card = self._card_for(given)
+            child = ChildRun(
+                functools.partial(train, **paths), {VISIBLE_CARDS: card} if card else {}
+            )
+            self._card_of[child] = card
+        child.label, self._running[child] = f"{trial.name}, seed {seed}: ", (trial, seed)
 
     def _card_for(self, given: dict[str, Any]) -> str:
         """Returns the GPU with the fewest runs, or "" if the run names a device or a strategy."""
@@ -235,12 +243,12 @@ class Sweeper:
         taken = [self._card_of[child] for child in self._running]
         return min(self._cards, key=taken.count, default="")
 
-    def _earlier_seeds_config(self, trial: Trial, seed: int) -> dict[str, Any]:
-        """Makes a resumed trial's new seeds use its stored config, even if presets have changed."""
+    def _earlier_seed(self, trial: Trial, seed: int) -> RunFolder | None:
+        """Returns the run whose settings a resumed trial's new seed takes, in case presets have
+        changed since."""
         others = [path for path in self._earlier if path.parent.parent.name == trial.name]
-        if not others or RunFolder(self._logdir(trial, seed)).config.exists():
-            return {}
-        return {"config": str(others[0])}
+        is_new = not RunFolder(self._logdir(trial, seed)).config.exists()
+        return RunFolder(others[0].parent) if others and is_new else None
 
     def _score(self, trial: Trial, seed: int) -> float:
         """Returns a run's final value. With a baseline or a limit, it is that of the export."""
@@ -266,7 +274,7 @@ class Sweeper:
         elapsed = tqdm.format_interval(self._last_line - self._started)
         print(f"[{elapsed}, {count} runs done] {news}", flush=True)
 
-    def _read_report(self, child: ChildRun, stopping: bool) -> None:
+    def _read_report(self, child: RunChannel, stopping: bool) -> None:
         trial, seed = self._running[child]
         try:
             progress = child.next_report()
@@ -299,6 +307,7 @@ class Sweeper:
         """Runs until all is done, time is up or a signal comes. Returns the signal's error."""
         runs, stopping, limit = self._runs(), False, self._asked.time_limit or math.inf
         with StopRequest() as stop, contextlib.ExitStack() as stack:
+            self._jobs = min(self._room(stack), self._runs_planned)
             stack.callback(self._close)
             while True:
                 while (
@@ -325,6 +334,17 @@ class Sweeper:
                 if signalled
                 else None
             )
+
+    def _room(self, stack: contextlib.ExitStack) -> int:
+        """Joins any cluster until `stack` closes, and returns the number of runs at once."""
+        asked, shared, usual = self._asked, self._shared, cores()
+        if asked.ray:
+            lists = [(k, x) for k, x in asked.search.items() if isinstance(x, list)]
+            searched = ({name: x} for name, choices in lists for x in choices)
+            settings = [shared, *searched, *(trial.options for trial in self.trials)]
+            stack.enter_context(ray_runs.joined(asked.ray, settings))
+            usual = max(1, sum(cluster.cores_by_node()) // ray_runs.cores_for(shared))
+        return asked.jobs or (1 if shared.get("single_instance") else usual)
 
     def _close(self) -> None:
         for child in self._running:

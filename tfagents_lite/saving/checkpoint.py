@@ -97,8 +97,7 @@ def write(path: Path, contents: Contents) -> None:
     for name, value in tensors.items():
         if is_common(name) and not np.isfinite(value).all():
             raise Diverged(f"Training diverged: {name} is not finite. Lower --learning_rate.")
-    replaced = path.with_name(path.name + _REPLACED)
-    with files.atomically(path) as draft:
+    with contextlib.ExitStack() as stack, files.atomically(path) as draft:
         draft.mkdir()
         tf.raw_ops.SaveV2(
             prefix=str(draft / "variables"),
@@ -113,12 +112,20 @@ def write(path: Path, contents: Contents) -> None:
                         np.lib.format.write_array(entry, np.asarray(array), allow_pickle=False)
         about = {"format_version": FORMAT_VERSION, "arrays": list(arrays)}
         (draft / "state.json").write_text(json.dumps({**state, **about}))
-        if path.exists():  # The old checkpoint stays readable until the new one has its name.
-            if not _is_ours(path):
-                raise FileExistsError(f"{path} is not one of this run's checkpoints")
-            if replaced.exists():
-                remove(replaced)
-            files.move(path, replaced)
+        stack.enter_context(replacing(path))
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[None]:
+    """Frees a checkpoint's name. Any old one stays readable until the new one has that name."""
+    replaced = path.with_name(path.name + _REPLACED)
+    if path.exists():
+        if not _is_ours(path):
+            raise FileExistsError(f"{path} is not one of this run's checkpoints")
+        if replaced.exists():
+            remove(replaced)
+        files.move(path, replaced)
+    yield
     if replaced.exists():
         remove(replaced)
 

@@ -25,7 +25,7 @@ from tfagents_lite.saving.named_code import named_code
 
 # The entries of config.json that are not options.
 BOOKKEEPING = {"format_version", "agent", "given", "applied_wrappers", "spaces", "versions"}
-_NEVER_STORED = ("trust", "trusted_network")  # Only the user may set these, never a file.
+_NEVER_STORED = ("trust", "trusted_network", "ray")  # Only the user may set these, never a file.
 EVENTS = ".lite"  # Suffix of our TensorBoard event files, so that no others are truncated.
 _LIBRARIES = ("tensorflow", "keras", "gymnasium", "ale-py", "numpy")
 

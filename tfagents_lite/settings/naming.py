@@ -20,7 +20,7 @@ from tfagents_lite.saving.folder import RunFolder
 # These describe one launch, so a resumed run does not inherit them.
 PER_LAUNCH = (
     "logdir", "eager", "profile", "stop_at_return", "strategy", "num_workers", "device", "mlflow",
-    "wandb", "trust", "trusted_network",
+    "wandb", "trust", "trusted_network", "ray",
 )  # fmt: skip
 # A command that differs from another only in these is meant to continue it.
 _SAME_RUN = {

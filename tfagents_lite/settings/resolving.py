@@ -139,6 +139,7 @@ def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
     if source:
         source.refuse_adapting_wrapper()
         source.compiled &= not config.is_reviewed
+        source.refuse_idle_cluster()
         if config.baseline and not origin:
             baselines.check(things.get("baseline") or config.baseline, spaces)
         if config.hindsight:

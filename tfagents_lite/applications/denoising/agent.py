@@ -43,7 +43,7 @@ class PixelA3CConfig(AsyncConfig):
     """Pixel-wise A3C: learns to denoise photographs."""
 
     unused = (
-        *NETWORK_OPTIONS, "env", "env_kwargs", "wrappers", "max_episode_steps", "flicker",
+        *NETWORK_OPTIONS, "env", "env_kwargs", "wrappers", "max_episode_steps", "flicker", "ray",
         "env_workers", "atari_frames", "terminal_on_life_loss", "eval_max_steps", "clip_rewards",
         "reward_scale", "normalize_returns", "normalize_observations", "center_images",
         "precision", "eval_env", "eval_env_kwargs", "single_instance", "inputs", "image_size",

@@ -150,6 +150,9 @@ def test_a_wrong_token_and_a_file_that_stays_behind_are_explained(node, project)
     assert "token" in run(environment | {"RAY_AUTH_TOKEN": "wrong"}, project, *flags, code=2)
     (project / ".gitignore").write_text("data")
     assert "could not be made on the Ray cluster" in run(environment, project, *flags, code=1)
+    (project / "data/settings.json").write_text('{"format_version": 2, "agent": "a2c"}')
+    flags = "sweep", "--agent=a2c", "--logdir=sweep", "--config=data/settings.json", flags[1]
+    assert "does not reach the Ray cluster" in run(environment, project, *flags, code=2)
 
 
 def test_only_the_users_code_and_data_are_copied(tmp_path, monkeypatch):
@@ -161,15 +164,20 @@ def test_only_the_users_code_and_data_are_copied(tmp_path, monkeypatch):
     for name in (*copied, *left, *marks):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    monkeypatch.chdir(tmp_path)
-    files = shipping.runtime_env(["runs/start"])
+    files = shipping.runtime_env(tmp_path, ["runs/start"])
     excluded = pathspec.PathSpec.from_lines("gitwildmatch", files["excludes"]).match_file
     assert [name for name in (*copied, *left) if not excluded(name)] == copied
     assert str(ROOT / "tfagents_lite") in files["py_modules"]
     assert not any("site-packages" in path for path in files["py_modules"])
+    connection = cluster._Connection("auto", files, shipping.stamps(files))
+    (tmp_path / "runs/a/metrics.jsonl").write_text("more")
+    cluster._refuse_stale(connection, "auto", files)
+    os.utime(tmp_path / "data/prices.csv", (0, 0))
+    with pytest.raises(tl.UsageError, match=r"prices\.csv has changed"):
+        cluster._refuse_stale(connection, "auto", files)
     monkeypatch.setattr(Path, "home", lambda: tmp_path)
     with pytest.raises(tl.UsageError, match="holds all of your files"):
-        shipping.runtime_env()
+        shipping.runtime_env(tmp_path)
 
 
 def test_a_cluster_that_would_be_idle_or_is_not_there_is_refused(tmp_path):

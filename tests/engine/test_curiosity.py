@@ -76,15 +76,22 @@ def test_a_step_is_compared_with_the_remembered_steps_of_its_episode(first, coun
 
 
 def test_the_count_of_visits_by_hand():
-    squared = tf.constant([[np.inf] * 4, [0, 0, 0, np.inf], [np.log(4), 0, np.inf, 99]], tf.float32)
+    quarter = np.log(4) * novelty.KERNEL_SCALE  # A step at this distance counts as a quarter.
+    squared = np.float32([[np.inf] * 4, [0, 0, 0, np.inf], [quarter, 0, np.inf, 999]])
     np.testing.assert_allclose(novelty.count_novelty(squared), [0, 0, 2 / 3 - 1 / 2], atol=1e-6)
 
 
 def test_the_contrastive_error_by_hand():
-    # The squared distances are 0 and 4 from the first earlier point, and 1 and 1 from the second.
-    error = novelty.contrastive_error(tf.constant([[0.0], [1.0]]), tf.constant([[0.0], [2.0]]))
-    by_row, by_column = np.log1p(np.exp([-4, 0])), np.log1p(np.exp([-1, -3]))
+    # The logits are 0 and -3 for the first earlier step, and -1 and 0 for the second.
+    places, rarity = tf.constant([[[0.0], [1.0]], [[0.0], [2.0]]]), tf.constant([[0.0, 0], [0, 1]])
+    by_row, by_column = np.log1p(np.exp([-3, -1])), np.log1p(np.exp([-1, -3]))
+    error = novelty.contrastive_error(places, rarity)
     np.testing.assert_allclose(error, (by_row + by_column) / 2, 1e-5)
+
+
+def test_the_surprise_of_an_action_by_hand():
+    surprise = novelty.action_surprise(tf.eye(2), tf.constant([6.0, 2.0]))
+    np.testing.assert_allclose(surprise, np.log(3) * np.array([-0.25, 0.75]), 1e-4)
 
 
 def test_a_pair_of_pictures_never_spans_two_episodes():

@@ -1,12 +1,14 @@
 """A worker that takes over from a lost one. `tests/distribute/test_ray.py` has a real cluster."""
 
+import contextlib
+
 import cloudpickle
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.helpers import resolve
+from tests.helpers import resolve, small
 from tests.toys import Toy
 from tfagents_lite.core import cluster
 from tfagents_lite.core.children import Lost, checked
@@ -100,3 +102,18 @@ def test_episodes_that_cannot_be_repeated_are_truncated(lost_at, caplog):
 def test_a_worker_that_always_dies_is_given_up():
     with pytest.raises(TrainingError, match="env 2 died each time"):
         answers([step()], range(2, 100))
+
+
+def test_an_evaluation_whose_episodes_were_cut_is_played_again(monkeypatch):
+    class Fragile(Here):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.fatal = {6}
+
+    monkeypatch.setattr(cluster, "Remote", Fragile)
+    monkeypatch.setattr(cluster, "joined", lambda *_, **__: contextlib.nullcontext())
+    monkeypatch.setattr(cluster, "cores_by_node", lambda: [1])
+    monkeypatch.setattr(cluster, "close", lambda *_: None)
+    given = dict(env_kwargs={"repeatable": False}, env_workers=1, ray="auto")
+    agent = small("A2C", f"{__name__}:Walk", **given)
+    assert agent.evaluate(episodes=2).lengths == (5, 5)

@@ -85,7 +85,7 @@ PRESETS: Presets = {
                    learning_rate=1e-3),
     "grid": dict(lstm_size=128, gae_lambda=0.95),
     "image": dict(IMAGE | _PIXELS, gae_lambda=0.95, entropy_weight=0.005, total_steps=300_000,
-                  pixel_control_weight=0.025, reward_prediction_relative=True),
+                  pixel_control_weight=0.005, reward_prediction_relative=True),
     "atari": dict(ATARI | _PIXELS, learning_rate=7e-4, gae_lambda=0.9, entropy_weight=0.001,
                   pixel_control_relative=True, pixel_control_weight=0.06,
                   reward_prediction_weight=0.01, total_steps=3_000_000),

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import functools
 import logging
+import os
 import signal
 import socket
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 from tfagents_lite.core import shipping
@@ -18,9 +22,21 @@ from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.imports import import_extra
 
 MOST_LOSSES = 3  # Work is given up once it has been lost this often without getting any further.
-_PATIENCE = 30  # Seconds after which the user is told that no node has room.
+_PATIENCE = 60  # Seconds of waiting for a reply, after which the user is told.
 _lock = threading.RLock()
-_joined: list[str] = []  # The address, once for each user of a connection that we have opened.
+
+
+@dataclasses.dataclass
+class _Connection:
+    """A connection that we have opened, and the files that the cluster got through it."""
+
+    address: str
+    files: dict[str, Any]
+    stamps: dict[Path, int]
+    users: int = 0
+
+
+_open: _Connection | None = None
 
 
 def _ray() -> Any:
@@ -43,48 +59,73 @@ def _check_reachable(address: str) -> None:
         ) from None
 
 
-def _connect(address: str, needed: Collection[str]) -> None:
+def _connect(address: str, files: dict[str, Any]) -> _Connection:
     ray, handler = _ray(), signal.getsignal(signal.SIGTERM)
     if address != "auto":
         _check_reachable(address)
-    files = shipping.runtime_env(needed)
+    stamps = shipping.stamps(files)
     log.info("Copying %s to the Ray cluster.", ", ".join([".", *files["py_modules"]]))
     try:
-        ray.init(address, runtime_env=files, logging_level=logging.ERROR)
+        ray.init(address, runtime_env=copy.deepcopy(files), logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         ray.shutdown()
         raise UsageError(f"--ray={address}: {error}") from None
     finally:  # Ray's own handler would end the run without a checkpoint.
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)
+    return _Connection(address, files, stamps)
+
+
+def _refuse_stale(connection: _Connection, address: str, files: dict[str, Any]) -> None:
+    """Ray copies files only as it connects, and a process has only one connection."""
+    now = shipping.stamps(files)
+    edited = [x for x, stamp in connection.stamps.items() if now.get(x) != stamp]
+    added = [x for x in now.keys() - connection.stamps.keys() if x.suffix == ".py"]
+    if changed := edited or added:
+        why = f"{changed[0]} has changed since it was copied to the Ray cluster"
+    elif address not in (connection.address, "auto"):
+        why = f"This process is connected to --ray={connection.address}"
+    else:
+        return
+    raise UsageError(f"{why}. First close() each agent that still uses the cluster.")
 
 
 @contextlib.contextmanager
-def joined(address: str, needed: Collection[str] = ()) -> Iterator[None]:
-    """Holds a connection to a cluster. One that the user has opened is used as it is.
+def joined(address: str, needed: Collection[str] = (), inner: bool = False) -> Iterator[None]:
+    """Holds a connection to a cluster, whose nodes get the current folder as it is now.
+
+    If the user has called `ray.init`, that connection is used, with the files that they gave it.
 
     Args:
         needed: As for `shipping.runtime_env`.
+        inner: Whether the caller is part of a run that has joined already, and keeps its files.
     """
+    global _open
     with _lock:
-        if _joined and address not in (_joined[0], "auto"):
-            raise UsageError(
-                f"Another agent in this process still uses --ray={_joined[0]}. Close it first."
-            )
-        if ours := bool(_joined) or not _ray().is_initialized():
-            if not _joined:
-                _connect(address, needed)
-            _joined.append(address)
+        if not _ray().is_initialized():
+            _open = _connect(address, shipping.runtime_env(os.getcwd(), needed))
+        elif _open and not inner:
+            _refuse_stale(_open, address, shipping.runtime_env(os.getcwd(), needed))
+        if connection := _open:
+            connection.users += 1
     try:
         yield
     finally:
         with _lock:
-            if ours and _joined.pop() and not _joined:  # The next run copies the files afresh.
-                _ray().shutdown()
+            if connection:
+                connection.users -= 1
+                if connection is _open and not connection.users:
+                    _open = None
+                    _ray().shutdown()
 
 
 def cores_by_node() -> list[int]:
     return [int(node["Resources"].get("CPU", 0)) for node in _ray().nodes() if node["Alive"]]
+
+
+def temporary_folder() -> str:
+    """Returns the folder for Ray's own files on this node."""
+    return _ray().get_runtime_context().get_temp_dir()
 
 
 class _Restarted:
@@ -92,7 +133,10 @@ class _Restarted:
 
 
 class _Host:
-    """The actor. Ray sends a call again if its reply is lost, so each call has a number."""
+    """The actor. Ray sends a call again if its reply is lost, so each call has a number.
+
+    Ray does not repeat `begin` when it restarts an actor, which is how a restart is noticed.
+    """
 
     def __init__(self, kind: Callable[[], Any]) -> None:
         self._served, self._begun = kind(), False
@@ -114,6 +158,14 @@ def _actor_class() -> Any:
     return _ray().remote(max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(_Host)
 
 
+@functools.cache
+def _warn_of_waiting() -> None:
+    log.warning(
+        "No reply has come from the Ray cluster for a minute. Unless the env is that slow, no node "
+        "has room: see `ray status`, and add one."
+    )
+
+
 class Remote:
     """An instance of `kind` on some node, which has a `close` method. Calls to it run in order.
 
@@ -123,15 +175,19 @@ class Remote:
 
     def __init__(self, kind: Callable[[], Any], cores: float) -> None:
         self._actor, self._number = _actor_class().options(num_cpus=cores).remote(kind), 0
-        self._begun = self._actor.begin.remote().future()
+        self._actor.begin.remote()
 
     def send(self, method: str, *arguments: Any) -> None:
         self._number += 1
         self._reply = self._actor.call.remote(self._number, method, arguments).future()
 
     def receive(self, give_up: Callable[[float], bool] = lambda seconds: False) -> Any:
-        """Waits for the latest call's reply, or raises `Lost` if `give_up` says so of the wait."""
-        start, told = time.monotonic(), False
+        """Waits for the reply to the latest call.
+
+        Args:
+            give_up: Takes the seconds waited, and returns whether to raise `Lost` instead.
+        """
+        start = time.monotonic()
         while True:
             try:
                 reply = self._reply.result(0.25)
@@ -141,11 +197,10 @@ class Remote:
             except TimeoutError:
                 if give_up(waited := time.monotonic() - start):
                     raise Lost("The Ray cluster does not answer.") from None
-                if waited > _PATIENCE and not (told or self._begun.done()):
-                    told = True
-                    log.warning("Still waiting for a node of the Ray cluster. See `ray status`.")
+                if waited > _PATIENCE:
+                    _warn_of_waiting()
         if isinstance(reply, _Restarted):
-            self._begun = self._actor.begin.remote().future()
+            self._actor.begin.remote()
             raise Lost("Its process or node died.")
         return reply
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +17,29 @@ import platformdirs
 
 from tfagents_lite.core.errors import UsageError
 
+_adopted: set[str] = set()
+
+
+def _folder() -> Path:
+    return platformdirs.user_state_path("tfagents_lite") / "trusted"
+
 
 def _approval(code: Any) -> Path:
-    digest = hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()
-    return platformdirs.user_state_path("tfagents_lite") / "trusted" / digest
+    return _folder() / hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()
+
+
+def _is_approved(code: Any) -> bool:
+    return (path := _approval(code)).name in _adopted or path.exists()
+
+
+def approvals() -> set[str]:
+    """Returns this user's approvals, for a process that works for them on another machine."""
+    return {path.name for path in _folder().glob("*")}
+
+
+def adopt(given: Collection[str]) -> None:
+    """Takes another machine's `approvals`, for the life of this process."""
+    _adopted.update(given)
 
 
 def record(code: Mapping[str, Any]) -> None:
@@ -39,7 +58,7 @@ def require(file: object, code: Mapping[str, Any], trust: bool) -> None:
     """
     if trust:
         record(code)
-    elif unknown := [name for name in code if not _approval(code[name]).exists()]:
+    elif unknown := [name for name in code if not _is_approved(code[name])]:
         named = " and ".join(f"{name} {json.dumps(code[name][0]):.200}" for name in unknown)
         raise UsageError(
             f"{file} names code that you have not run with these arguments: {named}. Read that "

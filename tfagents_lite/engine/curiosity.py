@@ -12,6 +12,7 @@ from tfagents_lite.core.types import BONUS, Key, Step, Tensor, Unroll
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.engine.novelty import novelty_for
 from tfagents_lite.engine.parts import Parts
+from tfagents_lite.losses.novelty import action_surprise
 from tfagents_lite.networks.static import StaticFilter
 from tfagents_lite.ops.control import jit
 
@@ -48,6 +49,12 @@ class Curiosity:
         parts.store.add("local/curiosity/static", self._static.variables)
         # Decaying sums of 1, of novelty, of its square and of rare rewards.
         self._sums = parts.add_variable("curiosity/sums", tf.zeros([4]))
+        # From pictures, turning always shows something new, and a policy would settle on turning
+        # one way. So an action also earns a bonus for being seldom taken.
+        self._action_counts, actions = None, parts.spaces.actions
+        masked = parts.spaces.limits_actions  # An action may then be rare for being barred.
+        if parts.spaces.kind == "image" and actions.kind == "Discrete" and not masked:
+            self._action_counts = parts.add_variable("curiosity/actions", tf.zeros(actions.sizes))
         common = {"usual_reward": usual_reward, "weight": 0.0, "rare_rewards": 0.0}
         for name, x in common.items():
             common[name] = parts.shared(f"curiosity/{name}", functools.partial(tf.Variable, x))
@@ -81,8 +88,14 @@ class Curiosity:
         self._sums.assign(sums := kept * self._sums + added)
         mean, square, share = tf.unstack(tf.math.divide_no_nan(sums[1:], sums[0]))
         spread = tf.sqrt(tf.nn.relu(square - mean**2))
-        bonus = tf.where(known, tf.math.divide_no_nan(novelty - mean, spread), 0.0)
-        bonus = tf.clip_by_value(bonus, -LARGEST_BONUS, LARGEST_BONUS)
+        bonus = tf.math.divide_no_nan(novelty - mean, spread)
+        if (counts := self._action_counts) is not None:
+            chosen = (
+                tf.one_hot(steps.action, counts.shape[0]) * tf.cast(known, tf.float32)[..., None]
+            )
+            counts.assign(latest := kept * counts + tf.reduce_sum(chosen, [0, 1]))
+            bonus += action_surprise(chosen, latest)
+        bonus = tf.where(known, tf.clip_by_value(bonus, -LARGEST_BONUS, LARGEST_BONUS), 0.0)
 
         asked = parts.config.bonus_weight
         weight = (asked or USUAL_WEIGHT) / (1 + (share / FADING_SHARE) ** 2)

@@ -25,6 +25,8 @@ MEMORY = 256  # The number of earlier steps that a step is compared with.
 LEARNING_RATE = 1e-3
 BATCH_STEPS = 128  # The embeddings get an update for every so many steps.
 STEPS_PER_WINDOW, FEWEST_WINDOWS = 4, 8  # These give the number of windows in an update.
+LONGEST_GAP = 16  # Pictures up to this many steps apart are taken to show nearby places.
+LARGEST_RARITY = 2.0  # Rarity multiplies novelty by at most the exponential of this.
 OWN_STREAM = 2**30 + 1  # Folded into an actor's keys, so that these draws are not the agent's.
 
 
@@ -77,7 +79,6 @@ class EpisodicNovelty(abc.ABC):
     subclass says what they learn from a window, and how distances become novelty.
     """
 
-    span: int  # The most transitions in a window.
     guesses_actions = False
 
     def __init__(self, algorithm: Algorithm, torso: Any, parts: Parts) -> None:
@@ -114,13 +115,12 @@ class EpisodicNovelty(abc.ABC):
         embeddings = tf.concat([self._embeddings, tf.transpose(latest, [1, 0, 2])], 1)
         self._embeddings.assign(embeddings[:, -MEMORY:])
         self._episodes.assign(episodes[:, -MEMORY:] - started[:, -1:])
-        squared, known = novelty.distances_to_earlier(embeddings, episodes, first.shape[0])
-        found = tf.where(known, self._novelty(squared, embeddings), 0.0)
-        return tf.transpose(found), tf.transpose(known)
+        found, known = self._novelty(embeddings, episodes, first.shape[0])
+        return tf.transpose(tf.where(known, found, 0.0)), tf.transpose(known)
 
     def learn(self, unroll: Unroll, key: Key, static: dict[str, Tensor]) -> None:
         parts, replay, (rows, envs) = self._parts, self._parts.replay, unroll.valid.shape
-        span = min(self.span, replay.rows - replay.history - 1 if replay else rows)
+        span = self._span(replay.rows - replay.history - 1 if replay else rows)
         count = max(min(rows * envs, BATCH_STEPS) // min(STEPS_PER_WINDOW, span), FEWEST_WINDOWS)
         key = keys.fold_in(key, OWN_STREAM)
         if parts.replicas.local > 1:  # Each device takes its share of every tensor in a batch.
@@ -158,14 +158,24 @@ class EpisodicNovelty(abc.ABC):
         return Loss(terms[name], terms)
 
     @abc.abstractmethod
-    def _novelty(self, squared: Tensor, embeddings: Tensor) -> Tensor:
-        """Returns the novelty [B, T] of the last T `embeddings` [B, N, size], from their squared
-        distances [B, T, N] to earlier steps."""
+    def _span(self, available: int) -> int:
+        """Returns the number of transitions in a window, given how many each env has in a row."""
+
+    @abc.abstractmethod
+    def _novelty(self, embeddings: Tensor, episodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Takes what `distances_to_earlier` does. Returns the novelty [B, count] of the latest
+        steps, and whether each had an earlier one."""
 
     @abc.abstractmethod
     def _examples(self, window: Position, valid: Tensor, key: Key) -> tuple[Position, Tensor]:
-        """Chooses L + 1 steps of each window, whose transitions may be `valid`. Returns them, and
-        whether each of the L successive pairs lies within one episode."""
+        """Chooses the steps of each window that the embeddings learn from.
+
+        Args:
+            valid: [span, B], whether each of the window's transitions lies within an episode.
+
+        Returns:
+            The positions [L + 1, B], and whether each successive pair lies within one episode.
+        """
 
     @abc.abstractmethod
     def _error(self, embeddings: Tensor, steps: Step) -> Tensor:
@@ -180,15 +190,19 @@ class NearestEarlierStep(EpisodicNovelty):
     show the actions' effects.
     """
 
-    span, guesses_actions = 4, True
+    guesses_actions = True
 
-    def _novelty(self, squared: Tensor, embeddings: Tensor) -> Tensor:
+    def _span(self, available: int) -> int:
+        return min(STEPS_PER_WINDOW, available)
+
+    def _novelty(self, embeddings: Tensor, episodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        squared, known = novelty.distances_to_earlier(embeddings, episodes, count)
         nearest = tf.sqrt(tf.reduce_min(squared, -1))
         if self._torso.convolutions:
-            return nearest
+            return nearest, known
         # Among continuous numbers every step is a little new, so being far out counts too.
         centre = tf.reduce_mean(embeddings[:, -MEMORY:], [0, 1])
-        return nearest * tf.norm(embeddings[:, -squared.shape[1] :] - centre, axis=-1)
+        return nearest * tf.norm(embeddings[:, -count:] - centre, axis=-1), known
 
     def _examples(self, window: Position, valid: Tensor, key: Key) -> tuple[Position, Tensor]:
         return window, valid
@@ -201,22 +215,29 @@ class NearestEarlierStep(EpisodicNovelty):
 
 
 class VisitCount(EpisodicNovelty):
-    """For pictures: novelty falls with the number of the episode's earlier steps that were nearby.
+    """For pictures: novelty falls with the episode's visits to a place, and rises with its rarity.
 
     A camera that turns on the spot never sees the same picture twice, so the distance from the
     nearest one would pay for spinning. These embeddings are trained to be close for steps that are
     close in time, so that all views from one place count as visits to it. Savinov et al. (2019) use
-    reachability in the same way.
+    reachability in the same way. An embedding's last number is its rarity among recent steps,
+    without which lapping a loop would pay as much as leaving it.
     """
 
-    span = 16
+    def _span(self, available: int) -> int:
+        return min(LONGEST_GAP, math.ceil(available / 2))  # Windows need different starts too.
 
-    def embed(self, coded: dict[str, Tensor], static: dict[str, Tensor], length: int) -> Tensor:
-        # Untrained embeddings then lie about one kernel width apart.
-        return super().embed(coded, static, length) / 4
+    @staticmethod
+    def _place_and_rarity(embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """Splits embeddings, at a scale at which an untrained network's logits do not saturate."""
+        return embeddings[..., :-1] / 4, embeddings[..., -1] / 2
 
-    def _novelty(self, squared: Tensor, embeddings: Tensor) -> Tensor:
-        return novelty.count_novelty(squared)
+    def _novelty(self, embeddings: Tensor, episodes: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        places, rarity = self._place_and_rarity(embeddings)
+        squared, known = novelty.distances_to_earlier(places, episodes, count)
+        rarity = rarity[:, -count:] - tf.reduce_mean(rarity)
+        factor = tf.exp(tf.clip_by_value(rarity, -LARGEST_RARITY, LARGEST_RARITY))
+        return factor * novelty.count_novelty(squared), known
 
     def _examples(self, window: Position, valid: Tensor, key: Key) -> tuple[Position, Tensor]:
         span, count = valid.shape
@@ -226,4 +247,4 @@ class VisitCount(EpisodicNovelty):
         return Position(rows, window.env[:2]), unbroken[None]
 
     def _error(self, embeddings: Tensor, steps: Step) -> Tensor:
-        return novelty.contrastive_error(embeddings[0], embeddings[1])
+        return novelty.contrastive_error(*self._place_and_rarity(embeddings))

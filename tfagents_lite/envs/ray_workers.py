@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfagents_lite.core import cluster
+from tfagents_lite.core import cluster, shipping
 from tfagents_lite.core.children import Failure, Lost, Parcel
-from tfagents_lite.core.errors import TrainingError, log
+from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.types import Array, Step
 from tfagents_lite.envs import wire
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.workers import CLOSING_SECONDS, EnvWorkers, GroupServer
 
 CALLS_PER_SNAPSHOT = 100
-# A worker reserves only this share of a core. The evaluation's workers, which never step while
-# training's do, then fit beside them, and the remaining nodes have room for those of a lost one.
-CORES_PER_WORKER = 0.1
+# A worker reserves only this share of a core. So evaluation's workers, which never step while
+# training's do, fit beside them, and a lost node's workers fit on the other nodes.
+CORES_PER_WORKER = 0.05
 
 
 class Snapshot(NamedTuple):
@@ -53,13 +53,14 @@ class ResumableServer:
         self._server = server = GroupServer(build, indices, seed)
         self._answer, self._cut = server.answer, np.zeros(len(indices), bool)
         self._latest: Step | None = None
+        self._made = False
 
     def take_over(self, snapshot: Snapshot | None, journal: list[Call]) -> Any:
         """Replays a lost worker's episodes. Returns whether they came out the same, and a snapshot.
 
         If they did not, each is truncated at its next step.
         """
-        if isinstance(failure := self._answer("successes", ()), Failure):
+        if failure := self._make_envs():
             return failure
         same = True
         if snapshot and snapshot.latest:
@@ -84,13 +85,26 @@ class ResumableServer:
         return same, self._snapshot()
 
     def call(self, method: str, args: tuple, wants_snapshot: bool) -> tuple[Any, Snapshot | None]:
+        if failure := self._make_envs():
+            return failure, None
         self._note(method, args, answer := self._carry_out(method, args))
         return answer, self._snapshot() if wants_snapshot else None
+
+    def _make_envs(self) -> Failure | None:
+        if self._made or not isinstance(failure := self._answer("successes", ()), Failure):
+            self._made = True
+            return None
+        advice = (
+            f"The env could not be made on the Ray cluster ({failure.error}). {shipping.ADVICE}"
+        )
+        return Failure(TrainingError(advice), failure.cause)
 
     def _snapshot(self) -> Snapshot:
         return Snapshot(self._answer("snapshot", ()), self._latest, self._cut)
 
     def _carry_out(self, method: str, args: tuple) -> Any:
+        """Calls the group. An env that is cut is not stepped, and repeats its observation as the
+        last of its episode."""
         if method in ("reset", "replay", "abandon"):
             self._cut = np.zeros_like(self._cut)
         if method != "step" or not (self._latest and self._cut.any()):
@@ -103,6 +117,7 @@ class ResumableServer:
         return wire.raw_step(step)
 
     def _note(self, method: str, args: tuple, answer: Any) -> None:
+        """Keeps each env's latest step, which is an earlier one if it has not moved."""
         if method in ("step", "reset", "replay") and type(answer) is tuple:
             step, moved = wire.joined_step([answer]), args[1] if method == "step" else None
             if self._latest and moved is not None:
@@ -123,6 +138,7 @@ class RayWorker:
         self.remote.send("open", *self._opening)
         self._snapshot: Snapshot | None = None
         self._journal: list[Call] = []
+        self.cuts = 0  # How often its episodes have been cut short.
 
     def send(self, message: tuple[str, tuple]) -> None:
         method, args = message
@@ -155,10 +171,18 @@ class RayWorker:
         if isinstance(result := self.remote.receive(), Failure):
             return result
         (same, self._snapshot), self._journal = result, []
+        self.cuts += not same
         outcome = "go on" if same else "could not be repeated, so they are cut short"
         log.warning("The worker of env %d was lost. Its episodes %s.", self._indices[0], outcome)
         self.remote.send("call", *self._call)
         return None
+
+
+def _check_room(count: int) -> None:
+    """Refuses more workers than could ever start. A cluster with no cores may yet grow."""
+    most = int((cores := sum(cluster.cores_by_node())) / CORES_PER_WORKER / 2)
+    if cores and count > most:
+        raise UsageError(f"The Ray cluster has {cores} cores. Lower --env_workers to {most}.")
 
 
 class RayEnvWorkers(EnvWorkers):
@@ -168,13 +192,19 @@ class RayEnvWorkers(EnvWorkers):
         self, build: Callable[[range], EnvGroup], size: int, count: int, seed: int, address: str
     ) -> None:
         with contextlib.ExitStack() as stack:
-            stack.enter_context(cluster.joined(address))
+            stack.enter_context(cluster.joined(address, inner=True))
+            _check_room(min(count, size))
             super().__init__(build, size, count, seed)
             stack.callback(cluster.close, [x.remote for x in self._children], CLOSING_SECONDS)
             self._closing = stack.pop_all()
 
     def _start(self, build: Parcel, indices: range, seed: int) -> RayWorker:
         return RayWorker(build, indices, seed)
+
+    @property
+    def cuts(self) -> int:
+        """How often a worker's episodes have been cut short, as they could not be repeated."""
+        return sum(worker.cuts for worker in self._children)
 
     def close(self) -> None:
         self._closing.close()

@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfagents_lite.core import masks
+from tfagents_lite.core import cluster, masks
 from tfagents_lite.core.describing import describe
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.run_config import EnvConfig
@@ -34,15 +34,6 @@ _HARMLESS = (
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
     wrappers.Borrowed,
-)
-_NOT_AGAIN = (
-    "could be made once, but not again",
-    "If only one may be alive at a time, add --single_instance.",
-)
-_NOT_ON_CLUSTER = (
-    "could not be made on the Ray cluster",
-    "Each node needs its packages, and gets only the files in the current folder that are neither "
-    "hidden nor listed in .gitignore or .rayignore.",
 )
 _FOLDERS: dict[str, str | None] = {}  # The working directory that each module's import set.
 
@@ -190,6 +181,11 @@ class EnvSource:
         if config.ray and not config.env_workers:
             raise UsageError("--ray places env workers on a cluster. Give --env_workers too.")
 
+    def on_cluster(self, inner: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Returns a context that holds the connection to any cluster that the envs are to be on."""
+        address = self.config.env_workers and self.config.ray
+        return cluster.joined(address, inner=inner) if address else contextlib.nullcontext()
+
     def refuse_repeats(self) -> None:
         if self.repeats:
             raise UsageError(
@@ -217,7 +213,9 @@ class EnvSource:
         if self.compiled:
             with self.surroundings(seed):
                 return CompiledBatch(self.single(render), self.spaces, size, self.time_limit)
-        return HostEnv(lambda: self._group(size, render, seed, opponent), self.surroundings(seed))
+        group = functools.partial(self._group, size, render, seed, opponent)
+        with self.on_cluster(inner=True):  # It is the caller's folder that the cluster must get.
+            return HostEnv(group, self.surroundings(seed))
 
     def _group(self, size: int, render: bool, seed: int, opponent: turns.Opponent | None) -> Any:
         config, spaces, folder = self.config, self.spaces, os.getcwd()
@@ -234,8 +232,12 @@ class EnvSource:
             except UsageError:
                 raise
             except Exception as error:
-                where, fix = _NOT_ON_CLUSTER if on_cluster else _NOT_AGAIN
-                raise TrainingError(f"{config.env} {where} ({failure(error)}). {fix}") from error
+                if on_cluster:  # `ResumableServer` gives the likelier causes.
+                    raise
+                raise TrainingError(
+                    f"{config.env} could be made once, but not again ({failure(error)}). If only "
+                    "one may be alive at a time, add --single_instance."
+                ) from error
 
         def build(indices: range) -> EnvGroup:
             stepped = turns.with_turn(spaces) if spaces.seats else spaces

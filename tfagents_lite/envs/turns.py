@@ -143,6 +143,10 @@ class SeatedGroup:
         self.abandon, self.drain_info = group.abandon, group.drain_info
         self.render, self.close = group.render, group.close
 
+    @property
+    def cuts(self) -> int:
+        return getattr(self._group, "cuts", 0)
+
     def reset(self, seed: int) -> Step:
         self._seed = np.array([seed, 0], np.int32)
         return self._until_own_turn(self._group.reset(seed))

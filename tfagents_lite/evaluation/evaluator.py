@@ -117,6 +117,18 @@ class Evaluator:
             baseline: Plays in the policy's place, as `baselines.build` takes it.
             sample: Gets the steps of the first round.
         """
+        while True:  # Episodes that a lost worker has cut short would give false returns.
+            envs = getattr(self._env, "envs", None)
+            cuts = getattr(envs, "cuts", 0)
+            result = self._play(seed, watch, stop, baseline, sample)
+            if getattr(envs, "cuts", 0) == cuts:
+                return result
+            if sample:
+                sample.clear()
+
+    def _play(
+        self, seed: int, watch: Watcher | None, stop: Stop, baseline: Any, sample: Sample | None
+    ) -> Evaluation:
         spaces = self.source.spaces
         self._baseline = None if baseline is None else baselines.build(baseline, spaces, self._size)
         starts, seats, played = range(0, self.episodes, self._size), self.source.spaces.seats, []

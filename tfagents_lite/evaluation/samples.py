@@ -35,8 +35,12 @@ class Sample:
     """Keeps the first env's episode, and some observations of every env, from one evaluation."""
 
     def __init__(self, spaces: Spaces) -> None:
-        self._spaces, self._rows, self._seen = spaces, list[Any](), list[dict[str, Array]]()
-        self._room = min(MOST_OBSERVATIONS, max(MOST_BYTES // spaces.observation_bytes, 2))
+        self._spaces = spaces
+        self.clear()
+
+    def clear(self) -> None:
+        self._rows, self._seen = list[Any](), list[dict[str, Array]]()
+        self._room = min(MOST_OBSERVATIONS, max(MOST_BYTES // self._spaces.observation_bytes, 2))
 
     def add(
         self,

@@ -9,17 +9,20 @@ from __future__ import annotations
 import contextlib
 import functools
 import multiprocessing
+import os
+import signal
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfagents_lite.core import cluster, trust
+from tfagents_lite.core import cluster, shipping, trust
 from tfagents_lite.core.children import Failure, Lost, Parcel, send
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.progress import Progress, TrainerCallback
 from tfagents_lite.distribute.child_runs import ChildRun, Reporter, RunChannel
+from tfagents_lite.distribute.signals import Interrupted
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
 from tfagents_lite.saving.mirror import PIECE_BYTES, Commit, Piece, Receiver, Sender
@@ -29,15 +32,30 @@ _PATIENCE = 10  # Seconds for which a run that is being stopped waits for a sile
 _PATHS = "init_from", "config", "baseline", "opponent", "dataset", "prefill"
 
 
-def joined(address: str, settings: Sequence[Mapping[str, Any]]) -> Any:
-    """Returns a context that holds a connection, for a sweep whose runs have these options."""
+@contextlib.contextmanager
+def joined(address: str, settings: Sequence[Mapping[str, Any]]) -> Iterator[None]:
+    """Holds a connection for a sweep whose runs have these options, if the nodes can run them."""
     for setting in settings:
         if tracker := next(filter(setting.get, ("mlflow", "wandb")), None):
             raise UsageError(f"A sweep on a Ray cluster cannot record to --{tracker}. Drop one.")
         if setting.get("strategy") == "multi_worker":
             raise UsageError("A sweep on a Ray cluster cannot use --strategy=multi_worker.")
-    paths = (setting.get(name) for setting in settings for name in _PATHS)
-    return cluster.joined(address, {path for path in paths if path and isinstance(path, str)})
+    given = (setting.get(name) for setting in settings for name in _PATHS)
+    paths = sorted({path for path in given if isinstance(path, str) and os.path.exists(path)})
+    with cluster.joined(address, paths):
+        if paths:
+            _check_inputs(paths)
+        yield
+
+
+def _check_inputs(paths: Sequence[str]) -> None:
+    remote = cluster.Remote(RunServer, 0.01)
+    try:
+        remote.send("missing", paths)
+        if missing := remote.receive():
+            raise UsageError(f"{missing[0]} does not reach the Ray cluster. {shipping.ADVICE}")
+    finally:
+        cluster.close([remote], 3)
 
 
 def cores_for(setting: Mapping[str, Any]) -> int:
@@ -59,11 +77,15 @@ class _Mirroring(TrainerCallback):
             self._reporter.send(message)
 
 
-def _mirrored(train: Parcel, paths: Mapping[str, Any], callbacks: Sequence[Any]) -> None:
+def _mirrored(
+    train: Parcel, approvals: set[str], paths: Mapping[str, Any], callbacks: Sequence[Any]
+) -> None:
+    trust.adopt(approvals)
     mirroring = _Mirroring(paths["logdir"], callbacks[0])
     try:
         train.open()([mirroring, *callbacks], **paths)
     finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A late stop must not lose the last files.
         mirroring.on_progress()
 
 
@@ -74,23 +96,29 @@ class RunServer:
         self._closing = contextlib.ExitStack()
         self.close = self._closing.close
 
+    def missing(self, paths: Sequence[str]) -> list[str]:
+        return [path for path in paths if not os.path.exists(path)]
+
     def prepare(self) -> None:
         self.close()
-        self._root = Path(self._closing.enter_context(tempfile.TemporaryDirectory(prefix="lite-")))
+        folder = tempfile.TemporaryDirectory(
+            prefix="tfagents_lite-", dir=cluster.temporary_folder()
+        )
+        self._root = Path(self._closing.enter_context(folder))
         (self._root / "run").mkdir()
         self.take, self._requests = Receiver(self._root / "run").take, 0
 
-    def start(self, train: Parcel, settings: Mapping[str, bytes]) -> None:
+    def start(self, train: Parcel, approvals: set[str], settings: Mapping[str, bytes]) -> None:
         """Starts the run. `settings` holds the files that its `config` option names, if any."""
         paths: dict[str, Any] = {"logdir": self._root / "run"}
         for name, contents in settings.items():
             (self._root / name).write_bytes(contents)
             paths["config"] = str(self._root)
-        self._child = ChildRun(functools.partial(_mirrored, train, paths), {})
+        self._child = ChildRun(functools.partial(_mirrored, train, approvals, paths), {})
         self._closing.callback(self._child.close, 1)
 
     def exchange(self, requests: Sequence[str]) -> list[Any]:
-        """Passes on the new ones among `requests`, and returns the next second's messages."""
+        """Takes all requests so far and passes on the new ones. Returns the next messages."""
         for request in requests[self._requests :]:
             self._child.send(request)
         self._requests, messages, size = len(requests), list[Any](), 0
@@ -169,24 +197,31 @@ class RayRun(RunChannel):
         self._call("prepare")
         for change in Sender(folder.path).changes():
             self._call("take", change)
-        self._call("start", self._train, {} if folder.config.exists() else self._settings)
+        settings = {} if folder.config.exists() else self._settings
+        self._call("start", self._train, trust.approvals(), settings)
         with contextlib.closing(Receiver(folder.path)) as receiver:
             approved = False
             while True:
                 for message in self._call("exchange", tuple(self._requests)):
                     if isinstance(message, Piece | Commit):
                         receiver.take(message)
-                    elif isinstance(message, Failure) and isinstance(message.error, Lost):
-                        raise message.error
+                    elif isinstance(message, Failure) and self._is_loss(message.error):
+                        raise Lost("Its process died.")
                     elif message is None or isinstance(message, Failure):
                         return message
                     else:
                         if isinstance(message, Progress) and not approved:
-                            approved = True  # The run has accepted its code, as a local one would.
-                            trust.record(
-                                named_code(folder.read_config(), folder.read_keras_objects())
-                            )
+                            approved = True
+                            self._record_trust()
                         send(self._reports, message)
+
+    def _is_loss(self, error: BaseException) -> bool:
+        """A signal that we did not ask for is the node's, and no reason to stop the sweep."""
+        return isinstance(error, Lost) or (isinstance(error, Interrupted) and not self._stopping)
+
+    def _record_trust(self) -> None:
+        """A local run records the code that it has run as approved, and so must we for this one."""
+        trust.record(named_code(self._folder.read_config(), self._folder.read_keras_objects()))
 
     def close(self) -> None:
         self._closed = True

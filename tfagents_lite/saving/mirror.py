@@ -1,7 +1,7 @@
 """Keeps a copy of a run folder up to date on another machine, by a stream of messages.
 
 The copy can be resumed whenever the stream ends, since a checkpoint appears there whole or not at
-all, and only after the logs that it counts.
+all, and only after the logs that were written before it.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ _DRAFT = f"{files.PARTIAL}0-0"  # A name that `files.clear_drafts` knows as ours
 
 @dataclasses.dataclass(frozen=True)
 class Piece:
-    """The next bytes of a new file, or with `appends`, of a log. None stands for a folder."""
+    """The next bytes of a new file, or with `appends`, of a log. A folder has no `data`."""
 
     name: str
     data: bytes | None

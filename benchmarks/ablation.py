@@ -23,9 +23,7 @@ NAMES = {
     HEALTH: {
         PLAIN: "No auxiliary task",
         "unreal": "UNREAL",
-        "unreal --nostored_state": "Replay from a zero state",
-        "unreal --pixel_control_weight=0.005": "A fifth of the pixel-control weight",
-        "unreal --pixel_control_relu": "A ReLU on the Q maps",
+        "unreal --pixel_control_weight=0.025": "Five times the pixel-control weight",
     },
     HOME: {  # Its rewards are rare, so the exploration bonus starts unless it is turned off.
         f"{PLAIN} --curiosity=0": "Neither",
@@ -62,6 +60,9 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
             if not rows:
                 continue
             curves = np.array([row["curve"] for row in rows], float)
+            if env == HOME:  # Only one setting has a second seed, so the chart has the first.
+                print(name, "reaches the goal in", [row["export_reaches_goal"] for row in rows])
+                curves = curves[:1]
             steps = np.arange(1, POINTS + 1) * rows[0]["steps"] / POINTS / 1000
             finals, mean = np.nanmean(curves[:, -FINAL_POINTS:], 1), np.nanmean(curves, 0)
             goal = finals.mean() if agent == plain else goal
@@ -76,7 +77,7 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
                 span = np.nanmin(curves, 0), np.nanmax(curves, 0)
                 axes.fill_between(steps, *span, color=f"C{colour}", alpha=0.15, linewidth=0)
         axes.set(title=env, xlabel="Thousands of steps", ylabel="Return")
-        axes.legend(frameon=False, fontsize=8, loc="lower right")
+        axes.legend(frameon=False, fontsize=8)
     figure.savefig("docs/ablation.png", dpi=90)
 
 

@@ -58,7 +58,7 @@ def started(monkeypatch):
     class Child:
         limit = None
 
-        def __init__(self, start, environment, label):
+        def __init__(self, start, environment):
             self.given, self.step, self.done, self.end = start.keywords, 0, False, 6
             self.environment = environment
             runs.append(self)

@@ -27,6 +27,7 @@ from tfagents_lite.distribute.signals import Interrupted, StopRequest
 from tfagents_lite.engine.evaluation import EXCESS, mean_excess
 from tfagents_lite.evaluation.review import Review
 from tfagents_lite.experiments import curves, ray_runs, search
+from tfagents_lite.experiments.compiled import SharedPrograms
 from tfagents_lite.experiments.trials import RECORD, Record, Trial, folder_name, varied_texts
 from tfagents_lite.monitoring import tracking
 from tfagents_lite.monitoring.progress import SECONDS_BETWEEN_LINES
@@ -215,10 +216,8 @@ class Sweeper:
         threads = 1 if self._asked.ray else max(1, cores() // self._jobs)
         share = {"threads": threads} if self._jobs > 1 or self._asked.ray else {}
         given: dict[str, Any] = share | self._shared | self._functions | trial.options
-        if self._cls.is_offline(self._shared | trial.options) and not given.keys() & {
-            "env",
-            "eval_env",
-        }:
+        has_env = given.keys() & {"env", "eval_env"}
+        if self._cls.is_offline(self._shared | trial.options) and not has_env:
             given["estimate"] = True  # With no env, the run can be ranked only by an estimate.
         pruning, logdir = bool(self._search and self._asked.prune), self._logdir(trial, seed)
         train = functools.partial(_train, self._agent, pruning, seed=seed, **given)
@@ -229,10 +228,10 @@ class Sweeper:
             )
         else:
             paths = {"logdir": logdir} | ({"config": str(earlier.config)} if earlier else {})
-            card = self._card_for(given)
-            child = ChildRun(
-                functools.partial(train, **paths), {VISIBLE_CARDS: card} if card else {}
-            )
+            environment = self._programs.environment(given.get("threads"))
+            if card := self._card_for(given):
+                environment[VISIBLE_CARDS] = card
+            child = ChildRun(functools.partial(train, **paths), environment)
             self._card_of[child] = card
         child.label, self._running[child] = f"{trial.name}, seed {seed}: ", (trial, seed)
 
@@ -308,6 +307,7 @@ class Sweeper:
         runs, stopping, limit = self._runs(), False, self._asked.time_limit or math.inf
         with StopRequest() as stop, contextlib.ExitStack() as stack:
             self._jobs = min(self._room(stack), self._runs_planned)
+            self._programs = stack.enter_context(contextlib.closing(SharedPrograms()))
             stack.callback(self._close)
             while True:
                 while (

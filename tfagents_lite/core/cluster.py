@@ -21,7 +21,7 @@ from tfagents_lite.core.children import Lost
 from tfagents_lite.core.errors import TrainingError, UsageError, log
 from tfagents_lite.core.imports import import_extra
 
-MOST_LOSSES = 3  # Work is given up once it has been lost this often without getting any further.
+MOST_LOSSES = 3  # Work is retried this often, if it is lost without getting any further.
 _PATIENCE = 60  # Seconds of waiting for a reply, after which the user is told.
 _lock = threading.RLock()
 

@@ -23,7 +23,7 @@ ADVICE = (
 
 def runtime_env(folder: str, needed: Collection[str] = ()) -> dict[str, Any]:
     """Returns Ray's runtime environment: the user's folder, and the modules outside it that are not
-    installed. Hidden files, which often hold secrets, stay here.
+    installed. Hidden files and notebooks, which often hold secrets, stay here.
 
     Args:
         needed: The paths of any runs in the folder that are to be copied too.
@@ -36,7 +36,7 @@ def runtime_env(folder: str, needed: Collection[str] = ()) -> dict[str, Any]:
         )
     hidden = ".?*"  # Ray calls the folder itself ".", so ".*" would match that too.
     left_out = (x for _, _, own in _walk(here, [here / path for path in needed]) for x in own)
-    excludes = [hidden, *(f"/{path.relative_to(here).as_posix()}" for path in left_out)]
+    excludes = [hidden, "*.ipynb", *(f"/{path.relative_to(here).as_posix()}" for path in left_out)]
     modules = sorted(str(path) for path in {_LIBRARY, *_own_modules()} if path.parent != here)
     return {"working_dir": str(here), "excludes": excludes, "py_modules": modules}
 
@@ -64,7 +64,9 @@ def _walk(root: Path, needed: Collection[Path]) -> Iterator[tuple[Path, list[str
             inside = _IN_A_RUN
         if inside and path != root:
             folders.clear()
-        own = [] if inside else [x for x in files if not x.startswith(".")]
+        own = (
+            [] if inside else [x for x in files if not (x.startswith(".") or x.endswith(".ipynb"))]
+        )
         yield path, own, [path / x for x in inside]
 
 

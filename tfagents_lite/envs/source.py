@@ -182,7 +182,7 @@ class EnvSource:
             raise UsageError("--ray places env workers on a cluster. Give --env_workers too.")
 
     def on_cluster(self, inner: bool = False) -> contextlib.AbstractContextManager[None]:
-        """Returns a context that holds the connection to any cluster that the envs are to be on."""
+        """Returns `cluster.joined`'s context, if the envs are to be on a cluster."""
         address = self.config.env_workers and self.config.ray
         return cluster.joined(address, inner=inner) if address else contextlib.nullcontext()
 

@@ -180,9 +180,8 @@ class RayRun(RunChannel):
             except Lost as error:
                 if self._stopping:
                     return Failure(error)
-            losses.append(
-                saved := max(checkpoint.listed(self._folder.checkpoints, "step"), default=0)
-            )
+            saved = max(checkpoint.listed(self._folder.checkpoints, "step"), default=0)
+            losses.append(saved)
             if losses.count(saved) > cluster.MOST_LOSSES:
                 raise TrainingError(
                     f"Its process died each time that it went on from step {saved}."

@@ -124,7 +124,8 @@ class Trainer:
         """Holds the folder, the envs and the stop signals. Leaving it normally finishes the run."""
         self.validation.source = self.plan.evaluation_source(source := self.source)
         self.logs.start_clock()
-        with self.stop, self._claimed(), source.on_cluster(), self.runners.connected(source):
+        on_cluster = source.on_cluster(inner=bool(self.runners.first.env))
+        with self.stop, self._claimed(), on_cluster, self.runners.connected(source):
             try:
                 self.is_running = True
                 self._begin()

@@ -22,8 +22,8 @@ PLAIN = "unreal --nopixel_control --novalue_replay --noreward_prediction"
 NAMES = {
     HEALTH: {
         PLAIN: "No auxiliary task",
+        "unreal --pixel_control_weight=0.025": "UNREAL, with a pixel-control weight of 0.025",
         "unreal": "UNREAL",
-        "unreal --pixel_control_weight=0.025": "Five times the pixel-control weight",
     },
     HOME: {  # Its rewards are rare, so the exploration bonus starts unless it is turned off.
         f"{PLAIN} --curiosity=0": "Neither",

@@ -22,7 +22,7 @@ PLAIN = "unreal --nopixel_control --novalue_replay --noreward_prediction"
 NAMES = {
     HEALTH: {
         PLAIN: "No auxiliary task",
-        "unreal --pixel_control_weight=0.025": "UNREAL, with a pixel-control weight of 0.025",
+        "unreal --pixel_control_weight=0.025": "UNREAL, pixel control at 0.025",
         "unreal": "UNREAL",
     },
     HOME: {  # Its rewards are rare, so the exploration bonus starts unless it is turned off.
@@ -77,7 +77,7 @@ def report(recorded: dict[Run, dict[str, Any]]) -> None:
                 span = np.nanmin(curves, 0), np.nanmax(curves, 0)
                 axes.fill_between(steps, *span, color=f"C{colour}", alpha=0.15, linewidth=0)
         axes.set(title=env, xlabel="Thousands of steps", ylabel="Return")
-        axes.legend(frameon=False, fontsize=8)
+        axes.legend(frameon=False, fontsize=8, loc="lower right" if env == HEALTH else "upper left")
     figure.savefig("docs/ablation.png", dpi=90)
 
 

@@ -64,14 +64,9 @@ class ResumableServer:
             return failure
         same = True
         if snapshot and snapshot.latest:
-            self._latest, self._cut = (
-                wire.joined_step([wire.raw_step(snapshot.latest)]),
-                snapshot.cut,
-            )
-            reached, wanted = (
-                self._answer("restore", (snapshot.group,)),
-                wire.raw_step(self._latest),
-            )
+            wanted = wire.raw_step(snapshot.latest)
+            self._latest, self._cut = wire.joined_step([wanted]), snapshot.cut
+            reached = self._answer("restore", (snapshot.group,))
             seen = len(snapshot.latest.observation)
             same = type(reached) is tuple and reached[1][:seen] == wanted[1][:seen]
         for method, args, answer in journal:

@@ -54,6 +54,15 @@ class Handshake(Toy):
         return float(paid)
 
 
+class RareHandshake(Handshake):
+    """Pays in a fifth of its episodes, and only for a change of action. Each step has a price."""
+
+    limit = 2
+
+    def pay(self, action):
+        return super().pay(action) * (self.np_random.random() < 0.2) - 0.01
+
+
 CORRIDOR = f"{__name__}:Corridor"
 
 
@@ -248,6 +257,14 @@ def test_an_export_samples_where_that_scores_higher(tmp_path):
         model.signatures[x](observation=seen)["action"] for x in ("serving_default", "greedy")
     ]
     assert [len(np.unique(x)) for x in actions] == [2, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "samples"), [(4_000, True), (400, False)])
+def test_a_rare_gain_from_sampling_is_settled_on_more_episodes(tmp_path, steps, samples):
+    given = dict(total_steps=steps, learning_rate=0.0, curiosity=0, num_envs=2, unroll_length=20)
+    run = train("a2c", f"{__name__}:RareHandshake", tmp_path / "run", eval_episodes=10, **given)
+    assert (tl.evaluate(run.logdir, episodes=100).mean_return > 0) == samples
 
 
 @pytest.mark.slow

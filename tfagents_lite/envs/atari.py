@@ -69,6 +69,8 @@ class Atari:
     stay off. A stack's frames from before its episode are zeros.
     """
 
+    cuts = 0
+
     def __init__(self, spec: Any, config: EnvConfig, size: int, render: bool = False) -> None:
         import ale_py
 

@@ -71,6 +71,8 @@ class InfoTally:
 class InfoKeeper:
     """The base of the env batches that keep what their envs gave in `info`."""
 
+    cuts = 0  # How often a lost worker has cut episodes short, which only happens on Ray.
+
     def __init__(self, size: int) -> None:
         self._infos: list[Any] = [{}] * size
         self._info, self._successes = InfoTally(), np.full(size, np.nan)

@@ -145,7 +145,7 @@ class SeatedGroup:
 
     @property
     def cuts(self) -> int:
-        return getattr(self._group, "cuts", 0)
+        return self._group.cuts
 
     def reset(self, seed: int) -> Step:
         self._seed = np.array([seed, 0], np.int32)

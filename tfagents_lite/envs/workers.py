@@ -92,6 +92,11 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
 class EnvWorkers:
     """An `EnvGroup` split over processes. Results do not depend on the number of processes."""
 
+    @property
+    def cuts(self) -> int:
+        """How often a lost worker has cut episodes short. Here, losing one ends the run."""
+        return 0
+
     def __init__(
         self, build: Callable[[range], EnvGroup], size: int, count: int, seed: int
     ) -> None:

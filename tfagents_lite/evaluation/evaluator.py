@@ -118,13 +118,15 @@ class Evaluator:
             sample: Gets the steps of the first round.
         """
         while True:  # Episodes that a lost worker has cut short would give false returns.
-            envs = getattr(self._env, "envs", None)
-            cuts = getattr(envs, "cuts", 0)
+            cuts = self._cuts()
             result = self._play(seed, watch, stop, baseline, sample)
-            if getattr(envs, "cuts", 0) == cuts:
+            if self._cuts() == cuts:
                 return result
             if sample:
                 sample.clear()
+
+    def _cuts(self) -> int:
+        return self._env.envs.cuts if isinstance(self._env, HostEnv) else 0
 
     def _play(
         self, seed: int, watch: Watcher | None, stop: Stop, baseline: Any, sample: Sample | None

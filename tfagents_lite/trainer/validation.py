@@ -17,11 +17,13 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import Aborted
 from tfagents_lite.core.types import Array
 from tfagents_lite.distribute.strategies import chiefs_number
-from tfagents_lite.engine.evaluation import Evaluation
+from tfagents_lite.engine.evaluation import Evaluation, confidence_interval
 from tfagents_lite.engine.job import Job
 from tfagents_lite.envs.instances import fingerprint
 from tfagents_lite.envs.source import EnvSource
@@ -41,6 +43,8 @@ SHARE = 0.2  # The largest ratio of evaluation to training steps, unless the use
 ANIMATION_FRAMES = 150
 # Seed indices for the episodes that select the best weights, and for those that then score them.
 _CHOOSING, _REPORTING = 2**40, 2**40 + 1
+# Those for the further rounds that may settle whether sampled actions beat greedy ones.
+_COMPARING = range(2**40 + 2, 2**40 + 12)
 
 
 def is_rationed(config: Config, source: EnvSource) -> bool:
@@ -209,30 +213,62 @@ class Validation:
         self.note_length(result.mean_length)
         served = sampled or result
         score = Best(self._runners.steps, served.mean_return, served.excess, bool(sampled))
-        if not (self.best and _scores_are_comparable(self._job)) or score.rank >= self.best.rank:
+        if sampled or self._would_be_best(score):
             self.best = score
             if recorder:
                 recorder.saver.save_best(score)
         self.latest = result
         return result
 
+    def _would_be_best(self, score: Best) -> bool:
+        return not (self.best and _scores_are_comparable(self._job)) or score.rank >= self.best.rank
+
     def _better_by_sampling(
         self, recorder: Recorder, stop: Stop, greedy: Evaluation, trained: float
     ) -> Evaluation | None:
-        """Returns the evaluation of sampled actions, if it beats every greedy one.
+        """Returns the evaluation of sampled actions, if they beat the best greedy weights.
 
         A run with an exploration bonus always tries sampling. Any other run tries it only if its
-        training episodes beat the greedy score, and then sampling must win by more than its
-        interval, since users expect the same action each time. A baseline or a limit stands for a
-        real system, which is never left to act at random.
+        training episodes beat the greedy score, and then sampling must win beyond doubt, since
+        users expect the same action each time. A baseline or a limit stands for a real system,
+        which is never left to act at random.
         """
         job, curious = self._job, self._runners.curiosity.started
-        best = max(greedy.mean_return, (self.best or greedy).mean_return)
         alone = not (job.spaces.players or job.spaces.seats or job.spaces.actions.box_width)
-        if job.config.is_reviewed or not (alone and (curious or trained > best)):
+        if job.config.is_reviewed or not (alone and (curious or trained > greedy.mean_return)):
             return None
         result = self._play_again(recorder, _CHOOSING, stop, samples=True)
-        return result if (result.mean_return if curious else result.interval[0]) > best else None
+        best = max(greedy.mean_return, (self.best or greedy).mean_return)
+        if curious:
+            return result if result.mean_return > best else None
+        if result.interval[0] > best:
+            return result
+        close = result.mean_return >= greedy.mean_return
+        return result if close and self._sampling_wins_more_rounds(recorder, stop, greedy) else None
+
+    def _sampling_wins_more_rounds(
+        self, recorder: Recorder, stop: Stop, greedy: Evaluation
+    ) -> bool:
+        """Whether sampling beats the best weights on as many fresh episodes as `SHARE` allows.
+
+        One evaluation cannot tell a rare success from none, and it flatters the best weights, which
+        were chosen on its episodes.
+        """
+        cost = sum(greedy.lengths)
+        # The greedy and the sampled evaluation are not counted yet, and the reported one follows.
+        spare = SHARE * self._job.config.total_steps - self._state["steps"] - 3 * cost
+        rounds = _COMPARING[: max(int(spare // (2 * cost)), 0)]
+
+        def returns(samples: bool) -> Array:
+            return np.ravel([self._play_again(recorder, i, stop, samples).returns for i in rounds])
+
+        sampled, best = returns(samples=True), self.best
+        if best and best.mean_return > greedy.mean_return:
+            with self._best_weights(recorder):
+                other = returns(best.samples)
+        else:
+            other = returns(samples=False)
+        return confidence_interval(sampled - other)[0] > 0
 
     def final_result(self, recorder: Recorder, stop: Stop) -> tuple[float | None, Review | None]:
         """Returns the served weights' mean return, on episodes that had no part in choosing them,

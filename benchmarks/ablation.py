@@ -20,11 +20,7 @@ HEALTH, HOME = "VizdoomHealthGathering-v1", "VizdoomMyWayHome-v1"
 PLAIN = "unreal --nopixel_control --novalue_replay --noreward_prediction"
 # For each env, the settings that are compared: first the plain agent, and then the full one.
 NAMES = {
-    HEALTH: {
-        PLAIN: "No auxiliary task",
-        "unreal --pixel_control_weight=0.025": "UNREAL, pixel control at 0.025",
-        "unreal": "UNREAL",
-    },
+    HEALTH: {PLAIN: "No auxiliary task", "unreal": "UNREAL"},
     HOME: {  # Its rewards are rare, so the exploration bonus starts unless it is turned off.
         f"{PLAIN} --curiosity=0": "Neither",
         "unreal": "Both",

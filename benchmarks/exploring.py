@@ -2,8 +2,8 @@
 
     python -m benchmarks.exploring [--only=DoorKey,ppo] [--jobs=2]
 
-Each run is given only its env, a seed and a budget, and its export is scored on fresh episodes. The
-runs with `off` also have --curiosity=0. `benchmarks.ablation` has the runs from pictures.
+Each run is given only its env, a seed and a budget, and its export is scored on fresh episodes.
+`benchmarks.ablation` has the runs from pictures.
 """
 
 import tempfile
@@ -35,12 +35,11 @@ class Run(NamedTuple):
     env: str
     agent: str
     steps: int
-    bonus: str
     seed: int
 
     @property
     def label(self) -> str:
-        return f"{self.env} {self.agent} {self.bonus} seed{self.seed}"
+        return f"{self.env} {self.agent} seed{self.seed}"
 
 
 def runs() -> list[Run]:
@@ -50,18 +49,13 @@ def runs() -> list[Run]:
         ("MiniGrid-KeyCorridorS3R3-v0", "ppo", 600_000),
         ("MountainCarContinuous-v0", "ppo", 400_000), ("Acrobot-v1", "unreal", 350_000),
     ]  # fmt: skip
-    return [
-        *(Run(*kind, "auto", seed) for kind in kinds for seed in SEEDS),
-        *(Run(*kind, "off", 0) for kind in kinds),
-    ]
+    return [Run(*kind, seed) for kind in kinds for seed in SEEDS]
 
 
 def measure(run: Run) -> dict[str, Any]:
     tl.configure(threads=1)
     env = NoisyDoorKey if run.env == NOISY else run.env
-    given = {"seed": run.seed, "total_steps": run.steps} | (
-        {"curiosity": 0} if run.bonus == "off" else {}
-    )
+    given = {"seed": run.seed, "total_steps": run.steps}
     with tempfile.TemporaryDirectory() as folder:
         trained = tl.train(run.agent, env, logdir=folder, progress=False, **given)
         result = tl.evaluate(trained, env, episodes=100, seed=1000)

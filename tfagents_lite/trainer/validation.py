@@ -89,6 +89,16 @@ def _scores_are_comparable(job: Job) -> bool:
     return not (job.spaces.players or saturates)
 
 
+def _score_to_rival(greedy: Evaluation) -> float:
+    """Returns the score above which sampled actions are worth comparing with greedy ones.
+
+    A policy that sometimes walks in a circle has several episodes that end at the same time limit,
+    and its mean over a few episodes is then mostly luck.
+    """
+    longest = greedy.lengths.count(max(greedy.lengths))
+    return greedy.interval[0] if 1 < longest < len(greedy.lengths) else greedy.mean_return
+
+
 class Validation:
     """Decides when a run is evaluated, plays the episodes on the chief, and keeps the best weights.
 
@@ -229,13 +239,14 @@ class Validation:
         """Returns the evaluation of sampled actions, if they beat the best greedy weights.
 
         A run with an exploration bonus always tries sampling. Any other run tries it only if its
-        training episodes beat the greedy score, and then sampling must win beyond doubt, since
+        training episodes rival the greedy score, and then sampling must win beyond doubt, since
         users expect the same action each time. A baseline or a limit stands for a real system,
         which is never left to act at random.
         """
         job, curious = self._job, self._runners.curiosity.started
         alone = not (job.spaces.players or job.spaces.seats or job.spaces.actions.box_width)
-        if job.config.is_reviewed or not (alone and (curious or trained > greedy.mean_return)):
+        bar = _score_to_rival(greedy)
+        if job.config.is_reviewed or not (alone and (curious or trained > bar)):
             return None
         result = self._play_again(recorder, _CHOOSING, stop, samples=True)
         best = max(greedy.mean_return, (self.best or greedy).mean_return)
@@ -243,7 +254,7 @@ class Validation:
             return result if result.mean_return > best else None
         if result.interval[0] > best:
             return result
-        close = result.mean_return >= greedy.mean_return
+        close = result.mean_return >= bar
         return result if close and self._sampling_wins_more_rounds(recorder, stop, greedy) else None
 
     def _sampling_wins_more_rounds(
@@ -254,7 +265,7 @@ class Validation:
         One evaluation cannot tell a rare success from none, and it flatters the best weights, which
         were chosen on its episodes.
         """
-        cost = sum(greedy.lengths)
+        cost = len(greedy.lengths) * max(*greedy.lengths, self._state["longest"])
         # The greedy and the sampled evaluation are not counted yet, and the reported one follows.
         spare = SHARE * self._job.config.total_steps - self._state["steps"] - 3 * cost
         rounds = _COMPARING[: max(int(spare // (2 * cost)), 0)]

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 
 import tfagents_lite as tl
@@ -25,6 +26,12 @@ from tfagents_lite.saving.folder import RunFolder
 
 ROOT, GAMES, POINTS = Path("runs/pixels"), 30, 20
 PONG = "PongNoFrameskip-v4"
+
+
+def pendulum_frames() -> gym.Env:
+    """Pendulum, which shows only its last three rendered frames."""
+    env = gym.wrappers.AddRenderObservation(gym.make("Pendulum-v1", render_mode="rgb_array"))
+    return gym.wrappers.FrameStackObservation(env, 3)
 
 
 class Run(NamedTuple):
@@ -40,12 +47,16 @@ class Run(NamedTuple):
     @property
     def folder(self) -> Path:
         words = *shlex.split(self.agent), self.env, str(self.seed)
-        return ROOT / "-".join(words).replace("/", "-")
+        return ROOT / "-".join(words).replace("/", "-").replace(":", "-")
 
 
 RUNS = [
-    *(Run("dqn", PONG, 400_000, seed) for seed in range(3)),
-    *(Run("dqn", f"{game}NoFrameskip-v4", 300_000, 0) for game in ("Boxing", "Freeway", "Qbert")),
+    *(
+        Run("dqn", f"{game}NoFrameskip-v4", 300_000, seed)
+        for game, seeds in dict(Boxing=2, Breakout=2, Pong=1, Freeway=1, Qbert=1).items()
+        for seed in range(seeds)
+    ),
+    *(Run("sac", "benchmarks.pixels:pendulum_frames", 25_000, seed) for seed in range(2)),
     Run("ppo", PONG, 1_200_000, 0),
     *(Run("unreal --stop_at_return=13", "ALE/Pong-v5", 3_000_000, seed) for seed in range(2)),
     Run("drqn --flicker=0.5", PONG, 1_000_000, 0),

@@ -37,6 +37,7 @@ PEERS = {
     "sbx": ("baselines", _BASELINES),
     "rejax": ("rejax", ["rejax", "gymnax<1"]),
     "d3rlpy": ("d3rlpy", ["d3rlpy"]),
+    "bm3d": ("bm3d", ["bm3d==4.0.3", "pillow", "scikit-learn"]),
 }
 
 

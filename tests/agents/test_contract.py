@@ -36,7 +36,7 @@ ROWS = {
     ),
     "impala": dict(recurrent=True, lstm_size=4, gae_lambda=0.9),
     "acer": dict(REPLAY, lstm_size=4, replay_ratio=2),
-    "dqn": SWITCHES,
+    "dqn": dict(SWITCHES, image_shift=1),
     "c51": dict(SWITCHES, priority="rank", exploration="boltzmann", atoms=5),
     "qrdqn": dict(
         OFF_POLICY, quantiles=4, target_period=1, target_rate=0.1, exploration_decay="exponential"
@@ -57,12 +57,19 @@ ROWS = {
         n_step=2,
     ),
     "ddpg": dict(OFF_POLICY, prioritized=True),
-    "td3": dict(OFF_POLICY, n_step=2),
+    "td3": dict(OFF_POLICY, n_step=2, picture_features=3, image_shift=1),
     "sac": OFF_POLICY,
     "mpc": dict(OFF_POLICY, horizon=2, candidates=6, rounds=2, ensemble_size=2, updates_per_step=1),
     "bandit": dict(batch_size=8, replay_capacity=200),
     "vae": dict(OFF_POLICY, latent_size=3, decoder_size=4, updates_per_unroll=2),
-    "pixel_a3c": dict(crop=8, channels=2, reward_map_size=3, average_reward=True),
+    "pixel_a3c": dict(
+        crop=8,
+        channels=2,
+        reward_map_size=3,
+        average_reward=True,
+        estimator_channels=2,
+        estimator_updates=2,
+    ),
 }
 OFFLINE = {
     "bc": dict(batch_size=8),

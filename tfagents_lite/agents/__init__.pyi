@@ -240,10 +240,10 @@ class C51(_C51):
         prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
         updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
         priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
-        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
-        dueling: bool = ..., target_period: int = ..., target_rate: float = ..., noisy: bool = ...,
-        noisy_sigma: float = ..., atoms: int = ..., min_return: float | None = ...,
-        max_return: float | None = ..., mean_weight: float = ...,
+        image_shift: int = ..., random_warmup: bool = ..., her: bool = ..., her_share: float = ...,
+        double: bool = ..., dueling: bool = ..., target_period: int = ...,
+        target_rate: float = ..., noisy: bool = ..., noisy_sigma: float = ..., atoms: int = ...,
+        min_return: float | None = ..., max_return: float | None = ..., mean_weight: float = ...,
     ) -> None: ...
 
 class CQL(_CQL):
@@ -311,9 +311,10 @@ class DDPG(_DDPG):
         warmup_steps: int = ..., checkpoint_replay: bool = ..., prefill: str = ...,
         columns: dict[str, Any] = ..., batch_size: int = ..., updates_per_unroll: int = ...,
         n_step: int = ..., prioritized: bool = ..., priority: str = ...,
-        priority_alpha: float = ..., priority_beta: float = ..., random_warmup: bool = ...,
-        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
-        target_rate: float = ..., noise: str = ..., noise_sigma: float = ...,
+        priority_alpha: float = ..., priority_beta: float = ..., image_shift: int = ...,
+        random_warmup: bool = ..., her: bool = ..., her_share: float = ...,
+        actor_learning_rate: float | None = ..., target_rate: float = ...,
+        picture_features: int = ..., noise: str = ..., noise_sigma: float = ...,
         noise_theta: float = ..., saturation_weight: float = ...,
     ) -> None: ...
 
@@ -353,9 +354,9 @@ class DQN(_DQN):
         prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
         updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
         priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
-        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
-        dueling: bool = ..., target_period: int = ..., target_rate: float = ..., noisy: bool = ...,
-        noisy_sigma: float = ..., loss: str = ...,
+        image_shift: int = ..., random_warmup: bool = ..., her: bool = ..., her_share: float = ...,
+        double: bool = ..., dueling: bool = ..., target_period: int = ...,
+        target_rate: float = ..., noisy: bool = ..., noisy_sigma: float = ..., loss: str = ...,
     ) -> None: ...
 
 class DRQN(_DRQN):
@@ -396,9 +397,9 @@ class DRQN(_DRQN):
         prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
         updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
         priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
-        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
-        dueling: bool = ..., target_period: int = ..., target_rate: float = ..., noisy: bool = ...,
-        noisy_sigma: float = ..., loss: str = ...,
+        image_shift: int = ..., random_warmup: bool = ..., her: bool = ..., her_share: float = ...,
+        double: bool = ..., dueling: bool = ..., target_period: int = ...,
+        target_rate: float = ..., noisy: bool = ..., noisy_sigma: float = ..., loss: str = ...,
     ) -> None: ...
 
 class IMPALA(_IMPALA):
@@ -519,10 +520,11 @@ class PixelA3C(_PixelA3C):
         images: str = ..., noise: str = ..., noise_level: float | None = ..., crop: int = ...,
         channels: int = ..., show_filters: bool = ..., shortcuts: bool = ...,
         informed_critic: bool = ..., guide: float = ..., guess_weight: float = ...,
-        reward_map_size: int = ..., policy_weight: float = ..., value_weight: float = ...,
-        entropy_weight: float = ..., anneal_entropy: bool = ..., average_reward: bool = ...,
-        average_reward_rate: float = ..., rescale_short_unrolls: bool = ...,
-        divide_by_unroll_length: bool = ...,
+        estimator_channels: int = ..., estimator_updates: int = ...,
+        estimator_learning_rate: float = ..., reward_map_size: int = ...,
+        policy_weight: float = ..., value_weight: float = ..., entropy_weight: float = ...,
+        anneal_entropy: bool = ..., average_reward: bool = ..., average_reward_rate: float = ...,
+        rescale_short_unrolls: bool = ..., divide_by_unroll_length: bool = ...,
     ) -> None: ...
 
 class PPO(_PPO):
@@ -635,9 +637,10 @@ class QRDQN(_QRDQN):
         prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
         updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
         priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
-        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
-        dueling: bool = ..., target_period: int = ..., target_rate: float = ..., noisy: bool = ...,
-        noisy_sigma: float = ..., quantiles: int = ..., kappa: float = ...,
+        image_shift: int = ..., random_warmup: bool = ..., her: bool = ..., her_share: float = ...,
+        double: bool = ..., dueling: bool = ..., target_period: int = ...,
+        target_rate: float = ..., noisy: bool = ..., noisy_sigma: float = ...,
+        quantiles: int = ..., kappa: float = ...,
     ) -> None: ...
 
 class Rainbow(_Rainbow):
@@ -676,10 +679,10 @@ class Rainbow(_Rainbow):
         prefill: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
         updates_per_unroll: int = ..., n_step: int = ..., prioritized: bool = ...,
         priority: str = ..., priority_alpha: float = ..., priority_beta: float = ...,
-        random_warmup: bool = ..., her: bool = ..., her_share: float = ..., double: bool = ...,
-        dueling: bool = ..., target_period: int = ..., target_rate: float = ..., noisy: bool = ...,
-        noisy_sigma: float = ..., atoms: int = ..., min_return: float | None = ...,
-        max_return: float | None = ..., mean_weight: float = ...,
+        image_shift: int = ..., random_warmup: bool = ..., her: bool = ..., her_share: float = ...,
+        double: bool = ..., dueling: bool = ..., target_period: int = ...,
+        target_rate: float = ..., noisy: bool = ..., noisy_sigma: float = ..., atoms: int = ...,
+        min_return: float | None = ..., max_return: float | None = ..., mean_weight: float = ...,
     ) -> None: ...
 
 class SAC(_SAC):
@@ -717,11 +720,12 @@ class SAC(_SAC):
         checkpoint_replay: bool = ..., prefill: str = ..., columns: dict[str, Any] = ...,
         batch_size: int = ..., updates_per_unroll: int = ..., n_step: int = ...,
         prioritized: bool = ..., priority: str = ..., priority_alpha: float = ...,
-        priority_beta: float = ..., random_warmup: bool = ..., her: bool = ...,
-        her_share: float = ..., actor_learning_rate: float | None = ..., target_rate: float = ...,
-        temperature: float = ..., learn_temperature: bool = ...,
-        target_entropy: float | None = ..., initial_log_deviation: float = ...,
-        actor_delay: int = ..., atoms: int = ..., batch_norm: bool = ...,
+        priority_beta: float = ..., image_shift: int = ..., random_warmup: bool = ...,
+        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
+        target_rate: float = ..., picture_features: int = ..., temperature: float = ...,
+        learn_temperature: bool = ..., target_entropy: float | None = ...,
+        initial_log_deviation: float = ..., actor_delay: int = ..., atoms: int = ...,
+        batch_norm: bool = ...,
     ) -> None: ...
 
 class TD3(_TD3):
@@ -758,9 +762,10 @@ class TD3(_TD3):
         warmup_steps: int = ..., checkpoint_replay: bool = ..., prefill: str = ...,
         columns: dict[str, Any] = ..., batch_size: int = ..., updates_per_unroll: int = ...,
         n_step: int = ..., prioritized: bool = ..., priority: str = ...,
-        priority_alpha: float = ..., priority_beta: float = ..., random_warmup: bool = ...,
-        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
-        target_rate: float = ..., noise: str = ..., noise_sigma: float = ...,
+        priority_alpha: float = ..., priority_beta: float = ..., image_shift: int = ...,
+        random_warmup: bool = ..., her: bool = ..., her_share: float = ...,
+        actor_learning_rate: float | None = ..., target_rate: float = ...,
+        picture_features: int = ..., noise: str = ..., noise_sigma: float = ...,
         noise_theta: float = ..., saturation_weight: float = ..., actor_delay: int = ...,
         target_noise: float = ..., target_noise_clip: float = ...,
     ) -> None: ...
@@ -791,9 +796,9 @@ class TD3BC(_TD3BC):
         graph_rounds: int = ..., activation: str = ..., layer_norm: bool = ...,
         initializer: str = ..., columns: dict[str, Any] = ..., batch_size: int = ...,
         n_step: int = ..., actor_learning_rate: float | None = ..., target_rate: float = ...,
-        noise_sigma: float = ..., actor_delay: int = ..., target_noise: float = ...,
-        target_noise_clip: float = ..., dataset: Any = ..., validation_split: float = ...,
-        estimate: bool = ..., alpha: float = ...,
+        picture_features: int = ..., noise_sigma: float = ..., actor_delay: int = ...,
+        target_noise: float = ..., target_noise_clip: float = ..., dataset: Any = ...,
+        validation_split: float = ..., estimate: bool = ..., alpha: float = ...,
     ) -> None: ...
 
 class TQC(_TQC):
@@ -831,12 +836,12 @@ class TQC(_TQC):
         checkpoint_replay: bool = ..., prefill: str = ..., columns: dict[str, Any] = ...,
         batch_size: int = ..., updates_per_unroll: int = ..., n_step: int = ...,
         prioritized: bool = ..., priority: str = ..., priority_alpha: float = ...,
-        priority_beta: float = ..., random_warmup: bool = ..., her: bool = ...,
-        her_share: float = ..., actor_learning_rate: float | None = ..., target_rate: float = ...,
-        temperature: float = ..., learn_temperature: bool = ...,
-        target_entropy: float | None = ..., initial_log_deviation: float = ...,
-        actor_delay: int = ..., quantiles: int = ..., dropped_quantiles: int = ...,
-        kappa: float = ...,
+        priority_beta: float = ..., image_shift: int = ..., random_warmup: bool = ...,
+        her: bool = ..., her_share: float = ..., actor_learning_rate: float | None = ...,
+        target_rate: float = ..., picture_features: int = ..., temperature: float = ...,
+        learn_temperature: bool = ..., target_entropy: float | None = ...,
+        initial_log_deviation: float = ..., actor_delay: int = ..., quantiles: int = ...,
+        dropped_quantiles: int = ..., kappa: float = ...,
     ) -> None: ...
 
 class UNREAL(_UNREAL):

@@ -13,14 +13,15 @@ from tfagents_lite.agents.off_policy import (
     OffPolicyConfig,
     SequenceConfig,
 )
-from tfagents_lite.agents.pictures import IMAGE
+from tfagents_lite.agents.pictures import IMAGE, SHIFTS
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
-from tfagents_lite.core.types import Key, Presets, Step, Tensor
+from tfagents_lite.core.types import Key, Presets, Step, Tensor, with_steps_changed
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.networks.targets import update_targets
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import take
+from tfagents_lite.ops.control import take, tree_map
+from tfagents_lite.optimizers.optimizer import Optimizer
 from tfagents_lite.replay import Position
 from tfagents_lite.replay.batches import ReplayBatch
 
@@ -41,6 +42,13 @@ class ContinuousConfig(OffPolicyConfig, SequenceConfig):
         None, "Learning rate of the actor. auto: that of the critics.", low=0)
     target_rate: float = option(
         0.005, "How far the targets move at each update.", above=0, high=1)
+    picture_features: int = option(
+        0, "Let the actor and the critics share one encoder, which turns each picture into this "
+        "many features. 0 gives each network its own convolutions.", low=0, high=2**15, fixed=True)
+
+    @property
+    def encoder_size(self) -> int:
+        return self.picture_features
 
     @property
     def lstm_first(self) -> bool:
@@ -54,8 +62,10 @@ PRESETS: Presets = {
     # Fast joints swing too quickly for their speeds to look correlated from step to step.
     "large": dict(input_penalty=0.0),
     "grid": dict(replay_capacity=200_000),
-    "image": dict(IMAGE, replay_capacity=100_000, batch_size=64, unroll_length=4,
-                  learning_rate=1e-4, total_steps=500_000),
+    "image": dict(IMAGE, picture_features=64, hidden_sizes=(128, 128), replay_capacity=100_000,
+                  batch_size=64, unroll_length=4, learning_rate=1e-3, anneal_learning_rate=True,
+                  target_rate=0.02, n_step=3, warmup_steps=2_000, total_steps=200_000),
+    "camera": SHIFTS,
     "her": dict(n_step=1, gamma=0.95, warmup_steps=1_000),
     "vector_baseline": dict(updates_per_unroll=2),
     "pretrained": dict(actor_learning_rate=1e-4),
@@ -113,8 +123,29 @@ class ContinuousAgent(OffPolicyAgent):
         else:
             self.build_replay()
 
+    @property
+    def _encoders(self) -> list[Any]:
+        return [self._shared_encoder.model] if self._shared_encoder else []
+
+    def add_optimizer(
+        self, trained: Sequence[Any], name: str = "main", learning_rate: float | None = None
+    ) -> Optimizer:
+        if any(part is critic for part in trained for critic in self.critics):
+            trained = [*trained, *self._encoders]  # Whatever trains a critic trains its encoder.
+        return super().add_optimizer(trained, name, learning_rate)
+
     def _imitating(self) -> list[Any]:
-        return [self.actor]
+        return [self.actor, *self._encoders]
+
+    def _encoded(self, seen: Step | Window) -> Step | Window:
+        """Runs any shared encoder, so that the networks that are then given `seen` need not."""
+        encoder = self._shared_encoder
+        return with_steps_changed(seen, encoder.with_features) if encoder else seen
+
+    def _next(self, batch: ReplayBatch) -> Step | Window:
+        """Encodes the step to bootstrap from, so that no target can train a shared encoder."""
+        seen = self._encoded(batch["next"])
+        return tree_map(tf.stop_gradient, seen) if self._shared_encoder else seen
 
     def sample(self, start: Position, importance: Tensor) -> ReplayBatch:
         if not self.config.recurrent:
@@ -143,6 +174,7 @@ class ContinuousAgent(OffPolicyAgent):
         self, critics: Sequence[Any], seen: Step | Window, action: Tensor, training: bool = False
     ) -> Tensor:
         """Predictions [critics, T, B, return_size], for actions [T, B, A] in [-1, 1]."""
+        seen = self._encoded(seen)
         each = (self._run(q, 1 + i, seen, action, training) for i, q in enumerate(critics))
         return tf.stack([outputs["q"] for outputs, _ in each])
 
@@ -158,7 +190,7 @@ class ContinuousAgent(OffPolicyAgent):
 
     def arrive(self, step: Step, state: Tensor) -> tuple[Step | Window, Tensor]:
         """Returns the networks' input for acting on a step [B], and the next recurrent state."""
-        steps = take(step, None)
+        steps: Any = self._encoded(take(step, None))
         if not self.state_size:
             return steps, state
         seen = Window(steps, state[None], None)

@@ -111,7 +111,8 @@ class DDPG(ContinuousAgent):
         return self.choose(self.target_actor, batch["next"])
 
     def next_value(self, batch: ReplayBatch) -> Tensor:
-        q = self.q_values(self.target_critics, batch["next"], self.next_action(batch))
+        seen: Any = self._next(batch)
+        q = self.q_values(self.target_critics, seen, self.next_action(batch | {"next": seen}))
         return tf.reduce_min(q, 0)  # With two critics, the smaller Q.
 
     def actor_loss(self, batch: ReplayBatch) -> Loss:
@@ -123,8 +124,9 @@ class DDPG(ContinuousAgent):
         Returns:
             The loss, with the terms to log.
         """
-        raw = self.actor_outputs(self.actor, batch["step"], training=True)
-        q = self.q_values(self.critics[:1], batch["step"], tf.tanh(raw))[0]
+        seen = self._encoded(batch["step"])
+        raw = self.actor_outputs(self.actor, seen, training=True)
+        q = self.q_values(self.critics[:1], seen, tf.tanh(raw))[0]
         # A saturated tanh passes almost no gradient, so the actor could not recover unaided.
         if weight := self.config.saturation_weight:
             q -= weight * tf.reduce_sum(tf.square(tf.nn.relu(tf.abs(raw) - SATURATED)), -1)

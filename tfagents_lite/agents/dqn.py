@@ -18,7 +18,7 @@ from tfagents_lite.agents.exploration import (
     with_bonus_noise,
 )
 from tfagents_lite.agents.off_policy import INPUT_PENALTY, OffPolicyAgent, OffPolicyConfig
-from tfagents_lite.agents.pictures import ATARI, IMAGE
+from tfagents_lite.agents.pictures import ATARI, IMAGE, SHIFTS
 from tfagents_lite.core.config import CuriosityConfig
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
@@ -62,9 +62,10 @@ class DQNConfig(QConfig):
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3)
 _NORMALIZED = _SWITCHES | BOLTZMANN_DEFAULTS
-_PIXELS = dict(_SWITCHES, n_step=8, prioritized=True, num_envs=16, learning_rate=1e-3,
-               anneal_learning_rate=True, optimizer_epsilon=1.5e-4, target_period=100,
-               warmup_steps=5_000, exploration_fraction=0.08, epsilon_end=0.01, epsilon_repeat=0.9,
+_PIXELS = dict(_SWITCHES, torso="pooled", n_step=8, prioritized=True, num_envs=16,
+               updates_per_unroll=2, learning_rate=1e-3, anneal_learning_rate=True,
+               optimizer_epsilon=1.5e-4, target_period=100, warmup_steps=5_000,
+               exploration_fraction=0.08, epsilon_end=0.01, epsilon_repeat=0.9,
                total_steps=1_000_000)
 # What the papers of DQN and its relatives share: 200M frames, with an update every fourth step.
 PAPER = dict(total_steps=50_000_000, torso="nature", unroll_length=4, batch_size=32,
@@ -88,7 +89,9 @@ PRESETS: Presets = {
     "vector_baseline": dict(updates_per_unroll=4, batch_size=256, n_step=4),
     "pretrained": dict(epsilon_end=0.02, epsilon_repeat=0.0, learning_rate=2.5e-4),
     "image": IMAGE | _PIXELS | BOLTZMANN_DEFAULTS,
-    "atari": dict(ATARI | _PIXELS, replay_capacity=250_000, checkpoint_every=250_000),
+    "atari": dict(ATARI | _PIXELS, gamma=0.98, n_step=6, replay_capacity=250_000,
+                  checkpoint_every=250_000),
+    "camera": SHIFTS,
     "paper": dict(PAPER, optimizer="rmsprop", rmsprop_decay=0.95, optimizer_epsilon=1e-5,
                   learning_rate=2.5e-4, epsilon_end=0.1),
     "tf1": dict(hidden_sizes=(32, 16), loss="squared", optimizer="rmsprop", rmsprop_decay=0.9,

@@ -31,7 +31,8 @@ class DRQNConfig(dqn.DQNConfig, SequenceConfig):
 
 _SWITCHES = dict(double=True, dueling=True, n_step=3, target_period=100)
 _NORMALIZED = _SWITCHES | BOLTZMANN_DEFAULTS
-_PIXELS = dict(unroll_length=1, batch_size=8, total_steps=2_000_000)
+_PIXELS = dict(torso="light", gamma=0.99, n_step=8, unroll_length=1, updates_per_unroll=1,
+               batch_size=8, total_steps=2_000_000)
 PRESETS: Presets = {
     "baseline": NEAR_BASELINE,
     "vector": dict(_NORMALIZED, hidden_sizes=(64,), layer_norm=True, lstm_size=64,

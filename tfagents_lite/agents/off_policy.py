@@ -15,6 +15,7 @@ from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import repeat, take
 from tfagents_lite.replay import Position, PrioritizedSampler, hindsight, samplers
 from tfagents_lite.replay.batches import ReplayBatch, transitions
+from tfagents_lite.replay.shifts import with_shifts
 
 INPUT_PENALTY = 0.1  # The `input_penalty` of the presets for vector observations.
 
@@ -39,6 +40,9 @@ class OffPolicyConfig(PrefillConfig, OverlapConfig):
     priority_alpha: float = option(0.6, "Exponent on priorities.", low=0, fixed=True)
     priority_beta: float = option(
         0.4, "Exponent on importance weights at the start; it rises to 1.", low=0, high=1)
+    image_shift: int = option(
+        0, "Move replayed pictures at random by up to this many pixels each way, less and less "
+        "often as the run goes on. Grids are never moved.", low=0, high=64)
     random_warmup: bool = option(True, "Act at random until the first update; else by the policy.")
     her: bool = option(
         False, "In a goal env, also replay steps with goals that their episode achieved later.",
@@ -113,10 +117,10 @@ class OffPolicyAgent(Agent):
 
         def batch(start: Position, importance: Tensor, key: Key) -> ReplayBatch:
             drawn = self.sample(start, importance)
-            if not config.her:
-                return drawn
-            key = keys.fold_in(key, 7)
-            return hindsight.relabelled(drawn, replay, start, key, config.her_share, self.rewards)
+            if config.her:
+                own, share = keys.fold_in(key, 7), config.her_share
+                drawn = hindsight.relabelled(drawn, replay, start, own, share, self.rewards)
+            return self._shifted(drawn, keys.fold_in(key, 8)) if config.image_shift else drawn
 
         def once(i: Tensor) -> None:
             draw_key, update_key = keys.fold_in(key, 2 * i), keys.fold_in(key, 2 * i + 1)
@@ -129,6 +133,18 @@ class OffPolicyAgent(Agent):
                 self.update(batch(start, tf.ones([config.batch_size]), draw_key), update_key)
 
         repeat(tf.where(replay.ready(), config.updates_per_unroll, 0), once)
+
+    def _shifted(self, batch: ReplayBatch, key: Key) -> ReplayBatch:
+        """Shifts the pictures that are learned from, and not those that are bootstrapped from.
+
+        Ever fewer are shifted, so that the final policy knows exactly where things are.
+        """
+        most, share = self.config.image_shift, 1 - self.clock.progress() ** 2
+        shifted: Any = {
+            name: with_shifts(x, key, most, 0.0 if name == "next" else share)
+            for name, x in batch.items()
+        }
+        return shifted
 
     def warming_up(self) -> Tensor:
         """Whether actions are to be random, as they are until the first update."""

@@ -18,7 +18,7 @@ UNUSED: tuple[str, ...] = (
     *SELF_PLAY_OPTIONS, *BASELINE_OPTIONS, "fingerprint", "num_envs", "unroll_length",
     "updates_per_unroll", "replay_capacity", "warmup_steps", "checkpoint_replay", "prefill",
     "prioritized", "priority", "priority_alpha", "priority_beta", "her", "her_share",
-    "random_warmup", "overlap", "input_penalty", "curiosity",
+    "random_warmup", "overlap", "input_penalty", "curiosity", "image_shift",
 )
 
 

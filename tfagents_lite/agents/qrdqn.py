@@ -28,6 +28,7 @@ PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in dqn.TUNED.item
                   quantiles=200),
 }
 PRESETS["vector"] |= dict(quantiles=16)
+PRESETS["camera"] = dqn.TUNED["camera"]  # It is laid over the preset for Atari too.
 # fmt: on
 
 

@@ -205,11 +205,12 @@ class SAC(ContinuousAgent):
         return tf.split(self.returns(critics, *both, training=True), 2, 1)
 
     def _following(self, batch: ReplayBatch) -> _Following:
-        action, log_prob = self.choose(batch["next"], batch["next_noise"])
+        seen = self._next(batch)
+        action, log_prob = self.choose(seen, batch["next_noise"])
         if self.config.batch_norm:
             returns = self._returns_beside(self.target_critics, batch, action)[1]
         else:
-            returns = self.returns(self.target_critics, batch["next"], action)
+            returns = self.returns(self.target_critics, seen, action)
         return _Following((batch["next"], batch["next_noise"]), action, log_prob, returns)
 
     def next_value(self, batch: ReplayBatch) -> Tensor:
@@ -258,8 +259,9 @@ class SAC(ContinuousAgent):
         Returns:
             The loss, with the terms to log.
         """
-        action, log_prob = self.choose(batch["step"], batch["noise"], training=True)
-        q = self.action_value(batch["step"], action)
+        seen = self._encoded(batch["step"])
+        action, log_prob = self.choose(seen, batch["noise"], training=True)
+        q = self.action_value(seen, action)
         temperature = tf.stop_gradient(tf.exp(self.log_temperature))
         surplus = tf.stop_gradient(-log_prob - self.target_entropy)
         rows = {

@@ -65,9 +65,9 @@ class TQC(sac.SAC):
 
     def next_value(self, batch: ReplayBatch) -> Tensor:
         """[T, B, kept]: the lowest of the target critics' quantiles, with the entropy bonus."""
-        config = self.config
-        action, log_prob = self.choose(batch["next"], batch["next_noise"])
-        pooled = tf.concat(tf.unstack(self.returns(self.target_critics, batch["next"], action)), -1)
+        config, seen = self.config, self._next(batch)
+        action, log_prob = self.choose(seen, batch["next_noise"])
+        pooled = tf.concat(tf.unstack(self.returns(self.target_critics, seen, action)), -1)
         kept = lowest(pooled, self.critic_count * (config.quantiles - config.dropped_quantiles))
         return kept - tf.exp(self.log_temperature) * log_prob[..., None]
 

@@ -62,8 +62,8 @@ class Config(RunConfig):
 
     torso: str = option(
         "auto", "Network for images and grids; conv1d reads [time, features] windows.",
-        choices=("auto", "mlp", "small", "grid", "board", "light", "nature", "unreal", "resnet",
-                 "conv1d"), fixed=True)
+        choices=("auto", "mlp", "small", "grid", "board", "light", "pooled", "nature", "unreal",
+                 "resnet", "conv1d"), fixed=True)
     network: str = option("", "module:function that returns your own Keras torso.", fixed=True)
     hidden_sizes: tuple[int, ...] | None = option(
         None, "Sizes of the dense layers, after any convolutions. auto suits the torso.", low=1,
@@ -178,6 +178,11 @@ class Config(RunConfig):
     def lstm_first(self) -> bool:
         """Whether the dense layers follow the LSTM, and read its input beside its output."""
         return False
+
+    @property
+    def encoder_size(self) -> int:
+        """The features per picture of an encoder that all networks share, or 0 for none."""
+        return 0
 
     @property
     def critics_batch_norm(self) -> bool:

@@ -7,7 +7,7 @@ comes on the next step. The transition between those two is the *joining row*: n
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from tfagents_lite.core.lazy import tf
@@ -23,6 +23,7 @@ Location: TypeAlias = str | os.PathLike[str]
 COSTS = "costs"  # [B, K], the limited costs that came with the step's reward.
 BONUS = "curiosity_bonus"  # [B], the standardized exploration bonus for reaching the step.
 BASELINE_ACTION = "baseline_action"  # What the baseline would do at the step, in the env's units.
+SHIFT = "picture_shift"  # [B, 2], the pixels down and right by which a step's pictures are moved.
 
 
 class Step(NamedTuple):
@@ -160,3 +161,14 @@ class Histogram(NamedTuple):
 
     values: Tensor
     weights: Tensor
+
+
+def with_steps_changed(tree: Any, change: Callable[[Step], Step]) -> Any:
+    """Applies `change` to every `Step` in a nest of dicts and named tuples."""
+    if isinstance(tree, Step):
+        return change(tree)
+    if isinstance(tree, dict):
+        return {name: with_steps_changed(x, change) for name, x in tree.items()}
+    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
+        return type(tree)(*(with_steps_changed(x, change) for x in tree))
+    return tree

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -156,6 +157,20 @@ class Algorithm(abc.ABC):
         """Returns the metrics that are logged once, at the end of training."""
         return {}
 
+    @functools.cached_property
+    def _shared_encoder(self) -> Any:
+        """The encoder of pictures that every network reads, if the options ask for one."""
+        from tfagents_lite.networks.shared_encoder import SharedEncoder
+
+        inputs = self._parts.normalizers.inputs
+        has_pictures = any(field.kind == "image" for field in inputs.fields)
+        if not (self.config.encoder_size and has_pictures) or self._parts.torsos:
+            return None
+        with self.replicas.scope():
+            encoder = SharedEncoder(inputs, self.config)
+        self.add_model("encoder", lambda: encoder.model)
+        return encoder
+
     def add_network(
         self,
         name: str,
@@ -181,8 +196,9 @@ class Algorithm(abc.ABC):
 
         parts = self._parts
         given = self.spaces, parts.normalizers, self.config, parts.torsos, heads
+        encoder = self._shared_encoder
         with self.replicas.scope():
-            network = Network(name, *given, image_torso, takes_action)
+            network = Network(name, *given, image_torso, takes_action, encoder)
         parts.store.add(f"weights/{name}", network.named_variables())
         parts.layers.append(network)
         parts.resolved.update(network.torso.resolved)

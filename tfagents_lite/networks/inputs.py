@@ -13,7 +13,7 @@ from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.rows import Rows
 from tfagents_lite.core.spaces import ACHIEVED, DESIRED, Field, Spaces, narrowed
-from tfagents_lite.core.types import Array, Tensor, Variable
+from tfagents_lite.core.types import SHIFT, Array, Tensor, Variable
 from tfagents_lite.networks.moments import RunningMeanStd, Workers
 from tfagents_lite.networks.statistics import ObservationStatistics
 from tfagents_lite.ops.control import jit
@@ -183,14 +183,19 @@ class ObservationEncoder:
     def blank(self) -> dict[str, Tensor]:
         return blank_inputs(self.fields, self.treatments)
 
-    def __call__(self, observation: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def __call__(
+        self, observation: Mapping[str, Tensor], only: Sequence[Field] | None = None
+    ) -> dict[str, Tensor]:
         """Returns each field preprocessed, as float32 or int64 ids, with leading axes merged.
 
         A set's features are [M, N, width], and 0 where they are padding.
+
+        Args:
+            only: The fields that are wanted, if not all are.
         """
         marks = {f.name: _marks(observation[f.name]) for f in self.fields if f.marks_rows}
         coded = {}
-        for field in self.fields:
+        for field in self.fields if only is None else only:
             x = observation[field.name]
             if field.marks_rows:
                 coded[field.name] = marks[field.name]
@@ -198,9 +203,24 @@ class ObservationEncoder:
                 x = _by_row(field, x, self._code(field.row, x))
                 real = real_rows(field.rows, marks, x)[..., None] > 0
                 coded[field.name] = tf.where(real, x, tf.zeros_like(x))
+            elif field.kind == "image" and SHIFT in observation:
+                coded[field.name] = self._shifted(field, x, observation[SHIFT])
             else:
                 coded[field.name] = self._code(field, x)
         return coded
+
+    def _shifted(self, field: Field, x: Tensor, offsets: Tensor) -> Tensor:
+        """Codes pictures and moves each by its offset. Pixels at the edge fill what is left."""
+
+        def shifted() -> Tensor:
+            picture = self._code(field, x)
+            for axis, offset in enumerate(tf.unstack(tf.reshape(offsets, [-1, 1, 2]), axis=-1), 1):
+                size = picture.shape[axis]
+                sources = tf.clip_by_value(tf.range(size) - offset, 0, size - 1)
+                picture = tf.gather(picture, sources, axis=axis, batch_dims=1)
+            return picture
+
+        return jit(shifted)
 
     def restored(self, field: Field, x: Tensor) -> Tensor:
         """Returns the value of a vector or a category that is nearest to its preprocessed `x`."""

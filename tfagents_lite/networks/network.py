@@ -17,6 +17,7 @@ from tfagents_lite.networks.dense import Dense
 from tfagents_lite.networks.lstm import LSTM
 from tfagents_lite.networks.normalizers import Normalizers
 from tfagents_lite.networks.sets import RowContext, merged
+from tfagents_lite.networks.shared_encoder import SharedEncoder
 from tfagents_lite.networks.torsos import Torso
 from tfagents_lite.ops import keys
 from tfagents_lite.ops.control import take
@@ -51,11 +52,13 @@ class Network(keras.Model):
         heads: Mapping[str, tuple[int, float]],
         image_torso: str,
         takes_action: bool,
+        encoder: SharedEncoder | None = None,
     ) -> None:
         super().__init__(name=name.replace("/", "_"))
         if taken := heads.keys() & {"torso", "lstm", "features", "rows"}:
             raise UsageError(f"A network has its own {taken.pop()}. Give the head another name.")
-        self._inputs, self._rewards, self._actions = *normalizers[:2], spaces.actions
+        self._inputs, self._rewards = encoder or normalizers.inputs, normalizers.rewards
+        self._actions = spaces.actions
         self._chooses = bool(spaces.chosen)
         action_width = self._coded_action(self._actions.zeros(1)).shape[-1]
         self._takes_action, units = takes_action, config.lstm_units
@@ -63,7 +66,8 @@ class Network(keras.Model):
         extra = (action_width if takes_action else 0) + (units if self._lstm_first else 0)
         usual = {"image": image_torso, "grid": "board" if spaces.seats else "grid"}
         seen, batch_norm = self._inputs, takes_action and config.critics_batch_norm
-        self.torso = Torso(seen.fields, seen.blank(), config, usual, custom, extra, batch_norm)
+        given = seen.fields, seen.blank(), config, usual, custom, extra, batch_norm
+        self.torso = Torso(*given, after_encoder=bool(encoder))
         self.width, self.lstm, self.state_size = self.torso.width, None, 2 * units
         if self._lstm_first:
             self.lstm = LSTM(units, self.torso.encoded_width + action_width + 1)

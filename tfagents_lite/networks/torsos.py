@@ -25,14 +25,16 @@ _STACKS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "unreal": ((16, 8, 4), (32, 4, 2)),
     "light": ((32, 6, 6), (32, 3, 2)),  # Patches that do not overlap, as in van Hasselt et al. 2019
+    "pooled": ((32, 6, 6), (32, 3, 2)),  # Two branches follow these.
     "grid": ((16, 2, 1), (32, 2, 1)),
     "small": ((16, 3, 1),),  # Young and Tian 2019
     "board": ((128, 4, 1), (16, 1, 1)),  # Many patterns of a few cells, and then few channels.
     "conv1d": ((32, 5, 2), (32, 3, 2)),
 }
-_STRIDED = ("nature", "unreal", "light")  # Too coarse for a grid.
-_PADDED = ("light", "conv1d", "board")
-_HIDDEN = {"nature": (512,), "unreal": (256,), "light": (256,), "resnet": (256,)}  # Or else 128.
+_STRIDED = ("nature", "unreal", "light", "pooled")  # Too coarse for a grid.
+_PADDED = ("light", "pooled", "conv1d", "board")
+# The dense layer's size after each stack, or else 128.
+_HIDDEN = {"nature": (512,)} | dict.fromkeys(("unreal", "light", "pooled", "resnet"), (256,))
 
 
 def _architecture(field: Field, config: Config, automatic: Mapping[str, str]) -> str:
@@ -68,6 +70,12 @@ def _convolutions(name: str, shape: Sequence[int], config: Config, dtype: str) -
         padding = "same" if name in _PADDED else "valid"
         for layer in _STACKS[name]:
             x = conv(x, *layer, padding=padding, activation="relu")
+    if name == "pooled":
+        # What is anywhere in the picture (cf. Trumpp et al. 2025), and a little about each place.
+        patterns = conv(x, 64, 3, padding="same", activation="relu")
+        anywhere = keras.layers.GlobalMaxPool2D(dtype=dtype)(patterns)
+        places = keras.layers.Flatten(dtype=dtype)(conv(x, 8, 1, activation="relu"))
+        x = keras.layers.Concatenate(dtype=dtype)([anywhere, places])
     return keras.Model(source, x)
 
 
@@ -88,6 +96,7 @@ class Torso(keras.Model):
         custom: Makes the user's own torso, which replaces all of that.
         extra_width: The width of an extra input to the dense layers, such as a critic's action.
         batch_norm: Whether the dense layers, and their input, have batch normalization.
+        after_encoder: Whether a shared encoder has already turned pictures into vectors.
     """
 
     def __init__(
@@ -99,12 +108,14 @@ class Torso(keras.Model):
         custom: TorsoSource | None,
         extra_width: int,
         batch_norm: bool = False,
+        after_encoder: bool = False,
     ) -> None:
         super().__init__(name="torso")
         dtype = "mixed_bfloat16" if config.precision == "bfloat16" else "float32"
         flat, sets = [field for field in fields if not field.rows], sets_of(fields)
         names = {} if custom else {f.name: _architecture(f, config, usual) for f in flat}
-        if not custom and config.torso not in ("auto", "mlp") and set(names.values()) <= {"mlp"}:
+        unconvolved = set(names.values()) <= {"mlp"} and not (custom or after_encoder)
+        if unconvolved and config.torso not in ("auto", "mlp"):
             needs = "[time, features] windows" if config.torso == "conv1d" else "images"
             raise UsageError(f"--torso={config.torso} needs {needs}, and this env has none.")
         shapes = {field.name: tuple(blank[field.name].shape[1:]) for field in flat}

@@ -14,19 +14,9 @@ from typing import Any
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.rows import NODES
 from tfagents_lite.core.spaces import Field
-from tfagents_lite.core.types import Step
+from tfagents_lite.core.types import Step, with_steps_changed
 
 DIVISORS, FEWEST_ROWS = (4, 16), 8
-
-
-def _with_steps_changed(tree: Any, change: Callable[[Step], Step]) -> Any:
-    if isinstance(tree, Step):
-        return change(tree)
-    if isinstance(tree, dict):
-        return {name: _with_steps_changed(x, change) for name, x in tree.items()}
-    if isinstance(tree, tuple) and hasattr(tree, "_fields"):
-        return type(tree)(*(_with_steps_changed(x, change) for x in tree))
-    return tree
 
 
 def _is_cropped(field: Field) -> bool:
@@ -50,7 +40,7 @@ def without_padding(fields: Sequence[Field], function: Callable[[Any], Any], bat
     markers = [f for f in fields if f.rows and f.name == f.rows.present]
     divisors = [x for x in DIVISORS if any(f.shape[0] >= FEWEST_ROWS * x for f in markers)]
     if divisors:
-        _with_steps_changed(batch, lambda step: steps.append(step) or step)  # type: ignore[func-returns-value]
+        with_steps_changed(batch, lambda step: steps.append(step) or step)  # type: ignore[func-returns-value]
     if not steps:
         return function(batch)
 
@@ -63,7 +53,7 @@ def without_padding(fields: Sequence[Field], function: Callable[[Any], Any], bat
         return 1 - tf.cast(tf.reduce_any([tf.reduce_any(x > 0) for x in beyond]), tf.int32)
 
     def run(divisor: int) -> Any:
-        return function(_with_steps_changed(batch, functools.partial(_cropped, fields, divisor)))
+        return function(with_steps_changed(batch, functools.partial(_cropped, fields, divisor)))
 
     branches = [functools.partial(run, divisor) for divisor in (1, *divisors)]
     return tf.switch_case(tf.add_n(list(map(fits, divisors))), branches)

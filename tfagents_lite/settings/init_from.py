@@ -21,11 +21,14 @@ _PREPROCESSING = (
     "inputs", "image_size", "normalize_observations", "normalize_returns", "center_images",
     "center_returns", "doom_health", "choose", "dependent_actions",
 )  # fmt: skip
+# Those of the torso are taken from a run of any agent, since presets differ between agents.
+_TORSO = ("torso", "hidden_sizes", "picture_features")
 _ARCHITECTURE = (
-    "torso", "hidden_sizes", "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso",
-    "dueling", "noisy", "atoms", "min_return", "max_return", "quantiles", "reward_scale",
-    "pixel_control_relu", "initial_log_deviation", "ensemble_size", "row_size", "graph_rounds",
-    "distribution", "distribution_size",
+    "activation", "layer_norm", "recurrent", "lstm_size", "shared_torso", "dueling", "noisy",
+    "atoms", "min_return", "max_return", "quantiles", "reward_scale", "pixel_control_relu",
+    "initial_log_deviation", "ensemble_size", "row_size", "graph_rounds", "distribution",
+    "distribution_size", "channels", "estimator_channels", "guide", "show_filters", "shortcuts",
+    "informed_critic",
 )  # fmt: skip
 
 
@@ -35,7 +38,8 @@ def inherited_options(
     """The options that another run's weights depend on, whatever the presets say today."""
     stored, trust = origin.read_config(), given.get("trust", False)
     continued = offline.continues(agent, cls, stored, origin, trust)
-    names = [*_PREPROCESSING, *(_ARCHITECTURE if stored["agent"] == agent or continued else ())]
+    names = [*_PREPROCESSING, *_TORSO]
+    names += _ARCHITECTURE if stored["agent"] == agent or continued else ()
     names += ["atoms", "batch_norm"] if hasattr(cls.Config, "batch_norm") else []  # SAC's variants.
     origin.require_trust(stored, {"distribution"}.intersection(names) - given.keys(), trust)
     if stored.get("distribution") in ("beta", "mixture"):  # Their spread starts from this option.

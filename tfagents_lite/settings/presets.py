@@ -8,6 +8,7 @@ from typing import Any
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.options import offered
+from tfagents_lite.core.pictures import SMALLEST_IMAGE
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Presets
 from tfagents_lite.engine.algorithm import Algorithm
@@ -30,6 +31,8 @@ _COMMON: Presets = dict.fromkeys(("vector", "grid", "image", "large"), _ANY_UNIT
 _YIELDS_TO = {
     "center_images": ("network",),
     "batch_norm": ("network",),
+    "picture_features": ("network",),
+    "image_shift": ("network",),
     "doom_health": ("network", "wrappers", "prefill", "dataset"),
     "pixel_control_relative": ("pixel_control_weight",),
     "curiosity": ("baseline", "her", "init_from"),
@@ -125,12 +128,25 @@ def _is_large(spaces: Spaces) -> bool:
     )
 
 
+def _are_pictures_of_a_scene(spaces: Spaces) -> bool:
+    """Whether the pictures mean much the same when they are moved by a few pixels.
+
+    That is not so for a game's board, for a map of codes or measurements, or where the actions are
+    so many that they may well name the picture's rows or cells.
+    """
+    pictures = [field for field in spaces.fields if field.kind == "image"]
+    shaded = all(field.dtype == "uint8" and field.scale == 255 for field in pictures)
+    points = max(spaces.actions.sizes, default=0) >= SMALLEST_IMAGE
+    return bool(pictures) and shaded and not (points or spaces.seats or spaces.players)
+
+
 def _traits(spaces: Spaces) -> list[str]:
-    """The names of the presets for Box actions, sets, graphs, turn-based and board games."""
+    """The names of the presets for Box actions, sets, graphs, cameras and games."""
     actions = spaces.players[0].spaces.actions if spaces.players else spaces.actions
     traits = ["continuous"] if actions.kind == "Box" else []
     traits += ["choose"] if spaces.chosen else []
     traits += ["graph"] if any(field.kind == "links" for field in spaces.fields) else []
+    traits += ["camera"] if _are_pictures_of_a_scene(spaces) else []
     if spaces.seats:
         traits += ["turns", "board"] if spaces.kind == "grid" else ["turns"]
     return traits

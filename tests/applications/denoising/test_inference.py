@@ -13,9 +13,8 @@ from tfagents_lite.core.lazy import tf
 
 @pytest.mark.slow
 def test_pixel_a3c_learns_to_denoise_files(tmp_path):
-    run = train(
-        "pixel_a3c", None, tmp_path / "run", total_steps=3000, crop=16, channels=4, eval_episodes=0
-    )
+    sizes = dict(crop=16, channels=4, estimator_channels=8, estimator_updates=2)
+    run = train("pixel_a3c", None, tmp_path / "run", total_steps=2000, eval_episodes=0, **sizes)
     clean = photographs.read(photographs.bundled(("camera.png",))[0]).grey()[100:200, 150:270]
     noisy = (clean + np.random.default_rng(0).normal(0, 25, clean.shape)).clip(0, 255).astype("u1")
     inputs, outputs = tmp_path / "in", tmp_path / "in" / "out"

@@ -1,17 +1,19 @@
 """Pixel-wise A3C (PixelRL, Furuta et al. 2019): every pixel is an agent, and all share one network.
 
-The paper starts from a pretrained denoiser. To learn from scratch in minutes, the network here may
-have shortcuts and see more than the image, and its critic may use the clean image.
+The paper starts from a pretrained denoiser. Here one may be trained beside the policy, to guide it.
+To learn from scratch in minutes, the network may also have shortcuts and see more than the image,
+and its critic may use the clean image.
 """
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 from tfagents_lite.agents.actor_critic import total_loss
 from tfagents_lite.agents.base import Agent
 from tfagents_lite.applications.denoising import filters
-from tfagents_lite.applications.denoising.env import NOISES, STEPS
+from tfagents_lite.applications.denoising.env import NOISES, STEPS, Denoise
 from tfagents_lite.core.actions import Actions
 from tfagents_lite.core.arguments import Arguments
 from tfagents_lite.core.config import (
@@ -25,15 +27,17 @@ from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
+from tfagents_lite.envs.compiled import Random
 from tfagents_lite.losses import Loss, weighted_sums
 from tfagents_lite.losses.policy import policy_gradient
 from tfagents_lite.networks.distributions import Distribution
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import expand_like, jit
+from tfagents_lite.ops.control import expand_like, jit, repeat
 
 IMAGE, NOISY, CLEAN = "observation_image", "observation_noisy", "observation_clean"
 _FILTERS = 6  # The number of actions that apply a filter. They come last.
 _GAIN = 20.0  # Scales a pixel's changes to about 1.
+_ESTIMATOR_CROPS = 8  # In each of its updates.
 _ONE_PIXEL = Actions("Discrete", (), "int64", (len(filters.NAMES),))
 
 
@@ -81,6 +85,12 @@ class PixelA3CConfig(AsyncConfig):
         "times the reward that the guess promises.", low=0, fixed=True)
     guess_weight: float = option(
         1.0, "Weight of the squared error of the critic's guess at each pixel's error.", low=0)
+    estimator_channels: int = option(
+        0, "Channels of a U-Net that estimates the clean picture for the policy. 0 has none.",
+        low=0, high=1024, fixed=True)
+    estimator_updates: int = option(
+        8, "Updates of that U-Net after each unroll, each on fresh crops.", low=1, high=10**4)
+    estimator_learning_rate: float = option(1.5e-3, "Learning rate of that U-Net.", low=0)
     reward_map_size: int = option(
         0, "Side of the learned kernel that spreads returns; 0 spreads none.", low=0, fixed=True,
         high=1023)
@@ -104,12 +114,21 @@ class PixelA3CConfig(AsyncConfig):
 
 
 PRESETS: Presets = {
-    "Denoise-v0": dict(guide=100.0, policy_weight=0.03, value_weight=0.01, learning_rate=5e-3),
+    "Denoise-v0": dict(guide=100.0, policy_weight=0.03, value_weight=0.01, learning_rate=5e-3,
+                       estimator_channels=40, channels=8, crop=48, num_envs=2, total_steps=24_000),
     "paper": dict(channels=64, crop=70, num_envs=64, total_steps=30_000 * 64 * STEPS,
                   show_filters=False, shortcuts=False, informed_critic=False, reward_map_size=33,
                   learning_rate=1e-3, max_grad_norm=0.0, entropy_weight=0.01, anneal_entropy=False),
 }
 # fmt: on
+
+
+class Seen(NamedTuple):
+    """What the policy reads of pictures. Each is [B, H, W, C], and scaled by `_GAIN`."""
+
+    inputs: Tensor  # The network's.
+    changes: Tensor  # What each action would add to each pixel.
+    miss: Tensor  # How far each pixel is above the estimate of its clean value, or 0 without one.
 
 
 class PixelA3C(Agent):
@@ -128,10 +147,16 @@ class PixelA3C(Agent):
     acts_in_xla = False
 
     def build_policy(self) -> None:
+        from tfagents_lite.applications.denoising.estimator import Estimator
         from tfagents_lite.applications.denoising.network import PixelNetwork
 
         config, actions = self.config, len(filters.NAMES)
         inputs = _FILTERS + 2 if config.show_filters else 1
+        self.estimator = None
+        if config.estimator_channels:
+            inputs += 1
+            build = functools.partial(Estimator, config.estimator_channels)
+            self.estimator = self.add_model("estimator", build)
         value_maps = 3 if config.informed_critic else 1
         self.network = self.add_model(
             "network",
@@ -141,25 +166,30 @@ class PixelA3C(Agent):
         )
         self.state_size = config.crop**2 * config.channels
 
-    def encode(self, image: Tensor, noisy: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the network's input, and the change that each action would make to each pixel."""
+    def estimate(self, noisy: Tensor) -> Tensor | None:
+        """Returns the estimate of the clean pictures [B, H, W, 1], if there is an estimator."""
+        return self.estimator(noisy) if self.estimator else None
 
-        def code() -> tuple[Tensor, Tensor]:
+    def encode(self, image: Tensor, noisy: Tensor, estimate: Tensor | None) -> Seen:
+        def code() -> Seen:
             changes = _GAIN * (filters.outcomes(image) - image)
             more = [changes[..., -_FILTERS:], _GAIN * (noisy - image)]
-            shown = more if self.config.show_filters else []
-            return tf.concat([2 * image - 1, *shown], -1), changes
+            shown = [2 * image - 1, *(more if self.config.show_filters else [])]
+            if estimate is None:
+                return Seen(tf.concat(shown, -1), changes, tf.zeros_like(image))
+            miss = _GAIN * (image - estimate)
+            return Seen(tf.concat([*shown, miss], -1), changes, miss)
 
         return jit(code)
 
     def decide(
-        self, features: Tensor, changes: Tensor, hidden: Tensor
+        self, features: Tensor, changes: Tensor, miss: Tensor, hidden: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the logits, the estimated pixel errors that guide them, and the next state."""
         logits, hidden = self.network.decide(features, hidden)
         if self.network.guess is None:
             return logits, tf.zeros([0]), hidden
-        guess = self.network.guess(tf.concat([features, hidden], -1))
+        guess = miss + self.network.guess(tf.concat([features, hidden], -1))
         # Changing a pixel whose signed error is e by d earns the reward -2 e d - d^2.
         promised = -(2 * tf.stop_gradient(guess) + changes) * changes * (255 / _GAIN**2)
         return logits + self.config.guide * promised, guess, hidden
@@ -169,27 +199,26 @@ class PixelA3C(Agent):
         hidden = tf.reshape(state, [-1, config.crop, config.crop, config.channels])
         return tf.where(expand_like(first, hidden), 0.0, hidden)
 
-    def move(
-        self, image: Tensor, noisy: Tensor, hidden: Tensor, key: Key | None
-    ) -> tuple[Tensor, Tensor]:
+    def move(self, seen: Seen, hidden: Tensor, key: Key | None) -> tuple[Tensor, Tensor]:
         """An action map, and the next hidden state."""
-        seen, changes = self.encode(image, noisy)
-        logits, _, hidden = self.decide(self.network.features(seen)[1], changes, hidden)
+        features = self.network.features(seen.inputs)[1]
+        logits, _, hidden = self.decide(features, seen.changes, seen.miss, hidden)
         return jit(lambda: Distribution(_ONE_PIXEL, logits).choose(key)), hidden
 
     def policy(self, step: Step, state: Tensor, key: Key | None) -> Decision:
-        seen, hidden = step.observation, self.hidden(state, step.first)
-        action, hidden = self.move(seen[IMAGE], seen[NOISY], hidden, key)
+        image, noisy = step.observation[IMAGE], step.observation[NOISY]
+        seen = self.encode(image, noisy, self.estimate(noisy))
+        action, hidden = self.move(seen, self.hidden(state, step.first), key)
         action = tf.reshape(action, [-1, self.config.crop**2])
         return Decision(action, {}, tf.reshape(hidden, [-1, self.state_size]))
 
     def denoise(self, image: Tensor, seed: Tensor | None = None) -> dict[str, Tensor]:
         """Denoises images [B, H, W, 1] of any size, by running a whole episode."""
         hidden, actions = tf.zeros_like(image) + tf.zeros([self.config.channels]), []
-        noisy = image
+        noisy, estimate = image, self.estimator and self.estimator.averaged(image)
         for t in range(STEPS):
             key = None if seed is None else keys.fold_in(keys.from_pair(seed), t)
-            action, hidden = self.move(image, noisy, hidden, key)
+            action, hidden = self.move(self.encode(image, noisy, estimate), hidden, key)
             image = filters.choose(filters.outcomes(image), action)
             actions.append(tf.cast(action, tf.uint8))
         return {"image": tf.clip_by_value(image, 0.0, 1.0), "actions": tf.stack(actions, 1)}
@@ -206,11 +235,16 @@ class PixelA3C(Agent):
             self.kernel = self.add_weight("reward_map", tf.zeros([config.reward_map_size] * 2))
             parts.append(self.kernel)
         self.optimizer = self.add_optimizer(parts)
+        if self.estimator:
+            rate = config.estimator_learning_rate
+            self.estimator_optimizer = self.add_optimizer([self.estimator], "estimator", rate)
         self.average_reward = self.add_variable("average_reward", 0.0)
 
     def learn(self, unroll: Unroll, key: Key) -> None:
         config = self.config
         loss = self.optimizer.minimize(self.loss, self.prepare(unroll))
+        if self.estimator:
+            repeat(config.estimator_updates, lambda i: self._fit_estimator(keys.fold_in(key, i)))
         if config.average_reward:
             change = config.average_reward_rate * loss.metrics["train/advantage"]
             self.average_reward.assign_add(change)
@@ -219,6 +253,24 @@ class PixelA3C(Agent):
         error = tf.reduce_mean(tf.square(seen[IMAGE] - seen[CLEAN])[1:], [2, 3, 4])
         decibels = -10 * tf.math.log(error + 1e-10) / tf.math.log(10.0)
         self.metrics.add({"episode/psnr": tf.reduce_sum(ended * decibels)}, tf.reduce_sum(ended))
+
+    @functools.cached_property
+    def _source(self) -> Denoise:
+        """An env to draw crops from, since the estimator can use many more than the policy can."""
+        config = self.config
+        return Denoise(config.images, config.noise, config.noise_level, config.crop)
+
+    def _fit_estimator(self, key: Key) -> None:
+        noisy, clean = jit(lambda: self._source.examples(_ESTIMATOR_CROPS, Random(key)))
+        batch = {"noisy": noisy[None], "clean": clean[None]}
+        batch["weight"] = self.mean_weights(tf.ones([1, _ESTIMATOR_CROPS], tf.bool))
+        self.estimator_optimizer.minimize(self.estimator_loss, batch)
+
+    def estimator_loss(self, batch: dict[str, Tensor]) -> Loss:
+        miss = _GAIN * (self.estimate(batch["noisy"][0]) - batch["clean"][0])
+        rows = {"loss/estimator": tf.reduce_mean(tf.square(miss), [1, 2, 3])}
+        terms = weighted_sums(rows, batch["weight"][0])
+        return Loss(terms["loss/estimator"], terms)
 
     def prepare(self, unroll: Unroll) -> dict[str, Tensor]:
         config, steps = self.config, unroll.steps
@@ -263,8 +315,9 @@ class PixelA3C(Agent):
         config, network = self.config, self.network
         entropy_weight, baseline = batch["entropy_weight"], batch["baseline"]
         image, length = batch["image"], batch["reward"].shape[0]
-        seen = (tf.reshape(x, [-1, *image.shape[2:]]) for x in (image, batch["noisy"]))
-        inputs, changes = self.encode(*seen)
+        now, noisy = (tf.reshape(x, [-1, *image.shape[2:]]) for x in (image, batch["noisy"]))
+        estimate = tf.stop_gradient(self.estimator(noisy)) if self.estimator else None
+        inputs, changes, miss = self.encode(now, noisy, estimate)
         shared, branch = network.features(inputs)
         critic = tf.reshape(network.values(shared), [*image.shape[:-1], -1])
         values = critic[..., :1]
@@ -273,10 +326,10 @@ class PixelA3C(Agent):
             # error, most of an advantage is noise.
             values += critic[..., 1:2] * batch["miss"]
         state, logits, guesses = batch["state"][0], [], []
-        branch, changes = (tf.split(x, image.shape[0]) for x in (branch, changes))
+        branch, changes, miss = (tf.split(x, image.shape[0]) for x in (branch, changes, miss))
         for t in range(length):
             hidden = self.hidden(state, batch["first"][t])
-            row, guess, state = self.decide(branch[t], changes[t], hidden)
+            row, guess, state = self.decide(branch[t], changes[t], miss[t], hidden)
             logits.append(row[None])
             guesses.append(guess[None])
         # Do not use `tf.stack` or `jit` here: oneDNN mixes up the biases of convolutions whose

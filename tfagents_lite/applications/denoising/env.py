@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfagents_lite.applications.denoising import filters, photographs
+from tfagents_lite.applications.denoising.variations import varied
 from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
@@ -100,8 +101,8 @@ class Denoise(CompiledEnv):
         with tf.init_scope():  # As a constant, it would be compiled into the program.
             return tf.Variable(pixels, trainable=False), table
 
-    def initial(self, batch: int, random: Random) -> dict[str, Tensor]:
-        """Starts episodes from random noisy crops, each flipped and transposed at random."""
+    def _crops(self, batch: int, random: Random) -> Tensor:
+        """Returns random crops [B, crop, crop, 1] of bytes, flipped and transposed at random."""
         (pixels, table), crop = self._store, self._crop
         chosen = tf.gather(table, random.integers([batch, 1, 1], len(table)))
         start, height, width = tf.unstack(chosen, axis=-1)
@@ -114,7 +115,16 @@ class Denoise(CompiledEnv):
         transposed = coin()
         row = random.integers(start.shape, height - crop + 1) + tf.where(transposed, right, down)
         column = random.integers(start.shape, width - crop + 1) + tf.where(transposed, down, right)
-        clean = pixels.sparse_read(start + row * width + column)[..., None]
+        return pixels.sparse_read(start + row * width + column)[..., None]
+
+    def examples(self, count: int, random: Random) -> tuple[Tensor, Tensor]:
+        """Returns noisy crops and their clean originals, with more variety than episodes have."""
+        crops = tf.cast(self._crops(count, random), tf.float32) / 255
+        levels = tf.round(255 * varied(crops, random))
+        return add_noise(levels, self._noise, self._level, random), levels / 255
+
+    def initial(self, batch: int, random: Random) -> dict[str, Tensor]:
+        clean = self._crops(batch, random)
         noisy = add_noise(clean, self._noise, self._level, random)
         return {
             "image": noisy,

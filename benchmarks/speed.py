@@ -83,6 +83,19 @@ HELD = {
 }
 
 
+def _curious(workload: str, **options: Any) -> tuple[Entry, list[Entry]]:
+    """A run that may start an exploration bonus, beside one that may not."""
+    ours, plain = (json.dumps(options | {"curiosity": weight}) for weight in (None, 0))
+    return Entry("ours", workload, ours), [Entry("ours", workload, plain)]
+
+
+_MINATAR = dict(env="MinAtar/Breakout-v0", preset="auto", num_envs=32)
+CURIOUS = {
+    **{f"{name}, curiosity": _curious(name) for name in ("ppo", "dqn", "ppo-cheetah")},
+    **{f"{name}-minatar, curiosity": _curious(name, **_MINATAR) for name in ("ppo", "dqn")},
+}
+
+
 def python_for(library: str, root: Path) -> str:
     if library not in PEERS:
         return sys.executable
@@ -154,7 +167,8 @@ def _heats(rows: dict[str, tuple[Entry, list[Entry]]]) -> list[list[Entry]]:
 
 
 def speeds(args: argparse.Namespace) -> None:
-    rows = {name: (ROWS | HELD)[name] for name in args.only or (HELD if args.held else ROWS)}
+    usual = HELD if args.held else CURIOUS if args.curious else ROWS
+    rows = {name: (ROWS | HELD | CURIOUS)[name] for name in args.only or usual}
     if args.against:
         for commit in args.against:
             unpack(commit, Path(tempfile.gettempdir(), commit))
@@ -213,6 +227,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1, help="Least length of a turn.")
     parser.add_argument("--solve", action="store_true", help="Time from launch to a solved task.")
     parser.add_argument("--held", action="store_true", help="The rows for agent objects.")
+    parser.add_argument("--curious", action="store_true", help="The rows for --curiosity=auto.")
     parser.add_argument("--against", action="append", help="A commit, in place of the peers.")
     parser.add_argument("--peers", type=Path, default=Path(".venv-peers"))
     args = parser.parse_args()

@@ -16,18 +16,26 @@ from tfagents_lite.core.lazy import silenced, tf
 from tfagents_lite.core.spaces import Spaces
 from tfagents_lite.core.types import Array, Key, Packed, Step, Tensor
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import expand_like, take, tree_map
+from tfagents_lite.ops.control import expand_like, take, tree_map, while_loop
+
+_LONGEST_CHAIN = 4
 
 
 class Random:
     """Random draws for a compiled env. Each call gives new numbers."""
 
     def __init__(self, key: Key) -> None:
-        self._key = key
+        self._key, self._draws = key, 0
 
     def _next(self) -> Key:
-        self._key = keys.fold_in(self._key, 0)
-        return self._key
+        """Each key is derived from the one before. XLA's time to compile such a chain grows
+        exponentially with its length, so the later keys are derived in a loop."""
+        self._draws += 1
+        if self._draws <= _LONGEST_CHAIN:
+            self._key = keys.fold_in(self._key, 0)
+            return self._key
+        start = tf.constant(self._draws - _LONGEST_CHAIN), self._key
+        return while_loop(lambda n, _: n > 0, lambda n, k: (n - 1, keys.fold_in(k, 0)), start)[1]
 
     def uniform(self, shape: Sequence[int], low: Any = 0.0, high: Any = 1.0) -> Tensor:
         return keys.uniform(self._next(), shape, low, high)

@@ -2,5 +2,5 @@
 
 IMAGE: dict[str, object] = dict(torso="light", center_images=True, layer_norm=True)
 ATARI = dict(IMAGE, clip_rewards=True, terminal_on_life_loss=True)
-# Those torsos cut a picture into patches of 6 pixels, so this reaches every place in a patch.
+# The light and pooled torsos read patches of 6 pixels, so this reaches every place in a patch.
 SHIFTS: dict[str, object] = dict(image_shift=3)

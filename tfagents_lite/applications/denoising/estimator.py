@@ -1,4 +1,4 @@
-"""A small U-Net that estimates the clean picture, once for a whole episode.
+"""A small U-Net that estimates the clean picture from the noisy one.
 
 It plays the part of the pretrained denoiser that PixelRL starts from. It changes no pixel itself:
 the policy reads its estimate, and chooses among the filters.

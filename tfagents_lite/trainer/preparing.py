@@ -21,7 +21,8 @@ from tfagents_lite.evaluation import review
 from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.trainer.validation import describe_cost, holds_out
+from tfagents_lite.trainer.evaluation_budget import describe_cost
+from tfagents_lite.trainer.validation import holds_out
 
 
 def prepare(job: Job) -> tuple[Job, Replicas]:

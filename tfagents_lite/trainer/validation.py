@@ -35,11 +35,11 @@ from tfagents_lite.ops.keys import derive_seed
 from tfagents_lite.runners.group import RunnerGroup
 from tfagents_lite.saving import checkpoint
 from tfagents_lite.serving.signatures import ServingPolicy
+from tfagents_lite.trainer.evaluation_budget import SHARE, can_afford
 from tfagents_lite.trainer.plan import is_due
 from tfagents_lite.trainer.recorder import Recorder
 from tfagents_lite.trainer.saver import Best
 
-SHARE = 0.2  # The largest ratio of evaluation to training steps, unless the user asks for more.
 ANIMATION_FRAMES = 150
 # Seed indices for the episodes that select the best weights, and for those that then score them.
 _CHOOSING, _REPORTING = 2**40, 2**40 + 1
@@ -47,36 +47,9 @@ _CHOOSING, _REPORTING = 2**40, 2**40 + 1
 _COMPARING = range(2**40 + 2, 2**40 + 12)
 
 
-def is_rationed(config: Config, source: EnvSource) -> bool:
-    """Whether evaluation keeps to `SHARE`. A compiled env costs next to nothing, an offline run has
-    no budget of env steps, and `stop_at_return` needs its evaluations."""
-    asked = config.eval_every is not None or config.stop_at_return is not None
-    return not (asked or source.compiled or config.offline)
-
-
 def holds_out(config: Config) -> bool:
     """Whether a run is evaluated on another env than it trains on, or with other arguments."""
     return bool(config.eval_env) or config.eval_env_kwargs is not None
-
-
-def describe_cost(config: Config, source: EnvSource) -> str:
-    """Says how many steps evaluation will take, beside those of training."""
-    episodes = f"{config.eval_episodes:,} episode{'s' if config.eval_episodes > 1 else ''}"
-    if is_rationed(config, source):
-        most = int(SHARE * config.total_steps)
-        also = " The baseline also plays those episodes." if config.baseline else ""
-        return (
-            f"Each evaluation plays {episodes}. Evaluations take at most {most:,} more steps, "
-            f"except that the last one always runs.{also}"
-        )
-    times = -(-config.total_steps // config.eval_period) if config.eval_period else 1
-    if times > 1:  # The chosen weights are also scored on fresh episodes.
-        times += 1
-    if config.baseline:  # It plays the episodes that choose the weights, and the fresh ones.
-        times += min(times, 2)
-    steps = times * config.eval_episodes * (source.time_limit or 0)
-    at_most = f", which is at most {steps:,} more steps" if steps else ""
-    return f"Each evaluation plays {episodes}, and there are up to {max(times, 1):,}{at_most}."
 
 
 def _scores_are_comparable(job: Job) -> bool:
@@ -155,22 +128,12 @@ class Validation:
         config, steps = self._job.config, self._runners.steps
         if not is_due(config.eval_period, max(self.evaluated_step, self._skipped_step), steps):
             return False
-        if chiefs_number(self._replicas, self._can_afford(config)):
+        so_far = steps, self._state["steps"], self._state["longest"]
+        affordable = self.source is None or can_afford(config, self.source, *so_far)
+        if chiefs_number(self._replicas, affordable):
             return True
         self._skipped_step = steps
         return False
-
-    def _can_afford(self, config: Config) -> bool:
-        """Whether the step budget allows another evaluation, besides the final one and the reported
-        score. The budget is spread over the run."""
-        source = self.source
-        if source is None or not is_rationed(config, source):
-            return True
-        limit = None if source.atari else source.time_limit  # Atari's is hardly ever reached.
-        cost = config.eval_episodes * (limit or self._state["longest"] or config.eval_max_steps)
-        room, spent = SHARE * config.total_steps - 2 * cost, self._state["steps"]
-        done = self._runners.steps / config.total_steps
-        return spent + cost <= room and spent + cost / 2 <= room * done
 
     def reached_target(self) -> bool:
         """Whether the best score has reached `stop_at_return`.

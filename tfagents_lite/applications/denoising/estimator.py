@@ -9,23 +9,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from tfagents_lite.applications.denoising.network import convolution
 from tfagents_lite.core.lazy import keras, tf
 from tfagents_lite.core.types import Tensor
 
 _INPUT_GAIN, _OUTPUT_GAIN = 4.0, 0.1  # These bring pictures and their noise to about 1.
 
 
-def _convolution(inputs: int, filters: int, size: int, gain: float, **more: Any) -> Any:
-    start = keras.initializers.VarianceScaling(gain)
-    layer = keras.layers.Conv2D(filters, size, padding="same", kernel_initializer=start, **more)
-    layer.build((None, None, None, inputs))
-    return layer
-
-
 def _residual_blocks(channels: int, count: int) -> list[Any]:
     """Returns the two layers of each block, in turn."""
     gains_and_activations = [(2.0, "relu"), (0.1, None)] * count
-    return [_convolution(channels, channels, 3, g, activation=a) for g, a in gains_and_activations]
+    return [convolution(channels, channels, 3, g, activation=a) for g, a in gains_and_activations]
 
 
 def _through(blocks: Sequence[Any], x: Tensor) -> Tensor:
@@ -49,13 +43,13 @@ class Estimator(keras.layers.Layer):
 
     def __init__(self, channels: int) -> None:
         super().__init__(name="estimator")
-        self.to_half = _convolution(1, channels, 6, 1.0, strides=2)
+        self.to_half = convolution(1, channels, 6, 1.0, strides=2)
         self.before = _residual_blocks(channels, 1)
-        self.to_quarter = _convolution(channels, 2 * channels, 2, 1.0, strides=2)
+        self.to_quarter = convolution(channels, 2 * channels, 2, 1.0, strides=2)
         self.middle = _residual_blocks(2 * channels, 2)
-        self.from_quarter = _convolution(2 * channels, 4 * channels, 1, 0.5)
+        self.from_quarter = convolution(2 * channels, 4 * channels, 1, 0.5)
         self.after = _residual_blocks(channels, 1)
-        self.from_half = _convolution(channels, 4, 3, 0.01)
+        self.from_half = convolution(channels, 4, 3, 0.01)
         self.built = True
 
     def call(self, noisy: Tensor) -> Tensor:

@@ -37,12 +37,14 @@ class DilatedConv2D(keras.layers.Conv2D):
         return super().convolution_op(inputs, kernel)
 
 
-def _convolution(
-    inputs: int, filters: int, dilation: int = 1, gain: float = 2.0, **more: Any
+def convolution(
+    inputs: int, filters: int, size: int, gain: float, dilation: int = 1, **more: Any
 ) -> Any:
+    """Returns a built layer that pads its input. Its weights have variance `gain` / fan-in."""
+    kind = DilatedConv2D if dilation > 1 else keras.layers.Conv2D
     start = keras.initializers.VarianceScaling(gain)
-    layer = DilatedConv2D(
-        filters, 3, padding="same", dilation_rate=dilation, kernel_initializer=start, **more
+    layer = kind(
+        filters, size, padding="same", dilation_rate=dilation, kernel_initializer=start, **more
     )
     layer.build((None, None, None, inputs))
     return layer
@@ -70,16 +72,18 @@ class PixelNetwork(keras.layers.Layer):
 
         def stack(*dilations: int) -> list[Any]:
             gain = 0.2 if shortcuts else 2.0
-            return [_convolution(channels, channels, d, gain, activation="relu") for d in dilations]
+            return [
+                convolution(channels, channels, 3, gain, d, activation="relu") for d in dilations
+            ]
 
         self._shortcuts = shortcuts
-        self.first = _convolution(inputs, channels, gain=1.0, activation="relu")
+        self.first = convolution(inputs, channels, 3, gain=1.0, activation="relu")
         self.trunk, self.policy, self.value = stack(2, 3, 4), stack(3, 2), stack(3, 2)
-        self.gates = _convolution(2 * channels, 2 * channels, gain=1.0, activation="sigmoid")
-        self.candidate = _convolution(2 * channels, channels, gain=1.0, activation="tanh")
-        self.logits = _convolution(channels, actions, gain=0.01)
-        self.value_head = _convolution(channels, value_maps, gain=0.01)
-        self.guess = _convolution(2 * channels, 1, gain=0.01) if guesses else None
+        self.gates = convolution(2 * channels, 2 * channels, 3, gain=1.0, activation="sigmoid")
+        self.candidate = convolution(2 * channels, channels, 3, gain=1.0, activation="tanh")
+        self.logits = convolution(channels, actions, 3, gain=0.01)
+        self.value_head = convolution(channels, value_maps, 3, gain=0.01)
+        self.guess = convolution(2 * channels, 1, 3, gain=0.01) if guesses else None
         self.built = True
 
     def _through(self, layers: Sequence[Any], x: Tensor) -> Tensor:

@@ -50,15 +50,16 @@ class Run(NamedTuple):
         return ROOT / "-".join(words).replace("/", "-").replace(":", "-")
 
 
+# Seed 0 had a part in choosing the Atari presets of DQN and UNREAL, so their runs leave it out.
 RUNS = [
     *(
         Run("dqn", f"{game}NoFrameskip-v4", 300_000, seed)
         for game, seeds in dict(Boxing=2, Breakout=2, Pong=1, Freeway=1, Qbert=1).items()
-        for seed in range(seeds)
+        for seed in range(1, 1 + seeds)
     ),
     *(Run("sac", "benchmarks.pixels:pendulum_frames", 25_000, seed) for seed in range(2)),
     Run("ppo", PONG, 1_200_000, 0),
-    *(Run("unreal --stop_at_return=13", "ALE/Pong-v5", 3_000_000, seed) for seed in range(2)),
+    *(Run("unreal", "ALE/Pong-v5", 1_500_000, seed) for seed in (1, 2)),
     Run("drqn --flicker=0.5", PONG, 1_000_000, 0),
 ]
 

@@ -113,6 +113,12 @@ def test_the_whole_contract(name):
 
 
 @pytest.mark.slow
+def test_unreal_keeps_the_whole_contract_with_policy_replay():
+    given = checked_with("unreal") | dict(policy_replay=2, stored_state=True)
+    tfagents_lite.testing.check_agent(registry.find("unreal"), **given)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ROWS | OFFLINE)
 @pytest.mark.cases_in_ci(*(name for name in ROWS | OFFLINE if name not in ONE_OF_EACH_FAMILY))
 def test_it_skips_joining_rows_and_resumes_exactly(name, tmp_path):

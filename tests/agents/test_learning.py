@@ -80,6 +80,15 @@ def test_finds_the_paid_action_and_bootstraps_through_time_limits(name, tmp_path
     assert tfagents_lite.evaluate(run, episodes=2).mean_return == 5
 
 
+def test_policy_replay_finds_the_paid_action_among_those_allowed(tmp_path):
+    options = DISCRETE["unreal"] | dict(policy_replay=3, total_steps=6000)
+    policy = tfagents_lite.load_policy(
+        train("unreal", "tests.toys:PaysForMinusOne", tmp_path, **options)
+    )
+    assert policy([1.0], info={"action_mask": [1, 1, 0]}) == -1
+    assert policy.outputs["value"] == pytest.approx(10, abs=0.6)
+
+
 @pytest.mark.parametrize("name", CONTINUOUS)
 def test_finds_the_best_point_of_a_lopsided_box(name, tmp_path):
     policy = tfagents_lite.load_policy(

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.agents.test_details import PLAIN, fix
+import tfagents_lite as tl
+from tests.agents.test_details import PLAIN, fix, reached
 from tests.helpers import build, gradients, key, resolve
 from tests.toys import Toy
+from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.losses import auxiliary
 
@@ -160,3 +162,58 @@ def test_a_rare_prize_is_half_of_what_is_predicted_despite_a_cost_of_living(rela
     for _ in range(2):
         parts.agent.learn(parts.collect(), key())
     assert low <= parts.metrics()["reward_prediction/accuracy"] <= high
+
+
+def replaying(**options):
+    """UNREAL on an env that pays 1, 2 and 3 for any actions, with a fixed policy and value."""
+    options |= dict(env_kwargs={"terminates": True}, unroll_length=4, warmup_steps=0)
+    parts = build("unreal", "tests.toys:Counter", learning_rate=0, **PLAIN, **options)
+    fix(parts, "network/value", [2.0])
+    fix(parts, "network/policy", np.log([0.25, 0.75]))
+    for i in range(4):
+        parts.agent.learn(parts.collect(), key(i))
+    return parts
+
+
+def test_policy_replay_by_hand():
+    options = dict(policy_replay=2, policy_replay_temperature=0.5, gae_lambda=0.0)
+    agent = replaying(value_replay_weight=0.1, **options).agent
+    batch = agent._replayed(key())
+    steps = batch["replayed"].steps
+    log_probs = np.log([0.25, 0.75])
+    log_prob = log_probs[steps.action[1:, 0].numpy()]
+    implied = 2 + 0.5 * (log_prob - np.exp(log_probs) @ log_probs)
+    error = steps.reward[1:, 0].numpy() + 0.9 * 2 * ~steps.terminal[1:, 0].numpy() - implied
+    expected = np.mean((0.1 * error**2 - log_prob * error)[~steps.last[:-1, 0].numpy()])
+    assert float(agent.replay_loss(batch).total) == pytest.approx(expected, rel=1e-5)
+
+
+def test_policy_replay_trains_no_value_through_its_target_or_its_advantage():
+    parts = replaying(policy_replay=1)
+    batch = parts.agent._replayed(key())
+
+    def heads(name):
+        return reached(parts, lambda: parts.agent.replay_loss(batch).metrics[name])
+
+    assert heads("loss/policy_replay") == {"network/policy"}
+    assert heads("loss/value_replay") == {"network/value"}
+
+
+def test_policy_replay_takes_that_many_updates_after_an_unroll():
+    parts = replaying(policy_replay=3)
+    before = int(parts.agent.clock.updates)
+    parts.agent.learn(parts.collect(), key())
+    assert int(parts.agent.clock.updates) - before == 3
+
+
+def test_without_value_replay_there_is_no_policy_replay():
+    assert resolve("unreal", "ALE/Pong-v5")[0].config.policy_replay > 0
+    assert resolve("unreal", "ALE/Pong-v5", value_replay=False)[0].config.policy_replay == 0
+    with pytest.raises(UsageError, match="needs --value_replay"):
+        resolve("unreal", "ALE/Pong-v5", value_replay=False, policy_replay=2)
+
+
+def test_a_run_that_starts_from_one_on_colour_frames_keeps_them(tmp_path):
+    options = dict(atari_frames="rgb", replay_capacity=400, torso="light", hidden_sizes=(4,))
+    saved = tl.agents.UNREAL("ALE/Pong-v5", lstm_size=4, **options).save(tmp_path)
+    assert resolve("unreal", "ALE/Pong-v5", init_from=str(saved))[0].config.atari_frames == "rgb"

@@ -28,7 +28,7 @@ def test_four_frames_a_step_and_the_ids_stickiness(name, sticky, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("agent", "shape"), [("unreal", (84, 84, 3)), ("dqn", (4, 84, 84)), ("drqn", (84, 84, 1))]
+    ("agent", "shape"), [("unreal", (84, 84, 1)), ("dqn", (4, 84, 84)), ("drqn", (84, 84, 1))]
 )
 def test_each_agent_gets_its_frames(agent, shape):
     (field,) = resolve(agent, "ALE/Pong-v5")[1].spaces.fields

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tests.helpers import gradients
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.losses import Transitions, lambda_returns, n_step_returns, retrace, vtrace
+from tfagents_lite.losses.returns import boltzmann_returns
 
 seeds = st.integers(0, 2**31)
 
@@ -90,3 +91,20 @@ def test_no_gradient_flows_through_a_target():
     shapes = np.ones((3, 1)), np.ones((4, 1)), np.full((3, 1), 0.5)
     assert not any(g.any() for g in gradients(lambda *xs: retrace(moves, *xs), *shapes))
     assert not any(g.any() for g in gradients(lambda *xs: vtrace(moves, *xs), *shapes[1:]))
+    shapes = np.ones((4, 1)), np.ones((3, 1)), np.ones((3, 1))
+    found = gradients(lambda *xs: boltzmann_returns(moves, *xs, 0.1, 0.5), *shapes)
+    assert not any(g.any() for g in found)
+
+
+@given(seeds, st.floats(0, 1))
+def test_boltzmann_returns_sum_the_errors_of_the_q_values_that_a_policy_implies(seed, lambda_):
+    random, moves = random_moves(seed, 6)
+    values, log_prob, entropy = (random.normal(size=n).astype("f4") for n in (7, 6, 6))
+    q = values[:-1] + 0.3 * (log_prob + entropy)
+    errors, expected, later = moves.reward + moves.discount * values[1:] - q, np.zeros(6), 0.0
+    for t in reversed(range(6)):
+        later = errors[t] + (0 if moves.last[t] else lambda_ * moves.discount[t] * later)
+        expected[t] = values[t] + later
+    given = (tf.constant(x[:, None]) for x in (values, log_prob, entropy))
+    found = boltzmann_returns(columns(moves), *given, 0.3, lambda_)
+    np.testing.assert_allclose(found[:, 0], expected, atol=1e-5)

@@ -881,7 +881,8 @@ class UNREAL(_UNREAL):
         initial_log_deviation: float = ..., pixel_control: bool = ...,
         pixel_control_weight: float = ..., pixel_control_relative: bool = ...,
         pixel_control_gamma: float = ..., pixel_control_relu: bool = ..., value_replay: bool = ...,
-        value_replay_weight: float = ..., reward_prediction: bool = ...,
+        value_replay_weight: float = ..., policy_replay: int = ...,
+        policy_replay_temperature: float = ..., reward_prediction: bool = ...,
         reward_prediction_weight: float = ..., reward_prediction_relative: bool = ...,
         stored_state: bool = ..., sum_over_time: bool = ...,
     ) -> None: ...

@@ -89,7 +89,7 @@ PRESETS: Presets = {
     "vector_baseline": dict(updates_per_unroll=4, batch_size=256, n_step=4),
     "pretrained": dict(epsilon_end=0.02, epsilon_repeat=0.0, learning_rate=2.5e-4),
     "image": IMAGE | _PIXELS | BOLTZMANN_DEFAULTS,
-    "atari": dict(ATARI | _PIXELS, gamma=0.98, n_step=6, replay_capacity=250_000,
+    "atari": dict(ATARI | _PIXELS, gamma=0.98, n_step=7, replay_capacity=250_000,
                   checkpoint_every=250_000),
     "camera": SHIFTS,
     "paper": dict(PAPER, optimizer="rmsprop", rmsprop_decay=0.95, optimizer_epsilon=1e-5,

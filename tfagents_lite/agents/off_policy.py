@@ -137,9 +137,10 @@ class OffPolicyAgent(Agent):
     def _shifted(self, batch: ReplayBatch, key: Key) -> ReplayBatch:
         """Shifts the pictures that are learned from, and not those that are bootstrapped from.
 
-        Ever fewer are shifted, so that the final policy knows exactly where things are.
+        Ever fewer are shifted, so that the final policy knows exactly where things are. The next
+        step gets offsets of zero, so that a loss can still join it with the current one.
         """
-        most, share = self.config.image_shift, 1 - self.clock.progress() ** 2
+        most, share = self.config.image_shift, 1 - self.clock.progress()
         shifted: Any = {
             name: with_shifts(x, key, most, 0.0 if name == "next" else share)
             for name, x in batch.items()

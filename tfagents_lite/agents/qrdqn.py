@@ -22,13 +22,13 @@ class QRDQNConfig(QConfig):
 
 
 # Normalized errors are small. A Huber threshold above them all would fit expectiles, not quantiles.
-PRESETS: Presets = {kind: own | dict(kappa=0.05) for kind, own in dqn.TUNED.items()} | {
+PRESETS: Presets = dqn.TUNED | {
+    **{kind: dqn.TUNED[kind] | dict(kappa=0.05) for kind in ("vector", "grid", "image")},
     "atari": dqn.TUNED["atari"] | dict(quantiles=200),
     "paper": dict(dqn.PAPER, learning_rate=5e-5, optimizer_epsilon=0.01 / 32, epsilon_end=0.01,
                   quantiles=200),
 }
 PRESETS["vector"] |= dict(quantiles=16)
-PRESETS["camera"] = dqn.TUNED["camera"]  # It is laid over the preset for Atari too.
 # fmt: on
 
 

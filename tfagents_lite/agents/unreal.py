@@ -1,7 +1,8 @@
 """UNREAL (Jaderberg et al. 2016): a recurrent actor-critic with three auxiliary tasks.
 
 Departures from the paper: envs run as one synchronous batch unless `actors` is above 1, and pixel
-control and value replay share one replayed sequence.
+control and value replay share one replayed sequence. With `policy_replay`, the policy learns from
+replay too, as in PGQL (O'Donoghue et al. 2017).
 """
 
 from __future__ import annotations
@@ -12,17 +13,17 @@ from typing import NamedTuple, TypedDict
 from tfagents_lite.agents.actor_critic import ActorCritic, ActorCriticConfig, Prediction, total_loss
 from tfagents_lite.agents.pictures import ATARI, IMAGE
 from tfagents_lite.core.config import AsyncConfig, ReplayConfig
-from tfagents_lite.core.errors import log
+from tfagents_lite.core.errors import UsageError, log
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.options import option, options
 from tfagents_lite.core.types import Decision, Key, Presets, Step, Tensor, Unroll
-from tfagents_lite.losses import Loss, auxiliary, value, weighted_sums
+from tfagents_lite.losses import Loss, auxiliary, policy_gradient, value, weighted_sums
 from tfagents_lite.losses.auxiliary import REWARD_FRAMES
-from tfagents_lite.losses.returns import Transitions, lambda_returns
+from tfagents_lite.losses.returns import Transitions, boltzmann_returns, lambda_returns
 from tfagents_lite.networks.distributions import masked
 from tfagents_lite.networks.inputs import as_picture
 from tfagents_lite.ops import keys
-from tfagents_lite.ops.control import jit, take, tree_map, when
+from tfagents_lite.ops.control import jit, repeat, take, tree_map, when
 from tfagents_lite.replay import samplers
 from tfagents_lite.replay.buffer import Position
 
@@ -57,6 +58,12 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
         True, "Put a ReLU on the pixel control task's value and advantage maps.", fixed=True)
     value_replay: bool = option(True, "Also fit the value to replayed sequences.", fixed=True)
     value_replay_weight: float = option(0.5, "Weight of the value replay loss.", low=0)
+    policy_replay: int = option(
+        0, "Updates after each unroll in which replayed sequences train the policy too. Value "
+        "replay then uses gae_lambda.", low=0, high=10**4)
+    policy_replay_temperature: float = option(
+        0.02, "Policy replay makes an action e times as likely for an advantage of this size, "
+        "after any scaling of rewards. More explores more.", above=0)
     reward_prediction: bool = option(
         True, "Predict the sign of the next reward from three frames.", fixed=True)
     reward_prediction_weight: float = option(0.05, "Weight of the reward prediction loss.", low=0)
@@ -66,6 +73,11 @@ class UNREALConfig(ActorCriticConfig, ReplayConfig, AsyncConfig):
         False, "Start a replayed sequence from the state it was acted with; else from zero.",
         fixed=True)
     sum_over_time: bool = option(False, "Sum losses over an unroll, as TF1 did; else average.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.policy_replay and not self.value_replay:
+            raise UsageError("--policy_replay needs --value_replay. Give --policy_replay=0.")
 
     @property
     def curious_under_penalties(self) -> bool:
@@ -86,9 +98,12 @@ PRESETS: Presets = {
     "grid": dict(lstm_size=128, gae_lambda=0.95),
     "image": dict(IMAGE | _PIXELS, gae_lambda=0.95, entropy_weight=0.005, total_steps=300_000,
                   pixel_control_weight=0.005, reward_prediction_relative=True),
-    "atari": dict(ATARI | _PIXELS, learning_rate=7e-4, gae_lambda=0.9, entropy_weight=0.001,
-                  pixel_control_relative=True, pixel_control_weight=0.06,
-                  reward_prediction_weight=0.01, total_steps=3_000_000),
+    # Grey frames let the same memory hold three times as many steps.
+    "atari": dict(ATARI | _PIXELS, atari_frames="grey", torso="pooled", learning_rate=1e-3,
+                  gae_lambda=0.9, entropy_weight=0.001, value_weight=0.5, value_replay_weight=0.5,
+                  policy_replay=6, replay_capacity=288_000, pixel_control_relative=True,
+                  pixel_control_weight=0.06, reward_prediction_weight=0.01, total_steps=1_500_000,
+                  checkpoint_every=250_000),
     "Maze-v0": dict(normalize_returns=False, total_steps=150_000),
     "paper": dict(_ORIGINAL, total_steps=250_000_000, actors=32, num_envs=32,
                   replay_capacity=32 * 2_000, warmup_steps=32 * 2_000,
@@ -175,8 +190,13 @@ class UNREAL(ActorCritic):
         return super().explore(step, state, key)._replace(outputs={})
 
     def learn(self, unroll: Unroll, key: Key) -> None:
+        def replay_again(i: Tensor) -> None:
+            self.optimizer.minimize(self.replay_loss, self._replayed(keys.fold_in(key, 2 + i)))
+
         def update() -> None:
             self.optimizer.minimize(self.loss, self._batch(unroll, key))
+            if self.config.policy_replay > 1:
+                repeat(self.config.policy_replay - 1, replay_again)
 
         if self.replay is None:
             update()
@@ -192,16 +212,24 @@ class UNREAL(ActorCritic):
             weight = tf.cast(valid, tf.float32) / columns
         return Sequence(steps, self.rewards.transitions(steps), weight, mean_weight)
 
+    def _replayed(self, key: Key) -> UnrealBatch:
+        """Draws a sequence from replay for each env, with the state to start it from."""
+        replay, length = self.replay, self.config.unroll_length + 1
+        assert replay is not None
+        start = samplers.uniform(replay, key, self.num_envs, length)
+        state = tf.zeros([1, self.num_envs, self.state_size])
+        return UnrealBatch(
+            replayed=self._sequence(replay.steps(start.window(length))),
+            replayed_state=replay.extra("state", take(start, None)) if replay.extras else state,
+        )
+
     def _batch(self, unroll: Unroll, key: Key) -> UnrealBatch:
-        replay, count, length = self.replay, self.num_envs, self.config.unroll_length + 1
+        replay, count = self.replay, self.num_envs
         batch = UnrealBatch(fresh=self._sequence(unroll.steps), state=unroll.states[:1])
         anneal = self.config.anneal_entropy
         batch["entropy_weight"] = self.clock.annealed(self.config.entropy_weight, anneal)
-        if replay and self._replays:
-            start = samplers.uniform(replay, keys.fold_in(key, 0), count, length)
-            batch["replayed"] = self._sequence(replay.steps(start.window(length)))
-            if replay.extras:
-                batch["replayed_state"] = replay.extra("state", take(start, None))
+        if self._replays:
+            batch |= self._replayed(keys.fold_in(key, 0))
         if replay and self.config.reward_prediction:
             relative = self.config.reward_prediction_relative
             usual = auxiliary.usual_reward(unroll.after.reward) if relative else 0.0
@@ -220,7 +248,7 @@ class UNREAL(ActorCritic):
 
         Args:
             batch: The `fresh` and the `replayed` sequence, each with `steps`, `transitions` and
-                `weight`; the first `state` and any `replayed_state`; `entropy_weight`; and reward
+                `weight`; the first `state` and `replayed_state`; `entropy_weight`; and reward
                 prediction's inputs.
 
         Returns:
@@ -230,8 +258,7 @@ class UNREAL(ActorCritic):
         if self._replays:  # The fresh and the replayed sequences share one forward pass.
             replayed = batch["replayed"]
             steps = tree_map(lambda *xs: tf.concat(xs, 1), fresh.steps, replayed.steps)
-            earlier = batch.get("replayed_state", tf.zeros_like(batch["state"]))[0]
-            both, _ = self.forward(steps, tf.concat([state, earlier], 0), True)
+            both, _ = self.forward(steps, tf.concat([state, batch["replayed_state"][0]], 0), True)
             halves = [tf.split(x, 2, 1) for x in both]
             predicted, again = (Prediction(*(half[i] for half in halves)) for i in (0, 1))
         else:
@@ -242,10 +269,7 @@ class UNREAL(ActorCritic):
         rows = self.loss_terms(acted, fresh.steps.action[1:], target - acted.value, target)
         terms = weighted_sums(rows, fresh.weight)
         if self.config.value_replay:
-            error = value.squared_error(
-                again.value[:-1], lambda_returns(replayed.transitions, again.value)
-            )
-            terms |= weighted_sums({"loss/value_replay": error}, replayed.weight)
+            terms |= self._replay_terms(again, replayed)
         if self.pixel_head:
             maps = self.pixel_head(again.features)
             error = jit(lambda: self.pixel_error(maps, replayed.steps))
@@ -255,6 +279,38 @@ class UNREAL(ActorCritic):
         if self.reward_head:
             terms |= self._reward_terms(batch)
         return Loss(self.total(terms, batch["entropy_weight"]), terms)
+
+    def replay_loss(self, batch: UnrealBatch) -> Loss:
+        """The loss of each update of `policy_replay` but the first, which uses `loss`.
+
+        Args:
+            batch: The `replayed` sequence and its `replayed_state`, as for `loss`.
+
+        Returns:
+            The loss, with the terms to log.
+        """
+        predicted, _ = self.forward(batch["replayed"].steps, batch["replayed_state"][0], True)
+        terms = self._replay_terms(predicted, batch["replayed"])
+        value_loss = self.config.value_replay_weight * terms["loss/value_replay"]
+        return Loss(terms["loss/policy_replay"] + value_loss, terms)
+
+    def _replay_terms(self, predicted: Prediction, replayed: Sequence) -> dict[str, Tensor]:
+        """Returns the losses of value replay and of any policy replay."""
+        config, transitions, values = self.config, replayed.transitions, predicted.value
+        if not config.policy_replay:
+            error = value.squared_error(values[:-1], lambda_returns(transitions, values))
+            return weighted_sums({"loss/value_replay": error}, replayed.weight)
+        policy = self.distribution(predicted.parameters[:-1])
+        log_prob = policy.log_prob(replayed.steps.action[1:])
+        target = boltzmann_returns(
+            transitions, values, log_prob, policy.entropy(), config.policy_replay_temperature,
+            config.gae_lambda,
+        )  # fmt: skip
+        rows = {
+            "loss/value_replay": value.squared_error(values[:-1], target),
+            "loss/policy_replay": policy_gradient(log_prob, target - values[:-1]),
+        }
+        return weighted_sums(rows, replayed.weight)
 
     def _reward_terms(self, batch: UnrealBatch) -> dict[str, Tensor]:
         assert self.reward_head is not None
@@ -273,6 +329,7 @@ class UNREAL(ActorCritic):
         weights = {
             "loss/pixel_control": self.config.pixel_control_weight,
             "loss/value_replay": self.config.value_replay_weight,
+            "loss/policy_replay": 1.0,
             "loss/reward_prediction": self.config.reward_prediction_weight,
         }
         if self.config.pixel_control_relative and self.pixel_head:

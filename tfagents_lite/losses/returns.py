@@ -90,6 +90,25 @@ def lambda_returns(transitions: Transitions, values: Tensor, lambda_: float = 1.
     return _plus_td_errors(transitions, values[:-1], values[1:], lambda_)
 
 
+def boltzmann_returns(
+    transitions: Transitions,
+    values: Tensor,
+    log_prob: Tensor,
+    entropy: Tensor,
+    temperature: float,
+    lambda_: float,
+) -> Tensor:
+    """Off-policy value targets [T, B] that need no importance weights (O'Donoghue et al. 2017).
+
+    The policy is read as a Boltzmann policy, so an action's advantage is
+    `temperature * (log_prob + entropy)`. Each reward loses the advantage of its action, as in
+    Q(lambda) (Harutyunyan et al. 2016). Subtracting `values[:-1]` then gives the error of the
+    action's implied Q value, which a policy gradient reduces.
+    """
+    reward = transitions.reward - temperature * (log_prob + entropy)
+    return lambda_returns(transitions._replace(reward=reward), values, lambda_)
+
+
 def retrace(transitions: Transitions, q_taken: Tensor, values: Tensor, ratio: Tensor) -> Tensor:
     """Retrace targets for Q (Munos et al. 2016).
 

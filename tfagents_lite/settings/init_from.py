@@ -19,7 +19,7 @@ from tfagents_lite.settings import offline
 # The options that trained weights depend on: how inputs are coded, and the networks' architecture.
 _PREPROCESSING = (
     "inputs", "image_size", "normalize_observations", "normalize_returns", "center_images",
-    "center_returns", "doom_health", "choose", "dependent_actions",
+    "center_returns", "doom_health", "choose", "dependent_actions", "atari_frames",
 )  # fmt: skip
 # Those of the torso are taken from a run of any agent, since presets differ between agents.
 _TORSO = ("torso", "hidden_sizes", "picture_features")

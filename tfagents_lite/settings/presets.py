@@ -46,6 +46,7 @@ def overridden(values: Mapping[str, Any], cls: type[Algorithm], given: Mapping[s
     dropped = {name for name, parts in _YIELDS_TO.items() if any(map(given.get, parts))}
     dropped |= set() if given.get("cost_limit") is None else {"curiosity"}  # A limit may be 0.
     dropped |= {"normalize_returns"} if cls.Config.in_reward_units(given) else set()
+    dropped |= set() if given.get("value_replay", True) else {"policy_replay"}
     # Each device would keep batch statistics of its own.
     dropped |= {"batch_norm"} if given.get("strategy", "single") != "single" else set()
     return {name: value for name, value in values.items() if name not in dropped} | dict(given)

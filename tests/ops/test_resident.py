@@ -7,6 +7,7 @@ import sys
 import threading
 
 import numpy as np
+import psutil
 import pytest
 import tensorflow as tf
 
@@ -81,16 +82,26 @@ def test_a_caller_that_never_pauses_does_not_starve_another_thread(monkeypatch):
     assert busy and seen[0] >= 2
 
 
-def test_waits_that_are_in_vain_become_rare():
-    class Silent:
-        waits = 0
+def test_compiling_ahead_calls_nothing_and_happens_once():
+    program, total, _ = counter()
+    assert program.start_compiling() and not program.start_compiling()
+    total.assign(5)
+    assert program(ADD, 1) == [6]
+    program.end()
+    assert not program.start_compiling()
 
-        def get(self, seconds):
-            self.waits += 1
 
-    backoff, calls = resident._Backoff(), Silent()
-    assert not any(backoff.take(calls) for _ in range(1000))
-    assert calls.waits == 8
+def test_every_thread_has_its_cores_back_afterwards():
+    def cores():
+        return {t.id: os.sched_getaffinity(t.id) for t in psutil.Process().threads()}
+
+    program, *_ = counter()
+    own = os.sched_getaffinity(0)
+    for _ in range(50):
+        program(ADD, 1)
+        assert os.sched_getaffinity(0) == own  # An env may start a process at any step.
+    program.end()
+    assert all(allowed == own for allowed in cores().values())
 
 
 def test_a_failure_reaches_the_caller_and_the_next_call_works():

@@ -21,6 +21,7 @@ from tfagents_lite.core.hangs import STOP_SIGNALS, calls_env
 from tfagents_lite.core.hardware import share_gpu_memory
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
+from tfagents_lite.core.waiting import Watch
 from tfagents_lite.envs import wire
 from tfagents_lite.envs.checks import failure
 from tfagents_lite.envs.group import EnvGroup
@@ -83,9 +84,10 @@ def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
     if os.name == "posix":
         os.setpgid(0, 0)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    server = GroupServer(build, indices, seed)
+    server, watch = GroupServer(build, indices, seed), Watch(pipe)
     with contextlib.closing(server), contextlib.suppress(EOFError, ConnectionError):
         while True:
+            watch()
             send(pipe, server.answer(*pipe.recv()))
 
 

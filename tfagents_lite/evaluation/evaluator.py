@@ -125,6 +125,12 @@ class Evaluator:
             if sample:
                 sample.clear()
 
+    def warm_up(self) -> None:
+        """Has TensorFlow optimize the policy's graph, which it does at the first call."""
+        if not self._env.compiled:
+            blank = self.source.spaces.zeros(self._size)
+            self._move(np.zeros((4, self._size), np.float32), *map(blank.get, self._names))
+
     def _cuts(self) -> int:
         return self._env.envs.cuts if isinstance(self._env, HostEnv) else 0
 

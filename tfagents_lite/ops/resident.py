@@ -1,7 +1,7 @@
 """An XLA program that keeps running between calls from Python.
 
 Launching an XLA program takes several times as long as a small network's update. So this program is
-a loop that waits for a call, answers it, and waits again. The loop runs on its own thread, and the
+a loop that waits for a call, answers it, and waits again. The loop runs on another thread, and the
 caller's thread stays free for the env.
 
 While the program runs, it holds its variables' locks, and perhaps TensorFlow's thread pool. It ends
@@ -30,6 +30,7 @@ import numpy as np
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
 from tfagents_lite.core.types import Array, Tensor
+from tfagents_lite.core.waiting import Backoff, SharedCore
 from tfagents_lite.ops import custom_call
 from tfagents_lite.ops.control import while_loop
 from tfagents_lite.ops.custom_call import view
@@ -37,8 +38,8 @@ from tfagents_lite.ops.execution import Traced
 
 PATIENCE = 0.004  # Seconds to wait for a call. A launch is a small part of any longer step.
 LONGEST_STAY = 0.1  # Seconds after which the program ends, even if calls keep coming.
-_FEWEST_SKIPPED, _MOST_SKIPPED = 4, 1000
 _END = -1  # The function number that tells the program to end.
+_COMPILE = -2  # A request to launch the program only so that it is compiled.
 _TURN = (2,), np.int32  # The program's number, and that of the function that is to run.
 _RECEIVE, _REPLY, _PROBE = (f"tfagents_lite_{name}" for name in ("receive", "reply", "probe"))
 
@@ -73,25 +74,11 @@ class _Calls:
         return self._waiting.popleft()
 
 
-class _Backoff:
-    """Skips exponentially more waits after each timeout, which may have blocked other code."""
-
-    def __init__(self) -> None:
-        self._to_skip, self._penalty = 0, _FEWEST_SKIPPED
-
-    def take(self, calls: _Calls) -> _Call | None:
-        if self._to_skip:
-            self._to_skip -= 1
-            return None
-        if call := calls.get(PATIENCE):
-            self._penalty -= self._penalty > _FEWEST_SKIPPED
-        else:
-            self._to_skip, self._penalty = self._penalty, min(2 * self._penalty, _MOST_SKIPPED)
-        return call
-
-
 class _Signature:
-    """The indices, shapes and dtypes of a function's buffers, and the backoff after its calls."""
+    """The indices, shapes and dtypes of a function's buffers, and the backoff after its calls.
+
+    A wait that times out may have blocked other code, so the next few are skipped.
+    """
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         def layout(tensors: Sequence[Any]) -> list[tuple[int, tuple[int, ...], Any]]:
@@ -99,16 +86,16 @@ class _Signature:
             return [(i, tuple(x.shape), x.dtype.as_numpy_dtype) for i, x in numbered]
 
         self.inputs = [x for x in layout(inputs) if 0 not in x[1]]
-        self.outputs, self.backoff = layout(outputs), _Backoff()
+        self.outputs, self.backoff = layout(outputs), Backoff()
 
 
 class _Server:
     """The thread that runs a `Resident`'s program, and the state shared with XLA's threads."""
 
     def __init__(self, launch: Callable[..., Any], signatures: dict[int, _Signature]) -> None:
-        self._calls, self._called = _Calls(), False
+        self._calls, self._called, self._core = _Calls(), False, SharedCore()
         self._deferred: list[_Call] = []  # Deferred calls, kept until they are checked for errors.
-        self._launch, self._signatures = launch, signatures
+        self._launch, self._signatures, self._launched = launch, signatures, False
         self._call: _Call | None = None  # Taken, and not yet answered.
         self._closing, self._deadline, self._number = _Call(_END, ()), 0.0, next(_numbers)
         self.thread = threading.Thread(target=self._serve, name="xla", daemon=True)
@@ -121,10 +108,14 @@ class _Server:
             if call.function == _END:
                 self._answer(None)
                 continue
+            compiling, self._launched = call.function == _COMPILE, True
             try:
-                self._launch(np.array([self._number, call.function], np.int32))
+                self._launch(np.array([self._number, _END if compiling else call.function], "i4"))
+                if compiling:
+                    self._answer(None)
             except Exception as error:
                 self._answer(error)
+            self._core.free_helper()
         del _servers[self._number]
 
     def _answer(self, answer: Any) -> None:
@@ -142,9 +133,11 @@ class _Server:
     def reply(self, given: Any, wanted: Any) -> None:
         assert self._call
         signature, turn = self._signatures[self._call.function], view(wanted, 0, *_TURN)
+        self._core.tie_helper()
         staying = time.monotonic() < self._deadline
         self._answer([view(given, i, shape, dtype).copy() for i, shape, dtype in signature.outputs])
-        self._call = call = signature.backoff.take(self._calls) if staying else None
+        call = signature.backoff.attempt(self._calls.get, PATIENCE) if staying else None
+        self._call = call
         turn[0], turn[1] = self._number, call.function if call else _END
 
     def ask(self, call: _Call) -> Any:
@@ -159,12 +152,14 @@ class _Server:
             )
         self._called, collecting = True, gc.isenabled()
         calls, self._deferred = [*self._deferred, call], []
+        allowed_cores = self._core.tie_caller()
         try:
             if collecting:
                 gc.disable()
             self._calls.put(call)
             call.answered.acquire()
         finally:
+            self._core.free_caller(allowed_cores)
             if collecting:
                 gc.enable()
         for made in calls:
@@ -176,6 +171,14 @@ class _Server:
         self._called = True
         self._deferred.append(call)
         self._calls.put_quietly(call)
+
+    def start_compiling(self) -> bool:
+        if self._launched or self._called:
+            return False
+        self._called, call = True, _Call(_COMPILE, ())
+        self._deferred.append(call)
+        self._calls.put(call)
+        return True
 
     def end(self) -> None:
         call = _Call(_END, ())  # Made first, since allocating may trigger the GC, and so `close`.
@@ -288,6 +291,10 @@ class Resident:
         Deferring saves one switch between threads.
         """
         self._server.defer(_Call(function, arguments))
+
+    def start_compiling(self) -> bool:
+        """Has the program compiled in the background. Returns False if that is already done."""
+        return self._server.start_compiling()
 
     def end(self) -> None:
         """Ends the program now, which unlocks its variables. The next call starts it again."""

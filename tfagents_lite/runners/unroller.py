@@ -60,6 +60,11 @@ class Unroller:
         """Traces all the programs that the unroller will call."""
         _ = self.programs
 
+    def start_compiling(self) -> bool:
+        """Has a long-running program compiled in the background. Returns whether one will be."""
+        shared = self.programs.shared if "programs" in vars(self) else None
+        return bool(shared and shared.start_compiling())
+
     def forget_programs(self) -> None:
         """Has the programs traced again when they are next needed, since the actor has changed."""
         self.settle()

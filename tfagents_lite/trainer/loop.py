@@ -90,6 +90,8 @@ class Trainer:
             events.append(runners.curiosity.due)
         if not self.validation.source:
             self.validation.note_unevaluated_training()
+        elif self._replicas.chief and runners.first.unroller.start_compiling():
+            self.validation.prepare(bool(self.recorder))  # While XLA compiles.
         self._pacer.train(min([until, *events]), self.stop.made, self.source)
 
         ended, row = runners.steps >= until, {}

@@ -323,6 +323,11 @@ class Validation:
         result, self._samples["baseline"] = self._baseline_results[seed]
         return result
 
+    def prepare(self, render: bool) -> None:
+        """Makes the envs and the graph for evaluation ahead of their first use."""
+        if not (self.evaluator or self._job.config.single_instance):
+            self._evaluator_for(render, explore=False).warm_up()
+
     def _evaluator_for(self, render: bool, explore: bool) -> Evaluator:
         config, old = self._job.config, self.evaluator
         if old and (old.source, old.episodes, old.explore) == (

@@ -1,0 +1,75 @@
+"""Quick waits must give up when they do not pay, and leave threads as they found them."""
+
+import multiprocessing
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tfagents_lite.core import waiting
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere waits are ordinary.")
+
+
+def test_attempts_that_are_in_vain_become_rare():
+    backoff, made = waiting.Backoff(), []
+    assert not any(backoff.attempt(made.append, i) for i in range(1000))
+    assert len(made) == 8
+
+
+def test_attempts_that_succeed_are_never_skipped():
+    backoff = waiting.Backoff()
+    assert [backoff.attempt(abs, -i) for i in range(1, 100)] == list(range(1, 100))
+
+
+@on_linux
+def test_a_helper_joins_the_callers_core_until_another_replaces_it():
+    shared, before = waiting.SharedCore(), os.sched_getaffinity(0)
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+
+        def cores():
+            return [pool.submit(os.sched_getaffinity, 0).result() for pool in (first, second)]
+
+        assert cores() == [before, before]
+        allowed = shared.tie_caller()
+        one = os.sched_getaffinity(0)
+        shared.free_caller(allowed)
+        assert len(one) == 1 and os.sched_getaffinity(0) == before
+        first.submit(shared.tie_helper).result()
+        assert cores() == [one, before]
+        second.submit(shared.tie_helper).result()
+        assert cores() == [before, one]
+        shared.free_helper()
+        assert cores() == [before, before]
+
+
+@on_linux
+def test_a_sandbox_that_forbids_it_is_asked_once(monkeypatch):
+    asked = []
+
+    def refuse(*arguments):
+        asked.append(arguments)
+        raise PermissionError
+
+    monkeypatch.setattr(os, "sched_setaffinity", refuse)
+    shared = waiting.SharedCore()
+    for _ in range(3):
+        shared.free_caller(shared.tie_caller())
+        shared.tie_helper()
+        shared.free_helper()
+    assert len(asked) == 1
+
+
+@on_linux
+def test_watching_leaves_the_message_and_soon_stops_for_a_silent_pipe(monkeypatch):
+    ours, theirs = multiprocessing.Pipe()
+    watch, yields = waiting.Watch(ours), []
+    monkeypatch.setattr(os, "sched_yield", lambda: yields.append(1))
+    theirs.send("step")
+    watch()
+    assert not yields and ours.recv() == "step"
+    watch()
+    watched = len(yields)
+    watch()
+    assert watched and len(yields) == watched

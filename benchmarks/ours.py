@@ -1,15 +1,14 @@
-"""One timed run of this library: `python -m benchmarks.ours speed|solve NAME NUMBER [OPTIONS]`."""
+"""One timed run of this library: `python -m benchmarks.ours speed NAME SECONDS [OPTIONS]`."""
 
 import json
 import sys
 import tempfile
-import time
 from typing import Any
 
 import gymnasium
 
 import tfagents_lite
-from benchmarks.workloads import SOLVING, SOLVING_EPISODES, WORKLOADS, Stopwatch, report
+from benchmarks.workloads import WORKLOADS, Stopwatch
 
 
 def speed(name: str, seconds: float, logdir: str, options: dict[str, Any]) -> None:
@@ -61,19 +60,8 @@ def _held(watch: Stopwatch, way: str, options: dict[str, Any]) -> None:
             ended = rest[1] or rest[2]
 
 
-def solve(agent: str, seed: float, logdir: str, options: dict[str, Any]) -> None:
-    tfagents_lite.configure()
-    env, goal, period = SOLVING[agent]
-    options |= dict(seed=int(seed), eval_every=period, eval_episodes=SOLVING_EPISODES)
-    for progress in tfagents_lite.training(agent, env, logdir=logdir, **options):
-        if progress.metrics.get("eval/return", goal - 1) >= goal:
-            return report(solved=time.time(), steps=progress.steps)
-    return report(solved=None, steps=progress.steps)
-
-
 if __name__ == "__main__":
-    task, name, number, *rest = sys.argv[1:]
+    # `benchmarks.speed --against` gives the same words to earlier commits, which need the first.
+    _, name, seconds, *rest = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
-        {"speed": speed, "solve": solve}[task](
-            name, float(number), folder, json.loads(rest[0]) if rest else {}
-        )
+        speed(name, float(seconds), folder, json.loads(rest[0]) if rest else {})

@@ -1,38 +1,13 @@
 """One timed run of a peer, in the peer's own environment.
 
-python -m benchmarks.peers speed|solve NAME NUMBER sb3|sbx|rejax
+python -m benchmarks.peers NAME SECONDS sb3|sbx|rejax
 """
 
 import importlib
 import sys
-import threading
-import time
 from typing import Any
 
-from benchmarks.workloads import (
-    PATIENCE,
-    PONG,
-    SOLVING,
-    SOLVING_EPISODES,
-    WORKLOADS,
-    Stopwatch,
-    report,
-)
-
-# The RL Baselines3 Zoo's tuned settings, and how many steps it gives each.
-ZOO: dict[str, dict[str, Any]] = {
-    "ppo": dict(
-        envs=8, steps=100_000, n_steps=32, batch_size=256, gae_lambda=0.8, gamma=0.98, n_epochs=20,
-        learning_rate=lambda left: 1e-3 * left, clip_range=lambda left: 0.2 * left,
-    ),
-    "dqn": dict(
-        envs=1, steps=50_000, learning_rate=2.3e-3, batch_size=64, buffer_size=100_000,
-        learning_starts=1000, target_update_interval=10, train_freq=256, gradient_steps=128,
-        exploration_fraction=0.16, exploration_final_eps=0.04,
-        policy_kwargs={"net_arch": [256, 256]},
-    ),
-    "sac": dict(envs=1, steps=20_000, learning_rate=1e-3),
-}  # fmt: skip
+from benchmarks.workloads import PONG, WORKLOADS, Stopwatch
 
 
 def _envs(name: str, count: int) -> Any:
@@ -101,32 +76,9 @@ def rejax_speed(w: dict[str, Any], seconds: float) -> None:
         runs += 1
 
 
-def solve(agent: str, seed: int) -> None:
-    import stable_baselines3
-    from stable_baselines3.common import callbacks
-
-    env, goal, period = SOLVING[agent]
-    options = dict(ZOO[agent])
-    envs, steps = options.pop("envs"), options.pop("steps")
-    model = getattr(stable_baselines3, agent.upper())(
-        "MlpPolicy", _envs(env, envs), seed=seed, **options
-    )
-    stop = callbacks.StopTrainingOnRewardThreshold(goal)
-    check = callbacks.EvalCallback(
-        _envs(env, SOLVING_EPISODES), stop, None, SOLVING_EPISODES, period // envs, verbose=0
-    )
-    model.learn(steps, check)
-    report(
-        solved=time.time() if check.best_mean_reward >= goal else None, steps=model.num_timesteps
-    )
-
-
 if __name__ == "__main__":
-    task, name, number, peer = sys.argv[1:]
-    if task == "solve":
-        threading.Timer(PATIENCE, lambda: report(solved=None)).start()
-        solve(name, int(number))
-    elif peer == "rejax":
+    name, number, peer = sys.argv[1:]
+    if peer == "rejax":
         rejax_speed(WORKLOADS[name], float(number))
     else:
         baselines_speed(

@@ -26,6 +26,7 @@ from tfagents_lite.saving.folder import RunFolder
 
 ROOT, GAMES, POINTS = Path("runs/pixels"), 30, 20
 PONG = "PongNoFrameskip-v4"
+LARGE_TORSOS = ("ppo", "nature", 40_000), ("dqn", "nature", 30_000), ("ppo", "resnet", 20_000)
 
 
 def pendulum_frames() -> gym.Env:
@@ -61,6 +62,11 @@ RUNS = [
     Run("ppo", PONG, 1_200_000, 0),
     *(Run("unreal", "ALE/Pong-v5", 1_500_000, seed) for seed in (1, 2)),
     Run("drqn --flicker=0.5", PONG, 1_000_000, 0),
+    *(
+        Run(f"{agent} --torso={torso} --precision={precision}", "VizdoomBasic-v1", steps, 0)
+        for agent, torso, steps in LARGE_TORSOS
+        for precision in ("float32", "bfloat16")
+    ),
 ]
 
 

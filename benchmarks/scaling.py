@@ -22,9 +22,7 @@ PLAIN = dict(preset="none", eval_episodes=0, checkpoint_every=0)
 
 
 def speeds(workload: str, *variants: dict) -> list[float]:
-    running = [
-        Contender(Entry("ours", workload, json.dumps(v)), "speed", 0.5, Path()) for v in variants
-    ]
+    running = [Contender(Entry("ours", workload, json.dumps(v)), 0.5, Path()) for v in variants]
     turns = [[contender.turn() for contender in running] for _ in range(9)]
     for contender in running:
         contender.finish()

@@ -1,6 +1,6 @@
 """Times this library beside its peers, in turn, and prints medians and ratios. Use an idle machine.
 
-    python -m benchmarks.speed [--only=unreal] [--rounds=3] [--solve] [--against=COMMIT]
+    python -m benchmarks.speed [--only=unreal] [--rounds=3] [--against=COMMIT]
 
 The peers are installed into virtual environments of their own under --peers. With --against,
 commits of this project are the peers.
@@ -9,7 +9,6 @@ commits of this project are the peers.
 import argparse
 import collections
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -21,7 +20,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.commits import unpack
-from benchmarks.workloads import PATIENCE, SOLVING
 from tfagents_lite.core.hardware import native_bfloat16
 
 _BASELINES = [
@@ -30,6 +28,8 @@ _BASELINES = [
     "ale-py",
     "opencv-python-headless",
     "gymnasium[mujoco]",
+    "box2d",
+    "pygame",
 ]
 # Peer: its environment, and what goes in it. Rejax needs an older JAX than SBX does.
 PEERS = {
@@ -62,6 +62,10 @@ ROWS = {
     "impala-pong": _row("impala-pong", "ours", against="a3c-pong"),
     "unreal": _row("unreal", "sb3", against="a2c-pong"),
 }
+ROWS["ppo-cheetah, workers"] = (
+    Entry("ours", "ppo-cheetah", '{"env_workers": 2}'),
+    ROWS["ppo-cheetah"][1],
+)
 ROWS |= {
     f"{name}, bfloat16": (ours._replace(options='{"precision": "bfloat16"}'), peers)
     for name, (ours, peers) in ROWS.items()
@@ -109,12 +113,12 @@ def python_for(library: str, root: Path) -> str:
 
 
 class Contender:
-    """One library's process, which has warmed up or solved its task when this is built."""
+    """One library's process, which has warmed up when this is built."""
 
-    def __init__(self, entry: Entry, task: str, number: float, peers: Path) -> None:
+    def __init__(self, entry: Entry, seconds: float, peers: Path) -> None:
         ours, copy = entry.library not in PEERS, Path(tempfile.gettempdir(), entry.library)
-        module, last = ("ours", entry.options) if ours else ("peers", entry.library)
-        words = ["-m", f"benchmarks.{module}", task, entry.workload, str(number), last]
+        words = ["-m", "benchmarks.ours", "speed"] if ours else ["-m", "benchmarks.peers"]
+        words += [entry.workload, str(seconds), entry.options if ours else entry.library]
         command, launched = [python_for(entry.library, peers), *words], time.time()
         self._entry = entry
         self._process: Any = subprocess.Popen(
@@ -125,9 +129,7 @@ class Contender:
             stderr=subprocess.STDOUT,
             text=True,
         )
-        self.seconds = (
-            self._result("solved" if task == "solve" else "first_step") or math.inf
-        ) - launched
+        self.seconds = self._result("first_step") - launched
 
     def _result(self, name: str) -> Any:
         seen = ""
@@ -182,7 +184,7 @@ def speeds(args: argparse.Namespace) -> None:
         rows = {name: row for name, row in rows.items() if "bfloat16" not in name}
     results: dict[Entry, Any] = collections.defaultdict(lambda: collections.defaultdict(list))
     for heat in _heats(rows) * args.rounds:
-        running = {entry: Contender(entry, "speed", args.seconds, args.peers) for entry in heat}
+        running = {entry: Contender(entry, args.seconds, args.peers) for entry in heat}
         for entry in heat * args.turns:
             results[entry]["speed"].append(running[entry].turn())
         for entry, contender in running.items():
@@ -202,30 +204,12 @@ def speeds(args: argparse.Namespace) -> None:
     )
 
 
-def solving(args: argparse.Namespace) -> None:
-    def shown(seconds: float) -> str:
-        return f"{seconds:.1f}" if seconds < math.inf else f"over {PATIENCE}"
-
-    table = []
-    for agent in args.only or SOLVING:
-        seconds: list[list[float]] = [[], []]
-        for seed in range(args.rounds):
-            for side, library in zip(seconds, ("ours", "sb3"), strict=True):
-                contender = Contender(Entry(library, agent), "solve", seed, args.peers)
-                contender.finish()
-                side.append(contender.seconds)
-        cells = [f"{shown(statistics.median(s))} ({', '.join(map(shown, s))})" for s in seconds]
-        table.append([f"{agent} on {SOLVING[agent][0]}", *cells])
-    print_table("Task | Seconds, median (each seed) | sb3", table)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", help=f"One of {list(ROWS)}; repeatable.")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--turns", type=int, default=3, help="Of each library in a round.")
     parser.add_argument("--seconds", type=float, default=1, help="Least length of a turn.")
-    parser.add_argument("--solve", action="store_true", help="Time from launch to a solved task.")
     parser.add_argument("--held", action="store_true", help="The rows for agent objects.")
     parser.add_argument("--curious", action="store_true", help="The rows for --curiosity=auto.")
     parser.add_argument("--against", action="append", help="A commit, in place of the peers.")
@@ -233,7 +217,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:  # For what the killed processes leave.
         os.environ["TMPDIR"] = tempfile.tempdir = scratch
-        (solving if args.solve else speeds)(args)
+        speeds(args)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,15 @@ import sys
 import time
 from typing import Any
 
-PONG, CHEETAH = "PongNoFrameskip-v4", "HalfCheetah-v5"
+CARTPOLE, PENDULUM, LANDER = "CartPole-v1", "Pendulum-v1", "LunarLander-v3"
+PONG, HOPPER, CHEETAH = "PongNoFrameskip-v4", "Hopper-v5", "HalfCheetah-v5"
 _PPO = dict(agent="ppo", num_envs=8, unroll_length=128, epochs=4, batch_size=256)
 _DQN = dict(agent="dqn", num_envs=1, updates_per_unroll=1, replay_capacity=50_000, warmup_steps=200)
 _WIDE = dict(_DQN, unroll_length=1, batch_size=256, hidden_sizes=(256, 256))
 WORKLOADS: dict[str, dict[str, Any]] = {
-    "ppo": dict(_PPO, env="CartPole-v1", hidden_sizes=(64, 64)),
-    "dqn": dict(_DQN, env="CartPole-v1", unroll_length=1, batch_size=64, hidden_sizes=(64, 64)),
-    "ddpg": dict(_WIDE, agent="ddpg", env="Pendulum-v1"),
+    "ppo": dict(_PPO, env=CARTPOLE, hidden_sizes=(64, 64)),
+    "dqn": dict(_DQN, env=CARTPOLE, unroll_length=1, batch_size=64, hidden_sizes=(64, 64)),
+    "ddpg": dict(_WIDE, agent="ddpg", env=PENDULUM),
     "sac-cheetah": dict(_WIDE, agent="sac", env=CHEETAH),
     "ppo-cheetah": dict(_PPO, env=CHEETAH, hidden_sizes=(64, 64)),
     "a2c-pong": dict(agent="a2c", env=PONG, num_envs=16, unroll_length=5),
@@ -27,15 +28,6 @@ WORKLOADS: dict[str, dict[str, Any]] = {
 WORKLOADS |= {
     f"{name}-lite": WORKLOADS[name] | {"env": "lite/CartPole-v1"} for name in ("ppo", "dqn")
 }
-
-# Agent: env, the mean return over 20 greedy episodes that solves it, and steps between checks.
-SOLVING = {
-    "ppo": ("CartPole-v1", 475, 5_000),
-    "dqn": ("CartPole-v1", 475, 5_000),
-    "sac": ("Pendulum-v1", -200, 1_000),
-}
-SOLVING_EPISODES = 20
-PATIENCE = 30  # Seconds after which a peer is given up on.
 
 
 class Stopwatch:

@@ -4,6 +4,7 @@
 
 Each evaluation adds a line to FILE, in the form of a run's `metrics.jsonl`. The settings are those
 of rl_zoo3 2.9.2, which SBX's README also tells its users to take. It lists the MuJoCo tasks as v4.
+TQC and CrossQ are for SBX only. CrossQ's settings for MuJoCo, with layers of 2,048, are for a GPU.
 """
 
 import importlib
@@ -55,12 +56,19 @@ SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
 # fmt: on
 
 
+def _envs(env: str, count: int, seed: int) -> Any:
+    """Like the Zoo's, these have no render mode, in which LunarLander would be slower."""
+    from stable_baselines3.common import env_util
+
+    return env_util.make_vec_env(env, count, seed, env_kwargs={"render_mode": None})
+
+
 def _model(library: str, agent: str, env: str, seed: int) -> tuple[Any, int]:
     """Returns the peer's model, and the Zoo's budget of steps for it."""
-    from stable_baselines3.common import env_util, vec_env
+    from stable_baselines3.common import vec_env
 
     options = dict(SETTINGS[agent, env])
-    steps, envs = options.pop("steps"), env_util.make_vec_env(env, options.pop("envs", 1), seed)
+    steps, envs = options.pop("steps"), _envs(env, options.pop("envs", 1), seed)
     if options.pop("normalize", False):
         envs = vec_env.VecNormalize(envs, gamma=options["gamma"])
     policy = dict(options.pop("policy_kwargs", {}))
@@ -78,10 +86,10 @@ def train(
     library: str, agent: str, env: str, seed: int, period: int, episodes: int, path: str
 ) -> None:
     """Evaluation plays its episodes side by side, which is the quickest way that the peers have."""
-    from stable_baselines3.common import callbacks, env_util, vec_env
+    from stable_baselines3.common import callbacks, vec_env
 
     model, steps = _model(library, agent, env, seed)
-    fresh = env_util.make_vec_env(env, episodes, 10**6 + seed)
+    fresh = _envs(env, episodes, 10**6 + seed)
     if model.get_vec_normalize_env():
         fresh = vec_env.VecNormalize(fresh, training=False, norm_reward=False)
 

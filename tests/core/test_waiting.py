@@ -32,9 +32,8 @@ def test_a_helper_joins_the_callers_core_until_another_replaces_it():
             return [pool.submit(os.sched_getaffinity, 0).result() for pool in (first, second)]
 
         assert cores() == [before, before]
-        allowed = shared.tie_caller()
-        one = os.sched_getaffinity(0)
-        shared.free_caller(allowed)
+        one = set()
+        shared.call(lambda found: found.update(os.sched_getaffinity(0)), one)
         assert len(one) == 1 and os.sched_getaffinity(0) == before
         first.submit(shared.tie_helper).result()
         assert cores() == [one, before]
@@ -42,6 +41,22 @@ def test_a_helper_joins_the_callers_core_until_another_replaces_it():
         assert cores() == [before, one]
         shared.free_helper()
         assert cores() == [before, before]
+
+
+@on_linux
+def test_an_interrupt_or_a_second_program_leaves_no_thread_tied():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    programs, before = [waiting.SharedCore(), waiting.SharedCore()], os.sched_getaffinity(0)
+    for shared in programs:
+        with pytest.raises(KeyboardInterrupt):
+            shared.call(interrupt, None)
+        assert os.sched_getaffinity(0) == before
+    for method in (waiting.SharedCore.tie_helper, waiting.SharedCore.free_helper):
+        for shared in programs:
+            method(shared)
+    assert os.sched_getaffinity(0) == before
 
 
 @on_linux
@@ -55,7 +70,7 @@ def test_a_sandbox_that_forbids_it_is_asked_once(monkeypatch):
     monkeypatch.setattr(os, "sched_setaffinity", refuse)
     shared = waiting.SharedCore()
     for _ in range(3):
-        shared.free_caller(shared.tie_caller())
+        shared.call(print, "")
         shared.tie_helper()
         shared.free_helper()
     assert len(asked) == 1
@@ -63,6 +78,7 @@ def test_a_sandbox_that_forbids_it_is_asked_once(monkeypatch):
 
 @on_linux
 def test_watching_leaves_the_message_and_soon_stops_for_a_silent_pipe(monkeypatch):
+    monkeypatch.setattr(waiting.hardware, "has_cpu_quota", lambda: False)
     ours, theirs = multiprocessing.Pipe()
     watch, yields = waiting.Watch(ours), []
     monkeypatch.setattr(os, "sched_yield", lambda: yields.append(1))

@@ -10,7 +10,7 @@ from tfagents_lite import UsageError
 from tfagents_lite.core.config import Config
 from tfagents_lite.core.lazy import keras
 from tfagents_lite.saving.folder import RunFolder
-from tfagents_lite.settings import checks, registry
+from tfagents_lite.settings import registry
 from tfagents_lite.settings.resolving import stored_job
 
 
@@ -126,13 +126,6 @@ def test_a_runs_config_starts_a_new_run(maze_run, tmp_path):
 def test_a_tilde_is_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert resolve("ppo", logdir="~/run")[0].config.logdir == str(tmp_path / "run")
-
-
-def test_bfloat16_gives_way_on_a_cpu_without_it(monkeypatch, caplog):
-    monkeypatch.setattr(checks, "native_bfloat16", lambda: False)
-    monkeypatch.setattr(checks.tf.config, "list_physical_devices", lambda kind: [])
-    assert resolve("ppo", precision="bfloat16")[0].config.precision == "float32"
-    assert "no bfloat16" in caplog.text
 
 
 def test_keras_settings_that_would_change_the_networks_are_refused(monkeypatch):

@@ -21,6 +21,14 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def has_cpu_quota() -> bool:
+    """Whether a container limits this process's CPU time, as `docker run --cpus` does."""
+    for name in ("cpu.max", "cpu/cpu.cfs_quota_us"):  # With no limit they say max and -1.
+        with contextlib.suppress(OSError):
+            return Path("/sys/fs/cgroup", name).read_text()[:1].isdigit()
+    return False
+
+
 def available_memory() -> float:
     """Bytes of RAM, or a container's or the process's limit if that is lower."""
     limits = [psutil.virtual_memory().total]
@@ -59,8 +67,14 @@ def _x86() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
-def native_bfloat16() -> bool:
-    return _has("bf16")
+def native_bfloat16(unknown: bool = False) -> bool:
+    """Whether the CPU has bfloat16 arithmetic. Outside Linux the answer is `unknown`."""
+    return _has("bf16") if platform.system() == "Linux" else unknown
+
+
+def onednn_has_bfloat16() -> bool:
+    """Whether convolutions in bfloat16 are known to be quick, which takes oneDNN on an x86 CPU."""
+    return _x86() and native_bfloat16() and os.environ.get(_ONEDNN) != "0"
 
 
 def share_gpu_memory() -> None:

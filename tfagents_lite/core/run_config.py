@@ -126,8 +126,9 @@ class RunConfig(EnvConfig):
         "auto", "auto uses XLA except for convolution gradients on a CPU; graph uses none.",
         choices=("auto", "xla", "graph"))
     precision: str = option(
-        "float32", "The dtype in which the torso computes. Weights and exports stay float32.",
-        choices=("float32", "bfloat16"))
+        "auto", "The dtype in which the torso computes. Weights and exports stay float32. auto: "
+        "bfloat16 with --torso=nature or resnet, on a CPU that has that arithmetic.",
+        choices=("auto", "float32", "bfloat16"))
     eager: bool = option(False, "Run op by op, for a debugger.")
     threads: int | None = option(
         None, "Threads per op. auto: in a command, one for small networks and else every core; in "

@@ -15,6 +15,9 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tfagents_lite.core import hardware
+from tfagents_lite.core.errors import log
+
 T = TypeVar("T")
 _LINUX = sys.platform == "linux"
 LONGEST_WATCH = 1e-3  # Seconds for which a process looks for a message before it sleeps.
@@ -39,6 +42,25 @@ class Backoff:
         return result
 
 
+# The cores that each tied thread could use before. Several programs may share a thread of XLA's.
+_cores_before: dict[int, set[int]] = {}
+
+
+def _tie(thread: int, core: int) -> None:
+    if thread not in _cores_before:
+        _cores_before[thread] = os.sched_getaffinity(thread)
+    os.sched_setaffinity(thread, (core,))
+
+
+def _free(thread: int) -> None:
+    if cores := _cores_before.get(thread):
+        try:
+            os.sched_setaffinity(thread, cores)
+        except OSError:  # Those cores are no longer the process's to use.
+            log.debug("A thread could not be given its cores back.")
+        _cores_before.pop(thread, None)
+
+
 class SharedCore:
     """Has a helper thread work on the core of a caller that waits for it.
 
@@ -50,40 +72,37 @@ class SharedCore:
         self._current_core = ctypes.PyDLL(None).sched_getcpu if _LINUX else None
         self._core = -1  # Where the caller last waited.
         self._helper: tuple[int, int] | None = None  # The thread that is tied, and its core.
-        self._helpers_cores = set[int]()
 
-    def _tie(self, core: int) -> set[int]:
-        """Ties this thread to a core. Returns the cores that it could use, or none on failure."""
+    def _tie(self, thread: int) -> None:
         try:
-            allowed = os.sched_getaffinity(0)
-            os.sched_setaffinity(0, (core,))
+            _tie(thread, self._core)
         except (OSError, ValueError):  # Some sandboxes forbid it.
             self._current_core = None
-            return set()
-        return allowed
+            _cores_before.pop(thread, None)
 
-    def tie_caller(self) -> set[int]:
-        """Returns what `free_caller` needs once the wait is over."""
+    def call(self, wait: Callable[[T], None], argument: T) -> None:
+        """Calls `wait`, which waits for the helper, with this thread tied to its present core."""
         if not self._current_core:
-            return set()
-        self._core = self._current_core()
-        return self._tie(self._core)
-
-    @staticmethod
-    def free_caller(allowed: set[int]) -> None:
-        if allowed:
-            os.sched_setaffinity(0, allowed)
+            wait(argument)
+            return
+        thread, self._core = threading.get_native_id(), self._current_core()
+        try:
+            self._tie(thread)
+            wait(argument)
+            _free(thread)  # So that a Ctrl-C at this moment still leaves the second attempt.
+        finally:
+            _free(thread)
 
     def tie_helper(self) -> None:
         """Makes this thread the helper, in place of any other, until `free_helper`."""
         if self._current_core and self._helper != (now := (threading.get_native_id(), self._core)):
             self.free_helper()
-            self._helpers_cores = self._tie(self._core)
-            self._helper = now if self._helpers_cores else None
+            self._helper = now
+            self._tie(now[0])
 
     def free_helper(self) -> None:
         if self._helper:
-            os.sched_setaffinity(self._helper[0], self._helpers_cores)
+            _free(self._helper[0])
             self._helper = None
 
 
@@ -91,11 +110,13 @@ class Watch:
     """Keeps a process awake for a moment while it waits on a pipe, and lets other processes run.
 
     Linux otherwise wakes all env workers on the trainer's core, where they step one after another.
-    Watching stops for a while if messages come late, as with a slow env or on a busy machine.
+    Watching stops for a while if messages come late, as with a slow env or on a busy machine. It is
+    off under a container's quota of CPU time, which it would use up.
     """
 
     def __init__(self, pipe: Any) -> None:
-        self._backoff, self._poll = Backoff(), select.poll() if _LINUX else None
+        self._backoff = Backoff()
+        self._poll = select.poll() if _LINUX and not hardware.has_cpu_quota() else None
         if self._poll:
             self._poll.register(pipe, select.POLLIN)
 

@@ -152,20 +152,21 @@ class _Server:
             )
         self._called, collecting = True, gc.isenabled()
         calls, self._deferred = [*self._deferred, call], []
-        allowed_cores = self._core.tie_caller()
         try:
             if collecting:
                 gc.disable()
-            self._calls.put(call)
-            call.answered.acquire()
+            self._core.call(self._send_and_wait, call)
         finally:
-            self._core.free_caller(allowed_cores)
             if collecting:
                 gc.enable()
         for made in calls:
             if isinstance(made.answer, Exception):
                 raise made.answer
         return call.answer
+
+    def _send_and_wait(self, call: _Call) -> None:
+        self._calls.put(call)
+        call.answered.acquire()
 
     def defer(self, call: _Call) -> None:
         self._called = True

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tfagents_lite.core import process
 from tfagents_lite.core.config import Config, DatasetConfig, MultiAgentConfig
 from tfagents_lite.core.errors import UsageError, log
-from tfagents_lite.core.hardware import cores, native_bfloat16
-from tfagents_lite.core.lazy import tf
+from tfagents_lite.core.hardware import cores
 from tfagents_lite.core.options import offered
 from tfagents_lite.core.sets import bounded_like
 from tfagents_lite.core.spaces import Spaces
@@ -19,7 +18,7 @@ from tfagents_lite.distribute.strategies import DEFAULT_WORKERS, needs_launcher
 from tfagents_lite.engine import devices
 from tfagents_lite.engine.algorithm import Algorithm
 from tfagents_lite.envs.source import EnvSource
-from tfagents_lite.settings import registry
+from tfagents_lite.settings import precision, registry
 from tfagents_lite.settings.memory import check_memory
 
 
@@ -131,8 +130,12 @@ def _refuse_open_port(config: Config) -> None:
     )
 
 
-def completed(config: Config, spaces: Spaces) -> Config:
-    """Fills in what is left at auto, and refuses options that contradict each other."""
+def completed(config: Config, spaces: Spaces, named: Collection[str]) -> Config:
+    """Fills in what is left at auto, and refuses options that contradict each other.
+
+    Args:
+        named: The options that the user has set.
+    """
     if config.actor_count > 1 and config.strategy != "single":
         raise UsageError(
             f"--actors above 1 does not work with --strategy={config.strategy}. Use --actors=1 "
@@ -167,21 +170,14 @@ def completed(config: Config, spaces: Spaces) -> Config:
         raise UsageError("A strategy uses every visible GPU. Choose them by CUDA_VISIBLE_DEVICES.")
     if config.eager and config.strategy != "single":
         raise UsageError("--eager runs on one device. Drop --strategy.")
-    if config.eager and config.precision != "float32":
-        raise UsageError("--eager runs in float32. Drop --precision.")
     if config.strategy == "multi_worker" and not config.trusted_network:
         _refuse_open_port(config)
     if config.profile and not config.logdir:
         raise UsageError("--profile needs a logdir to write to.")
     if isinstance(config, MultiAgentConfig):
         config = dataclasses.replace(config, players=_players(config.players, spaces))
-    slow = config.precision == "bfloat16" and not native_bfloat16()
-    asked = devices.parsed(config.device)
-    on_cpu = asked.startswith("CPU") if asked else devices.is_tiny(config, spaces)
-    if slow and (on_cpu or not tf.config.list_physical_devices("GPU")):
-        # TensorFlow's bfloat16 emulation makes convolutions over a hundred times slower.
-        log.warning("This CPU has no bfloat16 arithmetic, so the run uses float32.")
-        config = dataclasses.replace(config, precision="float32")
+    dtype = precision.chosen(config, spaces, asked="precision" in named)
+    config = dataclasses.replace(config, precision=dtype)
     check_memory(config, spaces)
     if config.num_envs % (actors := config.actor_count):
         log.warning("Each of the %d actors gets %d envs.", actors, config.num_envs // actors + 1)

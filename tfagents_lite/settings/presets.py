@@ -24,7 +24,9 @@ _COMMON: Presets = dict.fromkeys(("vector", "grid", "image", "large"), _ANY_UNIT
     "choose": dict(eval_episodes=200),
     "atari": dict(fire_to_serve=True),
     "doom": dict(doom_health=True),
-    "paper": dict(fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True),
+    "paper": dict(
+        fire_to_serve=True, clip_rewards=True, terminal_on_life_loss=True, precision="float32"
+    ),
 }
 # A preset's value for each key is dropped if the user gives one of the listed options, since what
 # the user supplies was made without that setting.

@@ -161,7 +161,7 @@ def _resolve(request: _Request, origin: RunFolder | None) -> Resolved:
     weights = None
     if config.init_from and not (folder and checkpoint.listed(folder.checkpoints, "step")):
         config, weights = init_from.initial_weights(config)
-    config, opponent = completed(config, spaces), things.get("opponent")
+    config, opponent = completed(config, spaces, named), things.get("opponent")
     baseline = things.get("baseline")
     job = Job(name, cls, config, spaces, users, opponent, supply, tuple(sorted(named)), baseline)
     return Resolved(job, source, things.get("eval_env"), set(asked), weights)
@@ -312,6 +312,8 @@ def _read_copied(
         stored = {field.name: defaults[field.name] for field in offered(cls.Config)} | stored
     unused = {*cls.Config.unused, *PER_LAUNCH} - {"stop_at_return"}
     kept = {k: v for k, v in stored.items() if k not in unused | BOOKKEEPING}
+    if "precision" not in stored.get("given", stored):  # It was chosen for that run's machine.
+        kept.pop("precision", None)
     if "optimizer" in objects:
         kept["optimizer"] = Label(kept["optimizer"])
     return parsed(cls.Config, kept), {k: v for k, v in objects.items() if k != "network"}
@@ -343,6 +345,8 @@ def _merged(folder: RunFolder, config: Config, given: Mapping[str, Any]) -> dict
         if _is_same_setting(name, values[name], given[name]):
             values[name] = given[name]
     changed = {k: v for k, v in given.items() if k in values and v != values[k]}
+    if changed.get("precision") == "auto":  # A run keeps what was chosen for it.
+        del changed["precision"]
     in_the_policy = (
         ["initial_log_deviation"] if saved.get("distribution") in ("beta", "mixture") else []
     )

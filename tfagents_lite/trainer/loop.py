@@ -90,7 +90,7 @@ class Trainer:
             events.append(runners.curiosity.due)
         if not self.validation.source:
             self.validation.note_unevaluated_training()
-        elif self._replicas.chief and runners.first.unroller.start_compiling():
+        elif eval_period and self._replicas.chief and runners.first.unroller.start_compiling():
             self.validation.prepare(bool(self.recorder))  # While XLA compiles.
         self._pacer.train(min([until, *events]), self.stop.made, self.source)
 

@@ -20,14 +20,15 @@ from benchmarks.ledger import Ledger
 from benchmarks.speed import print_table, python_for
 from benchmarks.workloads import CARTPOLE, CHEETAH, HOPPER, LANDER, PENDULUM
 
-EPISODES, SEEDS, PATIENCE = 10, 5, 2
+EPISODES, SEEDS, TRIAL_SEED, PATIENCE = 10, 5, 10, 2
 
 
 class Task(NamedTuple):
     goal: float
     period: int  # PPO's steps between evaluations.
     ours: str
-    peers: tuple[str, ...]  # Of those in `zoo.SETTINGS`, each library's quickest on seed 10.
+    peers: tuple[str, ...]  # The nearest to the goal on `TRIAL_SEED`.
+    tried: tuple[str, ...]  # The others that ran on that seed.
 
     def period_of(self, agent: str) -> int:
         """An agent with replay takes much longer over a step, and is evaluated more often."""
@@ -35,11 +36,13 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    CARTPOLE: Task(475, 2_500, "ppo", ("sb3 ppo", "sbx ppo")),
-    LANDER: Task(200, 20_000, "ppo", ("sb3 ppo", "sbx ppo")),
-    PENDULUM: Task(-200, 2_500, "sac", ("sb3 sac", "sbx sac")),
-    HOPPER: Task(2_000, 25_000, "ppo", ("sb3 ppo", "sbx ppo")),
-    CHEETAH: Task(5_000, 50_000, "ppo", ("sb3 sac", "sbx sac")),
+    CARTPOLE: Task(475, 2_500, "ppo", ("sb3 ppo",), ("sbx ppo", "sb3 dqn", "sbx dqn")),
+    LANDER: Task(200, 20_000, "ppo", ("sbx ppo",), ("sb3 ppo", "sb3 dqn", "sbx dqn")),
+    PENDULUM: Task(
+        -200, 2_500, "sac", ("sbx sac",), ("sb3 sac", "sb3 ppo", "sbx ppo", "sbx tqc", "sbx crossq")
+    ),
+    HOPPER: Task(2_000, 25_000, "ppo", ("sbx ppo",), ("sb3 ppo", "sbx sac")),
+    CHEETAH: Task(5_000, 50_000, "ppo", ("sbx sac",), ("sb3 ppo", "sbx ppo")),
 }
 
 
@@ -81,11 +84,11 @@ def _watch(command: list[str], metrics: Path, goal: float, most_seconds: float) 
     return {"seconds": seconds, "steps": rows[-1]["step"] if rows else 0, "best": best}
 
 
-def time_ours(pairing: Pairing, agent: str, *flags: str) -> dict[str, Any]:
+def time_ours(pairing: Pairing, agent: str) -> dict[str, Any]:
     task = TASKS[pairing.env]
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", f"bin.train_{agent}", f"--env={pairing.env}"]
-        command += [f"--seed={pairing.seed}", f"--logdir={folder}", *flags]
+        command += [f"--seed={pairing.seed}", f"--logdir={folder}"]
         command += [f"--eval_every={task.period_of(agent)}", f"--eval_episodes={EPISODES}"]
         return _watch(command, Path(folder, "metrics.jsonl"), task.goal, math.inf)
 
@@ -103,7 +106,8 @@ def measure(pairing: Pairing) -> dict[str, Any]:
     task, start = TASKS[pairing.env], time.monotonic()
     ours = time_ours(pairing, task.ours)
     limit = round(PATIENCE * (ours["seconds"] or time.monotonic() - start), 2)
-    peers = {peer: time_peer(pairing, peer, limit) for peer in task.peers}
+    names = task.peers + task.tried if pairing.seed == TRIAL_SEED else task.peers
+    peers = {peer: time_peer(pairing, peer, limit) for peer in names}
     return pairing._asdict() | {"agent": task.ours, "ours": ours, "limit": limit, "peers": peers}
 
 
@@ -117,9 +121,9 @@ def _cell(results: list[dict[str, Any]], limits: list[float]) -> str:
 
 
 def print_results() -> None:
-    table = []
+    table, recorded = [], LEDGER.recorded()
     for env, task in TASKS.items():
-        rows = [row for pairing, row in sorted(LEDGER.recorded().items()) if pairing.env == env]
+        rows = list(filter(None, (recorded.get(Pairing(env, seed)) for seed in range(SEEDS))))
         if not rows:
             continue
         limits = [row["limit"] for row in rows]
@@ -132,5 +136,6 @@ def print_results() -> None:
 LEDGER = Ledger("racing", Pairing)
 
 if __name__ == "__main__":
-    LEDGER.fill([Pairing(env, seed) for env in TASKS for seed in range(SEEDS)], measure, __doc__)
+    seeds = *range(SEEDS), TRIAL_SEED
+    LEDGER.fill([Pairing(env, seed) for env in TASKS for seed in seeds], measure, __doc__)
     print_results()

@@ -4,7 +4,7 @@
 
 Each evaluation adds a line to FILE, in the form of a run's `metrics.jsonl`. The settings are those
 of rl_zoo3 2.9.2, which SBX's README also tells its users to take. It lists the MuJoCo tasks as v4.
-TQC and CrossQ are for SBX only. CrossQ's settings for MuJoCo, with layers of 2,048, are for a GPU.
+TQC and CrossQ are for SBX only.
 """
 
 import importlib
@@ -50,8 +50,6 @@ SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
     ("crossq", PENDULUM): dict(steps=20_000, policy_delay=2, policy_kwargs=_WIDE),
     ("sac", HOPPER): _MUJOCO,
     ("sac", CHEETAH): _MUJOCO,
-    ("tqc", HOPPER): dict(_MUJOCO, top_quantiles_to_drop_per_net=5),
-    ("tqc", CHEETAH): _MUJOCO,
 }
 # fmt: on
 

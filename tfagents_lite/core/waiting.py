@@ -68,8 +68,8 @@ class SharedCore:
     tied to its core only while it waits, so nothing that it starts inherits that.
     """
 
-    def __init__(self) -> None:
-        self._current_core = ctypes.PyDLL(None).sched_getcpu if _LINUX else None
+    def __init__(self, on: bool = True) -> None:
+        self._current_core = ctypes.PyDLL(None).sched_getcpu if on and _LINUX else None
         self._core = -1  # Where the caller last waited.
         self._helper: tuple[int, int] | None = None  # The thread that is tied, and its core.
 

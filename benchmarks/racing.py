@@ -4,6 +4,9 @@
 
 Each task and seed is one pairing, which is kept in `results/racing.jsonl`. Its contenders run one
 after another, and a peer is stopped at twice our time. Tune on seeds from 10 up, never on these.
+
+The peers have an environment of their own. Run this from one that has only our `box2d` and `mujoco`
+extras, since Keras imports matplotlib if that is installed.
 """
 
 import json
@@ -39,10 +42,10 @@ TASKS = {
     CARTPOLE: Task(475, 2_500, "ppo", ("sb3 ppo",), ("sbx ppo", "sb3 dqn", "sbx dqn")),
     LANDER: Task(200, 20_000, "ppo", ("sbx ppo",), ("sb3 ppo", "sb3 dqn", "sbx dqn")),
     PENDULUM: Task(
-        -200, 2_500, "sac", ("sbx sac",), ("sb3 sac", "sb3 ppo", "sbx ppo", "sbx tqc", "sbx crossq")
+        -200, 2_500, "sac", ("sb3 ppo", "sbx ppo", "sbx sac"), ("sb3 sac", "sbx tqc", "sbx crossq")
     ),
-    HOPPER: Task(2_000, 25_000, "ppo", ("sbx ppo",), ("sb3 ppo", "sbx sac")),
-    CHEETAH: Task(5_000, 50_000, "ppo", ("sbx sac",), ("sb3 ppo", "sbx ppo")),
+    HOPPER: Task(2_000, 25_000, "ppo", ("sb3 ppo",), ("sbx ppo", "sbx sac")),
+    CHEETAH: Task(5_000, 50_000, "ppo", ("sb3 ppo",), ("sbx ppo", "sbx sac")),
 }
 
 

@@ -153,7 +153,7 @@ class Contender:
 
 
 def print_table(header: str, rows: list[list[str]]) -> None:
-    print(f"| {header} |\n{'|---' * len(rows[0])}|")
+    print(f"| {header} |\n{'|---' * len(header.split(' | '))}|")
     print("\n".join(f"| {' | '.join(row)} |" for row in rows))
 
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,6 +22,31 @@ def test_attempts_that_are_in_vain_become_rare():
 def test_attempts_that_succeed_are_never_skipped():
     backoff = waiting.Backoff()
     assert [backoff.attempt(abs, -i) for i in range(1, 100)] == list(range(1, 100))
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_trial_keeps_the_quicker_way_despite_pauses_and_notices_a_change(monkeypatch, first):
+    trial, now = waiting.Trial(), [0.0]
+    monkeypatch.setattr(waiting, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    for quicker in (first, not first):
+        right = []
+        for i in range(waiting._PERIOD):
+            right.append(trial() == quicker)
+            now[0] += (1000 if i % 50 == 0 else 4) if right[-1] else 5
+        assert sum(right) / len(right) > 0.99
+
+
+@on_linux
+def test_no_thread_stays_tied_once_sharing_has_lost(monkeypatch):
+    monkeypatch.setattr(waiting, "Trial", lambda: iter([True, False]).__next__)
+    shared, before, seen = waiting.SharedCore(), os.sched_getaffinity(0), []
+    with ThreadPoolExecutor(1) as helper:
+        helper.submit(int).result()
+        for _ in range(2):
+            shared.call(lambda _: seen.append(os.sched_getaffinity(0)), None)
+            helper.submit(shared.tie_helper).result()
+            seen.append(helper.submit(os.sched_getaffinity, 0).result())
+    assert len(seen[0]) == 1 and seen == [seen[0], seen[0], before, before]
 
 
 @on_linux

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import os
 import select
+import statistics
 import sys
 import threading
 import time
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _LINUX = sys.platform == "linux"
 LONGEST_WATCH = 1e-3  # Seconds for which a process looks for a message before it sleeps.
 _FEWEST_SKIPPED, _MOST_SKIPPED = 4, 1000
+_BLOCK, _TRIAL, _PERIOD = 64, 512, 2**15  # Calls in a block, in a trial, and between two trials.
 
 
 class Backoff:
@@ -40,6 +42,27 @@ class Backoff:
         else:
             self._to_skip, self._penalty = self._penalty, min(2 * self._penalty, _MOST_SKIPPED)
         return result
+
+
+class Trial:
+    """Says at each call whether to use a method, by timing blocks of calls with and without it."""
+
+    def __init__(self) -> None:
+        self._calls, self._last, self._use = 0, 0.0, True
+        self._gaps: dict[bool, list[float]] = {False: [], True: []}  # From one call to the next.
+
+    def __call__(self) -> bool:
+        position, self._calls = self._calls, (self._calls + 1) % _PERIOD
+        if position > _TRIAL:
+            return self._use
+        now = time.perf_counter()
+        if position:
+            self._gaps[self._use].append(now - self._last)
+        self._last, self._use = now, position // _BLOCK % 2 == 0
+        if position == _TRIAL:
+            self._use = statistics.median(self._gaps[True]) < statistics.median(self._gaps[False])
+            self._gaps = {False: [], True: []}
+        return self._use
 
 
 # The cores that each tied thread could use before. Several programs may share a thread of XLA's.
@@ -64,12 +87,14 @@ def _free(thread: int) -> None:
 class SharedCore:
     """Has a helper thread work on the core of a caller that waits for it.
 
-    Only one of the two runs at a time, yet Linux would wake each on another core. The caller is
-    tied to its core only while it waits, so nothing that it starts inherits that.
+    Only one of the two runs at a time, yet Linux would wake each on another core. Sharing gains a
+    fifth on some machines and loses a quarter on others, so a `Trial` decides. The caller is tied
+    to its core only while it waits, so nothing that it starts inherits that.
     """
 
     def __init__(self, on: bool = True) -> None:
         self._current_core = ctypes.PyDLL(None).sched_getcpu if on and _LINUX else None
+        self._pays, self._sharing = Trial(), False
         self._core = -1  # Where the caller last waited.
         self._helper: tuple[int, int] | None = None  # The thread that is tied, and its core.
 
@@ -81,8 +106,9 @@ class SharedCore:
             _cores_before.pop(thread, None)
 
     def call(self, wait: Callable[[T], None], argument: T) -> None:
-        """Calls `wait`, which waits for the helper, with this thread tied to its present core."""
-        if not self._current_core:
+        """Calls `wait`, which waits for the helper, tied to this core if sharing pays."""
+        self._sharing = self._pays()
+        if not (self._current_core and self._sharing):
             wait(argument)
             return
         thread, self._core = threading.get_native_id(), self._current_core()
@@ -95,7 +121,9 @@ class SharedCore:
 
     def tie_helper(self) -> None:
         """Makes this thread the helper, in place of any other, until `free_helper`."""
-        if self._current_core and self._helper != (now := (threading.get_native_id(), self._core)):
+        if not (self._current_core and self._sharing):
+            self.free_helper()
+        elif self._helper != (now := (threading.get_native_id(), self._core)):
             self.free_helper()
             self._helper = now
             self._tie(now[0])

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import sys
+import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,16 @@ import pytest
 from tfagents_lite.core import waiting
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere waits are ordinary.")
+
+
+class Answer:
+    """Stands in for the lock of an answer that has not come, and calls `asleep` in its place."""
+
+    def __init__(self, asleep=int):
+        self.acquire = asleep
+
+    def locked(self):
+        return True
 
 
 def test_attempts_that_are_in_vain_become_rare():
@@ -43,7 +54,7 @@ def test_no_thread_stays_tied_once_sharing_has_lost(monkeypatch):
     with ThreadPoolExecutor(1) as helper:
         helper.submit(int).result()
         for _ in range(2):
-            shared.call(lambda _: seen.append(os.sched_getaffinity(0)), None)
+            shared.wait(Answer(lambda: seen.append(os.sched_getaffinity(0))))
             helper.submit(shared.tie_helper).result()
             seen.append(helper.submit(os.sched_getaffinity, 0).result())
     assert len(seen[0]) == 1 and seen == [seen[0], seen[0], before, before]
@@ -59,7 +70,7 @@ def test_a_helper_joins_the_callers_core_until_another_replaces_it():
 
         assert cores() == [before, before]
         one = set()
-        shared.call(lambda found: found.update(os.sched_getaffinity(0)), one)
+        shared.wait(Answer(lambda: one.update(os.sched_getaffinity(0))))
         assert len(one) == 1 and os.sched_getaffinity(0) == before
         first.submit(shared.tie_helper).result()
         assert cores() == [one, before]
@@ -71,18 +82,40 @@ def test_a_helper_joins_the_callers_core_until_another_replaces_it():
 
 @on_linux
 def test_an_interrupt_or_a_second_program_leaves_no_thread_tied():
-    def interrupt(_):
+    def interrupt():
         raise KeyboardInterrupt
 
     programs, before = [waiting.SharedCore(), waiting.SharedCore()], os.sched_getaffinity(0)
+    policy = os.sched_getscheduler(0)
     for shared in programs:
         with pytest.raises(KeyboardInterrupt):
-            shared.call(interrupt, None)
+            shared.wait(Answer(interrupt))
         assert os.sched_getaffinity(0) == before
     for method in (waiting.SharedCore.tie_helper, waiting.SharedCore.free_helper):
         for shared in programs:
             method(shared)
-    assert os.sched_getaffinity(0) == before
+    assert os.sched_getaffinity(0) == before and os.sched_getscheduler(0) == policy
+
+
+@on_linux
+def test_a_caller_that_is_answered_at_once_is_never_tied(monkeypatch):
+    tied, answered = [], threading.Lock()
+    monkeypatch.setattr(waiting, "SOON", 1000.0)
+    monkeypatch.setattr(waiting, "_yield", answered.release)
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *arguments: tied.append(arguments))
+    answered.acquire()
+    waiting.SharedCore().wait(answered)
+    assert not (tied or answered.locked())
+
+
+@on_linux
+def test_a_caller_seldom_yields_to_a_program_that_keeps_the_core(monkeypatch):
+    shared, yields = waiting.SharedCore(), []
+    monkeypatch.setattr(waiting, "SOON", -1.0)
+    monkeypatch.setattr(waiting, "_yield", lambda: yields.append(1))
+    for _ in range(60):
+        shared.wait(threading.Lock())
+    assert len(yields) == 4
 
 
 @on_linux
@@ -96,7 +129,7 @@ def test_a_sandbox_that_forbids_it_is_asked_once(monkeypatch):
     monkeypatch.setattr(os, "sched_setaffinity", refuse)
     shared = waiting.SharedCore()
     for _ in range(3):
-        shared.call(print, "")
+        shared.wait(Answer())
         shared.tie_helper()
         shared.free_helper()
     assert len(asked) == 1
@@ -115,3 +148,22 @@ def test_watching_leaves_the_message_and_soon_stops_for_a_silent_pipe(monkeypatc
     watched = len(yields)
     watch()
     assert watched and len(yields) == watched
+
+
+@on_linux
+@pytest.mark.parametrize("early, seconds", [(0, 0.001), (10, 0.003), (1000, 0.021)])
+def test_early_messages_earn_one_longer_watch(monkeypatch, early, seconds):
+    now, (ours, theirs) = [0.0], multiprocessing.Pipe()
+    monkeypatch.setattr(waiting.hardware, "has_cpu_quota", lambda: False)
+    monkeypatch.setattr(waiting, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(os, "sched_yield", lambda: now.__setitem__(0, now[0] + 1e-5))
+    watch = waiting.Watch(ours)
+    theirs.send("step")
+    for _ in range(early):
+        watch()
+    ours.recv()
+    watch()
+    assert now[0] == pytest.approx(seconds, abs=3e-5)
+    for _ in range(5):  # Four are skipped.
+        watch()
+    assert now[0] == pytest.approx(seconds + 0.001, abs=6e-5)

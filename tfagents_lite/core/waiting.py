@@ -6,6 +6,7 @@ virtual machine. These work on Linux, and elsewhere a wait is an ordinary one.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import select
@@ -21,7 +22,12 @@ from tfagents_lite.core.errors import log
 
 T = TypeVar("T")
 _LINUX = sys.platform == "linux"
-LONGEST_WATCH = 1e-3  # Seconds for which a process looks for a message before it sleeps.
+# Unlike `os.sched_yield` in Python 3.11, this lets go of the GIL.
+_yield: Any = ctypes.CDLL(None).sched_yield if _LINUX else None
+# The core on which this thread runs, or -1 where that is unknown.
+current_core: Callable[[], int] = ctypes.PyDLL(None).sched_getcpu if _LINUX else lambda: -1
+SOON = 1e-3  # Seconds within which an answer must come, for staying awake to have been worth it.
+_CREDIT, _MOST_CREDIT = 2e-4, 2e-2  # Seconds of further watching that early messages earn.
 _FEWEST_SKIPPED, _MOST_SKIPPED = 4, 1000
 _BLOCK, _TRIAL, _PERIOD = 64, 512, 2**15  # Calls in a block, in a trial, and between two trials.
 
@@ -84,17 +90,26 @@ def _free(thread: int) -> None:
         _cores_before.pop(thread, None)
 
 
+def _change_policy(thread: int, old: int, new: int) -> None:
+    with contextlib.suppress(OSError):  # Some sandboxes forbid it.
+        if os.sched_getscheduler(thread) == old:
+            os.sched_setscheduler(thread, new, os.sched_param(0))
+
+
 class SharedCore:
     """Has a helper thread work on the core of a caller that waits for it.
 
     Only one of the two runs at a time, yet Linux would wake each on another core. Sharing gains a
-    fifth on some machines and loses a quarter on others, so a `Trial` decides. The caller is tied
-    to its core only while it waits, so nothing that it starts inherits that.
+    fifth on some machines and loses a quarter on others, so a `Trial` decides.
+
+    The caller first yields its core to the helper, which takes two switches between threads where
+    sleeping takes six. If that brings no quick answer, the caller sleeps. It is tied to its core
+    only while it sleeps, so nothing that it starts inherits that.
     """
 
     def __init__(self, on: bool = True) -> None:
-        self._current_core = ctypes.PyDLL(None).sched_getcpu if on and _LINUX else None
-        self._pays, self._sharing = Trial(), False
+        self._current_core = current_core if on and _LINUX else None
+        self._pays, self._sharing, self._yielding = Trial(), False, Backoff()
         self._core = -1  # Where the caller last waited.
         self._helper: tuple[int, int] | None = None  # The thread that is tied, and its core.
 
@@ -105,16 +120,19 @@ class SharedCore:
             self._current_core = None
             _cores_before.pop(thread, None)
 
-    def call(self, wait: Callable[[T], None], argument: T) -> None:
-        """Calls `wait`, which waits for the helper, tied to this core if sharing pays."""
+    def wait(self, answered: threading.Lock) -> None:
+        """Waits until the helper, which has been woken, releases `answered`."""
         self._sharing = self._pays()
         if not (self._current_core and self._sharing):
-            wait(argument)
+            answered.acquire()
             return
-        thread, self._core = threading.get_native_id(), self._current_core()
+        self._core = self._current_core()
+        if self._yielding.attempt(_comes_on_yielding, answered):
+            return
+        thread = threading.get_native_id()
         try:
             self._tie(thread)
-            wait(argument)
+            answered.acquire()
             _free(thread)  # So that a Ctrl-C at this moment still leaves the second attempt.
         finally:
             _free(thread)
@@ -127,23 +145,38 @@ class SharedCore:
             self.free_helper()
             self._helper = now
             self._tie(now[0])
+            # A thread with this policy does not preempt the one that wakes it, which holds the GIL.
+            _change_policy(now[0], os.SCHED_OTHER, os.SCHED_BATCH)
 
     def free_helper(self) -> None:
         if self._helper:
             _free(self._helper[0])
+            _change_policy(self._helper[0], os.SCHED_BATCH, os.SCHED_OTHER)
             self._helper = None
+
+
+def _comes_on_yielding(answered: threading.Lock) -> bool:
+    """Lets other threads run, and returns whether `answered` was soon released. If it was late,
+    another program may have taken the core."""
+    deadline = time.perf_counter() + SOON
+    for _ in range(3):
+        _yield()
+        if not answered.locked():
+            return time.perf_counter() < deadline
+    return False
 
 
 class Watch:
     """Keeps a process awake for a moment while it waits on a pipe, and lets other processes run.
 
     Linux otherwise wakes all env workers on the trainer's core, where they step one after another.
-    Watching stops for a while if messages come late, as with a slow env or on a busy machine. It is
-    off under a container's quota of CPU time, which it would use up.
+    Messages that come soon earn a longer watch, which bridges the pause for an update. Watching
+    stops for a while if messages come late, as with a slow env or on a busy machine. It is off
+    under a container's quota of CPU time, which it would use up.
     """
 
     def __init__(self, pipe: Any) -> None:
-        self._backoff = Backoff()
+        self._backoff, self._credit = Backoff(), 0.0
         self._poll = select.poll() if _LINUX and not hardware.has_cpu_quota() else None
         if self._poll:
             self._poll.register(pipe, select.POLLIN)
@@ -151,13 +184,14 @@ class Watch:
     def __call__(self) -> None:
         """Returns once there is a message, or once it is better to sleep until there is one."""
         if self._poll:
-            self._backoff.attempt(self._comes_soon, self._poll.poll)
+            self._backoff.attempt(self._comes_in_time, self._poll.poll)
 
-    @staticmethod
-    def _comes_soon(poll: Callable[[int], Any]) -> bool:
-        deadline = time.perf_counter() + LONGEST_WATCH
+    def _comes_in_time(self, poll: Callable[[int], Any]) -> bool:
+        due, late = time.perf_counter() + SOON, 0.0
         while not poll(0):
             os.sched_yield()
-            if time.perf_counter() > deadline:
+            if (late := time.perf_counter() - due) > self._credit:
+                self._credit = 0.0
                 return False
+        self._credit = min(self._credit + (-late if late > 0 else _CREDIT), _MOST_CREDIT)
         return True

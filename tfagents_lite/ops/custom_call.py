@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
@@ -43,8 +44,9 @@ _Function = ctypes.CFUNCTYPE(c_void_p, c_void_p)  # Takes a struct, and returns 
 _Version = _structure(major=c_int, minor=c_int)
 _Api = _structure(version=_Version, own=c_void_p, error=_Function, _=c_void_p * 2, add=_Function)
 _Error = _structure(message=c_char_p, code=c_int)
-_Buffer = _structure(type=c_int, data=c_void_p)
-_Buffers = _structure(count=ctypes.c_int64, kinds=c_void_p, items=POINTER(POINTER(_Buffer)))
+# A buffer's struct is read as an array of pointers, which takes half as long as reading its field.
+_DATA = _structure(type=c_int, data=c_void_p).data.offset // ctypes.sizeof(c_void_p)
+_Buffers = _structure(count=ctypes.c_int64, kinds=c_void_p, items=POINTER(POINTER(c_void_p)))
 _Frame = _structure(api=c_void_p, context=c_void_p, stage=c_int, given=_Buffers, wanted=_Buffers)
 _Registration = _structure(
     **dict(name=c_char_p, name_size=c_size_t, platform=c_char_p, platform_size=c_size_t),
@@ -65,7 +67,7 @@ class _Extension(ctypes.Structure):
     )
 
 
-Handler = Callable[[Any, Any], None]
+Handler = Callable[[list[int], list[int]], None]
 _registered: list[Any] = []  # Keeps the callbacks alive, since XLA holds their addresses for ever.
 _thread = threading.local()
 
@@ -88,7 +90,7 @@ def _api() -> Any:
 def register(name: str, handler: Handler) -> bool:
     """Registers `handler` as an XLA custom call, and returns whether that succeeded.
 
-    The handler gets the buffers of the operands and of the results, and may run on any thread.
+    The handler gets the addresses of the operands and of the results, and may run on any thread.
     """
     if not (api := _api()):
         return False
@@ -105,7 +107,11 @@ def register(name: str, handler: Handler) -> bool:
         if not hasattr(_thread, "kept"):  # Else Python rebuilds the thread state on each call.
             _thread.kept = ctypes.pythonapi.PyGILState_Ensure()
         try:
-            handler(frame.given.items, frame.wanted.items)
+            given, wanted = frame.given, frame.wanted
+            handler(
+                [x[_DATA] for x in given.items[: given.count]],
+                [x[_DATA] for x in wanted.items[: wanted.count]],
+            )
         except BaseException as error:
             fault = _Error(ctypes.sizeof(_Error), None, repr(error).encode(), _INTERNAL_ERROR)
             return api.error(ctypes.byref(fault))
@@ -117,15 +123,23 @@ def register(name: str, handler: Handler) -> bool:
     return not api.add(ctypes.byref(entry))
 
 
-@functools.lru_cache(1024)
 def _view(address: int, shape: tuple[int, ...], dtype: Any) -> Array:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     return np.ndarray(shape, dtype, (ctypes.c_char * size).from_address(address or 0))
 
 
-def view(buffers: Any, index: int, shape: tuple[int, ...], dtype: Any) -> Array:
-    """Returns a NumPy view of an XLA buffer, which is valid only until the handler returns."""
-    return _view(buffers[index][0].data, shape, dtype)
+class Views:
+    """Gives NumPy views of a handler's buffers, which are valid only until the handler returns."""
+
+    def __init__(self, specs: Sequence[Any]) -> None:
+        self._layout = [(tuple(x.shape), x.dtype.as_numpy_dtype) for x in specs]
+        self._addresses, self._views = list[int](), list[Array]()
+
+    def at(self, addresses: list[int]) -> list[Array]:
+        if addresses != self._addresses:  # They seldom change while a program runs.
+            self._views = [_view(x, *y) for x, y in zip(addresses, self._layout, strict=True)]
+            self._addresses = addresses
+        return self._views
 
 
 def _type(x: Any) -> str:

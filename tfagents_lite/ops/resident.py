@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import atexit
 import collections
-import contextlib
+import ctypes
 import functools
 import gc
 import itertools
@@ -33,7 +33,7 @@ from tfagents_lite.core.types import Array, Tensor
 from tfagents_lite.core.waiting import Backoff, SharedCore
 from tfagents_lite.ops import custom_call
 from tfagents_lite.ops.control import while_loop
-from tfagents_lite.ops.custom_call import view
+from tfagents_lite.ops.custom_call import Views
 from tfagents_lite.ops.execution import Traced
 
 PATIENCE = 0.004  # Seconds to wait for a call. A launch is a small part of any longer step.
@@ -64,8 +64,10 @@ class _Calls:
 
     def put(self, call: _Call) -> None:
         self._waiting.append(call)
-        with contextlib.suppress(RuntimeError):  # The lock was already released.
+        try:  # noqa: SIM105, as `suppress` would take a twentieth of a hand-over.
             self._bell.release()
+        except RuntimeError:  # The lock was already released.
+            pass
 
     def get(self, seconds: float = -1) -> _Call | None:
         while not self._waiting:
@@ -75,18 +77,16 @@ class _Calls:
 
 
 class _Signature:
-    """The indices, shapes and dtypes of a function's buffers, and the backoff after its calls.
+    """The buffers of a function's two custom calls, and the backoff after it has answered.
 
-    A wait that times out may have blocked other code, so the next few are skipped.
+    The first of each list of buffers holds the turn. A wait that times out may have blocked other
+    code, so the next few are skipped.
     """
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        def layout(tensors: Sequence[Any]) -> list[tuple[int, tuple[int, ...], Any]]:
-            numbered = enumerate(tensors, 1)  # Buffer 0 holds the turn.
-            return [(i, tuple(x.shape), x.dtype.as_numpy_dtype) for i, x in numbered]
-
-        self.inputs = [x for x in layout(inputs) if 0 not in x[1]]
-        self.outputs, self.backoff = layout(outputs), Backoff()
+    def __init__(self, turn: Any, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        self.inputs, self.outputs = Views([turn, *inputs]), Views([turn, *outputs])
+        self.following, self.backoff = Views([turn]), Backoff()
+        self.not_empty = [i for i, x in enumerate(inputs) if x.shape.num_elements()]
 
 
 class _Server:
@@ -125,19 +125,21 @@ class _Server:
             self._call, call.answer = None, answer
             call.answered.release()
 
-    def receive(self, _: Any, wanted: Any) -> None:
+    def receive(self, _: list[int], wanted: list[int]) -> None:
         assert self._call
-        arguments = self._call.arguments
-        for i, shape, dtype in self._signatures[self._call.function].inputs:
-            view(wanted, i, shape, dtype)[...] = arguments[i - 1]
-        view(wanted, 0, *_TURN)[0] = self._number
+        arguments, signature = self._call.arguments, self._signatures[self._call.function]
+        buffers = signature.inputs.at(wanted)
+        buffers[0][0] = self._number
+        for i in signature.not_empty:
+            buffers[i + 1][...] = arguments[i]
 
-    def reply(self, given: Any, wanted: Any) -> None:
+    def reply(self, given: list[int], wanted: list[int]) -> None:
         assert self._call
-        signature, turn = self._signatures[self._call.function], view(wanted, 0, *_TURN)
+        signature = self._signatures[self._call.function]
+        turn = signature.following.at(wanted)[0]
         self._core.tie_helper()
         staying = time.monotonic() < self._deadline
-        self._answer([view(given, i, shape, dtype).copy() for i, shape, dtype in signature.outputs])
+        self._answer([x.copy() for x in signature.outputs.at(given)[1:]])
         call = signature.backoff.attempt(self._calls.get, PATIENCE) if staying else None
         self._call = call
         turn[0], turn[1] = self._number, call.function if call else _END
@@ -157,7 +159,8 @@ class _Server:
         try:
             if collecting:
                 gc.disable()
-            self._core.call(self._send_and_wait, call)
+            self._calls.put(call)
+            self._core.wait(call.answered)
         finally:
             if collecting:
                 gc.enable()
@@ -165,10 +168,6 @@ class _Server:
             if isinstance(made.answer, Exception):
                 raise made.answer
         return call.answer
-
-    def _send_and_wait(self, call: _Call) -> None:
-        self._calls.put(call)
-        call.answered.acquire()
 
     def defer(self, call: _Call) -> None:
         self._called = True
@@ -223,7 +222,8 @@ def available() -> bool:
     """Whether this build of TensorFlow lets XLA call Python. A tiny program tries it."""
 
     def handler(method: Callable[..., None]) -> custom_call.Handler:
-        return lambda given, wanted: method(_servers[view(given, 0, *_TURN)[0]], given, wanted)
+        number = ctypes.c_int32.from_address  # It is the first entry of the turn.
+        return lambda given, wanted: method(_servers[number(given[0]).value], given, wanted)
 
     methods = {_RECEIVE: _Server.receive, _REPLY: _Server.reply}
     handlers = {name: handler(x) for name, x in methods.items()} | {_PROBE: lambda *_: None}
@@ -264,7 +264,7 @@ class Resident:
             turn, *arguments = custom_call.call(_RECEIVE, [turn], [spec, *specs])
             results = function(*arguments)
             following = custom_call.call(_REPLY, [turn, *results], [spec])
-            signatures[index] = _Signature(specs, results)
+            signatures[index] = _Signature(spec, specs, results)
             return tuple(following)
 
         def answer_while_asked(index: int, turn: Tensor) -> Tensor:

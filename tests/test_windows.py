@@ -34,7 +34,7 @@ def test_the_rules_are_in_force(tmp_path):
 import os, runpy, pytest
 os.environ["WINDOWS_FOLDER"] = {str(tmp_path)!r}
 runpy.run_path({str(ROOT / "tests/windows/sitecustomize.py")!r})
-from tfagents_lite.envs import workers
+from tfagents_lite.envs import local_workers as workers
 assert workers.os.name == "nt" and not hasattr(workers.os, "killpg")
 open("a", "w").close()
 with open("a") as file:

@@ -61,6 +61,47 @@ def test_workers_step_and_resume_as_one_process_does():
             tf.nest.map_structure(np.testing.assert_array_equal, ours, theirs)
 
 
+class Echo(gym.Env):
+    """Shows its last action in observations of several kinds."""
+
+    action_space = gym.spaces.Box(0, 2, (2, 2))
+    observation_space = gym.spaces.Dict(
+        exact=gym.spaces.Box(0, 1, (2, 2), np.float64),
+        picture=gym.spaces.Box(0, 255, (40, 40, 3), np.uint8),
+        side=gym.spaces.Discrete(2),
+    )
+
+    def _seen(self, action):
+        picture = self.np_random.integers(256, size=(40, 40, 3), dtype=np.uint8)
+        return {"exact": np.float64(action) / 3, "picture": picture, "side": int(action.sum() > 4)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._seen(np.zeros((2, 2))), {}
+
+    def step(self, action):
+        return self._seen(action), float(action.sum()), action[0, 0] > 1.5, action[1, 1] > 1.5, {}
+
+
+def test_workers_give_every_kind_of_array_unchanged_even_after_an_interrupt(monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    name, draws = f"{__name__}:Echo", np.random.default_rng(0).uniform(0, 2, (20, 3, 2, 2))
+    # The float64 actions do not fit the shared memory, and must not be rounded to fit.
+    actions = [x if i % 4 == 3 else x.astype("float32") for i, x in enumerate(draws)]
+    with batch(name, 3) as here, batch(name, 3, env_workers=2) as there:
+        here.reset(5), there.reset(5), here.envs.step(actions[0])
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(there.envs._children[1], "receive", interrupt)
+            there.envs.step(actions[0])
+        here.abandon(), there.abandon()
+        ours, theirs = ([envs.envs.step(x) for x in actions] for envs in (here, there))
+    assert any(x.terminal.any() for x in ours) and any((x.last & ~x.terminal).any() for x in ours)
+    for expected, found in zip(tf.nest.flatten(ours), tf.nest.flatten(theirs), strict=True):
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_a_workers_exception_arrives_with_its_traceback():
     with batch("tests.toys:Faulty", env_kwargs={"fault": "raise"}, env_workers=1) as envs:
         envs.reset(0)

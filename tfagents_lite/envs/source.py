@@ -23,9 +23,9 @@ from tfagents_lite.envs.checks import failure, first_info
 from tfagents_lite.envs.compiled import CompiledBatch, CompiledEnv
 from tfagents_lite.envs.group import EnvGroup
 from tfagents_lite.envs.host import HostEnv
+from tfagents_lite.envs.local_workers import LocalEnvWorkers
 from tfagents_lite.envs.making import is_doom, layers, make_single
 from tfagents_lite.envs.ray_workers import RayEnvWorkers
-from tfagents_lite.envs.workers import EnvWorkers
 from tfagents_lite.ops.keys import derive_seed
 
 Maker = Callable[..., gym.Env]
@@ -239,16 +239,19 @@ class EnvSource:
                     "one may be alive at a time, add --single_instance."
                 ) from error
 
+        stepped = turns.with_turn(spaces) if spaces.seats else spaces
+
         def build(indices: range) -> EnvGroup:
-            stepped = turns.with_turn(spaces) if spaces.seats else spaces
             own = functools.partial(make, os.getcwd() if on_cluster else folder)
             return EnvGroup(own, stepped, indices, config.readings.finds_masks)
 
         workers = config.env_workers
         if on_cluster:
             group: Any = RayEnvWorkers(build, size, workers, seed, config.ray)
+        elif workers:
+            group = LocalEnvWorkers(build, size, workers, seed, stepped)
         else:
-            group = EnvWorkers(build, size, workers, seed) if workers else build(range(size))
+            group = build(range(size))
         if not spaces.seats:
             return group
         return turns.SeatedGroup(group, opponent or turns.RandomOpponent(spaces), spaces, size)

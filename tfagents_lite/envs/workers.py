@@ -1,55 +1,24 @@
-"""Spreads an `EnvGroup` of slow envs over worker processes."""
+"""Spreads an `EnvGroup` of slow envs over workers, on this machine or on others."""
 
 from __future__ import annotations
 
-import contextlib
-import multiprocessing
-import os
-import signal
-import sys
-import threading
-import time
+import abc
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 
-from tfagents_lite.core.children import Child, Failure, Lost, Parcel, checked, send
+from tfagents_lite.core.children import Failure, Lost, Parcel, checked
 from tfagents_lite.core.errors import TrainingError
-from tfagents_lite.core.hangs import STOP_SIGNALS, calls_env
+from tfagents_lite.core.hangs import calls_env
 from tfagents_lite.core.hardware import share_gpu_memory
 from tfagents_lite.core.surroundings import seed_globally
 from tfagents_lite.core.types import Array, Step
-from tfagents_lite.core.waiting import Watch
 from tfagents_lite.envs import wire
 from tfagents_lite.envs.checks import failure
 from tfagents_lite.envs.group import EnvGroup
 
 CLOSING_SECONDS = 3.0
-
-
-def _end_with_parent() -> None:
-    """Kills this worker and its subprocesses once the parent has exited, even if an env hangs."""
-    parent: Any = multiprocessing.parent_process()
-    parent.join()
-    time.sleep(CLOSING_SECONDS)
-    # Block new subprocesses. On Windows the children die first, and an env could restart one.
-    sys.addaudithook(lambda event, _: event == "subprocess.Popen" and threading.Event().wait())
-    _kill(os.getpid())
-
-
-def _kill(pid: int) -> None:
-    """Kills a worker and its subprocesses: one by one on Windows, which cannot kill a group."""
-    with contextlib.suppress(OSError, psutil.Error):
-        if os.name == "posix":
-            os.killpg(pid, signal.SIGKILL)
-            return
-        worker = psutil.Process(pid)
-        family = [worker, *worker.children(recursive=True)]
-        for process in reversed(family) if pid == os.getpid() else family:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
 
 
 class GroupServer:
@@ -72,26 +41,21 @@ class GroupServer:
         except Exception as error:
             return Failure.of(error, failure)
 
+    def step_in_place(self, shared: wire.SharedStep) -> Failure | None:
+        """Takes the actions from `shared`, and writes the step there."""
+        assert self._group
+        try:
+            shared.write(self._group.step(shared.actions))
+        except Exception as error:
+            return Failure.of(error, failure)
+        return None
+
     def close(self) -> None:
         if self._group:
             self._group.close()
 
 
-def _serve(pipe: Any, build: Parcel, indices: range, seed: int) -> None:
-    # The trainer handles signals and then closes the pipe, which also happens if it is killed.
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, subprocesses do not inherit this.
-    if os.name == "posix":
-        os.setpgid(0, 0)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    server, watch = GroupServer(build, indices, seed), Watch(pipe)
-    with contextlib.closing(server), contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            watch()
-            send(pipe, server.answer(*pipe.recv()))
-
-
-class EnvWorkers:
+class EnvWorkers(abc.ABC):
     """An `EnvGroup` split over processes. Results do not depend on the number of processes."""
 
     @property
@@ -112,8 +76,9 @@ class EnvWorkers:
             child.send(("successes", ()))
         self._starting = True
 
+    @abc.abstractmethod
     def _start(self, build: Parcel, indices: range, seed: int) -> Any:
-        return Child(_serve, build, indices, seed, daemon=True)
+        """Returns a worker, which has the `send` and `receive` of a `Child`."""
 
     @calls_env
     def _call(self, method: str, arguments: Sequence[tuple]) -> list[Any]:
@@ -125,8 +90,11 @@ class EnvWorkers:
             child.send((method, args))
         return self._answers(children)
 
-    def _answers(self, children: list[Child]) -> list[Any]:
-        answers = [child.receive() for child in children]  # All are read before any is raised.
+    def _answers(self, children: list[Any]) -> list[Any]:
+        return self._checked([child.receive() for child in children])
+
+    def _checked(self, answers: list[Any]) -> list[Any]:
+        """Raises the first failure. All answers must have been read, or the next would be stale."""
         try:
             return list(map(checked, answers))
         except Lost:
@@ -172,12 +140,6 @@ class EnvWorkers:
     def render(self) -> Array | None:
         return self._call("render", [()])[0]
 
+    @abc.abstractmethod
     def close(self) -> None:
-        for child in self._children:
-            child.pipe.close()
-        deadline = time.monotonic() + CLOSING_SECONDS
-        for child in self._children:
-            child.process.join(max(deadline - time.monotonic(), 0))
-            if child.process.pid and child.process.is_alive():
-                _kill(child.process.pid)
-            child.close(0)
+        """Closes the envs and ends the workers."""

@@ -102,6 +102,21 @@ def test_workers_give_every_kind_of_array_unchanged_even_after_an_interrupt(monk
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
+def test_the_lander_flies_the_same_and_has_exhaust_only_while_it_is_watched():
+    pytest.importorskip("Box2D")
+    source, flights, particles = resolve("ppo", "LunarLander-v3")[1], [], []
+    for render, watched in ((False, False), (True, False), (True, True)):
+        with contextlib.closing(source.single(render)) as env:
+            env.reset(seed=0)
+            flights.append([])
+            for _ in range(20):
+                assert not watched or env.render().any()
+                flights[-1].append(env.step(2)[:2])
+            particles.append(len(env.unwrapped.particles))
+    np.testing.assert_equal(flights[1:], flights[:1] * 2)
+    assert particles[0] == 0 and particles[1] <= 1 < particles[2]
+
+
 def test_a_workers_exception_arrives_with_its_traceback():
     with batch("tests.toys:Faulty", env_kwargs={"fault": "raise"}, env_workers=1) as envs:
         envs.reset(0)

@@ -18,6 +18,8 @@ from tfagents_lite.core.run_config import EnvConfig
 from tfagents_lite.envs import atari, games, registry, turns, wrappers
 from tfagents_lite.envs.checks import NEW_API, failure
 
+_LANDER = "gymnasium.envs.box2d.lunar_lander:LunarLander"
+
 
 def entry_point(target: Any) -> str:
     return str(getattr(target, "entry_point", ""))
@@ -57,7 +59,9 @@ def _bare_env(config: EnvConfig, target: Any, render: bool) -> Any:
     if render:  # An env may reject the render mode with any error. It then gets no animation.
         with contextlib.suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return make(**{"render_mode": "rgb_array"} | kwargs)
+            env = make(**{"render_mode": "rgb_array"} | kwargs)
+            lander = entry_point(target) == _LANDER and "render_mode" not in kwargs
+            return wrappers.ExhaustOnDemand(env) if lander else env
     return make(**kwargs)
 
 

@@ -204,7 +204,7 @@ class EnvSource:
 
         Args:
             render: Whether the first env can be rendered. A render mode can slow an env many times
-                over, even if nothing is drawn: LunarLander then simulates its exhaust.
+                over, even if nothing is drawn.
             seed: Seeds the global random generators for the envs' constructors.
             opponent: The opponent in a turn-based game. Default: random moves.
         """

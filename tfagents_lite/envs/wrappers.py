@@ -44,6 +44,25 @@ class Borrowed(gym.Wrapper):
         pass
 
 
+class ExhaustOnDemand(gym.Wrapper):
+    """Has LunarLander simulate its exhaust only on a step that follows a frame.
+
+    With a render mode it makes particles, which only drawing removes. They do not touch the lander,
+    and an episode that nobody watches would spend most of its time on them.
+    """
+
+    render_mode = "rgb_array"
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.unwrapped.render_mode = None
+        return result
+
+    def render(self) -> Any:
+        self.unwrapped.render_mode = self.render_mode
+        return self.env.render()
+
+
 class MaskInInfo(gym.Wrapper):
     """Copies the action mask from a method, attribute or other `info` key to the standard key."""
 

@@ -17,6 +17,7 @@ from tfagents_lite.trainer import bottleneck
         ("dqn", toys.Toy(), {}, 1000, 5, ["--overlap"]),
         ("dqn", toys.Toy(), {}, 1000, 9.5, ["quicker env"]),
         ("ppo", "CartPole-v1", {}, 1000, 3, []),
+        ("ppo", "CartPole-v1", {}, 10**5, 6, ["--env_workers=8"]),  # Too short for overlap.
         ("ppo", "CartPole-v1", {}, 10**6, 6, []),  # No process could take over so short a step.
     ],
 )

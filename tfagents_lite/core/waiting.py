@@ -90,17 +90,20 @@ def _free(thread: int) -> None:
         _cores_before.pop(thread, None)
 
 
-def _change_policy(thread: int, old: int, new: int) -> None:
+def _change_policy(thread: int, old: int, new: int) -> bool:
+    """Changes a thread's scheduling policy if that is `old`, and returns whether it did."""
     with contextlib.suppress(OSError):  # Some sandboxes forbid it.
         if os.sched_getscheduler(thread) == old:
             os.sched_setscheduler(thread, new, os.sched_param(0))
+            return True
+    return False
 
 
 class SharedCore:
     """Has a helper thread work on the core of a caller that waits for it.
 
     Only one of the two runs at a time, yet Linux would wake each on another core. Sharing gains a
-    fifth on some machines and loses a quarter on others, so a `Trial` decides.
+    third on some machines and may lose on others, so a `Trial` decides.
 
     The caller first yields its core to the helper, which takes two switches between threads where
     sleeping takes six. If that brings no quick answer, the caller sleeps. It is tied to its core
@@ -112,6 +115,7 @@ class SharedCore:
         self._pays, self._sharing, self._yielding = Trial(), False, Backoff()
         self._core = -1  # Where the caller last waited.
         self._helper: tuple[int, int] | None = None  # The thread that is tied, and its core.
+        self._batched = False  # Whether we have changed the helper's scheduling policy.
 
     def _tie(self, thread: int) -> None:
         try:
@@ -146,12 +150,13 @@ class SharedCore:
             self._helper = now
             self._tie(now[0])
             # A thread with this policy does not preempt the one that wakes it, which holds the GIL.
-            _change_policy(now[0], os.SCHED_OTHER, os.SCHED_BATCH)
+            self._batched = _change_policy(now[0], os.SCHED_OTHER, os.SCHED_BATCH)
 
     def free_helper(self) -> None:
         if self._helper:
             _free(self._helper[0])
-            _change_policy(self._helper[0], os.SCHED_BATCH, os.SCHED_OTHER)
+            if self._batched:
+                _change_policy(self._helper[0], os.SCHED_BATCH, os.SCHED_OTHER)
             self._helper = None
 
 

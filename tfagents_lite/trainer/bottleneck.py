@@ -10,8 +10,8 @@ from tfagents_lite.envs.source import EnvSource
 WATCHED_SECONDS = 10.0
 LARGE_SHARE = 0.4  # The env is reported if it takes at least this share of the time.
 SMALL_SHARE = 0.15  # Overlap is suggested if the rest takes at least this share of the time.
-# Handing work to another process or thread costs about a tenth of this.
-WORTH_HANDING_OVER = 1e-3
+# The seconds that a step of all the envs must take, for env workers and for overlap to pay.
+WORTH_WORKERS, WORTH_OVERLAP = 3e-4, 1e-3
 
 
 class Bottleneck:
@@ -31,14 +31,14 @@ class Bottleneck:
             return
         self._said, share = True, self._in_env / self._seconds
         per_batch = self._in_env / self._steps * config.num_envs / config.actor_count
-        if share >= LARGE_SHARE and per_batch >= WORTH_HANDING_OVER:
-            flags = _advice(share, config, source)
+        if share >= LARGE_SHARE and per_batch >= WORTH_WORKERS:
+            flags = _advice(share, per_batch, config, source)
             if flags or share > 1 - SMALL_SHARE:
                 fix = f"Try {', or '.join(flags)}." if flags else "Only a quicker env would help."
                 log.info("The env takes %.0f%% of this run's time. %s", 100 * share, fix)
 
 
-def _advice(share: float, config: Config, source: EnvSource) -> list[str]:
+def _advice(share: float, per_batch: float, config: Config, source: EnvSource) -> list[str]:
     flags, own = [], config.num_envs // config.actor_count
     spreads = not source.size and (config.wrappers or not source.atari)  # ALE has its own threads.
     if spreads and own == 1:
@@ -47,6 +47,6 @@ def _advice(share: float, config: Config, source: EnvSource) -> list[str]:
         flags.append(f"--env_workers={own}, or one for each core, to step the envs at once")
     able = "overlap" in (field.name for field in offered(type(config)))
     able &= not (config.overlapped or source.spaces.seats or config.actor_count > 1)
-    if able and 1 - share >= SMALL_SHARE:
+    if able and 1 - share >= SMALL_SHARE and per_batch >= WORTH_OVERLAP:
         flags.append("--overlap, to learn while the envs step")
     return flags

@@ -30,6 +30,7 @@ _BASELINES = [
     "gymnasium[mujoco]",
     "box2d",
     "pygame",
+    "ml-dtypes!=0.7.0",  # As in setup.py, so that SBX is spared that slow import too.
 ]
 # Peer: its environment, and what goes in it. Rejax needs an older JAX than SBX does.
 PEERS = {

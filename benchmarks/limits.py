@@ -60,6 +60,7 @@ def env_alone(source: EnvSource, size: int) -> Callable[[int], Any]:
 
 def measure(name: str) -> list[float]:
     options = dict(WORKLOADS[name], preset="none", logdir="no-such-run", total_steps=10**9)
+    options["precision"] = "float32"
     configure()
     job, source, *_ = resolve_run(options.pop("agent"), options)
     job, replicas = prepare(job)

@@ -18,7 +18,7 @@ def speed(name: str, seconds: float, logdir: str, options: dict[str, Any]) -> No
         # Keras parts start TensorFlow, so an agent would be too late to choose what commands do.
         tfagents_lite.configure(threads=None if way == "command" else 1)
     plain = dict(preset="none", total_steps=10**9, eval_episodes=0, checkpoint_every=0)
-    options = plain | WORKLOADS[name] | options
+    options = plain | {"precision": "float32"} | WORKLOADS[name] | options  # As the peers have it.
     if way != "command":
         return _held(watch, way, options)
     for progress in tfagents_lite.training(logdir=logdir, **options):

@@ -102,16 +102,17 @@ def _change_policy(thread: int, old: int, new: int) -> bool:
 class SharedCore:
     """Has a helper thread work on the core of a caller that waits for it.
 
-    Only one of the two runs at a time, yet Linux would wake each on another core. Sharing gains a
-    third on some machines and may lose on others, so a `Trial` decides.
+    Only one of the two runs at a time, yet Linux would wake each on another core. Sharing saves a
+    quarter of the time on some machines, and loses on others or if the helper's work needs every
+    core. So a `Trial` decides.
 
     The caller first yields its core to the helper, which takes two switches between threads where
     sleeping takes six. If that brings no quick answer, the caller sleeps. It is tied to its core
     only while it sleeps, so nothing that it starts inherits that.
     """
 
-    def __init__(self, on: bool = True) -> None:
-        self._current_core = current_core if on and _LINUX else None
+    def __init__(self) -> None:
+        self._current_core = current_core if _LINUX else None
         self._pays, self._sharing, self._yielding = Trial(), False, Backoff()
         self._core = -1  # Where the caller last waited.
         self._helper: tuple[int, int] | None = None  # The thread that is tied, and its core.

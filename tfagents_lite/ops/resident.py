@@ -93,9 +93,7 @@ class _Server:
     """The thread that runs a `Resident`'s program, and the state shared with XLA's threads."""
 
     def __init__(self, launch: Callable[..., Any], signatures: dict[int, _Signature]) -> None:
-        self._calls, self._called = _Calls(), False
-        # With more threads the program moves from one to another, and may need every core.
-        self._core = SharedCore(on=tf.config.threading.get_intra_op_parallelism_threads() == 1)
+        self._calls, self._called, self._core = _Calls(), False, SharedCore()
         self._deferred: list[_Call] = []  # Deferred calls, kept until they are checked for errors.
         self._launch, self._signatures, self._launched = launch, signatures, False
         self._call: _Call | None = None  # Taken, and not yet answered.

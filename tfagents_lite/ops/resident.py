@@ -64,7 +64,7 @@ class _Calls:
 
     def put(self, call: _Call) -> None:
         self._waiting.append(call)
-        try:  # noqa: SIM105, as `suppress` would take a twentieth of a hand-over.
+        try:  # noqa: SIM105, since `suppress` is slower and this runs at every step.
             self._bell.release()
         except RuntimeError:  # The lock was already released.
             pass

@@ -23,7 +23,7 @@ setup(
         "filelock>=3.13",
         "gymnasium>=1.1.1",
         "keras>=3.9",  # Before it, a stored config can make Keras import any module.
-        "ml-dtypes!=0.7.0",  # TensorFlow imports it, and that release adds a tenth to a start.
+        "ml-dtypes!=0.7.0",  # TensorFlow imports it, and that release takes 0.4 seconds to load.
         "numpy>=1.26",
         "pandas>=2.1.4",
         "pillow>=10.3",

@@ -1,8 +1,8 @@
 """Env workers that are processes on this machine.
 
-Before each message over a worker's pipe goes a notice of two bytes. For an ordinary step the notice
-is all that is sent, and the actions and the results lie in shared memory. Each process wakes with
-cold caches, so the little code that pickling runs would take half as long as four MuJoCo steps.
+Every message over a worker's pipe starts with a notice of two bytes. An ordinary step sends only
+the notice, and its actions and results are in shared memory. Pickling them would make a step of a
+quick simulator, such as MuJoCo, take about half as long again.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class _Line:
     """One end of a worker's pipe. The message None stands for a step in shared memory.
 
     A notice says whether a pickled message follows, and on which core its sender ran. A process
-    watches for the next notice only if that was another core, since it would else be in the way.
+    polls for the next notice only from another core, so that it takes no time from the sender.
 
     Attributes:
         others_core: The core from which the other end last sent.
@@ -86,7 +86,8 @@ class _Line:
             self._watch()
         try:
             if notice := self._read():
-                self._awaiting, (pickled, self.others_core) = False, notice
+                self._awaiting = False
+                pickled, self.others_core = notice
                 return self._pipe.recv() if pickled else None
         except (EOFError, ConnectionError):
             pass

@@ -89,7 +89,9 @@ def compare(paths: list[Path], run: str, peers: Path, picture: str | None) -> No
                 *(Path(outputs, names[1] + s) for s in ("", ".actions-1.png")),
             ]
             panels = [np.asarray(Image.open(path).convert("RGB")) for path in shown]
-            Image.fromarray(np.hstack(panels)).quantize(96).save(picture, optimize=True)
+            Image.fromarray(np.hstack(panels)).quantize(96, Image.Quantize.MEDIANCUT).save(
+                picture, optimize=True
+            )
     print(f"\n| PSNR, dB | {' | '.join(path.stem for path in paths)} | Mean |\n{'|---' * 6}|")
     for label, each in rows.items():
         print(f"| {label} | {' | '.join(f'{x:.2f}' for x in (*each, each.mean()))} |")

@@ -32,6 +32,31 @@ def test_a_colour_key_stays_on_the_same_pixels(pixels, key, tmp_path):
     assert clear[:4].all() and not clear[4:].any()
 
 
+@pytest.mark.parametrize("transparency", [None, 3, bytes(range(0, 250, 10)), bytes(range(256))])
+def test_a_palette_keeps_its_alpha_and_takes_the_new_colours(transparency, tmp_path):
+    made = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16))
+    made.putpalette(PICTURE.tobytes())
+    made.save(tmp_path / "a.png", transparency=transparency)
+    photograph = photographs.read(tmp_path / "a.png")
+    assert photograph.pixels[..., 3].min() == (255 if transparency is None else 0)
+    for pixels in (photograph.pixels, photograph.pixels ^ np.uint8([255, 1, 64, 0])):
+        written = Image.open(io.BytesIO(photograph.encode(pixels)))
+        assert (written.mode, written.has_transparency_data) == ("P", transparency is not None)
+        np.testing.assert_array_equal(written.convert("RGBA"), pixels)
+
+
+def test_a_palette_with_too_many_new_colours_uses_its_spare_entries(tmp_path):
+    made = Image.fromarray(np.uint8(np.arange(32 * 32).reshape(32, 32) >= 64))
+    made.putpalette([0, 0, 0, 9, 9, 9])
+    made.save(tmp_path / "a.png", transparency=0)
+    photograph = photographs.read(tmp_path / "a.png")
+    pixels = photograph.pixels.copy()
+    pixels[..., 0], pixels[..., 1] = 4 * np.indices((32, 32))
+    written = np.asarray(Image.open(io.BytesIO(photograph.encode(pixels))).convert("RGBA"), int)
+    np.testing.assert_array_equal(written[..., 3], pixels[..., 3])
+    np.testing.assert_allclose(written[2:], pixels[2:], atol=8)
+
+
 def test_every_file_in_a_folder_is_done_or_named(tmp_path, caplog):
     kinds = {"a.bmp": "BMP", "b.jfif": "JPEG", "c.webp": "WEBP", "d.gif": "GIF"}
     for name in kinds:

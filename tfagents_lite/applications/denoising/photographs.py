@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import struct
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -93,6 +94,27 @@ def _with_colour_key(new: Array, old: Array, key: Any) -> Array:
     return np.where(was, old, new ^ now.astype(new.dtype))
 
 
+def _with_new_palette(new: Array, old: Image.Image) -> tuple[Image.Image, bytes]:
+    """Fits a palette to the RGBA pixels `new`. Returns the picture, and each entry's alpha.
+
+    Pillow's own quantizing of RGBA would change the alpha. So each level of alpha is quantized
+    alone, to as many colours as it has in `old`, and the most opaque also gets the spare entries.
+    """
+    used: Any = old.getcolors(256)
+    entries = Counter(colour[3] for _, colour in used)
+    entries[max(entries)] += 256 - len(used)
+    indices, palette, alphas = np.zeros(new.shape[:2], np.uint8), list[int](), b""
+    for alpha, count in sorted(entries.items()):
+        among = new[..., 3] == alpha
+        part = Image.fromarray(new[among][None, :, :3]).quantize(count, Image.Quantize.MEDIANCUT)
+        colours = (part.getpalette() or [])[: 3 * count]
+        indices[among] = np.asarray(part)[0] + len(alphas)
+        palette, alphas = palette + colours, alphas + bytes([alpha]) * (len(colours) // 3)
+    made = Image.fromarray(indices)
+    made.putpalette(palette)
+    return made, alphas
+
+
 def _read_with_pillow(image: Image.Image) -> Photograph:
     image.load()
     kept: dict[str, Any] = {
@@ -110,13 +132,13 @@ def _read_with_pillow(image: Image.Image) -> Photograph:
         raise ValueError(f"its mode is {mode}")
 
     def encode(new: Array) -> bytes:
-        new = _with_colour_key(new, pixels, key)
-        made, buffer = Image.frombytes(plain.mode, plain.size, new.tobytes()), io.BytesIO()
-        if mode == "P":  # Make a new palette, since the old one holds the noisy colours.
-            if kept.pop("transparency", None) is None:
-                made = made.convert("RGB")
-            made = made.quantize()
-        made.convert(mode, dither=Image.Dither.NONE).save(buffer, kind, **kept)
+        new, options, buffer = _with_colour_key(new, pixels, key), dict(kept), io.BytesIO()
+        if mode == "P":  # The old palette holds the noisy colours.
+            made, alphas = _with_new_palette(new, plain)
+            options["transparency"] = alphas if min(alphas) < 255 else None
+        else:
+            made = Image.frombytes(plain.mode, plain.size, new.tobytes())
+        made.convert(mode, dither=Image.Dither.NONE).save(buffer, kind, **options)
         return buffer.getvalue()
 
     colours = pixels.shape[-1] - 1 if plain.mode.endswith("A") else pixels.shape[-1]

@@ -14,6 +14,7 @@ import tfagents_lite as tl
 from tests.helpers import assert_same, small, state
 from tfagents_lite import TrainingError, UsageError
 from tfagents_lite.core.lazy import tf
+from tfagents_lite.saving import files
 
 CASES = ["same step", "earlier step", "other network", "own logdir"]
 
@@ -83,6 +84,17 @@ def test_a_kill_at_any_rename_leaves_the_old_save_or_the_new(case, tmp_path, mon
 
 def full_disk(*_, **__):
     raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_tensorflows_other_errors_are_not_blamed_on_the_disk(tmp_path):
+    def fail(message):
+        with files.disk_errors(tmp_path / "run"):
+            raise tf.errors.ResourceExhaustedError(None, None, message)
+
+    with pytest.raises(tf.errors.ResourceExhaustedError):
+        fail("Out of memory while running a graph, in common_runtime/executor.cc")
+    with pytest.raises(files.CannotWrite, match=r"\(No space left on device\)"):
+        fail(f"{tmp_path / 'run' / 'events'}; No space left on device")
 
 
 def test_a_full_disk_in_export_or_record_is_our_error(tmp_path, monkeypatch):

@@ -88,7 +88,9 @@ def disk_errors(path: Path, advice: str = "") -> Iterator[None]:
         raise CannotWrite(path, error.strerror or str(error), advice) from None
     except Exception as error:
         theirs = "tensorflow" in sys.modules and isinstance(error, tf.errors.OpError)
-        if not (theirs and path.name in str(error)):
+        name = re.escape(path.name)  # The error must name a file in that folder, or its draft.
+        named = rf"(?<!\w){name}[/\\]|{re.escape(PARTIAL)}\d+-{name}"
+        if not (theirs and re.search(named, str(error))):
             raise
         cause = str(error).rpartition("; ")[2].partition(" [Op:")[0][-200:]
         raise CannotWrite(path, cause, advice) from None

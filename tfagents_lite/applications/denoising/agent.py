@@ -238,6 +238,9 @@ class PixelA3C(Agent):
         if self.estimator:
             rate = config.estimator_learning_rate
             self.estimator_optimizer = self.add_optimizer([self.estimator], "estimator", rate)
+            # It has an env of its own, since it can use many more crops than the policy can.
+            source = Denoise(config.images, config.noise, config.noise_level, config.crop)
+            self._source = source.loaded()
         self.average_reward = self.add_variable("average_reward", 0.0)
 
     def learn(self, unroll: Unroll, key: Key) -> None:
@@ -253,12 +256,6 @@ class PixelA3C(Agent):
         error = tf.reduce_mean(tf.square(seen[IMAGE] - seen[CLEAN])[1:], [2, 3, 4])
         decibels = -10 * tf.math.log(error + 1e-10) / tf.math.log(10.0)
         self.metrics.add({"episode/psnr": tf.reduce_sum(ended * decibels)}, tf.reduce_sum(ended))
-
-    @functools.cached_property
-    def _source(self) -> Denoise:
-        """An env to draw crops from, since the estimator can use many more than the policy can."""
-        config = self.config
-        return Denoise(config.images, config.noise, config.noise_level, config.crop)
 
     def _fit_estimator(self, key: Key) -> None:
         noisy, clean = jit(lambda: self._source.examples(_ESTIMATOR_CROPS, Random(key)))

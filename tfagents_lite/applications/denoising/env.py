@@ -101,6 +101,11 @@ class Denoise(CompiledEnv):
         with tf.init_scope():  # As a constant, it would be compiled into the program.
             return tf.Variable(pixels, trainable=False), table
 
+    def loaded(self) -> Denoise:
+        """Reads the pictures now. A trace that is the first to need them has to be repeated."""
+        _ = self._store
+        return self
+
     def _crops(self, batch: int, random: Random) -> Tensor:
         """Returns random crops [B, crop, crop, 1] of bytes, flipped and transposed at random."""
         (pixels, table), crop = self._store, self._crop

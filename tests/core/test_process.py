@@ -53,6 +53,21 @@ for _ in range(2):
     assert run(script, tmp_path).count("too late for threads=7") == 1
 
 
+def test_convolutions_train_and_repeat_exactly_with_tensorflows_own_thread_pools(tmp_path):
+    """The denoiser's dilated convolutions are inside a loop, where they need oneDNN."""
+    script = """
+from pathlib import Path
+import tfagents_lite as tl
+from tests.helpers import assert_same, saved
+
+given = dict(crop=8, channels=2, estimator_channels=0, num_envs=2, total_steps=60, eval_episodes=0)
+for name in "ab":
+    assert tl.train("pixel_a3c", logdir=name, progress=False, **given).summary["updates"] > 0
+assert_same(saved(Path("a")), saved(Path("b")))
+"""
+    run(script, tmp_path)
+
+
 def test_configure_sets_the_process_up_as_a_command_does(tmp_path):
     script = """
 import tfagents_lite as tl

@@ -71,7 +71,9 @@ class ActorLearner:
 
         alone = parts.replicas.strategy is None and parts.config.actor_count == 1
         replay_on_host = bool(parts.replay and parts.replay.on_host)
-        self._ordered = alone and not parts.replicas.device
+        # In an ordered graph, oneDNN does not compute the convolutions inside loops. They would be
+        # up to ten times slower, and a dilated one would have no gradient.
+        self._ordered = alone and not parts.replicas.device and parts.xla_gradients
         self.jit_acting = algorithm.acts_in_xla or parts.xla_gradients
         compiles = parts.xla_gradients and algorithm.learns_in_xla
         self.jit_learning = alone and compiles and not replay_on_host

@@ -67,7 +67,7 @@ def usual_kind(name):
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        *((name, usual_kind(name)) for name in ONLINE if name != "mpc"),
+        *((name, usual_kind(name)) for name in ONLINE if name not in ("mpc", "bandit")),
         *(("a2c", kind) for kind in list(RULES)[1:]),
     ],
 )
@@ -82,6 +82,15 @@ def test_the_rule_acts_first_and_the_export_then_acts_like_it(name, kind, monkey
     for seen in np.float32([[-1], [1]]):
         policy.reset()
         assert env.error(policy(seen), seen) < 0.8
+
+
+@pytest.mark.slow
+def test_a_bandit_leaves_most_decisions_to_the_rule_at_first_and_fewer_later():
+    env = Switch("Discrete")
+    tl.agents.Bandit(env, baseline=env.rule, model="linear").fit(2000, verbose=0)
+    # The leeway is 0.1 + 0.9 * (step / 400)^2, whose mean over the first 200 steps is 0.175.
+    assert np.mean(env.errors[:200]) == pytest.approx(0.175, abs=0.08)
+    assert np.mean(env.errors[-200:]) > 0.5
 
 
 @pytest.mark.slow

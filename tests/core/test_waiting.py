@@ -1,5 +1,6 @@
 """Quick waits must give up when they do not pay, and leave threads as they found them."""
 
+import itertools
 import multiprocessing
 import os
 import sys
@@ -24,6 +25,11 @@ class Answer:
         return True
 
 
+@pytest.fixture
+def sharing_pays(monkeypatch):
+    monkeypatch.setattr(waiting, "Trial", lambda: lambda: True)
+
+
 def test_attempts_that_are_in_vain_become_rare():
     backoff, made = waiting.Backoff(), []
     assert not any(backoff.attempt(made.append, i) for i in range(1000))
@@ -39,12 +45,24 @@ def test_attempts_that_succeed_are_never_skipped():
 def test_a_trial_keeps_the_quicker_way_despite_pauses_and_notices_a_change(monkeypatch, first):
     trial, now = waiting.Trial(), [0.0]
     monkeypatch.setattr(waiting, "time", types.SimpleNamespace(perf_counter=lambda: now[0]))
-    for quicker in (first, not first):
+
+    def share_right(quicker, calls):
         right = []
-        for i in range(waiting._PERIOD):
+        for i in range(calls):
             right.append(trial() == quicker)
-            now[0] += (1000 if i % 50 == 0 else 4) if right[-1] else 5
-        assert sum(right) / len(right) > 0.99
+            now[0] += (1e-2 if i % 50 == 0 else 4e-5) if right[-1] else 5e-5
+        return sum(right) / calls
+
+    assert share_right(first, 1024) == pytest.approx(0.75, abs=0.01)  # A warm-up, with one trial.
+    assert share_right(not first, 2048) > 0.85
+    share_right(not first, 4096 + 8192 + 16384)
+    assert share_right(first, 2**15) > 0.99 and share_right(not first, 2**15) > 0.99
+
+
+def test_slow_calls_never_try_the_method(monkeypatch):
+    trial, clock = waiting.Trial(), itertools.count(0, 1e-3)
+    monkeypatch.setattr(waiting, "time", types.SimpleNamespace(perf_counter=clock.__next__))
+    assert not any(trial() for _ in range(5000))
 
 
 @on_linux
@@ -61,6 +79,7 @@ def test_no_thread_stays_tied_once_sharing_has_lost(monkeypatch):
 
 
 @on_linux
+@pytest.mark.usefixtures("sharing_pays")
 def test_a_helper_joins_the_callers_core_until_another_replaces_it():
     shared, before = waiting.SharedCore(), os.sched_getaffinity(0)
     with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
@@ -81,6 +100,7 @@ def test_a_helper_joins_the_callers_core_until_another_replaces_it():
 
 
 @on_linux
+@pytest.mark.usefixtures("sharing_pays")
 def test_an_interrupt_or_a_second_program_leaves_no_thread_tied():
     def interrupt():
         raise KeyboardInterrupt
@@ -98,6 +118,7 @@ def test_an_interrupt_or_a_second_program_leaves_no_thread_tied():
 
 
 @on_linux
+@pytest.mark.usefixtures("sharing_pays")
 def test_a_caller_that_is_answered_at_once_is_never_tied(monkeypatch):
     tied, answered = [], threading.Lock()
     monkeypatch.setattr(waiting, "SOON", 1000.0)
@@ -109,6 +130,7 @@ def test_a_caller_that_is_answered_at_once_is_never_tied(monkeypatch):
 
 
 @on_linux
+@pytest.mark.usefixtures("sharing_pays")
 def test_a_caller_seldom_yields_to_a_program_that_keeps_the_core(monkeypatch):
     shared, yields = waiting.SharedCore(), []
     monkeypatch.setattr(waiting, "SOON", -1.0)
@@ -119,6 +141,7 @@ def test_a_caller_seldom_yields_to_a_program_that_keeps_the_core(monkeypatch):
 
 
 @on_linux
+@pytest.mark.usefixtures("sharing_pays")
 def test_a_sandbox_that_forbids_it_is_asked_once(monkeypatch):
     asked = []
 

@@ -29,7 +29,9 @@ current_core: Callable[[], int] = ctypes.PyDLL(None).sched_getcpu if _LINUX else
 SOON = 1e-3  # Seconds within which an answer must come, for staying awake to have been worth it.
 _CREDIT, _MOST_CREDIT = 2e-4, 2e-2  # Seconds of further watching that early messages earn.
 _FEWEST_SKIPPED, _MOST_SKIPPED = 4, 1000
-_BLOCK, _TRIAL, _PERIOD = 64, 512, 2**15  # Calls in a block, in a trial, and between two trials.
+_BLOCK, _TRIAL = 64, 512  # Calls in a block, and in a trial.
+_FIRST_PERIOD, _LAST_PERIOD = 2**10, 2**15  # Calls from the start of one trial to the next.
+_TOO_SLOW = 5e-4  # Seconds between calls, beyond which a quicker wait would save next to nothing.
 
 
 class Backoff:
@@ -51,23 +53,31 @@ class Backoff:
 
 
 class Trial:
-    """Says at each call whether to use a method, by timing blocks of calls with and without it."""
+    """Says at each call whether to use a method, by timing blocks of calls with and without it.
+
+    Trials come often at first, since the quicker method may change when a warm-up ends. If
+    calls are slow, the method is not tried.
+    """
 
     def __init__(self) -> None:
-        self._calls, self._last, self._use = 0, 0.0, True
+        self._calls, self._period, self._last, self._use = 0, _FIRST_PERIOD, 0.0, False
         self._gaps: dict[bool, list[float]] = {False: [], True: []}  # From one call to the next.
 
     def __call__(self) -> bool:
-        position, self._calls = self._calls, (self._calls + 1) % _PERIOD
+        position, self._calls = self._calls, (self._calls + 1) % self._period
         if position > _TRIAL:
+            if not self._calls:
+                self._period = min(2 * self._period, _LAST_PERIOD)
             return self._use
         now = time.perf_counter()
         if position:
             self._gaps[self._use].append(now - self._last)
-        self._last, self._use = now, position // _BLOCK % 2 == 0
+        self._last, self._use = now, position // _BLOCK % 2 == 1
         if position == _TRIAL:
             self._use = statistics.median(self._gaps[True]) < statistics.median(self._gaps[False])
             self._gaps = {False: [], True: []}
+        elif position == _BLOCK and statistics.median(self._gaps[False]) > _TOO_SLOW:
+            self._use, self._calls, self._gaps = False, _TRIAL + 1, {False: [], True: []}
         return self._use
 
 

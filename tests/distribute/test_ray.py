@@ -9,7 +9,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import Future
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 
 import psutil
 import pytest
@@ -17,6 +19,7 @@ import pytest
 import tfagents_lite as tl
 from tests.helpers import ROOT, TINY, assert_same, logged, resolve, saved, wait_for
 from tfagents_lite.core import cluster, shipping
+from tfagents_lite.core.children import Lost
 
 # It dies at the given step of its process, unless a process has died before.
 SIMULATOR = """
@@ -192,3 +195,39 @@ def test_a_cluster_that_would_be_idle_or_is_not_there_is_refused(tmp_path):
     with pytest.raises(tl.UsageError, match="does not answer"):
         tl.sweep("a2c", "CartPole-v1", logdir=tmp_path / "sweep", ray=address, **TINY)
     assert not (tmp_path / "sweep").exists()
+
+
+def remote_with_a_local_actor(kind):
+    """Returns a `cluster.Remote` whose calls are each delivered twice, and its actor."""
+    host, remote = cluster._Host(kind), object.__new__(cluster.Remote)
+
+    def call(message):
+        host.call(message)
+        (future := Future()).set_result(host.call(message))
+        return SimpleNamespace(future=lambda: future)
+
+    methods = {"call": SimpleNamespace(remote=call), "begin": SimpleNamespace(remote=host.begin)}
+    remote._actor, remote._number = SimpleNamespace(**methods), 0
+    return remote, host
+
+
+def test_a_restart_is_noticed_and_a_call_that_is_sent_again_runs_once():
+    remote, _ = remote_with_a_local_actor(lambda: [1, None, 3])
+    remote.send("pop")
+    with pytest.raises(Lost):
+        remote.receive()
+    for expected in (3, None, 1):
+        remote.send("pop")
+        assert remote.receive() == expected
+
+
+def test_a_reply_that_needs_a_package_which_only_the_node_has_is_explained(monkeypatch):
+    kind = type("Reading", (), {"__module__": "only_there"})
+    monkeypatch.setitem(sys.modules, "only_there", module := ModuleType("only_there"))
+    module.Reading = kind
+    remote, host = remote_with_a_local_actor(lambda: [kind()])
+    host.begin()
+    remote.send("pop")
+    del sys.modules["only_there"]
+    with pytest.raises(tl.TrainingError, match=r"only_there.*same packages"):
+        remote.receive()

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import logging
 import os
+import pickle
 import signal
 import socket
 import threading
@@ -15,6 +16,8 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 from tfagents_lite.core import shipping
 from tfagents_lite.core.children import Lost
@@ -128,34 +131,39 @@ def temporary_folder() -> str:
     return _ray().get_runtime_context().get_temp_dir()
 
 
-class _Restarted:
-    """The reply of an actor that Ray has made anew, and that has therefore lost its state."""
-
-
 class _Host:
     """The actor. Ray sends a call again if its reply is lost, so each call has a number.
 
     Ray does not repeat `begin` when it restarts an actor, which is how a restart is noticed.
+    Calls and replies are pickled here, since Ray passes bytes on much sooner than other objects.
     """
 
     def __init__(self, kind: Callable[[], Any]) -> None:
         self._served, self._begun = kind(), False
-        self._latest: tuple[int, Any] = 0, None
+        self._number, self._reply = 0, b""
 
     def begin(self) -> None:
         self._begun = True
 
-    def call(self, number: int, method: str, arguments: tuple) -> Any:
+    def call(self, message: bytes) -> bytes | None:
+        """Returns None if Ray has made this actor anew, and its state is therefore lost."""
         if not self._begun:
-            return _Restarted()
-        if number > self._latest[0]:
-            self._latest = number, getattr(self._served, method)(*arguments)
-        return self._latest[1]
+            return None
+        number, method, arguments = pickle.loads(message)
+        if number > self._number:
+            self._reply = cloudpickle.dumps(getattr(self._served, method)(*arguments))
+            self._number = number
+        return self._reply
 
 
 @functools.cache
 def _actor_class() -> Any:
-    return _ray().remote(max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(_Host)
+    return _ray().remote(
+        max_restarts=-1,
+        max_task_retries=-1,
+        scheduling_strategy="SPREAD",
+        enable_task_events=False,  # Ray's head would otherwise record every step of every env.
+    )(_Host)
 
 
 @functools.cache
@@ -179,7 +187,8 @@ class Remote:
 
     def send(self, method: str, *arguments: Any) -> None:
         self._number += 1
-        self._reply = self._actor.call.remote(self._number, method, arguments).future()
+        message = cloudpickle.dumps((self._number, method, arguments))
+        self._reply = self._actor.call.remote(message).future()
 
     def receive(self, give_up: Callable[[float], bool] = lambda seconds: False) -> Any:
         """Waits for the reply to the latest call.
@@ -199,10 +208,16 @@ class Remote:
                     raise Lost("The Ray cluster does not answer.") from None
                 if waited > _PATIENCE:
                     _warn_of_waiting()
-        if isinstance(reply, _Restarted):
+        if reply is None:
             self._actor.begin.remote()
             raise Lost("Its process or node died.")
-        return reply
+        try:
+            return pickle.loads(reply)
+        except (ImportError, AttributeError) as error:
+            raise TrainingError(
+                f"A reply from the Ray cluster cannot be read here ({error}). Install the same "
+                "packages on every machine."
+            ) from None
 
 
 def close(remotes: Collection[Remote], seconds: float) -> None:

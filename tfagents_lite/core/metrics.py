@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from tfagents_lite.core.errors import UsageError
 from tfagents_lite.core.lazy import tf
@@ -60,6 +62,23 @@ class Metrics:
             if count := sums[start + len(names)]:
                 found += [(name, (sums[start + i], count)) for i, name in enumerate(names)]
         return merged(found)
+
+    def get_state(self, *labels: str) -> list[Any]:
+        """Returns the labels, sums and count of each set of metrics that has samples."""
+        sums = self._sums.numpy().tolist()
+        found = [
+            [labels, list(zip(names, sums[start:], strict=False)), count]
+            for names, start in self._starts.items()
+            if (count := sums[start + len(names)])
+        ]
+        for label, more in self._labelled.items():
+            found += more.get_state(*labels, label)
+        return found
+
+    def add_state(self, state: list[Any]) -> None:
+        """Adds the samples that `get_state` returned."""
+        for labels, sums, count in state:
+            functools.reduce(Metrics.labelled, labels, self).add(dict(sums), count)
 
     def clear(self) -> None:
         self._sums.assign(tf.zeros_like(self._sums))

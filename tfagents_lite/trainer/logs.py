@@ -38,11 +38,16 @@ class Logs:
         self._since = self._pictured = time.monotonic()
 
     def get_state(self) -> dict[str, Any]:
-        return {"logged": self.logged_step, "epochs": self.points, "seconds": self.seconds}
+        state = {"logged": self.logged_step, "epochs": self.points, "seconds": self.seconds}
+        self._runners.settle()
+        unlogged = [actor.parts.metrics.get_state() for actor in self._runners.actors]
+        return state | ({"unlogged": unlogged} if any(unlogged) else {})
 
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.logged_step = state.get("logged", self._runners.steps)
         self.points, self._seconds = state.get("epochs", 0), state.get("seconds", 0.0)
+        for actor, samples in zip(self._runners.actors, state.get("unlogged", ()), strict=False):
+            actor.parts.metrics.add_state(samples)
 
     @property
     def seconds(self) -> float:
